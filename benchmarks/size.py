@@ -60,14 +60,14 @@ def small_files(folder: Path, files: int = 20_000) -> Figures:
 
 def _preparing(path: Path) -> Figures:
     from trainer import Job
-    from trainer.data import preprocessing
-    from trainer.data.inputs import find_inputs
+    from trainer.data.listing import list_files
     from trainer.data.prepare import prepare
+    from trainer.features import preprocessing
 
     job, began = Job.load(path), time.perf_counter()
-    prepared = prepare(job, find_inputs(job))
+    prepared = prepare(job, list_files(job))
     preprocessing.fit(prepared)
-    return {"rows": prepared.account["rows"], "seconds": time.perf_counter() - began}
+    return {"rows": prepared.row_counts["rows"], "seconds": time.perf_counter() - began}
 
 
 def one_more_day(folder: Path, series: int = 100_000, days: int = 100) -> Figures:

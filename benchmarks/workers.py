@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from trainer.training.launcher import free_ports
+from trainer.cluster.launcher import free_ports
 
 PATIENCE = 240  # seconds for any one wait, on a busy machine
 

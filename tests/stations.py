@@ -8,7 +8,7 @@ import yaml
 
 import trainer
 from trainer import Job, storage
-from trainer.results import registry
+from trainer.runs import registry
 
 FIRST_DAY = pd.Timestamp("2024-01-01")
 GOOD = {"epochs": 3, "batch_size": 32, "learning_rate": 0.02}

@@ -9,8 +9,8 @@ import pytest
 from tests.support import write_job
 from trainer import RetryableError, storage
 from trainer.commands.preview import preview
-from trainer.data import layout
-from trainer.data.inputs import find_inputs
+from trainer.data.listing import list_files
+from trainer.data.partition import layout
 from trainer.data.prepare import prepare
 
 SETTINGS = {"columns": {"series": "s", "time": "t", "target": "y", "features": "y"}, "window": {"length": 3}}
@@ -21,7 +21,7 @@ def shard(times, sites="abcd"):
 
 
 def prepared_of(job):
-    return prepare(job, find_inputs(job))
+    return prepare(job, list_files(job))
 
 
 def entries(folder, kind):
@@ -49,7 +49,7 @@ def test_what_no_run_has_used_for_a_while_is_pruned(tmp_path):
         os.utime(path, (0, time.time() - 4 * 86_400))
     prepared = prepared_of(job)
     prepared.cache.prune(time.time())
-    assert [len(entries(tmp_path, kind)) for kind in ("files", "partitions", "surveys")] == [1, 1, 1]
+    assert [len(entries(tmp_path, kind)) for kind in ("files", "partitions", "statistics")] == [1, 1, 1]
     assert len(prepared.frame(0)) == 4 * 49
 
 

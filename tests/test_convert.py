@@ -8,7 +8,7 @@ from tests.test_formats_helpers import gathered
 from trainer import storage
 from trainer.commands.convert import convert
 from trainer.config import Job
-from trainer.data.inputs import find_inputs, reading_for
+from trainer.data.listing import list_files, reading_for
 from trainer.errors import InputError
 from trainer.formats import read_file
 from trainer.tensorflow_import import tf
@@ -36,7 +36,7 @@ def job_for(files, max_bad_rows=2, **sections):
 
 def rows_of(job):
     reading, found = reading_for(job), []
-    for file in find_inputs(job).files:
+    for file in list_files(job).files:
         with storage.fetched(file) as path:
             rows = gathered(read_file(path, file.url, reading, {**file.folders, "_file": file.name}), reading)
         found.append((rows.series, rows.time, rows.values))

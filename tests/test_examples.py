@@ -8,16 +8,17 @@ import pytest
 from tests import oracle
 from tests.support import NO_SPLIT, write_job
 from trainer.commands.preview import preview
-from trainer.data import layout, preprocessing
-from trainer.data.inputs import find_inputs
+from trainer.data.listing import list_files
 from trainer.data.order import Order
+from trainer.data.partition import layout
 from trainer.data.prepare import prepare
+from trainer.features import preprocessing
 from trainer.pipeline import stream
 from trainer.pipeline.views import WEIGHT, ScaledView
 
 
 def prepared_of(job):
-    return prepare(job, find_inputs(job))
+    return prepare(job, list_files(job))
 
 
 def in_order(examples):
@@ -117,7 +118,7 @@ def test_a_marker_may_follow_a_space(tmp_path):
     files = {"data/a.csv": "site, level\np, 1.5\nq, NA\nr,NA\ns, 4.5"}
     columns = {"target": "level", "features": "site", "types": {"site": "category"}}
     prepared = prepared_of(write_job(tmp_path, files, columns=columns, split=NO_SPLIT))
-    assert (prepared.account["rows"], prepared.account["dropped"]["missing"]) == (4, 2)
+    assert (prepared.row_counts["rows"], prepared.row_counts["dropped"]["missing"]) == (4, 2)
     assert preprocessing.fit(prepared).scalers["target"].center == [3]
 
 

@@ -18,12 +18,12 @@ import trainer
 from tests.support import ROOT, losses, shardfit, write_job
 from trainer import InputError, Job, models
 from trainer.commands.preview import preview
-from trainer.data import preprocessing
-from trainer.data.inputs import Inputs
+from trainer.data.listing import Listing
 from trainer.data.prepare import prepare
+from trainer.features import preprocessing
 from trainer.models.weights import Stateless
-from trainer.results.run import Run
-from trainer.results.trained import Trained
+from trainer.runs.run import Run
+from trainer.runs.trained import Trained
 from trainer.tensorflow_import import tf
 
 TYPES = {"wind": "category", "tags": "category_list", "scores": "number_list"}
@@ -251,7 +251,7 @@ def test_two_workers_train_lists_categories_and_series_scales_like_one(runs):
 
 def built(function, **columns):
     job = Job(columns={"target": "T", "features": ["CO(GT)", "t"]} | columns, model={"kind": function})
-    return models.build(job, preprocessing.fit(prepare(job, Inputs([]), source=FRAME)))
+    return models.build(job, preprocessing.fit(prepare(job, Listing([]), source=FRAME)))
 
 
 @pytest.mark.parametrize("function", ["sequential", "with_own_input", "subclassed", "ignoring_some"])

@@ -17,7 +17,7 @@ from tests.test_formats_helpers import SHARED, needs_shared, read_path, read_tex
 from trainer.config import Data
 from trainer.errors import InputError
 from trainer.formats import column_names, first_column
-from trainer.formats.delimited import CsvTable
+from trainer.formats.csv.delimited import CsvTable
 
 KINDS = {"name": "category", "x": "number"}
 
@@ -203,7 +203,8 @@ import resource, sys
 from pathlib import Path
 from trainer.config import Data
 from trainer.errors import InputError
-from trainer.formats import Reading, read_file
+from trainer.formats import Reading
+from trainer.formats import read_file
 
 resource.setrlimit(resource.RLIMIT_DATA, (3 << 29, 3 << 29))
 for path in map(Path, sys.argv[1:]):

@@ -6,13 +6,14 @@ import pytest
 
 from tests.stations import BAD, GOOD, Snapshot, day, deliver, in_service, job_at, rows, train
 from trainer.commands.predict import predict
-from trainer.data.inputs import find_inputs
+from trainer.data.listing import list_files
 from trainer.data.prepare import prepare
 from trainer.errors import RetryableError
-from trainer.results import comparison, gate, registry, report
-from trainer.results.run import Run
-from trainer.results.served import Served
-from trainer.results.trained import Trained
+from trainer.runs import comparison, gate, registry
+from trainer.runs.report import page
+from trainer.runs.run import Run
+from trainer.runs.trained import Trained
+from trainer.serving.served import Served
 
 FAIR = {"epochs": 1, "learning_rate": 0.003}
 CLASSES = {"columns": {"target": "state", "types": {"state": "category"}}}
@@ -45,7 +46,7 @@ def judge(first, place, good_model):
     def verdict(test=first[1]["floored"]["test"], **promotion):
         job = job_at(place, promotion=promotion)
         good_model.trained.run.claim()
-        return gate.promote(prepare(job, find_inputs(job)), good_model, test)
+        return gate.promote(prepare(job, list_files(job)), good_model, test)
 
     return verdict
 
@@ -119,7 +120,7 @@ def test_an_attempt_lost_after_publishing_keeps_its_verdict_and_drift(place, mon
         raise RetryableError("lost")
 
     with monkeypatch.context() as patch, pytest.raises(RetryableError):
-        patch.setattr(report, "render", lost)
+        patch.setattr(page, "render", lost)
         train(place, "next")
     summary = train(place, "next")
     assert summary["promotion"]["compared"]["run_id"] == summary["drift"]["run_id"] == "fair"

@@ -11,7 +11,7 @@ from trainer import storage
 from trainer.commands.convert import convert
 from trainer.commands.init import draft
 from trainer.config import Job
-from trainer.data.inputs import find_inputs, reading_for
+from trainer.data.listing import list_files, reading_for
 from trainer.errors import InputError
 from trainer.formats import read_file
 
@@ -22,7 +22,7 @@ def drafted(folder, files, *overrides):
     (path := folder / "job.yaml").write_text(draft([str(files)], overrides))
     job = Job.load(path)
     reading = reading_for(job, job.columns.static)
-    for file in find_inputs(job).files[:2]:
+    for file in list_files(job).files[:2]:
         with storage.fetched(file) as local:
             chunks = list(read_file(local, file.url, reading, {**file.folders, "_file": file.name}))
         assert chunks and [row for chunk in chunks for row in chunk.bad] == []

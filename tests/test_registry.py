@@ -9,8 +9,8 @@ import pytest
 from trainer import storage
 from trainer.commands import runs
 from trainer.errors import InputError, RetryableError, ShardfitError
-from trainer.results import registry
-from trainer.results.registry import Current
+from trainer.runs import registry
+from trainer.runs.registry import Current
 from trainer.storage import operations
 
 FILES = {"saved_model.pb", "variables/variables.index"}
@@ -115,7 +115,7 @@ def test_a_crash_while_publishing(output):
         with before_operation(step, crash, CHANGES) as reached:
             registry.publish(folder, "b", Current(1, "a", None))
         assert loadable(folder)[1] == "a"
-        registry.mend(folder)
+        registry.finish_pending(folder)
         assert max(loadable(folder)) == registry.current(folder).version
         assert registry.publish(folder, "b", Current(1, "a", None)) == Current(2, "b", 1)
         assert loadable(folder) == {1: "a", 2: "b"}
@@ -226,7 +226,7 @@ def test_files_from_elsewhere(output):
     with pytest.raises(ShardfitError, match="damaged"):
         registry.current(output)
     storage.delete(f"{output}/current.json")
-    registry.mend(output)
+    registry.finish_pending(output)
     assert registry.current(output) == Current(8, "a", None)
 
 

@@ -6,7 +6,7 @@ from html import unescape
 import numpy as np
 import pytest
 
-from trainer.results.report import render
+from trainer.runs.report.page import render
 
 
 def scores(mse):

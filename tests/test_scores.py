@@ -7,10 +7,10 @@ from sklearn import metrics
 
 from tests.stations import day, deliver, job_at, rows
 from trainer.cluster.team import Team
-from trainer.data.inputs import find_inputs
+from trainer.data.listing import list_files
 from trainer.data.prepare import prepare
-from trainer.results import baseline
-from trainer.results.scores import Scorer
+from trainer.scoring import baseline
+from trainer.scoring.scores import Scorer
 
 CLASSES = {"columns": {"target": "state", "types": {"state": "category"}}}
 
@@ -18,7 +18,7 @@ CLASSES = {"columns": {"target": "state", "types": {"state": "category"}}}
 def prepared_for(folder, table=None, **changes):
     deliver(folder, "all.csv", rows(0, 60) if table is None else table)
     job = job_at(folder, **changes)
-    return prepare(job, find_inputs(job))
+    return prepare(job, list_files(job))
 
 
 def scored(prepared, series, observed, predicted, size=64, classes=()):

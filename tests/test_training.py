@@ -10,9 +10,10 @@ import trainer
 from tests import plain_models
 from tests.support import NO_SPLIT, losses, shardfit, write_job
 from trainer import InputError, RetryableError, storage
+from trainer.cluster import signals
+from trainer.scoring.evaluate import Evaluator
 from trainer.tensorflow_import import keras, tf
-from trainer.training import checkpoints, signals
-from trainer.training.evaluation import Evaluator
+from trainer.training import checkpoints
 
 LINE = {
     "columns": {"target": "y", "features": "x"},

@@ -7,12 +7,12 @@ import pytest
 
 from tests.stations import BAD, Snapshot, day, deliver, job_at, rows, train
 from trainer import Job
-from trainer.data.inputs import find_inputs
+from trainer.data.listing import list_files
 from trainer.data.prepare import prepare
-from trainer.results import registry
-from trainer.results.run import Run
-from trainer.results.trained import Trained
-from trainer.training.warm_start import settle_preprocessing
+from trainer.runs import registry
+from trainer.runs.run import Run
+from trainer.runs.trained import Trained
+from trainer.runs.warm_start import settle_preprocessing
 
 COLUMNS = {"static": "station"}
 WARM = BAD | {"warm_start": True}
@@ -35,7 +35,7 @@ def began(place, **changes):
     """The warm start and the reason for a cold one that a run of this job would store."""
     job = job_at(place, **{"columns": COLUMNS, "train": WARM} | changes)
     run = Run(job.output, "next")
-    settle_preprocessing(prepare(job, find_inputs(job)), run)
+    settle_preprocessing(prepare(job, list_files(job)), run)
     stored = run.need("preprocessing")
     return stored["warm_start"], stored["cold_start"]
 
@@ -43,11 +43,11 @@ def began(place, **changes):
 def pretend_in_service(place, **changes):
     """As far as a warm start can tell, the first model was trained by this job."""
     job, run = job_at(place, **{"columns": COLUMNS} | changes), Run(str(place / "output"), "first")
-    inputs = find_inputs(job)
+    listing = list_files(job)
     run.write("job", {"job": job.model_dump(mode="json")})
-    run.write("files", inputs.to_json())
+    run.write("files", listing.to_json())
     (place / "output/runs/first/preprocessing.json").unlink()
-    settle_preprocessing(prepare(job, inputs), run)
+    settle_preprocessing(prepare(job, listing), run)
 
 
 def test_the_first_run_is_cold(first, place):

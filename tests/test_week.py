@@ -10,9 +10,9 @@ from tests.support import shardfit
 from trainer import storage
 from trainer.commands import runs
 from trainer.commands.predict import predict
+from trainer.commands.train import Options, work
 from trainer.errors import InputError
-from trainer.results import registry
-from trainer.training.worker import Options, work
+from trainer.runs import registry
 
 JOB = {"data": {"duplicates": "last"}, "split": {"start": "100d"}}
 

@@ -4,11 +4,12 @@ import os
 from typing import Any
 
 from trainer.config import PARTS, Job, Part
-from trainer.data import account, preprocessing
-from trainer.data.inputs import Inputs, find_inputs, find_static
+from trainer.data import advice
+from trainer.data.listing import Listing, list_files, list_static
 from trainer.data.order import Order
 from trainer.data.prepare import prepare
 from trainer.errors import InputError
+from trainer.features import preprocessing
 from trainer.pipeline.stream import Stream
 from trainer.pipeline.views import ScaledView
 
@@ -31,10 +32,10 @@ def dataset(job: Job | None = None, part: Part = "train", *, source: object = No
     if part not in PARTS:
         raise InputError(f"There is no part {part!r}; choose one of {', '.join(PARTS)}.")
     job = job.relative_to(os.getcwd())
-    prepared = prepare(job, find_inputs(job) if source is None else Inputs([], find_static(job)), source=source)
-    account.require_examples(prepared, ("train",))
+    prepared = prepare(job, list_files(job) if source is None else Listing([], list_static(job)), source=source)
+    advice.require_examples(prepared, ("train",))
     if not prepared.counts(part).any():
-        raise InputError(account.why_empty(prepared, part))
+        raise InputError(advice.why_empty(prepared, part))
     from trainer.pipeline.datasets import epochs
 
     seed = job.train.seed if part == "train" and job.train.shuffle else None
@@ -44,8 +45,8 @@ def dataset(job: Job | None = None, part: Part = "train", *, source: object = No
 
 def train(job: Job, *, run_id: str | None = None) -> dict[str, Any]:
     """Train in this process, as one of the workers in `TF_CONFIG` or alone, and return the summary."""
-    from trainer.training import signals
-    from trainer.training.worker import Options, work
+    from trainer.cluster import signals
+    from trainer.commands.train import Options, work
 
     signals.requested.clear()
     return work(job.relative_to(os.getcwd()), Options(run_id))

@@ -14,9 +14,9 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from trainer.arguments import parser
+from trainer.cluster import launcher, signals
 from trainer.errors import InputError, RetryableError, ShardfitError
 from trainer.monitoring import kube, log
-from trainer.training import launcher, signals
 
 if TYPE_CHECKING:
     from trainer.config import Job
@@ -64,7 +64,7 @@ def _preview(args: Namespace) -> None:
 
 
 def _launch(args: Namespace, job: "Job") -> int:
-    from trainer.results.run import Run, new_id
+    from trainer.runs.run import Run, new_id
 
     args.run_id = Run(str(job.output), args.run_id or new_id()).id
     passed = {name: getattr(args, name) for name in ("run_id", "pushgateway", "predict_to", "profile")}
@@ -93,7 +93,7 @@ def _train(args: Namespace) -> int:
         return _launch(args, job)
     from trainer.cluster.spec import ClusterSpec
     from trainer.commands.outcome import text
-    from trainer.training.worker import Options, work
+    from trainer.commands.train import Options, work
 
     def then(run_id: str) -> None:
         from trainer.commands.predict import predict
@@ -147,9 +147,9 @@ def _convert(args: Namespace) -> None:
 def _runs(args: Namespace) -> None:
     output = str(_job(args).output)
     from trainer.commands import runs
-    from trainer.results import registry
+    from trainer.runs import registry
 
-    registry.mend(output)
+    registry.finish_pending(output)
     for run_id in runs.prune(output, args.prune) if args.prune is not None else ():
         log.info(f"Deleted the run {run_id}")
     listed = runs.list_runs(output)
@@ -158,7 +158,7 @@ def _runs(args: Namespace) -> None:
 
 def _rollback(args: Namespace) -> None:
     output = str(_job(args).output)
-    from trainer.results import registry
+    from trainer.runs import registry
 
     _print(asdict(registry.rollback(output)))
 

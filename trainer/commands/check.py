@@ -5,40 +5,41 @@ from typing import Any
 
 import numpy as np
 
-from trainer.commands.giveaways import giveaways
+from trainer.commands.leaks import find_leaks
 from trainer.config import Job
-from trainer.data import account, examples, preprocessing
-from trainer.data.inputs import find_inputs
+from trainer.data import advice, examples
+from trainer.data.listing import list_files
 from trainer.data.prepare import Prepared, prepare
+from trainer.features import preprocessing
 
 
 def check(job: Job) -> dict[str, Any]:
     """`errors` lists what would stop training although the data could be read."""
-    prepared = prepare(job, find_inputs(job))
-    errors = [account.why_empty(prepared, part) for part in account.empty_parts(prepared)[:1]]
+    prepared = prepare(job, list_files(job))
+    errors = [advice.why_empty(prepared, part) for part in advice.empty_parts(prepared)[:1]]
     if not errors:
         preprocessing.fit(prepared)  # refuses scalers and classes that do not fit
-    return prepared.account | {
+    return prepared.row_counts | {
         "step": str(prepared.step) if job.window and job.columns.time else None,
         "split": prepared.split.describe(prepared.step.dated),
-        "columns": {name: _column(prepared, name) for name in prepared.survey.columns},
-        "warnings": [warning for warning in (account.loss_warning(prepared), *giveaways(prepared)) if warning],
+        "columns": {name: _column(prepared, name) for name in prepared.statistics.columns},
+        "warnings": [warning for warning in (advice.loss_warning(prepared), *find_leaks(prepared)) if warning],
         "errors": errors,
     }
 
 
 def _column(prepared: Prepared, name: str) -> dict[str, Any]:
-    job, survey = prepared.job, prepared.survey
-    found = survey.columns[name]
+    job, statistics = prepared.job, prepared.statistics
+    found = statistics.columns[name]
     column = {
         "role": ", ".join(group for group in examples.GROUPS if name in examples.columns_of(job, group)),
         "type": job.columns.type_of(name),
-        "missing_share": found["missing"] / int(survey.series["rows"].to_numpy().sum()),
+        "missing_share": found["missing"] / int(statistics.series["rows"].to_numpy().sum()),
         "min": _shortest(found["low"]),
         "max": _shortest(found["high"]),
     }
-    if name in survey.categories:
-        column["categories"] = len(survey.categories[name])
+    if name in statistics.categories:
+        column["categories"] = len(statistics.categories[name])
     return column
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from trainer import storage
 from trainer.config import Job
-from trainer.data.inputs import Inputs, find_inputs, reading_for
-from trainer.data.parse import check_bad_rows, report_bad_rows
+from trainer.data.listing import Listing, list_files, reading_for
+from trainer.data.partition.parse import check_bad_rows, report_bad_rows
 from trainer.data.static import static_columns
 from trainer.errors import InputError
 from trainer.formats import Reading
@@ -24,9 +24,9 @@ _REPORTED = 1000  # bad rows listed for one file; the rest are counted
 
 def convert(job: Job, to: str) -> dict[str, int]:
     """Write one shard under `to` for each of the job's files. The static table stays as it is."""
-    inputs, to = find_inputs(job), tidy(to)
-    reading = reading_for(job, static_columns(job, inputs))
-    shards = _shards(inputs, to)
+    listing, to = list_files(job), tidy(to)
+    reading = reading_for(job, static_columns(job, listing))
+    shards = _shards(listing, to)
     faulty: list[dict[str, Any]] = []
     rows = 0
     with tempfile.TemporaryDirectory(prefix="shardfit-convert-") as folder:
@@ -38,17 +38,17 @@ def convert(job: Job, to: str) -> dict[str, int]:
     others = [entry.url for entry in storage.list_under(to) if entry.url.endswith(".tfrecord")]
     if stale := [url for url in others if url not in shards]:
         log.warning(f"{to} also holds {len(stale):,} shards that this job did not write, such as {stale[0]}.")
-    return {"files": len(shards), "rows": rows, "bad_rows": sum(note["bad_count"] for note in faulty)}
+    return {"files": len(shards), "rows": rows, "bad_rows": sum(meta["bad_count"] for meta in faulty)}
 
 
-def _shards(inputs: Inputs, to: str) -> dict[str, DataFile]:
+def _shards(listing: Listing, to: str) -> dict[str, DataFile]:
     """Each file by its shard's URL. A part's own files get a folder if their names are taken."""
-    part_of = {url: part for part, urls in inputs.held.items() for url in urls}
-    uses = Counter(file.name for file in inputs.files)
-    crowded = {part_of.get(file.url) for file in inputs.files if uses[file.name] > 1}
-    sources = {file.url for file in inputs.files}
+    part_of = {url: part for part, urls in listing.held.items() for url in urls}
+    uses = Counter(file.name for file in listing.files)
+    crowded = {part_of.get(file.url) for file in listing.files if uses[file.name] > 1}
+    sources = {file.url for file in listing.files}
     shards: dict[str, DataFile] = {}
-    for file in inputs.files:
+    for file in listing.files:
         part = part_of.get(file.url)
         url = storage.join(to, part if part and part in crowded else "", f"{file.name}.tfrecord")
         if url in shards:
@@ -60,19 +60,19 @@ def _shards(inputs: Inputs, to: str) -> dict[str, DataFile]:
 
 
 def _write(file: DataFile, reading: Reading, shard: Path, faulty: list[dict[str, Any]]) -> int:
-    """Returns the number of rows written, and adds a note to `faulty` if some were left out."""
+    """Returns the number of rows written, and adds the file to `faulty` if some were left out."""
     from trainer.formats.examples import serialised
     from trainer.tensorflow_import import tf
 
-    note: dict[str, Any] = {"url": file.url, "bad": [], "bad_count": 0}
+    meta: dict[str, Any] = {"url": file.url, "bad": [], "bad_count": 0}
     rows, constants = 0, {**file.folders, "_file": file.name}
     with storage.fetched(file) as path, tf.io.TFRecordWriter(str(shard)) as writer:
         for chunk, cells in read_with_cells(path, file.url, reading, constants):
             if chunk.bad_count:
-                if not note["bad_count"]:
-                    faulty.append(note)
-                note["bad"] = (note["bad"] + [asdict(row) for row in chunk.bad])[:_REPORTED]
-                note["bad_count"] += chunk.bad_count
+                if not meta["bad_count"]:
+                    faulty.append(meta)
+                meta["bad"] = (meta["bad"] + [asdict(row) for row in chunk.bad])[:_REPORTED]
+                meta["bad_count"] += chunk.bad_count
                 check_bad_rows(faulty, reading.data.max_bad_rows)
             for message in serialised(stored_columns(chunk, cells, reading)):
                 writer.write(message)

@@ -13,13 +13,13 @@ from pydantic import ValidationError
 
 from trainer import storage
 from trainer.config import Data, Job, document
-from trainer.config.moments import DAY, HOUR, Duration
+from trainer.config.times import DAY, HOUR, Duration
 from trainer.errors import InputError
 from trainer.formats import Reading, guess, read_file
 from trainer.formats.names import candidates, locate
 from trainer.formats.profile import Profile, profile
 from trainer.formats.sample import sample
-from trainer.formats.texts import as_text
+from trainer.formats.values.texts import as_text
 from trainer.storage import DataFile
 
 _FILES = 12  # sampled, from all over the list

@@ -3,7 +3,7 @@
 from typing import Any
 
 from trainer.config import Job
-from trainer.results.run import Run
+from trainer.runs.run import Run
 
 _SHOWN = ("median_nse", "median_kge", "mae", "mse", "wape", "pinball", "coverage", "auc", "accuracy")
 

@@ -5,15 +5,16 @@ from typing import Any
 
 from trainer import storage
 from trainer.config import PARTS, Job
-from trainer.data.inputs import find_inputs
-from trainer.data.prepare import Frozen, Prepared, prepare
+from trainer.data.listing import list_files
+from trainer.data.prepare import Prepared, Resolved, prepare
 from trainer.data.split import Split
 from trainer.errors import InputError
 from trainer.monitoring import log
-from trainer.results import origins, registry
-from trainer.results.predictions import Predictions
-from trainer.results.run import Run
-from trainer.results.trained import Trained
+from trainer.runs import registry
+from trainer.runs.run import Run
+from trainer.runs.trained import Trained
+from trainer.serving import origins
+from trainer.serving.predictions import Predictions
 
 _SUFFIXES = (".csv", ".csv.gz", ".parquet")
 
@@ -30,7 +31,7 @@ def predict(
     check_destination(to)
     trained = _model(str(job.output), run_id)
     prepared = _prepare(trained, job, files, to, trained.split if part in PARTS else Split())
-    from trainer.results.served import Served  # bad input is refused without waiting for TensorFlow
+    from trainer.serving.served import Served  # bad input is refused without waiting for TensorFlow
 
     chooser = origins.chooser(prepared, part)
     predictions = Predictions(prepared, trained.preprocessing.classes)
@@ -50,7 +51,7 @@ def predict(
 
 def _model(output: str, run_id: str | None) -> Trained:
     if not run_id:
-        registry.mend(output)
+        registry.finish_pending(output)
         if not (current := registry.current(output)):
             raise InputError(f"No model is in service under {output}. Train one, or name a run with --run-id.")
         run_id = current.run_id
@@ -66,7 +67,7 @@ def _prepare(trained: Trained, job: Job, files: Sequence[str], to: str, split: S
         data = reading.data.model_copy(update={"files": tuple(files), "ready_marker": None})
         parts = reading.split.model_copy(update={"validation": 0.0, "test": 0.0})
         reading = reading.model_copy(update={"data": data, "split": parts})
-    inputs = find_inputs(reading)
-    if to in {file.url for file in inputs.files + inputs.static + trained.inputs().files}:
+    listing = list_files(reading)
+    if to in {file.url for file in listing.files + listing.static + trained.listing().files}:
         raise InputError(f"{to} is one of the data files; write the predictions where data.files does not look.")
-    return prepare(reading, inputs, frozen=Frozen(trained.step, split))
+    return prepare(reading, listing, resolved=Resolved(trained.step, split))

@@ -7,18 +7,20 @@ from typing import Any
 import numpy as np
 
 from trainer.config import Job, Part
-from trainer.data import account, preprocessing
+from trainer.data import advice
 from trainer.data.examples import GROUPS, Group, columns_of
 from trainer.data.frame import id_parts
-from trainer.data.inputs import find_inputs
+from trainer.data.listing import list_files
 from trainer.data.prepare import Prepared, prepare
+from trainer.features import preprocessing
+from trainer.features.inputs import numbers_of
 from trainer.pipeline.gather import Batch, scan_part
 from trainer.pipeline.views import SERIES, Both, RawView, ScaledView
 
 
 def preview(job: Job, part: Part = "train", limit: int = 5, scaled: bool = False) -> Iterator[dict[str, Any]]:
-    prepared = prepare(job, find_inputs(job))
-    account.require_examples(prepared, (part, "train") if scaled else (part,))
+    prepared = prepare(job, list_files(job))
+    advice.require_examples(prepared, (part, "train") if scaled else (part,))
     view = RawView(job)
     both = Both(view, ScaledView(prepared, preprocessing.fit(prepared))) if scaled else None
     batches = scan_part(prepared, both or view, part, size=limit or 1024)
@@ -44,7 +46,7 @@ def _examples(prepared: Prepared, view: RawView | Both, batch: Batch) -> Iterato
         if field.column:
             columns[field.group][field.column] = batch[key]
         elif field.group:
-            packed = preprocessing.numbers_of(job, field.group)
+            packed = numbers_of(job, field.group)
             columns[field.group] |= {name: batch[key][..., index] for index, name in enumerate(packed)}
     inputs = {name: _plain(columns[group][name]) for group in GROUPS[:-1] for name in columns_of(job, group)}
     target, keep = ({name: _plain(values) for name, values in columns[group].items()} for group in ("target", None))

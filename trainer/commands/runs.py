@@ -7,7 +7,7 @@ from typing import Any
 
 from trainer import storage
 from trainer.errors import InputError, ShardfitError
-from trainer.results import registry
+from trainer.runs import registry
 
 ABANDONED_SECONDS = 7 * 24 * 3600  # An unfinished run written to since then may still be resumed.
 _SHOWN_SCORES = ("mse", "mae", "median_nse", "auc", "accuracy")
@@ -93,7 +93,7 @@ def prune(output: str, keep: int) -> list[str]:
     """
     if keep < 0:
         raise InputError(f"Cannot keep {keep} runs: give 0 or more.")
-    registry.mend(output)
+    registry.finish_pending(output)
     ended = [run["run_id"] for run in list_runs(output) if not _may_be_training(output, run)]
     pruned = registry.withdraw(output, ended[: max(0, len(ended) - keep)])
     for run_id in pruned:

@@ -87,6 +87,19 @@ class Job(Section):
             return "pinball"
         return self.train.loss or ("cross_entropy" if self.classifies else "mse")
 
+    @property
+    def relative_loss(self) -> bool:
+        """Whether each example's loss is divided by the size of the changes in its own past."""
+        wanted = self.train.relative_loss
+        if wanted is None:
+            wanted = self.model_kind in ("auto", "pretrained", "trees")
+        return wanted and self.continues_targets
+
+    @property
+    def continues_targets(self) -> bool:
+        """Whether the targets are numbers whose own past is an input."""
+        return not self.classifies and set(self.columns.target) <= set(self.columns.features)
+
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
         for rules in (_column_faults, _window_faults, _split_faults, _learning_faults):

@@ -2,19 +2,31 @@
 
 import codecs
 import re
+from collections.abc import Callable
 from datetime import date
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationInfo,
+    WrapValidator,
+    field_validator,
+    model_validator,
+)
 
 from trainer import limits
-from trainer.config.moments import parse_date, parse_duration, parse_number
+from trainer.config.times import parse_date, parse_duration, parse_number
 from trainer.errors import suggestion
 
 Part = Literal["train", "validation", "test"]
 PARTS: tuple[Part, ...] = get_args(Part)
 ColumnType = Literal["number", "category", "number_list", "category_list"]
-MODEL_KINDS = ("lstm", "mlp", "forecaster")
+MODEL_KINDS = ("auto", "pretrained", "trees", "lstm", "mlp", "forecaster")
 
 
 def _as_text(value: object) -> object:
@@ -66,6 +78,8 @@ class Data(Section):
     duplicates: Literal["error", "last"] = "error"
     gaps: Literal["drop", "fill"] = "drop"
     ready_marker: Text | None = None
+    timezone: str | None = None  # of times without an offset, and of days and calendars
+    wide: Literal["time", "series"] | None = None  # what the table has a column for each of
     # The rest says what a file cannot tell by itself.
     names: Names = ()
     skip_rows: Count = 0
@@ -102,11 +116,13 @@ class Columns(Section):
     static: Names = ()
     known_future: Names = ()
     calendar: Many[Literal["hour", "weekday", "yearday"]] = ()
+    holidays: Many[Text] = ()  # countries and regions, such as DE-BY
     keep: Names = ()
     types: dict[Text, ColumnType] = {}
     recode: dict[Text, dict[Text, Text | None]] = {}
     fill: dict[Text, Annotated[int, Field(ge=0, le=limits.WINDOW_STEPS)]] = {}
     defaults: dict[Text, Text] = {}
+    minimum: dict[Text, float] = {}  # cells and predictions below it are raised to it
     max_categories: Annotated[int, Field(ge=1, le=limits.CATEGORIES)] = 10_000
 
     @model_validator(mode="before")
@@ -131,6 +147,8 @@ class Window(Section):
     lead: Count = 1
     horizon: Positive = 1
     step: Text | None = None
+    min_length: Positive | None = None  # known steps that an example needs; without it, all
+    season: Positive | None = None  # in steps; without it, the usual one for the step
 
     @field_validator("step")
     @classmethod
@@ -167,6 +185,7 @@ class Split(Section):
     by: Names = ()
     start: Text | None = None
     end: Text | None = None
+    max_examples: Positive | None = None  # scored in validation, and in test
 
     @field_validator("validation", "test", mode="before")
     @classmethod
@@ -210,6 +229,14 @@ class Scaling(Section):
     load: dict[Literal["features", "static", "known_future", "target"], Text] = {}
 
 
+def _unless_own(value: object, validate: Callable[[object], object], info: ValidationInfo) -> object:
+    return value if ":" in (info.data.get("kind") or "") else validate(value)
+
+
+# A user's own model is free to give these keys another meaning.
+BuiltIn = Annotated[T, WrapValidator(_unless_own), PlainSerializer(lambda value: value)]
+
+
 class Model(Section):
     """A user's own model may have further settings; the built-in ones refuse them."""
 
@@ -221,6 +248,10 @@ class Model(Section):
     dropout: Annotated[float, Field(ge=0, lt=1)] = 0
     members: Annotated[int, Field(ge=1, le=64)] = 1
     quantiles: Many[Annotated[float, Field(gt=0, lt=1)]] = ()
+    calibrate: BuiltIn[bool] = False
+    effort: BuiltIn[Literal["quick", "normal", "best"]] = "normal"  # of auto
+    source: BuiltIn[Text] = "amazon/chronos-2"  # of the pretrained weights: a Hugging Face id, or a folder
+    adapt: BuiltIn[Literal["lora", "all"]] = "lora"
 
     @field_validator("kind")
     @classmethod
@@ -248,10 +279,12 @@ class Model(Section):
 
 
 class Train(Section):
-    epochs: Positive = 20
+    epochs: Count = 20
+    steps_per_epoch: Positive | None = None  # without it, an epoch is every example once
     batch_size: Annotated[int, Field(ge=1, le=1 << 20)] = 256  # over all workers
     learning_rate: Annotated[float, Field(gt=0)] = 0.003
     loss: Literal["mse", "mae", "huber", "nse", "poisson", "cross_entropy"] | None = None  # by the target
+    relative_loss: bool | None = None  # by the kind: on for auto, pretrained and trees
     patience: Count = 5  # 0 never stops early
     seed: Annotated[int, Field(ge=0, lt=1 << 31)] = 0
     checkpoint_steps: Positive = 500
@@ -261,6 +294,7 @@ class Train(Section):
     weight_decay: Annotated[float, Field(ge=0)] = 0
     shuffle: bool = True
     warm_start: bool = False
+    refit: bool = False
     precision: Literal["float32", "mixed_float16", "mixed_bfloat16"] = "float32"
     xla: bool | None = None  # where it is measured to help
 
@@ -270,6 +304,7 @@ class Distribution(Section):
     start_timeout: Annotated[float, Field(gt=0, le=1e6)] = 600  # seconds; a GPU node can take minutes to come
     peer_timeout: Annotated[float, Field(gt=0, le=1e6)] = 60  # seconds of silence
     restarts: Count = 2  # of local workers
+    gpus: Count = 0  # that each worker must find
 
 
 class Promotion(Section):

@@ -1,4 +1,4 @@
-"""The cache that workers and runs share. An entry is a pack of Arrow batches, and a note written after it.
+"""The cache that workers and runs share. An entry is a pack of Arrow batches, and its metadata, written after it.
 
 Entries are named by all that decides their content, so two runs can only ever write the same bytes.
 """
@@ -21,7 +21,7 @@ import pyarrow as pa
 from trainer import codec, storage
 from trainer.cluster.team import threaded
 from trainer.config import Job
-from trainer.config.moments import MILLION, parse_duration
+from trainer.config.times import MILLION, parse_duration
 from trainer.errors import RetryableError
 
 FORMAT = 1  # part of every entry's name: another format is simply not found
@@ -50,7 +50,7 @@ class Pack:
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
-        self.note: dict[str, Any] = {}
+        self.meta: dict[str, Any] = {}
 
     def add(self, batch: pa.RecordBatch, compression: str | None = None) -> Span:
         data = serialize(batch, compression)
@@ -71,13 +71,13 @@ class Cache:
         self._copied = 0
         self._lock = threading.Lock()
 
-    def note(self, name: str) -> dict[str, Any] | None:
-        """The note of a complete entry, or None."""
+    def meta(self, name: str) -> dict[str, Any] | None:
+        """The metadata of a complete entry, or None."""
         try:
-            note: dict[str, Any] = codec.loads(storage.read(storage.join(self.root, f"{name}.json")))
+            meta: dict[str, Any] = codec.loads(storage.read(storage.join(self.root, f"{name}.json")))
         except (storage.NotFoundError, ValueError):
             return None
-        return note
+        return meta
 
     @contextlib.contextmanager
     def writing(self, name: str) -> Iterator[Pack]:
@@ -86,7 +86,7 @@ class Cache:
             yield pack
             file.flush()
             storage.upload(Path(file.name), storage.join(self.root, f"{name}.arrow"))
-        storage.write(storage.join(self.root, f"{name}.json"), codec.dumps(pack.note))
+        storage.write(storage.join(self.root, f"{name}.json"), codec.dumps(pack.meta))
 
     def batches(self, name: str, spans: Sequence[Span]) -> list[pa.RecordBatch]:
         """Neighbouring batches of one entry, in one request."""
@@ -145,6 +145,6 @@ class Cache:
             for path, entry in entries.items()
             if entry.modified < cutoff and os.path.splitext(path)[0] not in used
         ]
-        for suffix in (".json", ".arrow"):  # a note never outlives its pack
+        for suffix in (".json", ".arrow"):  # metadata never outlives its pack
             list(threaded(storage.delete, [url for url in stale if url.endswith(suffix)], self.threads))
         return len(stale)

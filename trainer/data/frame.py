@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 
 from trainer.codec import Array
 from trainer.config import Job
-from trainer.data.assemble import TARGET, with_default, without_nulls
-from trainer.data.inputs import kinds_of
-from trainer.data.parse import VALUE
-from trainer.data.sketch import run_starts
+from trainer.data.listing import kinds_of
+from trainer.data.partition.assemble import TARGET, with_default, without_nulls
+from trainer.data.partition.parse import VALUE
+from trainer.data.partition.sketch import run_starts
 from trainer.data.static import StaticTable
 from trainer.formats import SEPARATOR
 

@@ -2,24 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
 from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.config import PARTS, Job, Part
-from trainer.config.moments import MILLION
-from trainer.data import examples, sketch, split
+from trainer.config.times import MILLION
+from trainer.data import examples, split
 from trainer.data.cache import Cache, Span
-from trainer.data.census import Census, take_census
 from trainer.data.frame import Frame, Series
-from trainer.data.inputs import Inputs, reading_for
-from trainer.data.parse import Parsed, Parser, check_bad_rows, parse_files, report_bad_rows
-from trainer.data.partitions import Partitioner
+from trainer.data.listing import Listing, reading_for
+from trainer.data.partition import sketch
+from trainer.data.partition.build import Built, Partitioner
+from trainer.data.partition.parse import Parsed, Parser, check_bad_rows, parse_files, report_bad_rows
+from trainer.data.partition.time_index import TimeIndex, index_times
 from trainer.data.split import Split
-from trainer.data.static import load_static
-from trainer.data.survey import Survey, Surveyor
+from trainer.data.static import StaticTable, load_static
+from trainer.data.statistics import Measurer, Statistics
 from trainer.data.timeline import EARLIEST, Clock, Step
 from trainer.errors import InputError
 from trainer.formats import read_source
@@ -27,35 +28,83 @@ from trainer.formats import read_source
 SOURCE_URL = "the source"
 
 
+class RowCounts(TypedDict):
+    """Where every row went."""
+
+    files: int
+    rows: int
+    bad_rows: int
+    series: int
+    examples: dict[str, int]  # by part
+    dropped: dict[str, int]  # by reason
+    duplicate_rows: int
+    lead_in_rows: int
+    filled: dict[str, int]
+
+
 @dataclass(frozen=True)
-class Prepared:
-    job: Job
-    inputs: Inputs
+class Partitioned:
+    """The rows in blocks, neither split nor scaled."""
+
+    listing: Listing
     cache: Cache
+    static: StaticTable
+    partitions: list[Built]
     step: Step
     clock: Clock
+    rows: int
+    bad_rows: int
     last_time: int  # the last with a target
+    last_divided: int  # the same, without the files that the split gives to a part as a whole
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """The blocks under one split."""
+
+    job: Job
+    partitioned: Partitioned
     split: Split
     series: Series
-    survey: Survey
+    statistics: Statistics
     blocks: list[tuple[str, Span]]
     block_times: Array  # [block] no row of a block is later
     block_rows: int  # no block has more
-    account: dict[str, Any]  # where every row went
+    row_counts: RowCounts
+
+    @property
+    def listing(self) -> Listing:
+        return self.partitioned.listing
+
+    @property
+    def cache(self) -> Cache:
+        return self.partitioned.cache
+
+    @property
+    def step(self) -> Step:
+        return self.partitioned.step
+
+    @property
+    def clock(self) -> Clock:
+        return self.partitioned.clock
+
+    @property
+    def last_time(self) -> int:
+        return self.partitioned.last_time
 
     def frame(self, block: int) -> Frame:
         return Frame(self.cache.block(*self.blocks[block]), self.series)
 
     def counts(self, part: Part) -> Array:
         """Examples in each block."""
-        return self.survey.counts[:, PARTS.index(part)]
+        return self.statistics.counts[:, PARTS.index(part)]
 
     def origins(self, frame: Frame, part: Part) -> Array:
         return examples.in_part(self.job, frame, self.split.parts(frame), PARTS.index(part))
 
 
 @dataclass(frozen=True)
-class Frozen:
+class Resolved:
     """What a stored model brings to new data, in place of what that data would decide."""
 
     step: Step
@@ -63,72 +112,95 @@ class Frozen:
 
 
 def prepare(
-    job: Job, inputs: Inputs, team: Team | None = None, source: object = None, frozen: Frozen | None = None
+    job: Job, listing: Listing, team: Team | None = None, source: object = None, resolved: Resolved | None = None
 ) -> Prepared:
     team = team or Team()
+    partitioned = partition(job, listing, team, source, resolved.step if resolved else None)
+    return apply_split(
+        job, partitioned, resolved.split if resolved else resolve_split(job, partitioned), team, not resolved
+    )
+
+
+def partition(
+    job: Job, listing: Listing, team: Team, source: object = None, trained_step: Step | None = None
+) -> Partitioned:
+    """With the step of a trained model, the rows are there to be predicted, and need no targets."""
     cache = Cache(job, private=source is not None)
-    static = load_static(job, inputs.static, cache)
-    reading = reading_for(job, static.columns, targets_needed=not frozen)
+    static = load_static(job, listing.static, cache)
+    reading = reading_for(job, static.columns, targets_needed=not trained_step)
     parser = Parser(job, reading, cache)
     if source is None:
-        parsed, times = parse_files(parser, inputs.files, team)
+        parsed, times = parse_files(parser, listing.files, team)
     else:
         with cache.writing("source") as pack:
             in_order = [name for name in job.columns.inputs if name not in static.columns]
             parser.fill(pack, "source", SOURCE_URL, read_source(source, reading, in_order, job.columns.target))
-        parsed, times = [pack.note], pack.note["sketch"]
+        parsed, times = [pack.meta], pack.meta["sketch"]
     bad_rows = check_bad_rows(parsed, job.data.max_bad_rows)
     if team.is_chief:
         report_bad_rows(parsed)
     if not times:
         raise InputError(f"There are no rows in {parsed[0]['url']}{' or any other file' * (len(parsed) > 1)}.")
     dated = _dated(job, parsed)
-    census, counted = take_census(job, parsed, cache, team)
+    time_index, counted = index_times(job, parsed, cache, team)
     if counted and team.is_chief:
         cache.mark_used(counted)
-    held = frozenset(url for urls in inputs.held.values() for url in urls)
-    partitioner = Partitioner(job, reading, parsed, held, census, cache, team)
-    built, step = partitioner.build(times, dated, _given_step(job, dated, census, frozen))
+    held = frozenset(url for urls in listing.held.values() for url in urls)
+    partitioner = Partitioner(job, reading, parsed, held, time_index, cache, team)
+    built, step = partitioner.build(times, dated, _given_step(job, dated, time_index, trained_step))
+    return Partitioned(
+        listing=listing,
+        cache=cache,
+        static=static,
+        partitions=built,
+        step=step,
+        clock=Clock(dated, min(meta["unit"] for meta in parsed)),
+        rows=sum(meta["rows"] for meta in parsed),
+        bad_rows=bad_rows,
+        last_time=max(meta["last_target"] for meta in parsed),
+        last_divided=max((meta["last_target"] for meta in parsed if meta["url"] not in held), default=EARLIEST),
+    )
 
-    last_time = max(note["last_target"] for note in parsed)
-    last_divided = max((note["last_target"] for note in parsed if note["url"] not in held), default=EARLIEST)
-    resolved = frozen.split if frozen else split.resolve(job, inputs.held, built, step, last_divided, cache)
-    survey = Surveyor(job, resolved, static, cache).survey(built, team)
-    series = Series.of(job, survey.series["key"].to_numpy(), survey.series["series"], static, strict=not frozen)
-    rows = survey.series["rows"].to_numpy()
-    account = {
-        "files": len(inputs.files),
-        "rows": sum(note["rows"] for note in parsed),
-        "bad_rows": bad_rows,
+
+def resolve_split(job: Job, data: Partitioned) -> Split:
+    return split.resolve(job, data.listing.held, data.partitions, data.step, data.last_divided, data.cache)
+
+
+def apply_split(job: Job, data: Partitioned, parts: Split, team: Team, strict: bool = True) -> Prepared:
+    """Count the examples and measure the training part. If `strict`, every series needs its static row."""
+    built = data.partitions
+    statistics = Measurer(job, parts, data.static, data.cache).measure(built, team)
+    series = Series.of(job, statistics.series["key"].to_numpy(), statistics.series["series"], data.static, strict)
+    rows = statistics.series["rows"].to_numpy()
+    row_counts: RowCounts = {
+        "files": len(data.listing.files),
+        "rows": data.rows,
+        "bad_rows": data.bad_rows,
         "series": len(series),
-        "examples": dict(zip(PARTS, survey.counts.sum(0).tolist(), strict=True)),
-        "dropped": survey.dropped,
-        "duplicate_rows": sum(note["duplicates"] for note in built),
+        "examples": dict(zip(PARTS, statistics.counts.sum(0).tolist(), strict=True)),
+        "dropped": statistics.dropped,
+        "duplicate_rows": sum(meta["duplicates"] for meta in built),
         "lead_in_rows": int(np.minimum(rows, examples.window_of(job).span - 1).sum()),
         "filled": {
-            name: sum(note[key] for note in built)
+            name: sum(meta[key] for meta in built)
             for name, key in (("rows", "added"), ("carried", "carried"), ("defaults", "defaults"))
         },
     }
     return Prepared(
         job=job,
-        inputs=inputs,
-        cache=cache,
-        step=step,
-        clock=Clock(dated, min(note["unit"] for note in parsed)),
-        last_time=last_time,
-        split=resolved,
+        partitioned=data,
+        split=parts,
         series=series,
-        survey=survey,
-        blocks=[(note["entry"], span) for note in built for span in note["blocks"]],
-        block_times=np.array([note["last"] for note in built for _ in note["blocks"]]),
-        block_rows=max(note["block_rows"] for note in built),
-        account=account,
+        statistics=statistics,
+        blocks=[(meta["entry"], span) for meta in built for span in meta["blocks"]],
+        block_times=np.array([meta["last"] for meta in built for _ in meta["blocks"]]),
+        block_rows=max(meta["block_rows"] for meta in built),
+        row_counts=row_counts,
     )
 
 
 def _dated(job: Job, parsed: Sequence[Parsed]) -> bool:
-    example = {note["dated"]: note["url"] for note in parsed if note["rows"]}
+    example = {meta["dated"]: meta["url"] for meta in parsed if meta["rows"]}
     if len(example) > 1:
         raise InputError(
             f"The times in {example[True]} are dates, and those in {example[False]} are numbers. "
@@ -139,15 +211,15 @@ def _dated(job: Job, parsed: Sequence[Parsed]) -> bool:
     return True in example
 
 
-def _given_step(job: Job, dated: bool, census: Census, frozen: Frozen | None) -> Step | None:
-    if frozen and frozen.step.dated != dated:
+def _given_step(job: Job, dated: bool, time_index: TimeIndex, trained: Step | None) -> Step | None:
+    if trained and trained.dated != dated:
         kinds = ("numbers", "dates")
         raise InputError(f"The model was trained on times that are {kinds[not dated]}, and these are {kinds[dated]}.")
     if not job.window or not job.columns.time:
         return Step(MILLION, dated)
-    if census.times is not None:
-        usual = Step.most_common(sketch.distances(np.zeros(len(census.times)), census.times), dated)
-        return Step(usual.length, dated, observed=census.times)
+    if time_index.times is not None:
+        usual = Step.most_common(sketch.distances(np.zeros(len(time_index.times)), time_index.times), dated)
+        return Step(usual.length, dated, observed=time_index.times)
     if job.window.step:
         return Step.given(job.window.step, dated)
-    return frozen.step if frozen else None
+    return trained

@@ -9,11 +9,12 @@ import numpy as np
 
 from trainer.codec import Array
 from trainer.config import PARTS, Job
-from trainer.config.moments import MILLION, parse_date, parse_duration, parse_number
-from trainer.data import hashing, sketch
+from trainer.config.times import MILLION, parse_date, parse_duration, parse_number
+from trainer.data import hashing
 from trainer.data.cache import Cache
 from trainer.data.frame import Frame
-from trainer.data.partitions import Built
+from trainer.data.partition import sketch
+from trainer.data.partition.build import Built
 from trainer.data.timeline import EARLIEST, LATEST, Step, add_months, show
 from trainer.errors import InputError
 
@@ -121,7 +122,7 @@ class _RowsByTime:
 
     def __init__(self, built: Sequence[Built], cache: Cache) -> None:
         self._built, self._cache = built, cache
-        self._starts, counts = sketch.regroup(*np.array([(note["start"], note["rows"]) for note in built]).T)
+        self._starts, counts = sketch.regroup(*np.array([(meta["start"], meta["rows"]) for meta in built]).T)
         self._before = np.append(0, np.cumsum(counts))
         self._read: dict[int, tuple[Array, Array]] = {}
 
@@ -129,9 +130,9 @@ class _RowsByTime:
         """Its distinct times, and the rows before each and after the last."""
         if index not in self._read:
             times = counts = np.zeros(0, np.int64)
-            for note in self._built:
-                if note["start"] == self._starts[index]:
-                    more = self._cache.batch(note["entry"], note["times"])
+            for meta in self._built:
+                if meta["start"] == self._starts[index]:
+                    more = self._cache.batch(meta["entry"], meta["times"])
                     times, counts = sketch.regroup(np.append(times, more["time"]), np.append(counts, more["rows"]))
             self._read[index] = times, self._before[index] + np.append(0, np.cumsum(counts))
         return self._read[index]

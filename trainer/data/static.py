@@ -12,8 +12,8 @@ from trainer.codec import Array
 from trainer.config import Data, Job
 from trainer.data import hashing
 from trainer.data.cache import Cache, entry_name
-from trainer.data.inputs import Inputs, kinds_of
-from trainer.data.parse import check_bad_rows
+from trainer.data.listing import Listing, kinds_of
+from trainer.data.partition.parse import check_bad_rows
 from trainer.errors import InputError
 from trainer.formats import ARROW_TYPES, SEPARATOR, Reading, column_names, first_column, read_file
 
@@ -63,9 +63,9 @@ def _header(job: Job, path: Path, url: str) -> tuple[tuple[str, ...], tuple[str,
     return ids, tuple(name for name in wanted if name in found)
 
 
-def static_columns(job: Job, inputs: Inputs) -> tuple[str, ...]:
+def static_columns(job: Job, listing: Listing) -> tuple[str, ...]:
     """The job's columns that come from the static table."""
-    return tuple(load_static(job, inputs.static, Cache(job, private=True)).columns)
+    return tuple(load_static(job, listing.static, Cache(job, private=True)).columns)
 
 
 def load_static(job: Job, files: Sequence[storage.DataFile], cache: Cache) -> StaticTable:
@@ -73,10 +73,10 @@ def load_static(job: Job, files: Sequence[storage.DataFile], cache: Cache) -> St
         return StaticTable()
     settings = [_settings(job).model_dump(exclude={"files"}), kinds_of(job), job.columns.model_dump()]
     entry = entry_name("static", settings, [(file.url, file.version) for file in files])
-    if not (note := cache.note(entry)):
+    if not (meta := cache.meta(entry)):
         with cache.writing(entry) as pack:
-            pack.note = note = {"span": pack.add(_read(job, files))}
-    table = cache.batch(entry, note["span"])
+            pack.meta = meta = {"span": pack.add(_read(job, files))}
+    table = cache.batch(entry, meta["span"])
     columns = dict(zip(table.schema.names[1:], table.columns[1:], strict=True))
     return StaticTable(str(job.data.static), entry, table.column(0).to_numpy(), columns)
 

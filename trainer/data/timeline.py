@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trainer.codec import Array
-from trainer.config.moments import DAY, HOUR, MILLION, MONTH, Duration, parse_duration, parse_number
+from trainer.config.times import DAY, HOUR, MILLION, MONTH, Duration, parse_duration, parse_number
 from trainer.errors import InputError
 
 EARLIEST, LATEST = -(1 << 62), 1 << 62

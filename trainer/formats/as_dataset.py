@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from trainer.errors import InputError
 from trainer.formats.cells import is_list
 from trainer.formats.sources import WHERE, record_batches, shape_of
-from trainer.formats.texts import as_text
+from trainer.formats.values.texts import as_text
 from trainer.tensorflow_import import tf
 
 

@@ -9,10 +9,10 @@ import pyarrow as pa
 
 from trainer.config import Data
 from trainer.formats.cells import Cells, Table
-from trainer.formats.delimited import CsvTable
+from trainer.formats.csv.delimited import CsvTable
 from trainer.formats.names import candidates, locate
 from trainer.formats.reading import Chunk, Reading
-from trainer.formats.typed import Typist
+from trainer.formats.values.typed import Typist
 
 _NO_HEADER = " If the file has no header, list its columns in data.names; if it has, see data.delimiter."
 

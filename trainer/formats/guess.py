@@ -12,7 +12,7 @@ from trainer.config import Data
 from trainer.errors import InputError
 from trainer.formats.cells import Cells, Faults, Integers
 from trainer.formats.profile import Profile
-from trainer.formats.times import PARTS, Times
+from trainer.formats.values.times import PARTS, Times
 
 _STEPS = {"t", "time", "step", "timestep", "time_step", "timestamp", "ts", "time_idx", "cycle", "period"}
 _STEPS |= {"year", "week", "month", "day", "date", "epoch"}

@@ -8,12 +8,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trainer.formats import numbers
 from trainer.formats.cells import is_list, matching, without
-from trainer.formats.dates import Spelt
-from trainer.formats.numbers import Floats, NumberColumn
-from trainer.formats.texts import among, as_text
-from trainer.formats.times import holds_dates
+from trainer.formats.values import numbers
+from trainer.formats.values.dates import Spelt
+from trainer.formats.values.numbers import Floats, NumberColumn
+from trainer.formats.values.texts import among, as_text
+from trainer.formats.values.times import holds_dates
 
 Holding = Literal["number", "category", "number_list", "category_list", "date", "clock", "empty"]
 

@@ -11,9 +11,9 @@ import pyarrow.compute as pc
 
 from trainer.config import Data
 from trainer.formats.cells import Cells, is_list
-from trainer.formats.delimited import CsvTable, blocks_of
+from trainer.formats.csv.delimited import CsvTable, blocks_of
+from trainer.formats.csv.header import Header, leading_rows
 from trainer.formats.files import is_csv, open_table
-from trainer.formats.header import Header, leading_rows
 from trainer.formats.names import check_width
 from trainer.formats.streams import count_lines
 

@@ -13,7 +13,7 @@ from trainer.formats.arrays import usual
 from trainer.formats.cells import CHUNK_BYTES, Cells, is_list
 from trainer.formats.names import locate
 from trainer.formats.reading import Chunk, Reading
-from trainer.formats.typed import Typist
+from trainer.formats.values.typed import Typist
 
 Shape = Literal["dict", "tuple", "single"]
 

@@ -3,10 +3,10 @@
 import numpy as np
 import pyarrow as pa
 
-from trainer.formats import lists
 from trainer.formats.cells import Cells, Faults
 from trainer.formats.reading import Chunk, Reading
-from trainer.formats.texts import as_text, single
+from trainer.formats.values import lists
+from trainer.formats.values.texts import as_text, single
 
 
 def stored_columns(chunk: Chunk, cells: Cells, reading: Reading) -> dict[str, pa.Array]:

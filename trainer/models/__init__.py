@@ -3,7 +3,7 @@
 from typing import Any
 
 from trainer.config import Job
-from trainer.data.preprocessing import Preprocessing
+from trainer.features.preprocessing import Preprocessing
 from trainer.models import ensemble, forecaster, lstm, mlp, own
 from trainer.models.spec import Spec
 from trainer.tensorflow_import import keras

@@ -7,7 +7,7 @@ import numpy as np
 from trainer.codec import Array
 from trainer.config import Job
 from trainer.data.prepare import Prepared
-from trainer.data.preprocessing import Preprocessing
+from trainer.features.preprocessing import Preprocessing
 from trainer.tensorflow_import import tf
 
 _NSE_FLOOR = 0.1  # keeps a flat series from taking over the loss (Kratzert et al. 2019)
@@ -15,10 +15,10 @@ _NSE_FLOOR = 0.1  # keeps a flat series from taking over the loss (Kratzert et a
 
 def series_weights(prepared: Prepared, preprocessing: Preprocessing) -> Array:
     """[series, target] for the nse loss. A series without training values counts as of the overall spread."""
-    survey, weights = prepared.survey, []
+    statistics, weights = prepared.statistics, []
     _, scale = preprocessing.affine("target", prepared.series.keys)
     for index, name in enumerate(prepared.job.columns.target):
-        own, overall = survey.series_moments["target", name], survey.moments["target", name].deviation or 1.0
+        own, overall = statistics.series_moments["target", name], statistics.moments["target", name].deviation or 1.0
         floor = _NSE_FLOOR * (scale[..., index] if scale.ndim == 2 else overall)
         weights.append((scale[..., index] / (np.where(own.count > 0, own.deviation, overall) + floor)) ** 2)
     return np.stack(weights, -1).astype(np.float32)

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trainer.config import Job, Model
-from trainer.data.preprocessing import FIRST_CATEGORY, Preprocessing
-from trainer.pipeline.views import Field, input_fields, target_field
+from trainer.features.inputs import Field, input_fields, target_field
+from trainer.features.preprocessing import FIRST_CATEGORY, Preprocessing
 from trainer.tensorflow_import import keras
 
 

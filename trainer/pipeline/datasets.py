@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from trainer.data.examples import Reach
+from trainer.features.inputs import Field
 from trainer.pipeline.gather import Batch, unnest, values_per_example
 from trainer.pipeline.stream import Stream
-from trainer.pipeline.views import WEIGHT, Field
+from trainer.pipeline.views import WEIGHT
 from trainer.tensorflow_import import tf
 
 _LENGTHS = "/lengths"

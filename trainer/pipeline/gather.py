@@ -11,7 +11,8 @@ from trainer.codec import Array
 from trainer.config import Part
 from trainer.data.frame import Frame
 from trainer.data.prepare import Prepared
-from trainer.pipeline.views import Field, View
+from trainer.features.inputs import Field
+from trainer.pipeline.views import View
 
 Batch = dict[str, Array]
 _BATCH_VALUES = 1 << 21

@@ -1,1 +1,1 @@
-"""The strategy, the step, evaluation, checkpoints and the local launcher."""
+"""`fit`: prepared data and a model in, weights out."""

@@ -13,7 +13,7 @@ from trainer import storage
 from trainer.codec import Array
 from trainer.monitoring import log
 from trainer.monitoring.metrics import Metrics
-from trainer.results.run import Run, check_format
+from trainer.runs.run import Run, check_format
 from trainer.training.progress import Progress
 
 FORMAT = 1

@@ -10,10 +10,11 @@ import numpy as np
 
 from trainer.codec import Array
 from trainer.config import Job
+from trainer.features.inputs import input_fields
 from trainer.models import ensemble, objective
 from trainer.models.weights import Stateless, Weights
 from trainer.pipeline.datasets import model_inputs
-from trainer.pipeline.views import SERIES, WEIGHT, input_fields
+from trainer.pipeline.views import SERIES, WEIGHT
 from trainer.tensorflow_import import tf
 
 State = dict[str, Array]  # the weights, Adam's `mean` and `square`, and `scaling`

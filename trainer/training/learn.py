@@ -3,23 +3,24 @@
 from typing import Any
 
 from trainer import models
+from trainer.cluster import signals
 from trainer.cluster.team import Team
 from trainer.data.prepare import Prepared
 from trainer.errors import InputError
 from trainer.models.weights import Stateless
 from trainer.monitoring import kube, log
 from trainer.monitoring.metrics import Metrics
-from trainer.results import baseline
-from trainer.results.finish import finish
-from trainer.results.run import FORMAT, Run
-from trainer.results.trained import Trained
-from trainer.training import checkpoints, signals
+from trainer.runs.publish import finish
+from trainer.runs.run import FORMAT, Run
+from trainer.runs.start import Opened, now
+from trainer.runs.trained import Trained
+from trainer.scoring import baseline
+from trainer.scoring.evaluate import Evaluator
+from trainer.training import checkpoints
 from trainer.training.checkpoints import Checkpoint
 from trainer.training.engine import first_state
-from trainer.training.evaluation import Evaluator
-from trainer.training.loop import Loop, told_plainly
+from trainer.training.loop import Loop, translate_tf_errors
 from trainer.training.progress import Progress
-from trainer.training.start import Opened, now
 
 
 def _first_checkpoint(trained: Trained, model: Stateless) -> Checkpoint:
@@ -54,7 +55,7 @@ def learn(
     if team.is_chief:
         kube.post_event("Resumed" if url else "Started", message)
 
-    with told_plainly(team):
+    with translate_tf_errors(team):
         evaluator = Evaluator(prepared, trained.preprocessing, model, list(strategy.extended.worker_devices), team)
         with signals.deferred():
             team.gather(None)  # from here on a signal stops all at one step
@@ -73,7 +74,7 @@ def learn(
         "workers": team.size,
         "resumed_from_step": resumed_from,
         "warm_start": trained.warm_start,
-        "data": prepared.account,
+        "data": prepared.row_counts,
         "loss": job.loss,
         "best_epoch": progress.best_epoch,
         "history": progress.history,

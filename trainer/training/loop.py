@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from trainer.cluster import signals
 from trainer.cluster.team import Team
 from trainer.data.order import Order
 from trainer.data.prepare import Prepared
@@ -18,12 +19,11 @@ from trainer.monitoring import kube, log
 from trainer.monitoring.metrics import Metrics
 from trainer.pipeline.datasets import Sharded
 from trainer.pipeline.stream import Stream
-from trainer.results.run import Run
+from trainer.runs.run import Run
+from trainer.scoring.evaluate import Evaluator
 from trainer.tensorflow_import import tf
-from trainer.training import signals
 from trainer.training.checkpoints import Checkpoint, Saver
 from trainer.training.engine import Engine, Steps
-from trainer.training.evaluation import Evaluator
 
 _CALL_SECONDS = 0.25  # steps are taken several to a call, for about this long
 _PROFILED_CALLS = (3, 8)
@@ -37,7 +37,7 @@ _PEER_ERRORS = (
 
 
 @contextlib.contextmanager
-def told_plainly(team: Team) -> Iterator[None]:
+def translate_tf_errors(team: Team) -> Iterator[None]:
     """TensorFlow's errors as what lies behind them."""
     try:
         yield

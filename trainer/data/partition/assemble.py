@@ -1,0 +1,199 @@
+"""One partition's rows, put in order and completed: duplicates settled, gaps filled, values carried."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trainer.codec import Array
+from trainer.config import Job
+from trainer.data import hashing
+from trainer.data.partition import sketch
+from trainer.data.partition.layout import Partition
+from trainer.data.partition.parse import VALUE
+from trainer.data.partition.sketch import run_starts
+from trainer.data.partition.time_index import TimeIndex
+from trainer.data.static import show_id
+from trainer.data.timeline import Step, show
+from trainer.errors import InputError
+from trainer.formats import ARROW_TYPES, Reading
+
+TARGET = "y:"  # before a target's name: its values as observed, never carried forward
+
+
+def missing(column: pa.Array) -> Array:
+    if pa.types.is_floating(column.type):
+        return np.asarray(np.isnan(column.to_numpy()))
+    return np.asarray(column.is_null().to_numpy(zero_copy_only=False))
+
+
+def without_nulls(column: pa.Array) -> pa.Array:
+    """A missing number is NaN and a missing list is empty; only text is ever null."""
+    if not column.null_count or pa.types.is_string(column.type):
+        return column
+    return column.fill_null(pa.scalar([] if pa.types.is_list(column.type) else np.nan, column.type))
+
+
+def with_default(job: Job, name: str, column: pa.Array, where: Array | bool = True) -> pa.Array:
+    if (default := job.columns.defaults.get(name)) is None:
+        return column
+    value = float(default) if pa.types.is_floating(column.type) else default
+    return pc.if_else(missing(column) & where, pa.scalar(value, column.type), column)
+
+
+def place_in_run(starts: Array) -> Array:
+    """Each row's distance from the last start."""
+    rows = np.arange(len(starts))
+    return np.asarray(rows - np.maximum.accumulate(rows * starts))
+
+
+@dataclass(frozen=True)
+class Assembler:
+    job: Job
+    reading: Reading
+    step: Step
+    time_index: TimeIndex
+    urls: Sequence[str]
+    last: int  # the data's last time
+    last_target: int  # later rows are the future: no default makes up their targets
+
+    def starts_in(self, partition: Partition) -> pa.RecordBatch:
+        """The series that gap filling gives rows in this partition."""
+        starts = self.time_index.starts
+        assert starts is not None
+        keys, (lowest, highest) = starts["key"].to_numpy(), map(np.uint64, partition.keys)
+        return starts.filter((keys >= lowest) & (keys <= highest) & (starts["time"].to_numpy() < partition.stop))
+
+    def assemble(self, partition: Partition, rows: pa.RecordBatch | None) -> tuple[pa.RecordBatch, dict[str, Any]]:
+        """The rows as blocks hold them, and an account of what was done to those that the partition owns."""
+        rows = self._no_rows() if rows is None else rows
+        meta: dict[str, Any] = {"duplicates": 0, "added": 0, "distances": []}
+        rows = self._ordered(rows)
+        if self.job.window and self.job.columns.time:
+            rows, meta["duplicates"] = self._without_duplicates(rows, partition)
+            times = rows["time"].to_numpy()
+            meta["distances"] = list(sketch.distances(rows["key"].to_numpy(), times, times >= partition.start).items())
+        if self.time_index.starts is not None:
+            rows = self._on_every_step(rows, partition)
+        keys, times, files = (rows[name].to_numpy() for name in ("key", "time", "file"))
+        own = times >= partition.start
+        meta["added"] = int((own & (files < 0)).sum())
+        breaks = run_starts(keys) if self.job.columns.time else run_starts(keys) | run_starts(files)
+        ours: dict[str, Any] = {"series": rows["series"], "key": keys, "time": times, "own": own, "file": files}
+        if self.job.window:
+            gaps = breaks.copy()
+            gaps[1:] |= ~self.step.follows(times)
+            ours["run"] = np.minimum(place_in_run(gaps) + 1, self.job.window.span).astype(np.int32)
+        else:
+            routes = rows["route"].to_numpy()
+            ours["line"] = rows["line"]
+            ours["draw"] = hashing.mix(routes + place_in_run(run_starts(routes)).astype(np.uint64))
+        values, meta["carried"], meta["defaults"] = self._completed(rows, breaks, own)
+        return pa.record_batch(ours | values), meta
+
+    def _no_rows(self) -> pa.RecordBatch:
+        types = {"series": pa.string(), "key": pa.uint64(), "route": pa.uint64(), "time": pa.int64()}
+        types |= {"line": pa.int64(), "file": pa.int32()}
+        types |= {VALUE + name: ARROW_TYPES[kind] for name, kind in self.reading.values.items()}
+        return pa.RecordBatch.from_pylist([], pa.schema(types))
+
+    def _ordered(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """By series and time, or by value. Equal rows keep the order of their files and lines."""
+        if not self.job.window:
+            return rows.take(np.argsort(rows["route"].to_numpy(), kind="stable"))
+        coded = pc.dictionary_encode(rows["series"])
+        ranks = pc.rank(coded.dictionary).to_numpy().astype(np.min_scalar_type(len(coded.dictionary)))
+        series = ranks[coded.indices.to_numpy()]
+        order = np.argsort(series, kind="stable")  # enough for rows that came in time order
+        times = rows["time"].to_numpy()
+        if self.job.columns.time and ((np.diff(times[order]) < 0) & ~run_starts(series[order])[1:]).any():
+            order = np.lexsort((times, series))
+        return rows.take(order)
+
+    def _place(self, rows: pa.RecordBatch, row: int) -> str:
+        return f"{self.urls[rows['file'][row].as_py()]}, line {rows['line'][row].as_py()}"
+
+    def _without_duplicates(self, rows: pa.RecordBatch, partition: Partition) -> tuple[pa.RecordBatch, int]:
+        times = rows["time"].to_numpy()
+        repeats = np.flatnonzero(~(run_starts(rows["key"].to_numpy()) | run_starts(times)))
+        if not len(repeats):
+            return rows, 0
+        for name in self.reading.values if self.job.data.duplicates == "error" else ():
+            earlier, later = (rows[VALUE + name].take(repeats - back) for back in (1, 0))
+            if len(conflicts := np.flatnonzero(hashing.of_column(earlier) != hashing.of_column(later))):
+                row = int(repeats[conflicts[0]])
+                series = rows["series"][row].as_py()
+                who = f"the series {show_id(series)} has" if series else "there are"
+                way = (
+                    "" if series else " If they belong to different series, set columns.series (_file for one a file)."
+                )
+                raise InputError(
+                    f"Duplicate time: {who} two rows for {show(int(times[row]), self.step.dated)} that differ in "
+                    f"{name!r}, at {self._place(rows, row - 1)} and {self._place(rows, row)}. "
+                    f"Remove one, or set data.duplicates: last to take the later.{way}"
+                )
+        kept = np.ones(len(rows), bool)
+        kept[repeats - 1] = False
+        return rows.filter(kept), int((times[repeats] >= partition.start).sum())
+
+    def _on_every_step(self, rows: pa.RecordBatch, partition: Partition) -> pa.RecordBatch:
+        """With a row for each step from a series' first time to the data's last. An added row has file -1."""
+        starts = self.starts_in(partition)
+        starts = starts.take(pc.sort_indices(starts["series"]))
+        firsts, keys = starts["time"].to_numpy(), starts["key"].to_numpy()
+        stop = min(partition.stop, self.last + 1 + self.step.slack)
+        # A step more on both sides, since months and changed clocks blur the bounds.
+        begins = np.maximum(self.step.between(firsts, np.maximum(firsts, partition.overlap)) - 1, 0)
+        counts = np.maximum(self.step.between(firsts, np.full_like(firsts, stop)) + 1 - begins, 0)
+        offsets = np.cumsum(counts) - counts - begins  # where each series' step 0 would stand
+        series = np.repeat(np.arange(len(starts)), counts)
+        times = self.step.shift(firsts[series], np.arange(len(series)) - offsets[series])
+
+        by_key = np.argsort(keys)
+        theirs = by_key[np.searchsorted(keys[by_key], rows["key"].to_numpy())]
+        real = rows["time"].to_numpy()
+        places = np.minimum(offsets[theirs] + self.step.between(firsts[theirs], real), len(times) - 1)
+        off_step = (np.abs(times[places] - real) > self.step.slack) | ~run_starts(places)
+        if off_step.any():
+            row = int(np.argmax(off_step))
+            raise InputError(
+                f"{self._place(rows, row)}: the time {show(int(real[row]), self.step.dated)} is not a whole number "
+                f"of steps of {self.step} after its series' first. Correct it or window.step, or set data.gaps: drop."
+            )
+        source = np.full(len(times), -1)
+        source[places], times[places] = np.arange(len(rows)), real
+        within = (times >= partition.overlap) & (times < partition.stop) & (times <= self.last)
+        source, series = source[within], series[within]
+        taken = rows.take(pa.array(source, mask=source < 0))
+        ours = {"series": starts["series"].take(series), "key": keys[series], "time": times[within]}
+        values = {VALUE + name: without_nulls(taken[VALUE + name]) for name in self.reading.values}
+        return pa.record_batch(ours | {"file": taken["file"].fill_null(-1)} | values)
+
+    def _completed(self, rows: pa.RecordBatch, breaks: Array, own: Array) -> tuple[dict[str, Any], int, int]:
+        """The value columns after `fill` and `defaults`, and how many cells each of the two supplied."""
+        job, times = self.job, rows["time"].to_numpy()
+        values: dict[str, Any] = {}
+        carried = defaulted = 0
+        seen = np.zeros(len(rows), bool)
+        for name in sorted(self.reading.values):
+            observed = column = rows[VALUE + name]
+            if name in job.columns.features and job.columns.known_future:
+                seen |= ~missing(column) if not pa.types.is_list(column.type) else False
+            if job.columns.fill.get(name):
+                absent = missing(column)
+                last_known = np.arange(len(rows)) - place_in_run(~absent | breaks)
+                near = self.step.between(times[last_known], times) <= job.columns.fill[name]
+                column = column.take(np.where(near, last_known, np.arange(len(rows))))
+                carried += int((own & absent & ~missing(column)).sum())
+            if name in job.columns.defaults:
+                defaulted += int((own & missing(observed if name in job.columns.target else column)).sum())
+            if name in job.columns.target:
+                values[TARGET + name] = with_default(job, name, observed, times <= self.last_target)
+            if name not in job.columns.target or name in job.columns.inputs:
+                values[VALUE + name] = with_default(job, name, column)
+        if job.columns.known_future:
+            values["seen"] = seen  # tells the past from the rows that only hold the known future
+        return values, carried, defaulted

@@ -1,0 +1,90 @@
+"""How the rows are divided into partitions: buckets of series over ranges of time.
+
+The layout follows from the rows alone, not from their filing or the workers. All its sizes are powers of two,
+so that it stays as it is when a day is added, and only the newest range is made anew.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from trainer.codec import Array
+from trainer.data.partition import sketch
+from trainer.data.timeline import EARLIEST, LATEST, Step
+
+PARTITION_BYTES = 32 << 20
+PARTITION_ROWS = 1 << 19
+BLOCK_BYTES = 1 << 20
+BLOCK_ROWS = 8192
+_RANGES = 16  # more make a new day cheaper, and repeat more rows as overlap
+
+
+@dataclass(frozen=True)
+class Partition:
+    start: int  # it owns the times from here,
+    stop: int  # up to but not including here,
+    overlap: int  # and also holds those from here, for its first windows
+    bits: int  # so many leading bits of a routing key
+    bucket: int  # are this
+
+    @property
+    def keys(self) -> tuple[int, int]:
+        """The lowest and the highest routing key."""
+        return self.bucket << (64 - self.bits), ((self.bucket + 1) << (64 - self.bits)) - 1
+
+
+def _log2(value: float) -> int:
+    """Rounded up, and 0 at the least."""
+    return math.ceil(math.log2(max(value, 1)))
+
+
+def partition_rows(row_bytes: int) -> int:
+    return max(1, min(PARTITION_ROWS, PARTITION_BYTES // row_bytes))
+
+
+def block_rows(row_bytes: int, span: int) -> int:
+    """Rows that a block owns. It repeats `span - 1` rows of the block before."""
+    return max(min(BLOCK_ROWS, BLOCK_BYTES // row_bytes), 2 * span)
+
+
+def by_value(rows: int, target: int) -> list[Partition]:
+    bits = _log2(rows / target)
+    return [Partition(EARLIEST, LATEST, EARLIEST, bits, bucket) for bucket in range(1 << bits)]
+
+
+def by_time(times: sketch.Sketch, step: Step, lookback: int, target: int) -> list[Partition]:
+    """Partitions of about `target` rows, each holding the `lookback` steps before its own."""
+    bins, counts, fine = times["bins"], times["counts"], times["shift"]
+    wanted = int(np.clip(4 * counts.sum() // target, 1, _RANGES))
+    shift = min(fine + sketch.shift_for(bins, wanted), 62)
+    # Buckets cannot cut one series, so ranges must.
+    shift = min(shift, max(_log2(target * step.length) - 1, fine - _log2(counts.max() / target)))
+    if counts.sum() <= target:
+        shift = 62
+    shift = min(max(shift, _log2(2 * lookback * step.length)), 62)
+    if shift >= fine:
+        ranges, rows = sketch.regroup(bins >> (shift - fine), counts)
+    else:
+        parts = 1 << (fine - shift)
+        ranges, rows = (bins[:, None] * parts + np.arange(parts)).ravel(), np.repeat(counts / parts, parts)
+    starts = ranges << shift
+    overlaps = starts.copy()
+    inner = np.abs(starts) < 1 << 61  # no row precedes the outermost start, and stepping from it would overflow
+    overlaps[inner] = step.reach_back(starts[inner], lookback)
+    return [
+        Partition(start, start + (1 << shift), overlap, bits, bucket)
+        for start, overlap, count in zip(starts.tolist(), overlaps.tolist(), rows.tolist(), strict=True)
+        for bits in [_log2(count / target)]
+        for bucket in range(1 << bits)
+    ]
+
+
+def filled_times(firsts: Array, last: int, step: Step) -> sketch.Sketch:
+    """The rows by time once every series runs from its first time to `last`."""
+    first = int(firsts.min())
+    shift = _log2((last - first + 1) / 64)
+    bins = np.arange(first >> shift, (last >> shift) + 1)
+    edges = np.clip(np.append(bins, bins[-1] + 1) << shift, first, last + 1)
+    started = np.searchsorted(np.sort(firsts), edges[1:])
+    return {"shift": shift, "bins": bins, "counts": started * np.maximum(step.between(edges[:-1], edges[1:]), 1)}

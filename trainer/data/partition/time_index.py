@@ -1,0 +1,68 @@
+"""What `data.gaps: fill` and `window.step: observed` must know of all the data before any of it is prepared."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from trainer import limits
+from trainer.cluster.team import Team, threaded
+from trainer.codec import Array
+from trainer.config import Job
+from trainer.data.cache import Cache, entry_name
+from trainer.data.partition.parse import Parsed
+from trainer.errors import InputError
+
+_STARTS = pa.schema({"key": pa.uint64(), "series": pa.string(), "time": pa.int64()})
+
+
+@dataclass(frozen=True)
+class TimeIndex:
+    starts: pa.RecordBatch | None = None  # each series' first time, by key
+    times: Array | None = None  # every time that any series has
+
+
+def _earliest(tables: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    table = pa.concat_batches([pa.RecordBatch.from_pylist([], _STARTS), *tables])
+    keys = table["key"].to_numpy()
+    order = np.lexsort((table["time"].to_numpy(), keys))
+    return table.take(order[np.unique(keys[order], return_index=True)[1]])
+
+
+def _with_times(times: Array, more: Array) -> Array:
+    times = np.union1d(times, more)
+    if len(times) > limits.OBSERVED_TIMES:
+        raise InputError(
+            f"window.step: observed takes up to {limits.OBSERVED_TIMES:,} distinct times, and the data has more. "
+            "Give a fixed step, or leave out columns.time to go by position."
+        )
+    return times
+
+
+def index_times(job: Job, parsed: Sequence[Parsed], cache: Cache, team: Team) -> tuple[TimeIndex, list[str]]:
+    """Returns the time_index, and the cache entries that hold it."""
+    wants_starts, wants_times = job.data.gaps == "fill", bool(job.window and job.window.step == "observed")
+    if not wants_starts and not wants_times:
+        return TimeIndex(), []
+
+    def count(metas: Sequence[Parsed]) -> dict[str, Any]:
+        entry = entry_name("time_index", wants_starts, wants_times, [meta["entry"] for meta in metas])
+        if not (done := cache.meta(entry)):
+            starts, times = _earliest([]), np.zeros(0, np.int64)
+            pieces = [(meta["entry"], piece[0]) for meta in metas for piece in meta["pieces"]]
+            for piece in threaded(lambda piece: cache.batch(*piece), pieces, cache.threads):
+                starts = _earliest([starts, piece.select(_STARTS.names)]) if wants_starts else starts
+                times = _with_times(times, piece["time"].to_numpy()) if wants_times else times
+            with cache.writing(entry) as pack:
+                pack.meta = done = {"spans": [pack.add(starts), pack.add(pa.record_batch({"time": times}))]}
+        return {"entry": entry, **done}
+
+    starts, times = _earliest([]), np.zeros(0, np.int64)
+    counts = team.map(count, [parsed[first : first + 32] for first in range(0, len(parsed), 32)])
+    for counted in counts:
+        more_starts, more_times = cache.batches(counted["entry"], counted["spans"])
+        starts, times = _earliest([starts, more_starts]), _with_times(times, more_times["time"].to_numpy())
+    time_index = TimeIndex(starts if wants_starts else None, times if wants_times else None)
+    return time_index, [counted["entry"] for counted in counts]

@@ -1,0 +1,295 @@
+"""One pass over the partitions under a split: count the examples, and measure the training part.
+
+A partition's statistics is cached by what the split means for it, so a moved split redoes only those it cuts.
+Results are merged in partition order, whatever the number of workers.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trainer import limits
+from trainer.cluster.team import Team, threaded
+from trainer.codec import Array
+from trainer.config import Job
+from trainer.data import examples
+from trainer.data.cache import Cache, entry_name
+from trainer.data.frame import Frame, Series
+from trainer.data.moments import Moments
+from trainer.data.partition.assemble import missing
+from trainer.data.partition.build import Built
+from trainer.data.partition.sketch import run_starts
+from trainer.data.split import OUTSIDE, Split
+from trainer.data.static import StaticTable, show_id
+from trainer.data.timeline import EARLIEST
+from trainer.errors import InputError
+
+_MERGE_ROWS = 100_000
+
+
+def measured(job: Job, per_series: bool = False) -> list[tuple[str, str]]:
+    """The (group, column) pairs whose training values are measured. The group `raw` is a target before its log."""
+    groups = (
+        examples.GROUPS
+        if not per_series
+        else ("features", "known_future", "target")
+        if job.scaling.per_series
+        else ("target",)
+    )
+    kinds = ("number",) if per_series else ("number", "number_list")
+    pairs = [
+        (str(group), name)
+        for group in groups
+        for name in examples.columns_of(job, group)
+        if job.columns.type_of(name) in kinds
+    ]
+    return pairs + [("raw", name) for name in job.columns.target if name in job.scaling.log]
+
+
+@dataclass(frozen=True)
+class Statistics:
+    counts: Array  # [block, part] examples
+    dropped: dict[str, int]
+    columns: dict[str, dict[str, Any]]  # over all rows: missing, low, high, and the examples that its holes spoil
+    moments: dict[tuple[str, str], Moments]
+    categories: dict[str, pa.Table]  # value, and its rows in the training part; for the target, in each part
+    series: pa.RecordBatch  # by key: key, series, rows, last, last_seen
+    series_moments: dict[tuple[str, str], Moments]
+    entries: list[str]
+
+
+@dataclass(frozen=True)
+class Measurer:
+    job: Job
+    split: Split
+    static: StaticTable
+    cache: Cache
+
+    def measure(self, built: Sequence[Built], team: Team) -> Statistics:
+        job = self.job
+        entries = [self._entry(meta) for meta in built]
+        if team.is_chief:
+            self.cache.mark_used([*entries, self.static.entry])
+        metas = team.map(lambda index: self._one(built[index], entries[index]), range(len(built)))
+        series, categories = (_Merged(_merge_series), {name: _Merged(_merge_counts) for name in self._categories})
+        loads = zip(entries, (meta["spans"] for meta in metas), strict=True)
+        for tables in threaded(lambda load: self.cache.batches(*load), loads, min(self.cache.threads, 4)):
+            for merged, table in zip([series, *categories.values()], tables, strict=True):
+                merged.add(table)
+            for name, merged in categories.items():
+                _check_distinct(name, len(merged.tables[0]))
+        table = series.result()
+        for name, merged in categories.items():
+            _check_distinct(name, len(merged.result()))
+        span = examples.window_of(job).span
+        candidates = int(np.maximum(table["rows"].to_numpy() - span + 1, 0).sum())
+        dropped = {"missing": sum(meta["missing"] for meta in metas)}
+        dropped["gap"] = candidates - sum(meta["unbroken"] for meta in metas)
+        dropped["split"] = sum(meta["split"] for meta in metas)
+        overall = Moments(np.stack([meta["moments"] for meta in metas])).pooled(np.zeros(1, int)).table[0]
+        by_series = _series_moments(table)
+        return Statistics(
+            counts=np.concatenate([meta["counts"] for meta in metas]),
+            dropped=dropped,
+            columns=_merge_columns(meta["columns"] for meta in metas),
+            moments={pair: Moments(overall[index]) for index, pair in enumerate(measured(job))},
+            categories={name: pa.table(merged.result()) for name, merged in categories.items()},
+            series=table.drop_columns("moments"),
+            series_moments={pair: Moments(by_series[:, index]) for index, pair in enumerate(measured(job, True))},
+            entries=entries,
+        )
+
+    @property
+    def _categories(self) -> list[str]:
+        columns = self.job.columns
+        return [
+            name
+            for name in dict.fromkeys(columns.inputs + columns.target)
+            if columns.type_of(name).startswith("category")
+        ]
+
+    def _entry(self, meta: Built) -> str:
+        job = self.job
+        settings = [
+            job.columns.model_dump(),
+            job.window and job.window.model_dump(),
+            job.scaling.log,
+            job.scaling.per_series,
+        ]
+        split = self.split.identity(meta["overlap"], meta["last"])
+        return entry_name("statistics", meta["entry"], settings, split, self.static.entry)
+
+    def _one(self, built: Built, entry: str) -> dict[str, Any]:
+        if meta := self.cache.meta(entry):
+            return meta
+        job = self.job
+        listed, *blocks = self.cache.batches(built["entry"], [built["series"], *built["blocks"]])
+        ends = np.cumsum([len(block) for block in blocks])
+        series = Series.of(job, listed["key"].to_numpy(), listed["series"], self.static, strict=False)
+        frame = Frame(pa.concat_batches(blocks), series)
+        del blocks
+        own, row_parts = frame["own"], self.split.parts(frame)
+        reach = examples.window_of(job).reach
+        origins = examples.unbroken(job, frame, reach)
+        lacks = examples.lacking(job, frame, origins)
+        parts = examples.parts_of(job, row_parts, origins[~lacks])
+        places = np.searchsorted(ends, origins[~lacks] + reach, "right") * (OUTSIDE + 1) + parts
+        counts = np.bincount(places, minlength=len(ends) * (OUTSIDE + 1)).reshape(len(ends), -1)
+        training = own & (row_parts == 0)
+        with self.cache.writing(entry) as pack:
+            pack.meta = {
+                "counts": counts[:, :OUTSIDE],
+                "unbroken": len(origins),
+                "missing": int(lacks.sum()),
+                "split": int(counts[:, OUTSIDE].sum()),
+                "columns": self._columns(frame, series, own, examples.blame(job, frame, origins[lacks])),
+                "moments": np.array(
+                    [Moments.of(self._values(frame, *pair, training)).table for pair in measured(job)]
+                ).reshape(-1, 5),
+                "spans": [
+                    pack.add(self._series(frame, series, own, training)),
+                    *(
+                        pack.add(self._counts(frame, name, np.where(own, row_parts, OUTSIDE)))
+                        for name in self._categories
+                    ),
+                ],
+            }
+        return pack.meta
+
+    def _values(self, frame: Frame, group: str, name: str, rows: Array) -> Array:
+        column = frame.target(name) if group in ("target", "raw") else frame.column(name)
+        values: Array = (
+            column.filter(rows).flatten().to_numpy() if pa.types.is_list(column.type) else column.to_numpy()[rows]
+        )
+        return np.log1p(values) if name in self.job.scaling.log and group != "raw" else values
+
+    def _columns(self, frame: Frame, series: Series, own: Array, spoilt: dict[str, int]) -> dict[str, dict[str, Any]]:
+        job, described = self.job, {}
+        for name in dict.fromkeys(job.columns.inputs + job.columns.target):
+            column = frame.target(name) if name in job.columns.target else frame.column(name)
+            kind = job.columns.type_of(name)
+            absent = pc.list_value_length(column).to_numpy() == 0 if kind.endswith("list") else missing(column)
+            described[name] = {
+                "missing": int((absent & own).sum()),
+                "spoils": spoilt.get(name, 0),
+                "low": np.nan,
+                "high": np.nan,
+            }
+            if kind.startswith("number"):
+                values = (column.flatten() if kind.endswith("list") else column).to_numpy()
+                low = float(np.fmin.reduce(values, initial=np.nan))
+                described[name] |= {"low": low, "high": float(np.fmax.reduce(values, initial=np.nan))}
+                counted = job.loss == "poisson" and name in job.columns.target
+                if low < 0 and (counted or name in job.scaling.log):
+                    where = (
+                        ""
+                        if kind.endswith("list") or not job.columns.series
+                        else f" in the series {show_id(series.ids[frame.series[np.nanargmin(values)]].as_py())}"
+                    )
+                    setting = "train.loss: poisson" if counted else "scaling.log"
+                    raise InputError(
+                        f"The column {name!r} holds {low:g}{where}, and {setting} "
+                        "takes no value below 0. If that marks a missing value, add it to data.missing."
+                    )
+        return described
+
+    def _series(self, frame: Frame, series: Series, own: Array, training: Array) -> pa.RecordBatch:
+        rows = np.flatnonzero(own)
+        rows = rows[np.argsort(frame.series[rows], kind="stable")]
+        starts = np.flatnonzero(run_starts(frame.series[rows]))
+        present, times = frame.series[rows[starts]], frame["time"][rows]
+        seen = frame["seen"][rows] if self.job.columns.known_future else True
+        moments = [
+            Moments.of(np.where(training[rows], self._values(frame, *pair, rows), np.nan), starts).table
+            for pair in measured(self.job, per_series=True)
+        ]
+        return pa.record_batch(
+            {
+                "key": series.keys[present],
+                "series": series.ids.take(present),
+                "rows": np.diff(starts, append=len(rows)),
+                "last": np.maximum.reduceat(times, starts),
+                "last_seen": np.maximum.reduceat(np.where(seen, times, EARLIEST), starts),
+                "moments": _as_lists(np.stack(moments, 1) if moments else np.zeros((len(starts), 1, 5))),
+            }
+        )
+
+    def _counts(self, frame: Frame, name: str, row_parts: Array) -> pa.RecordBatch:
+        is_target = name in self.job.columns.target
+        column = frame.target(name) if is_target else frame.column(name)
+        if pa.types.is_list(column.type):
+            column, row_parts = (column.flatten(), np.repeat(row_parts, pc.list_value_length(column).to_numpy()))
+        counted = (row_parts < (OUTSIDE if is_target else 1)) & ~missing(column)
+        coded = pc.dictionary_encode(column.filter(counted))
+        places = coded.indices.to_numpy() * OUTSIDE + row_parts[counted]
+        counts = np.bincount(places, minlength=len(coded.dictionary) * OUTSIDE).reshape(-1, OUTSIDE)
+        return pa.record_batch(
+            [coded.dictionary, *np.ascontiguousarray(counts.T)], ["value", "train", "validation", "test"]
+        )
+
+
+def _check_distinct(name: str, count: int) -> None:
+    if count > limits.CATEGORIES:
+        raise InputError(
+            f"The category {name!r} has over {limits.CATEGORIES:,} distinct values, which is the limit. "
+            "If it is an id, move it to columns.keep."
+        )
+
+
+class _Merged:
+    """Tables merged a few at a time, so that memory follows the result and not the number of partitions."""
+
+    def __init__(self, merge: Any) -> None:
+        self._merge = merge
+        self.tables: list[pa.RecordBatch] = []
+
+    def add(self, table: pa.RecordBatch) -> None:
+        self.tables.append(table)
+        if sum(map(len, self.tables[1:])) > max(_MERGE_ROWS, len(self.tables[0])):
+            self.result()
+
+    def result(self) -> pa.RecordBatch:
+        if len(self.tables) > 1:
+            self.tables = [self._merge(pa.concat_batches(self.tables))]
+        return self.tables[0]
+
+
+def _as_lists(table: Array) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(table.ravel(), table[0].size)
+
+
+def _series_moments(table: pa.RecordBatch) -> Array:
+    return np.asarray(table["moments"].flatten().to_numpy().reshape(len(table), -1, 5))
+
+
+def _merge_series(table: pa.RecordBatch) -> pa.RecordBatch:
+    table = table.take(np.argsort(table["key"].to_numpy(), kind="stable"))
+    starts = np.flatnonzero(run_starts(table["key"].to_numpy()))
+    merged = {name: table[name].take(starts) for name in ("key", "series")}
+    for name, reduction in (("rows", np.add), ("last", np.maximum), ("last_seen", np.maximum)):
+        merged[name] = reduction.reduceat(table[name].to_numpy(), starts)
+    return pa.record_batch(merged | {"moments": _as_lists(Moments(_series_moments(table)).pooled(starts).table)})
+
+
+def _merge_counts(table: pa.RecordBatch) -> pa.RecordBatch:
+    coded = pc.dictionary_encode(table["value"])
+    indexes, size = coded.indices.to_numpy(), len(coded.dictionary)
+    sums = [np.bincount(indexes, column.to_numpy(), size).astype(np.int64) for column in table.columns[1:]]
+    return pa.record_batch([coded.dictionary, *sums], table.schema.names)
+
+
+def _merge_columns(described: Iterable[dict[str, dict[str, Any]]]) -> dict[str, dict[str, Any]]:
+    merged: dict[str, dict[str, Any]] = {}
+    for columns in described:
+        for name, column in columns.items():
+            before = merged.get(name, column | {"missing": 0, "spoils": 0})
+            merged[name] = {key: before[key] + column[key] for key in ("missing", "spoils")}
+            merged[name] |= {
+                "low": float(np.fmin(before["low"], column["low"])),
+                "high": float(np.fmax(before["high"], column["high"])),
+            }
+    return merged

@@ -1,0 +1,1 @@
+"""Scalers, vocabularies, calendar waves, and the one description of a model's inputs."""

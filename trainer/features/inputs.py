@@ -1,0 +1,63 @@
+"""The one description of a model's inputs. The pipeline, the models and the export all go by it."""
+
+from dataclasses import dataclass, replace
+
+from trainer.config import Job
+from trainer.data.examples import GROUPS, INPUT_GROUPS, Group, Reach, columns_of, reach_of
+from trainer.features import calendar
+from trainer.names import safe_names
+
+
+@dataclass(frozen=True)
+class Field:
+    """One tensor of a batch."""
+
+    reach: Reach
+    dtype: str
+    width: int | None = None  # of packed columns
+    is_list: bool = False
+    group: Group | None = None
+    column: str | None = None  # unless packed
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one example, without a list's items."""
+        return tuple(size for size in (self.reach.steps, self.width) if size is not None)
+
+
+def numbers_of(job: Job, group: Group) -> tuple[str, ...]:
+    """The columns that a group packs into one tensor, in order."""
+    return tuple(name for name in columns_of(job, group) if job.columns.type_of(name) == "number")
+
+
+def raw_fields(job: Job, groups: tuple[Group, ...] = INPUT_GROUPS) -> dict[str, Field]:
+    """These groups' columns by name, as the files hold them."""
+    return {
+        name: Field(reach_of(job, group), dtype, None, kind.endswith("list"), group, name)
+        for group in groups
+        for name in columns_of(job, group)
+        for kind in [job.columns.type_of(name)]
+        for dtype in ["float32" if kind.startswith("number") else "string"]
+    }
+
+
+def input_fields(job: Job) -> dict[str, Field]:
+    """As a model takes them: each group's numbers packed in job order, and each category or list beside them."""
+    columns = job.columns
+    keys = safe_names([name for name in columns.inputs if columns.type_of(name) != "number"], GROUPS)
+    fields: dict[str, Field] = {}
+    for group in INPUT_GROUPS:
+        if width := len(numbers_of(job, group)) + (group == "known_future") * calendar.width(columns.calendar):
+            fields[group] = Field(reach_of(job, group), "float32", width, group=group)
+        fields |= {keys[name]: _coded(field) for name, field in raw_fields(job, (group,)).items() if name in keys}
+    return fields
+
+
+def target_field(job: Job) -> Field:
+    if job.classifies:
+        return _coded(raw_fields(job, ("target",))[job.columns.target[0]])
+    return Field(reach_of(job, "target"), "float32", len(job.columns.target), group="target")
+
+
+def _coded(field: Field) -> Field:
+    return replace(field, dtype="int32") if field.dtype == "string" else field

@@ -1,0 +1,135 @@
+"""Scalers and vocabularies: fitted on the training part, stored with the run, applied as blocks are loaded."""
+
+import io
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trainer import limits, storage
+from trainer.codec import Array
+from trainer.config import Job
+from trainer.data.examples import GROUPS, Group, columns_of
+from trainer.data.moments import Moments
+from trainer.data.prepare import Prepared
+from trainer.errors import InputError
+from trainer.features import sklearn_scalers
+from trainer.features.inputs import numbers_of
+from trainer.features.scaler import Scaler
+from trainer.monitoring import log
+
+UNSEEN, MISSING, FIRST_CATEGORY = 0, 1, 2  # codes of an input category
+PER_SERIES: tuple[Group, ...] = ("features", "known_future", "target")
+
+
+def list_scaler(name: str) -> str:
+    return f"list:{name}"
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    scalers: dict[str, Scaler]  # by group, and one for each list of numbers
+    vocabularies: dict[str, list[str]]  # of the input categories, most frequent first
+    classes: list[str]
+    series: pa.RecordBatch  # by key: key, series, and under scaling.per_series each group's centres and scales
+
+    @cached_property
+    def _value_sets(self) -> dict[str, pa.Array]:
+        return {name: pa.array(values, pa.string()) for name, values in self.vocabularies.items()}
+
+    def codes(self, name: str, column: pa.Array) -> Array:
+        codes = pc.index_in(column, self._value_sets[name]).fill_null(UNSEEN - FIRST_CATEGORY).to_numpy()
+        return np.where(column.is_null().to_numpy(zero_copy_only=False), np.int32(MISSING), codes + FIRST_CATEGORY)
+
+    def class_codes(self, column: pa.Array) -> Array:
+        """-1 for a class that training never saw."""
+        return np.asarray(pc.index_in(column, pa.array(self.classes, pa.string())).fill_null(-1).to_numpy())
+
+    def affine(self, group: str, keys: Array | None = None) -> tuple[Array, Array]:
+        """Centres and scales: [column], or [series, column] for the series with these keys if each has its own.
+
+        A series that training never saw takes the overall ones.
+        """
+        scaler = self.scalers[group]
+        if keys is None or f"{group}.center" not in self.series.schema.names:
+            return scaler.center, scaler.scale
+        known = self.series["key"].to_numpy()
+        rows = np.minimum(np.searchsorted(known, keys), len(known) - 1)
+        seen = (known[rows] == keys)[:, None]
+        center, scale = (
+            self.series[f"{group}.{each}"].flatten().to_numpy().reshape(len(known), -1) for each in ("center", "scale")
+        )
+        return np.where(seen, center[rows], scaler.center), np.where(seen, scale[rows], scaler.scale)
+
+    def to_json(self) -> dict[str, Any]:
+        """All but `series`, which can be large."""
+        scalers = {name: scaler.to_json() for name, scaler in self.scalers.items()}
+        return {"scalers": scalers, "vocabularies": self.vocabularies, "classes": self.classes}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any], series: pa.RecordBatch) -> "Preprocessing":
+        scalers = {name: Scaler.from_json(scaler) for name, scaler in stored["scalers"].items()}
+        return cls(scalers, stored["vocabularies"], stored["classes"], series)
+
+
+def fit(prepared: Prepared) -> Preprocessing:
+    job, statistics = prepared.job, prepared.statistics
+    scalers: dict[str, Scaler] = {}
+    series = {"key": statistics.series["key"], "series": statistics.series["series"]}
+    for group in GROUPS:
+        names = numbers_of(job, group)
+        method = "mean" if group == "target" and job.loss == "poisson" else job.scaling.method
+        for name in columns_of(job, group):
+            if job.columns.type_of(name) == "number_list":
+                moments = Moments(statistics.moments[group, name].table[None])
+                scalers[list_scaler(name)] = Scaler.fitted((name,), job.scaling.log, method, moments)
+        if group in job.scaling.load:
+            scalers[group] = _loaded(job, group, names)
+        elif names:
+            moments = Moments(np.stack([statistics.moments[group, name].table for name in names]))
+            scalers[group] = Scaler.fitted(names, job.scaling.log, method, moments)
+        if names and job.scaling.per_series and group in PER_SERIES:
+            moments = Moments(np.stack([statistics.series_moments[group, name].table for name in names], 1))
+            for each, values in zip(("center", "scale"), scalers[group].for_series(moments), strict=True):
+                series[f"{group}.{each}"] = pa.FixedSizeListArray.from_arrays(values.ravel(), len(names))
+    vocabularies = {}
+    for name in set(statistics.categories) & set(job.columns.inputs):
+        counts = statistics.categories[name].filter(pc.field("train") > 0)
+        commonest = counts.sort_by([("train", "descending"), ("value", "ascending")])[: job.columns.max_categories]
+        vocabularies[name] = commonest["value"].to_pylist()
+    classes = _classes(job.columns.target[0], statistics.categories[job.columns.target[0]]) if job.classifies else []
+    return Preprocessing(scalers, dict(sorted(vocabularies.items())), classes, pa.record_batch(series))
+
+
+def _loaded(job: Job, group: Group, names: tuple[str, ...]) -> Scaler:
+    url = job.scaling.load[group]
+    try:
+        data = storage.read(url)
+    except storage.NotFoundError:
+        raise InputError(f"scaling.load.{group}: there is no file {url}.") from None
+    return sklearn_scalers.load(io.BytesIO(data), f"scaling.load.{group} ({url})", names, job.scaling.log)
+
+
+def _classes(name: str, counts: pa.Table) -> list[str]:
+    classes: list[str] = sorted(counts.filter(pc.field("train") > 0)["value"].to_pylist())
+    if len(classes) == 1:
+        raise InputError(f"The target {name!r} is always {classes[0]!r} in the training part; it needs two classes.")
+    if len(classes) > limits.CLASSES:
+        raise InputError(
+            f"The target {name!r} has {len(classes):,} classes, and the limit is {limits.CLASSES:,}. "
+            "If it is a number, take it out of columns.types."
+        )
+    unseen = counts.filter(pc.field("train") == 0)
+    for part in ("validation", "test"):
+        if rows := unseen[part].to_numpy().sum():
+            names = sorted(unseen.filter(pc.field(part) > 0)["value"].to_pylist())[:5]
+            message = (
+                f"{rows:,} {part} rows have a {name!r} that the training part lacks: {names}, against {classes[:5]}."
+            )
+            if 2 * rows > counts[part].to_numpy().sum():
+                raise InputError(f"{message} If these are other spellings, map them with columns.recode.")
+            log.warning(f"{message} They count as wrongly predicted.")
+    return classes

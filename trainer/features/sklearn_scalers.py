@@ -1,0 +1,70 @@
+"""Scalers as scikit-learn objects saved with joblib, in and out. Both are imported late: they take a second."""
+
+import io
+from collections.abc import Collection
+from typing import IO
+
+import numpy as np
+
+from trainer.errors import InputError
+from trainer.features.scaler import Scaler
+
+
+def dump(scaler: Scaler) -> bytes:
+    import joblib
+    from sklearn.preprocessing import MinMaxScaler, StandardScaler
+
+    if scaler.method == "minmax" or scaler.clip:
+        low, high = scaler.clip or (0, 1)
+        saved = MinMaxScaler((low, high), clip=bool(scaler.clip))
+        saved.fit(scaler.center + np.array([[low], [high]]) * scaler.scale)
+    else:
+        saved = StandardScaler().fit(scaler.center[None])
+        saved.scale_, saved.var_ = scaler.scale, scaler.scale**2
+    saved.feature_names_in_ = np.array(scaler.columns, object)
+    counts = scaler.count.astype(np.int64)
+    saved.n_samples_seen_ = counts if np.ptp(counts) and isinstance(saved, StandardScaler) else counts.max()
+    file = io.BytesIO()
+    joblib.dump(saved, file)
+    return file.getvalue()
+
+
+def load(file: IO[bytes], origin: str, columns: tuple[str, ...], logged: Collection[str]) -> Scaler:
+    import joblib
+    from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
+
+    try:
+        given = joblib.load(file)
+    except Exception as error:  # unpickling can raise anything
+        raise InputError(f"{origin} cannot be loaded with joblib: {error!r}. Save it with joblib.dump.") from None
+    if not isinstance(given, MinMaxScaler | StandardScaler | RobustScaler | MaxAbsScaler):
+        raise InputError(
+            f"{origin} holds a {type(given).__name__}; "
+            "give a MinMaxScaler, StandardScaler, RobustScaler or MaxAbsScaler."
+        )
+    if not hasattr(given, "n_features_in_"):
+        raise InputError(f"{origin} has not been fitted; fit it before saving it.")
+    names = list(getattr(given, "feature_names_in_", columns))
+    if given.n_features_in_ != len(columns) or set(names) != set(columns):
+        theirs = list(given.feature_names_in_) if hasattr(given, "feature_names_in_") else "unnamed"
+        raise InputError(
+            f"{origin} was fitted on {given.n_features_in_} columns ({theirs}), and the job has {len(columns)} "
+            f"number columns there ({list(columns)}). Make them agree."
+        )
+    zeros = np.zeros(len(columns))
+    center, scale, clip = zeros, zeros + 1 if given.scale_ is None else given.scale_, None
+    if isinstance(given, MinMaxScaler):
+        center, scale = -given.min_ / given.scale_, 1 / given.scale_
+    elif isinstance(given, StandardScaler) and given.with_mean:
+        center = given.mean_
+    elif isinstance(given, RobustScaler) and given.with_centering:
+        center = given.center_
+    if getattr(given, "clip", False):
+        low, high = getattr(given, "feature_range", (-1, 1))
+        clip = (float(low), float(high))
+    if not np.isfinite([center, scale]).all():
+        raise InputError(f"{origin} was fitted on a column without values; fit it again.")
+    order = [names.index(name) for name in columns]
+    log = np.array([name in logged for name in columns])
+    count = zeros + getattr(given, "n_samples_seen_", 0)
+    return Scaler(columns, "loaded", log, center[order].astype(float), scale[order].astype(float), count[order], clip)

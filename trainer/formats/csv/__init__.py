@@ -1,0 +1,1 @@
+"""CSV text to cells."""

@@ -1,0 +1,167 @@
+"""CSV files to cells. Arrow cuts a regular block as it stands; any other is tidied first."""
+
+import itertools
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from trainer.config import Data
+from trainer.formats.cells import CHUNK_BYTES, Cells, mask
+from trainer.formats.csv.header import Header, find_header
+from trainer.formats.csv.records import Tidier, unclosed_quote
+from trainer.formats.names import folded
+from trainer.formats.streams import count_lines, line_ends, text_blocks
+from trainer.formats.values.numbers import NOT_AVAILABLE
+
+
+def blocks_of(path: Path, url: str, data: Data, characters: int = CHUNK_BYTES) -> Iterator[tuple[bytes, int, int]]:
+    """The text below `data.skip_rows`, in blocks, each with its first line and its count of lines."""
+    line = 1
+    for block, count in text_blocks(path, url, data.encoding, characters):
+        skipped = min(max(data.skip_rows + 1 - line, 0), count)
+        if 0 < skipped < count:
+            block = block[np.flatnonzero(line_ends(block))[skipped - 1] + 1 :]
+        if skipped < count:
+            yield block, line + skipped, count - skipped
+        line += count
+
+
+class CsvTable:
+    def __init__(
+        self,
+        path: Path,
+        url: str,
+        data: Data,
+        wanted: Collection[str],
+        needed: Collection[str],
+        characters: int = CHUNK_BYTES,
+    ) -> None:
+        self._url, self._data = url, data
+        self._blocks = blocks_of(path, url, data, characters)
+        self._header: Header | None = None
+        self.header_line = 1
+        for block, line, count in self._blocks:
+            if header := find_header(block, data, wanted, needed):
+                self._header = header
+                self.header_line = line + count_lines(block[: header.start])
+                above = count_lines(block[: header.end])
+                first = (block[header.end :], line + above, count - above)
+                self._blocks = itertools.chain([first], self._blocks)
+                break
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self._header.names if self._header else ()
+
+    def cells(self, columns: Mapping[str, int], numbers: Collection[str] = ()) -> Iterator[Cells]:
+        if not self._header:
+            return
+        cutter = _Cutter(self._header, self._data, columns, numbers)
+        tidier = None
+        rest, rest_lines, end = b"", 0, 0
+        for block, line, count in self._blocks:
+            block, line, count, end = rest + block, line - rest_lines, count + rest_lines, line + count
+            rest, rest_lines = b"", 0
+            if not block:
+                continue
+            cells = cutter.regular(block, line, count)
+            if cells is None:
+                tidier = tidier or Tidier(self._url, self._header, self._data.comment)
+                records = tidier.tidy(block, line)
+                rest, rest_lines = records.rest, count_lines(records.rest)
+                cut = cutter.cut(records.text) if len(records.lines) else cutter.nothing()
+                cells = Cells(records.lines, cut, records.bad, records.bad_count)
+            if len(cells.lines) or cells.bad_count:
+                yield replace(cells, delimiter=self._header.delimiter)
+        if rest:
+            raise unclosed_quote(self._url, end - rest_lines)
+
+
+class _Cutter:
+    def __init__(self, header: Header, data: Data, columns: Mapping[str, int], numbers: Collection[str]) -> None:
+        self._header, self._data = header, data
+        self._columns = {name: str(place) for name, place in columns.items()}
+        self._read = list(dict.fromkeys(self._columns.values())) or ["0"]
+        pointed = data.decimal == "." or (data.decimal is None and header.delimiter != ";")
+        texts = {place for name, place in self._columns.items() if name not in numbers or not pointed}
+        self._numbers = set(self._columns.values()) - texts  # parsed by Arrow, until that first fails
+
+    def regular(self, block: bytes, line: int, count: int) -> Cells | None:
+        """The cells, if each line is one row of data as it stands."""
+        delimiter, comment = self._header.delimiter.encode(), self._data.comment
+        if comment and comment.encode() in block:
+            return None
+        if block.endswith((b"\n\n", b"\n\r\n")):
+            rows = block.rstrip(b"\r\n")
+            block, count = rows + b"\n", count + 1 - count_lines(block[len(rows) :])
+        quoted = b'"' in block
+        if quoted:
+            if b' "' in block and _space_before_quote(block, delimiter):
+                return None
+            block += b'""' + delimiter * (len(self._header.names) - 1) + b"\n"  # an open quote swallows this
+        try:
+            table = self._table(block)
+        except pa.ArrowInvalid:
+            return None
+        if len(table) != count + quoted:
+            return None
+        columns = {place: _whole(table.column(place))[:count] for place in self._read}
+        if self._may_hold_no_data(columns):
+            return None
+        return Cells(np.arange(line, line + count), {name: columns[at] for name, at in self._columns.items()})
+
+    def _may_hold_no_data(self, columns: dict[str, pa.Array]) -> bool:
+        """Whether the cells of some row are all empty, or one repeats the header."""
+        if any(place in self._numbers and not column.null_count for place, column in columns.items()):
+            return False
+        suspects = np.ones(len(next(iter(columns.values()))), bool)
+        for place, column in columns.items():
+            if place in self._numbers:
+                suspects &= mask(column.is_null())
+            else:
+                name = self._header.names[int(place)]
+                words = pc.utf8_lower(pc.utf8_trim(column, ' "\t\u00a0\ufeff\x1a'))
+                suspects &= mask(pc.is_in(words, pa.array(["", name.strip().lower(), folded(name)])))
+            if not suspects.any():
+                return False
+        return True
+
+    def cut(self, text: pa.Buffer) -> dict[str, pa.Array]:
+        table = self._table(b"".join([b"\n", text, b"\n"]))  # Arrow would drop a BOM at the very start
+        return {name: _whole(table.column(place)) for name, place in self._columns.items()}
+
+    def nothing(self) -> dict[str, pa.Array]:
+        return {name: pa.array([], pa.string()) for name in self._columns}
+
+    def _table(self, text: bytes) -> pa.Table:
+        names = [str(place) for place in range(len(self._header.names))]
+        try:
+            return csv.read_csv(
+                pa.py_buffer(text),
+                csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
+                csv.ParseOptions(delimiter=self._header.delimiter, newlines_in_values=True),
+                csv.ConvertOptions(
+                    check_utf8=False,
+                    include_columns=self._read,
+                    column_types={at: pa.float32() if at in self._numbers else pa.string() for at in self._read},
+                    null_values=[*NOT_AVAILABLE, *self._data.missing],
+                ),
+            )
+        except pa.ArrowInvalid as error:
+            if not self._numbers or "conversion error" not in str(error):
+                raise
+        self._numbers = set()
+        return self._table(text)
+
+
+def _space_before_quote(block: bytes, delimiter: bytes) -> bool:
+    return block.startswith(b" ") or any(before in block for before in (delimiter + b' "', b'  "', b'\n "'))
+
+
+def _whole(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

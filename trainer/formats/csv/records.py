@@ -1,0 +1,165 @@
+"""Untidy CSV text to regular rows: every line is kept, skipped as holding no data, or reported."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trainer import limits
+from trainer.errors import InputError
+from trainer.formats.cells import REPORTED, Integers, Mask, mask, matching, shown
+from trainer.formats.csv.header import Header
+from trainer.formats.reading import BadRow
+from trainer.formats.streams import line_ends, too_long
+
+
+@dataclass(frozen=True)
+class Records:
+    text: pa.Buffer  # rows of exactly the header's width
+    lines: Integers
+    bad: list[BadRow]
+    bad_count: int
+    rest: bytes  # a last record whose quote is still open
+
+
+def unclosed_quote(url: str, line: int) -> InputError:
+    return InputError(
+        f"{url}, line {line}: a quote opens a cell and is not closed, so it would swallow the rows below; "
+        'close it, and write a quote inside a quoted cell as "".'
+    )
+
+
+class Tidier:
+    """Does its work on all lines at once; only a record of several lines is looked at alone."""
+
+    def __init__(self, url: str, header: Header, comment: str | None) -> None:
+        self._url = url
+        self._comment = comment
+        self._delimiter = header.delimiter
+        self._width = len(header.names)
+        self._named = max((place + 1 for place, name in enumerate(header.names) if name.strip()), default=1)
+        self._names = [name.strip() for name in header.names[: self._named]]
+        part = rf"\x{ord(header.delimiter):02x}"
+        pad = "" if header.delimiter == " " else " *"
+        self._part = part
+        self._quoted = rf'(^|{part}){pad}("(?:[^"]|"")*")'
+        closed = rf'(?:{pad}"(?:[^"]|"")*"(?:[^"{part}][^{part}]*)?|{pad}(?:[^ "{part}][^{part}]*)?)'
+        self._closed = rf"^{closed}(?:{part}{closed})*$"
+        strict = rf'(?:{pad}"(?:[^"]++|"")*+"{pad}|(?!{pad}")[^{part}\r\n]*+)'
+        self._record = re.compile(rf"(?:{strict}{part})*+{strict}(?:\r\n?|\n)".encode())
+        self._unfinished = re.compile(rf'(?:{strict}{part})*+{pad}"(?:[^"]++|"")*+\Z'.encode())
+
+    def tidy(self, block: bytes, line: int) -> Records:
+        """`block` ends with a line break, and its first line has the number `line`."""
+        offsets = np.concatenate([[0], np.flatnonzero(line_ends(block)) + 1])
+        starts = np.arange(len(offsets))  # the lines that start a record, and the end
+        remarks = np.zeros(len(offsets), bool)  # `#` lines whose quote is never closed
+        if b'"' in block:
+            starts = self._starts(block, offsets, line, remarks)
+        rest = block[offsets[starts[-1]] :]
+        texts = pc.utf8_rtrim(_cut(block, offsets[starts]), "\r\n")
+        lines, spans = line + starts[:-1], np.diff(starts)
+
+        keep = ~self._holds_no_data(texts) & ~remarks[starts[:-1]]
+        texts, lines, spans = texts.filter(keep), lines[keep], spans[keep]
+        bare = texts
+        if b'"' in block:
+            texts = pc.replace_substring_regex(texts, self._quoted, r"\1\2")
+            bare = pc.replace_substring_regex(texts, self._quoted, r"\1x")
+        counts = pc.count_substring(bare, self._delimiter).to_numpy() + 1
+        texts, fits = self._to_width(texts, counts)
+        bad = ~fits & ~matching(texts, r"^\s*#")
+        swallowing = self._swallowing(texts, spans)
+
+        def problem(row: int) -> str:
+            if swallowing[row]:
+                return f"a quote joins {spans[row]} lines that each look like a row; remove or close it"
+            cells = f"{counts[row]} cell{'s' * int(counts[row] != 1)}"
+            way = "put quotes around a cell that holds" if counts[row] > self._width else "its cells are parted by"
+            return (
+                f"the row {shown(texts, row)} has {cells} where {self._named} are expected; {way} {self._delimiter!r}"
+            )
+
+        bad |= swallowing
+        reported = [BadRow(int(lines[row]), None, problem(int(row))) for row in np.flatnonzero(bad)[:REPORTED]]
+        keep = fits & ~swallowing
+        rows = texts.filter(keep)
+        joined = pc.binary_join(pa.ListArray.from_arrays([0, len(rows)], rows), "\n")
+        return Records(joined[0].as_buffer(), lines[keep], reported, int(spans[bad].sum()), rest)
+
+    def _starts(self, block: bytes, offsets: Integers, line: int, remarks: Mask) -> Integers:
+        texts = pc.utf8_rtrim(_cut(block, offsets), "\r\n")
+        opening = ~matching(texts, self._closed)
+        if self._comment:
+            opening &= ~mask(pc.starts_with(pc.utf8_ltrim(texts, " "), self._comment))
+        is_start = np.ones(len(offsets), bool)
+        for first in np.flatnonzero(opening):
+            if not is_start[first]:
+                continue
+            start = int(offsets[first])
+            record = self._record.match(block, start)
+            if not record and block.startswith(b"#", start):
+                remarks[first] = True
+                continue
+            if not record and not self._unfinished.match(block, start):
+                raise unclosed_quote(self._url, line + int(first))
+            end = record.end() if record else len(block)
+            if end - start > limits.LINE_CHARACTERS and len(block[start:end].decode()) > limits.LINE_CHARACTERS:
+                raise too_long(self._url, line + int(first))
+            is_start[first + 1 : offsets.searchsorted(end) if record else None] = False
+            if not record:
+                break
+        return np.flatnonzero(is_start)
+
+    def _holds_no_data(self, texts: pa.Array) -> Mask:
+        blank = r"[\s\x{a0}\x{feff}\x1a]*"
+        cell = rf'{blank}(?:""{blank})?' if self._width > 1 else blank  # alone, "" is a missing value
+        skipped = matching(texts, rf"^{cell}(?:{self._part}{cell})*$")
+        if self._comment:
+            skipped = skipped | mask(pc.starts_with(pc.utf8_ltrim(texts, " "), self._comment))
+        if not all(re.fullmatch(r"[-+.\d]*", name) for name in self._names):  # else a row could equal them
+            header = self._delimiter.join(self._names).lower()
+            opens = rf'(?i)^{blank}"?\s*{re.escape(self._names[0][:100])}'
+            rows = np.flatnonzero(matching(texts, opens))
+            noise = r'["\s\x{feff}]'
+            spelt = pc.replace_substring_regex(pc.utf8_lower(texts.take(rows)), noise, "")
+            same = pc.equal(pc.utf8_rtrim(spelt, self._delimiter), re.sub(r'["\s\ufeff]', "", header))
+            skipped[rows[mask(same)]] = True
+        return skipped
+
+    def _to_width(self, texts: pa.Array, counts: Integers) -> tuple[pa.Array, Mask]:
+        """Empty cells after the last named column may be more or fewer than the header has."""
+        fits = (counts >= self._named) & (counts <= self._width)
+        missing = np.where(fits, self._width - counts, 0)
+        if (long := counts > self._width).any():
+            cut = pc.replace_substring_regex(texts, rf'(?:{self._part} *(?:"")?)+$', "")
+            dropped = pc.subtract(*(pc.count_substring(each, self._delimiter) for each in (texts, cut)))
+            left = counts - dropped.to_numpy()
+            long &= left <= self._width
+            texts = pc.if_else(pa.array(long), cut, texts)
+            fits, missing = fits | long, np.where(long, self._width - left, missing)
+        if missing.sum() > limits.INFLATION_FREE_BYTES:
+            raise InputError(
+                f"{self._url}: the header ends in {self._width - self._named:,} unnamed columns "
+                "that the rows lack; remove them."
+            )
+        if missing.any():
+            texts = pc.binary_join_element_wise(texts, pc.binary_repeat(self._delimiter, pa.array(missing)), "")
+        return texts, fits
+
+    def _swallowing(self, texts: pa.Array, spans: Integers) -> Mask:
+        """Two stray quotes make a valid cell out of the rows between them. Its lines give it away."""
+        found = np.zeros(len(texts), bool)
+        rows = np.flatnonzero((spans > 1) & (spans * (self._width - 1) >= 6))
+        if len(rows):
+            delimiters = pc.count_substring(texts.take(rows), self._delimiter).to_numpy()
+            for row in rows[delimiters >= spans[rows] * (self._width - 1)]:
+                counts = [each.count(self._delimiter) for each in texts[row].as_py().splitlines()]
+                found[row] = self._width > 2 and min(counts) == max(counts) == self._width - 1
+        return found
+
+
+def _cut(block: bytes, offsets: Integers) -> pa.Array:
+    return pa.StringArray.from_buffers(len(offsets) - 1, pa.py_buffer(offsets.astype(np.int32)), pa.py_buffer(block))

@@ -1,0 +1,1 @@
+"""Cells to numbers, times, categories and lists."""

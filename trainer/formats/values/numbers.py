@@ -1,0 +1,217 @@
+"""Cells to float32: missing markers, recoding, and the file's decimal mark."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from trainer.errors import InputError
+from trainer.formats.cells import Mask, matching, try_cast, without
+from trainer.formats.values.texts import among, as_text, plain_word
+
+Floats = NDArray[np.float32]
+
+NOT_AVAILABLE = (
+    *("", "NA", "na", "Na", "N/A", "n/a", "N/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NAN", "Nan"),
+    *("null", "NULL", "Null", "None", "none", "NONE", "\\N"),
+)
+PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+_TRUTH = {"true": 1.0, "false": 0.0}
+_SPACES = " \u00a0\u202f\u2009'\u2019"  # these part thousands under either mark
+_SIGN = "[-+\u2212]?"
+
+
+def _grouped(separators: str) -> str:
+    return rf"[1-9]\d{{0,2}}(?:[{separators}]\d{{3}})+"
+
+
+def _spelling(mark: str) -> str:
+    """The numbers that can be written with this decimal mark."""
+    other = "," if mark == "." else "."
+    grouped = rf"{_grouped(other)}|{_grouped(_SPACES)}|[1-9]\d?(?:[{other}]\d\d)+[{other}]\d{{3}}"
+    bare = rf"(?:\d+(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?"
+    return rf"^{_SIGN}(?:{bare}|(?:{grouped})(?:[{mark}]\d*)?)$"
+
+
+_SPELLINGS = {mark: _spelling(mark) for mark in ".,"}
+
+
+def either_way(texts: pa.Array, separators: str) -> Mask:
+    """The cells such as `1,234`, whose value depends on the decimal mark."""
+    return matching(texts, rf"^{_SIGN}[1-9]\d{{0,2}}[{separators}]\d{{3}}$")
+
+
+def decimal_mark(columns: Iterable[pa.Array]) -> str | None:
+    """The mark of most of the cells that can be read with only one; None when there are none."""
+    lead = 0
+    for texts in columns:
+        point, comma = (matching(texts, _SPELLINGS[mark]) for mark in ".,")
+        lead += int(point.sum()) - int(comma.sum())
+        if abs(lead) > 1000:
+            break
+    return None if lead == 0 else "." if lead > 0 else ","
+
+
+def plain(texts: pa.Array, mark: str) -> pa.Array:
+    """Numbers respelt with a point and no grouping; null for every other text."""
+    texts = without(texts, ~matching(texts, _SPELLINGS[mark]))
+    grouping = f"[{_SPACES}{',' if mark == '.' else '.'}]"
+    if matching(texts, grouping + "|\u2212").any():
+        texts = pc.replace_substring(pc.replace_substring_regex(texts, grouping, ""), "\u2212", "-")
+    return pc.replace_substring(texts, ",", ".") if mark == "," else texts
+
+
+def number(text: str) -> float | None:
+    """A setting's text as the float32 that a cell holding it would become."""
+    text = text.strip().lower()
+    text = text if re.fullmatch(r"-?\d+,\d{3}", text) else text.replace(",", ".")
+    if not re.fullmatch(rf"{PLAIN}|[-+]?inf(inity)?", text):
+        return _TRUTH.get(text)
+    with np.errstate(over="ignore"):
+        return float(np.float32(text))
+
+
+@lru_cache(maxsize=64)
+def marker_values(markers: tuple[str, ...]) -> Floats:
+    """The markers that are numbers."""
+    values = [number(marker) for marker in markers if marker.strip().lower() not in _TRUTH]
+    return np.array([value for value in values if value is not None], np.float32)
+
+
+def is_marker(texts: pa.Array, markers: tuple[str, ...]) -> Mask:
+    """The texts that are a missing marker, by their spelling or their value."""
+    found = among(texts, [plain_word(marker) for marker in markers])
+    if len(values := marker_values(markers)):
+        coded = texts.fill_null("").dictionary_encode()
+        words = pc.replace_substring_regex(coded.dictionary, r",(\d\d?)$", r".\1")
+        parsed = without(words, ~matching(words, PLAIN)).cast(pa.float32()).to_numpy(zero_copy_only=False)
+        found = found | np.isin(parsed, values)[coded.indices.to_numpy()]
+    return found
+
+
+def is_numeric(column: pa.Array) -> bool:
+    return bool(pa.types.is_floating(column.type) or pa.types.is_integer(column.type))
+
+
+class NumberColumn:
+    """A column on its way to numbers. `texts` holds the cells that wait for the decimal mark, if any."""
+
+    def __init__(self, name: str, column: pa.Array, markers: tuple[str, ...], recode: Mapping[str, str | None]) -> None:
+        self.name = name
+        self._markers = markers
+        self._recode = {key.strip(): _target(name, value) for key, value in recode.items()}
+        self._recoded: tuple[Mask, Floats] | None = None
+        self.texts: pa.Array | None = None
+        self._values: pa.Array | None = None
+        if is_numeric(column):
+            self._values = column if column.type == pa.float32() else column.cast(pa.float32(), safe=False)
+            if "" in self._recode:
+                self._take_recoded(as_text(column), [""])
+            return
+        texts = as_text(column)
+        missing = among(texts, [*NOT_AVAILABLE, *(marker.strip() for marker in markers)])
+        if self._recode:
+            missing = missing | self._take_recoded(texts, list(self._recode))
+        self.texts = without(texts, missing)
+        self._values = try_cast(self.texts, pa.float32())
+        if self._values is None:
+            self.texts = _signed(self.texts)
+        self._pointed = not pa.types.is_string(column.type)  # Arrow wrote these texts, with points
+
+    def _take_recoded(self, texts: pa.Array, keys: Sequence[str]) -> Mask:
+        places = pc.index_in(texts.fill_null(""), pa.array(keys, pa.string())).fill_null(-1).to_numpy()
+        rows: Mask = places >= 0
+        self._recoded = rows, np.array([self._recode[key] for key in keys], np.float32)[places[rows]]
+        return rows
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether every cell is a number as Python writes it."""
+        return self._values is not None
+
+    def _only_with_points(self) -> bool:
+        """Whether these plain numbers have one reading, even in a file of decimal commas."""
+        return self._pointed or not either_way(self.texts, ".").any()
+
+    def has_fractions(self) -> bool:
+        values = self._values
+        return values is not None and bool(pc.any(pc.greater(values, pc.floor(values))).as_py())
+
+    def finish(self, mark: str) -> tuple[Floats, Mask]:
+        """The numbers, with NaN for missing, and the cells that are none or not finite."""
+        if self._values is not None and (self.texts is None or mark == "." or self._only_with_points()):
+            values = self._values.to_numpy(zero_copy_only=False)
+            unread = None
+        else:
+            values, unread = _parse(self.texts, mark)
+        given = values
+        if self._markers:
+            values = np.where(np.isin(given, marker_values(self._markers)), np.float32("nan"), given)
+        if self._recode:
+            values = values.copy()
+            for key, target in self._recode.items():
+                if (value := number(key)) is not None:
+                    values[given == np.float32(value)] = target
+            if self._recoded:
+                values[self._recoded[0]] = self._recoded[1]
+        infinite = np.isinf(values)
+        return values, infinite if unread is None else infinite | unread
+
+
+def _signed(texts: pa.Array) -> pa.Array:
+    """An accountant's `(3.5)` and `3.5-` as `-3.5`."""
+    if not matching(texts, r"[-)]$").any():
+        return texts
+    return pc.replace_substring_regex(texts, r"^(?:\((\d[\d.,]*)\)|(\d[\d.,]*)-)$", r"-\1\2")
+
+
+def _parse(texts: pa.Array, mark: str) -> tuple[Floats, Mask]:
+    values = plain(texts, mark).cast(pa.float32()).to_numpy(zero_copy_only=False, writable=True)
+    unread = np.isnan(values) & texts.is_valid().to_numpy(zero_copy_only=False)
+    if unread.any():
+        rows = np.flatnonzero(unread)
+        words = pc.utf8_lower(texts.take(rows))
+        for word, value in {**_TRUTH, "nan": np.nan, "-nan": np.nan, "inf": np.inf, "-inf": -np.inf}.items():
+            found = rows[among(words, [word])]
+            values[found], unread[found] = value, False
+    return values, unread
+
+
+def _target(name: str, text: str | None) -> float:
+    value = np.nan if text is None or text.strip() in NOT_AVAILABLE else number(text)
+    if value is None:
+        raise InputError(
+            f"columns.recode.{name} gives {text!r}, which is not a number; "
+            f"give a number, or add columns.types: {{{name}: category}}."
+        )
+    return value
+
+
+def problem(name: str, cell: str, mark: str) -> str:
+    """Why a quoted cell is no number, and the way out."""
+    text = cell[1:-1].strip()
+    other = "," if mark == "." else "."
+    if re.match(_SPELLINGS[mark], text, re.ASCII) or re.fullmatch(r"(?i)[-+]?inf(inity)?", text):
+        return f"{cell} is infinite or too large for float32; if it means missing add it to data.missing"
+    if re.match(_SPELLINGS[other], text, re.ASCII):
+        return (
+            f"{cell} is not a number with the decimal mark {mark!r}; "
+            f"correct it, or set data.decimal: {other!r} if that is the file's mark"
+        )
+    if text.startswith("["):
+        return f"{cell} is a list; add columns.types: {{{name}: number_list}} or category_list"
+    return (
+        f"{cell} is not a number; if the column holds categories add columns.types: {{{name}: category}}, "
+        "if it means missing add it to data.missing"
+    )
+
+
+def undecided(cell: str) -> str:
+    return (
+        f"{cell} could hold a decimal mark or a thousands separator, and no other number in the file tells; "
+        "set data.decimal to '.' or ','"
+    )

@@ -1,0 +1,262 @@
+"""A file's time columns to one time a row. What one run of rows shows holds for the whole file."""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trainer.config.times import MILLION
+from trainer.errors import InputError
+from trainer.formats.cells import Faults, Integers, Mask, mask, matching, shown, try_cast, without
+from trainer.formats.values import dates, numbers
+from trainer.formats.values.dates import Spelt
+from trainer.formats.values.texts import as_text
+
+PARTS = {
+    **dict.fromkeys(("year", "yr", "yyyy"), "year"),
+    **dict.fromkeys(("month", "mon", "mnth", "mo"), "month"),
+    **dict.fromkeys(("day", "dy", "dd"), "day"),
+    **dict.fromkeys(("hour", "hr", "hh"), "hour"),
+    **dict.fromkeys(("minute", "min"), "minute"),
+    **dict.fromkeys(("second", "sec"), "second"),
+}
+_CLOCK_PARTS = ("hour", "minute", "second")
+_NUMBER_FORMATS = ("number", "unix", "unix_ms")
+_LARGEST = 4e12  # in millionths, the difference of two such numbers still fits an int64
+
+
+class Times:
+    """Reads the times of one file. `everywhere` gives the time columns of all its rows, run by run."""
+
+    def __init__(
+        self, names: Sequence[str], time_format: str | None, everywhere: Callable[[], Iterator[Sequence[pa.Array]]]
+    ) -> None:
+        if time_format and time_format not in _NUMBER_FORMATS and "%" not in time_format:
+            raise InputError(
+                f"data.time_format is {time_format!r}; give a strptime format such as '%d/%m/%Y', "
+                f"or one of {', '.join(_NUMBER_FORMATS)}."
+            )
+        self._name = ", ".join(names)
+        self._parts = [PARTS.get(name.strip().lower()) for name in names]
+        self._format = time_format
+        self._everywhere = everywhere
+        order = re.match(r"%-?([dm])[-/.]%-?[dm][-/.]%[yY]", time_format or "")
+        self._day_first = order[1] == "d" if order else None
+        self._zoned: bool | None = None
+        self.dated = time_format != "number" if time_format else None
+
+    def read(self, columns: Sequence[pa.Array], mark: str | None, faults: Faults) -> Integers:
+        """The columns are dates or timestamps of Arrow's, or trimmed text."""
+        for column in columns:
+            faults.add(self._name, mask(column.is_null()), lambda _: "the time is empty; fill it in")
+        if len(columns) > 1 and "year" in self._parts and self._all_parts():
+            self.dated = True
+            time, valid = _from_parts(dict(zip(self._parts, map(as_text, columns), strict=True)))
+        else:
+            first, clock = self._date_and_clock(columns)
+            time, valid = self._one(first, mark, faults)
+            if clock:
+                hours, on_clock = _clock(clock)
+                time, valid = time + hours, valid & on_clock & bool(self.dated)
+        if not valid.all():
+            texts = _joined(columns)
+            faults.add(self._name, ~valid, lambda row: f"{shown(texts, row)} {self._problem()}")
+        return time
+
+    def _problem(self) -> str:
+        if self._format and "%" in self._format:
+            return f"is not a time that fits data.time_format {self._format!r}"
+        if not self.dated or self._format:
+            return (
+                f"is neither a date nor a number below {_LARGEST:g} like the other times; "
+                "correct it, or set data.time_format"
+            )
+        return "is not a valid time; correct it, or give its spelling as data.time_format, such as '%d %b %Y'"
+
+    def _all_parts(self) -> bool:
+        given = set(self._parts)
+        return given == set(("year", "month", "day", *_CLOCK_PARTS)[: len(self._parts)])
+
+    def _date_and_clock(self, columns: Sequence[pa.Array]) -> tuple[pa.Array, dict[str | None, pa.Array]]:
+        """One column to read, and the hours and minutes to add to it."""
+        if len(columns) == 1:
+            return columns[0], {}
+        if len(columns) <= 4 and not re.search("%-?[HI]| ", self._format or ""):
+            date = next((place for place, part in enumerate(self._parts) if part not in _CLOCK_PARTS), 0)
+            rest = [as_text(column) for place, column in enumerate(columns) if place != date]
+            parts = [part for place, part in enumerate(self._parts) if place != date]
+            named = set(parts) == set(_CLOCK_PARTS[: len(rest)])
+            counts = all(_most(matching(texts, r"^\d+(\.0*)?$"), texts) for texts in rest)
+            if counts and (named or len(rest) == 1):
+                return columns[date], dict(zip(parts if named else ["hour"], rest, strict=True))
+        return _joined(columns), {}
+
+    def _one(self, column: pa.Array, mark: str | None, faults: Faults) -> tuple[Integers, Mask]:
+        if column.null_count == len(column):
+            return np.zeros(len(column), np.int64), np.zeros(len(column), bool)
+        if column.type == pa.string() and self.dated is not False and not self._format:
+            column = _iso(column)
+        if column.type != pa.string():
+            self.dated, valid = True, mask(column.is_valid())
+            zone = getattr(column.type, "tz", None)
+            self._check_zones(column, valid & bool(zone), valid, faults)
+            moments = column.cast(pa.timestamp("us", zone), safe=False)
+            return moments.cast(pa.int64()).fill_null(0).to_numpy(), valid
+        if self.dated is None:
+            self.dated = holds_dates(column)
+        if self.dated and self._format not in _NUMBER_FORMATS:
+            return self._dates(column, faults)
+        time, valid = self._numbers(column, mark, faults)
+        return time // 1000 if self._format == "unix_ms" else time, valid
+
+    def _numbers(self, texts: pa.Array, mark: str | None, faults: Faults) -> tuple[Integers, Mask]:
+        parsed = None if mark == "," else try_cast(texts, pa.float64())
+        if parsed is None:
+            mark = mark or numbers.decimal_mark([texts])
+            if not mark and (unsure := numbers.either_way(texts, ",")).any():
+                row = int(unsure.argmax())
+                raise faults.refuse(self._name, row, numbers.undecided(shown(texts, row)))
+            texts = numbers.plain(texts, mark or ".")
+            parsed = texts.cast(pa.float64())
+        values = parsed.to_numpy(zero_copy_only=False)
+        valid = np.abs(values) < _LARGEST
+        fraction, whole = np.modf(np.where(valid, values, 0))
+        time = whole.astype(np.int64) * MILLION + np.rint(fraction * MILLION).astype(np.int64)
+        coarse = np.flatnonzero(np.abs(whole) > 2**32)  # where a float64 has no millionths
+        coarse = coarse[matching(texts.take(coarse), r"\.\d*[1-9]")]
+        time[coarse] = [round(Decimal(text) * MILLION) for text in texts.take(coarse).to_pylist()]
+        return time, valid
+
+    def _dates(self, column: pa.Array, faults: Faults) -> tuple[Integers, Mask]:
+        coded = column.fill_null("").dictionary_encode()
+        texts, places = coded.dictionary, coded.indices.to_numpy()
+        time, valid = np.zeros(len(texts), np.int64), np.zeros(len(texts), bool)
+        if self._format:
+            time, valid = dates.by_format(texts, self._format)
+            if "%Y" in self._format:  # strptime would take 03/04/20 for the year 20
+                valid &= matching(texts, r"\d{4}")
+        zoned = valid & ("%z" in (self._format or "").lower())
+        # A format that gives the order of day and month leaves the clock's spelling free.
+        if not valid.all() and (not self._format or self._day_first is not None):
+            spelt = Spelt.of(texts)
+            if not self._format:
+                self._settle_order(spelt, column, places, faults)
+            backwards = self._day_first is False
+            time = np.where(valid, time, spelt.month_first if backwards else spelt.day_first)
+            zoned = np.where(valid, zoned, spelt.zoned)
+            valid = valid | (spelt.month_first_valid if backwards else spelt.day_first_valid)
+        self._check_zones(column, zoned[places], valid[places], faults)
+        return time[places], valid[places]
+
+    def _settle_order(self, spelt: Spelt, column: pa.Array, places: Integers, faults: Faults) -> None:
+        def refusal(which: Mask, problem: str) -> InputError:
+            row = int(which[places].argmax())
+            text = column[row].as_py()
+            between = (re.findall("[-/.]", text) or ["/"])[0]
+            year = "%Y" if re.search(r"\d{4}", text) else "%y"
+            orders = [("%d", "%m", year), ("%m", "%d", year), *[("%y", "%m", "%d")] * spelt.year_first]
+            formats = " or ".join(repr(between.join(order)) for order in orders)
+            return faults.refuse(self._name, row, f"{text!r} {problem}; set data.time_format to {formats}")
+
+        if spelt.year_first and self._day_first is None:
+            raise refusal(spelt.day_first_valid | spelt.month_first_valid, "could start with its year or not")
+        only = _only(spelt)
+        if self._day_first is None:
+            self._day_first = _order(spelt)
+        unsure = spelt.day_first_valid & spelt.month_first_valid & (spelt.day_first != spelt.month_first)
+        if self._day_first is None and unsure.any():
+            runs = (as_text(self._date_and_clock(columns)[0]).unique() for columns in self._everywhere())
+            orders = (_order(Spelt.of(texts.drop_null())) for texts in runs)
+            self._day_first = next((order for order in orders if order is not None), None)
+            if self._day_first is None and not spelt.dotted[unsure].all():
+                raise refusal(unsure, "could be day first or month first, and no other date in the file tells")
+            self._day_first = self._day_first is not False
+        if self._day_first is not None and only[not self._day_first].any():
+            raise refusal(only[not self._day_first], "has its day and month the other way round than others")
+
+    def _check_zones(self, column: pa.Array, zoned: Mask, valid: Mask, faults: Faults) -> None:
+        if self._zoned is None and valid.any():
+            self._zoned = bool(zoned[valid.argmax()])
+        if (odd := valid & (zoned != self._zoned)).any():
+            row = int(odd.argmax())
+            problem = "has no UTC offset, and earlier times have" if self._zoned else "is the first with a UTC offset"
+            raise faults.refuse(
+                self._name, row, f"{shown(as_text(column), row)} {problem}; give one to all times or to none"
+            )
+
+
+def _only(spelt: Spelt) -> dict[bool, Mask]:
+    """The texts that are dates only with the day first (True), and only with the month first."""
+    return {
+        True: spelt.day_first_valid & ~spelt.month_first_valid,
+        False: spelt.month_first_valid & ~spelt.day_first_valid,
+    }
+
+
+def _order(spelt: Spelt) -> bool | None:
+    only = _only(spelt)
+    return bool(only[True].sum() >= only[False].sum()) if (only[True] | only[False]).any() else None
+
+
+def _most(flags: Mask, column: pa.Array) -> bool:
+    return bool(2 * flags.sum() > len(column) - column.null_count)
+
+
+def _iso(texts: pa.Array) -> pa.Array:
+    """Timestamps, if all the texts are ISO 8601 of one kind; else the texts."""
+    for zone in (None, "UTC"):
+        if (moments := try_cast(texts, pa.timestamp("us", zone))) is not None:
+            return moments
+    return texts
+
+
+def holds_dates(texts: pa.Array) -> bool:
+    """Whether a time column is to be read as dates rather than as numbers."""
+    sample = texts.drop_null()[:10_000]
+    if not _most(matching(sample, r"^[-+]?(\d+|[\d,]*\.\d*|[\d.]*,\d*)([eE][-+]?\d+)?$"), sample):
+        return bool(matching(sample, r"\d\D+\d|[a-zA-Z].*\d").any()) or not matching(sample, numbers.PLAIN).any()
+    digits = r"^(1[89]|2[01])\d\d(\d\d){1,5}$"
+    if not _most(fits := matching(sample, digits), sample):
+        return False
+    # 202001 and 2020010100 pass for counters and Unix times too, so there every one must be a date.
+    valid = Spelt.of(sample.filter(fits)).day_first_valid
+    return bool(valid.all()) or (len(sample[int(fits.argmax())].as_py()) not in (6, 10) and valid.mean() > 0.5)
+
+
+def _joined(columns: Sequence[pa.Array]) -> pa.Array:
+    texts = [as_text(column) for column in columns]
+    if len(texts) > 1:  # a spreadsheet gives a date the time 00:00:00
+        texts[0] = pc.replace_substring_regex(texts[0], r"[ T]00:00(:00)?$", "")
+    return pc.binary_join_element_wise(*texts, " ")
+
+
+def _counts(texts: pa.Array) -> Integers:
+    """Whole numbers of up to four digits; -1 for anything else."""
+    parsed = try_cast(texts, pa.float64())
+    if parsed is None:
+        texts = pc.replace_substring(texts, ",", ".")
+        parsed = without(texts, ~matching(texts, numbers.PLAIN)).cast(pa.float64())
+    values = parsed.to_numpy(zero_copy_only=False)
+    return np.where((values >= 0) & (values < 10_000) & (values == np.floor(values)), values, -1).astype(np.int64)
+
+
+def _clock(parts: dict[str | None, pa.Array]) -> tuple[Integers, Mask]:
+    zeros = np.zeros(len(next(iter(parts.values()))), np.int64)
+    hour, minute, second = (_counts(parts[part]) if part in parts else zeros for part in _CLOCK_PARTS)
+    if "hour" in parts and "minute" not in parts and (hour < 0).any():  # an hour written 18:00
+        spelt = Spelt.of(pc.binary_join_element_wise("1970-01-01", parts["hour"].fill_null("?"), " "))
+        time, valid = dates.time_of_day(hour, minute, second)
+        return np.where(valid, time, spelt.day_first), valid | spelt.day_first_valid
+    return dates.time_of_day(hour, minute, second)
+
+
+def _from_parts(parts: dict[str | None, pa.Array]) -> tuple[Integers, Mask]:
+    year, month = _counts(parts["year"]), _counts(parts["month"])
+    if (month < 0).any():
+        month = np.where(month < 0, dates.month_numbers(pc.utf8_lower(parts["month"])), month)
+    day, in_calendar = dates.midnight(year, month, _counts(parts["day"]) if "day" in parts else year * 0 + 1)
+    clock, on_clock = _clock(parts)
+    return day + clock, in_calendar & on_clock

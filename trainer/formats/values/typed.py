@@ -1,0 +1,172 @@
+"""Cells to typed chunks: the one place where a cell gets its value, whatever the format."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trainer.errors import InputError
+from trainer.formats.cells import Cells, Faults, Mask, mask, shown
+from trainer.formats.reading import ARROW_TYPES, SEPARATOR, Chunk, Reading
+from trainer.formats.values import lists, numbers
+from trainer.formats.values.numbers import NumberColumn
+from trainer.formats.values.texts import as_words, recoded, single
+from trainer.formats.values.times import Times
+
+
+class Typist:
+    """Types the cells of one file, run by run, and remembers how the file spells numbers and dates.
+
+    `again` reads the file anew. It is called only when a run is ambiguous, to see what the rest tells.
+    """
+
+    def __init__(self, url: str, reading: Reading, again: Callable[[], Iterator[Cells]]) -> None:
+        self._url = url
+        self._reading = reading
+        self._again = again
+        self._mark: str | None = reading.data.decimal
+        self._times = Times(reading.time, reading.data.time_format, self._all_times) if reading.time else None
+
+    def chunk(self, cells: Cells) -> Chunk:
+        reading, faults = self._reading, Faults(self._url, cells)
+        for name, column in cells.columns.items():
+            self._check_type(name, column.type)
+        values = self._numbers(cells, faults)
+        time = None
+        if self._times:
+            time = pa.array(self._times.read(self._time_columns(cells, faults), self._mark, faults))
+        series = self._series(cells, faults) if reading.series else None
+        absent = frozenset(reading.values.keys() - cells.columns.keys())
+        for name, kind in reading.values.items():
+            if name in absent:
+                nothing: object = np.nan if kind == "number" else [] if kind.endswith("list") else None
+                values[name] = pa.repeat(pa.scalar(nothing, ARROW_TYPES[kind]), len(cells.lines))
+            elif kind.endswith("list"):
+                values[name] = self._list(name, cells.columns[name], faults)
+            elif kind != "number":
+                values[name] = self._words(name, single(cells.columns[name], name, faults), kind == "category")
+        left_out = int(faults.rows.sum())
+
+        def kept(column: pa.Array) -> pa.Array:
+            return column.filter(~faults.rows) if left_out and column is not None else column
+
+        return Chunk(
+            lines=kept(pa.array(cells.lines)),
+            values={name: kept(values[name]) for name in reading.values},
+            series=kept(series),
+            time=kept(time),
+            dated=bool(self._times and self._times.dated),
+            bad=faults.first,
+            bad_count=cells.bad_count + left_out,
+            absent=absent,
+        )
+
+    def _check_type(self, name: str, kind: pa.DataType) -> None:
+        inner = getattr(kind, "value_type", kind)
+        if pa.types.is_nested(inner) or isinstance(inner, pa.BaseExtensionType):
+            raise InputError(
+                f"{self._url}, column {name!r}: cannot read values of type {kind}; "
+                "give numbers, texts, times or flat lists."
+            )
+
+    def _recode(self, name: str) -> Mapping[str, str | None]:
+        return self._reading.recode.get(name, {})
+
+    def _words(self, name: str, column: pa.Array, marked: bool = False) -> pa.Array:
+        texts, markers = as_words(column), self._reading.data.missing
+        missing = numbers.is_marker(texts, markers) if marked and markers else None
+        return recoded(texts, self._recode(name), missing)
+
+    def _series(self, cells: Cells, faults: Faults) -> pa.Array:
+        parts = []
+        for name in self._reading.series:
+            part = self._words(name, single(cells.columns[name], name, faults))
+            if part.null_count:
+                faults.add(name, mask(part.is_null()), lambda _: "the series id is empty; fill it in")
+            parts.append(part)
+        if len(parts) == 1:
+            return parts[0]
+        for name, part in zip(self._reading.series, parts, strict=True):
+            parted = mask(pc.match_substring(part, SEPARATOR))
+            faults.add(name, parted, lambda _: "the series id holds the control character U+001F; remove it")
+        return pc.binary_join_element_wise(*parts, SEPARATOR)
+
+    def _time_columns(self, cells: Cells, faults: Faults) -> list[pa.Array]:
+        columns = []
+        for name in self._reading.time:
+            column = single(cells.columns[name], name, faults)
+            is_moment = pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
+            columns.append(column if is_moment and not self._recode(name) else self._words(name, column))
+        return columns
+
+    def _all_times(self) -> Iterator[list[pa.Array]]:
+        return (self._time_columns(cells, Faults(self._url, cells)) for cells in self._again())
+
+    def _number_column(self, name: str, column: pa.Array) -> NumberColumn:
+        return NumberColumn(name, column, self._reading.data.missing, self._recode(name))
+
+    def _number_columns(self, cells: Cells, faults: Faults) -> list[NumberColumn]:
+        return [
+            self._number_column(name, single(column, name, faults))
+            for name, column in cells.columns.items()
+            if self._reading.values.get(name) == "number"
+        ]
+
+    def _numbers(self, cells: Cells, faults: Faults) -> dict[str, pa.Array]:
+        columns = self._number_columns(cells, faults)
+        self._mark = self._mark or self._find_mark(columns, cells.delimiter, faults)
+        mark, values = self._mark or ".", {}
+        for column in columns:
+            parsed, unread = column.finish(mark)
+            if unread.any():
+                _report(column.name, single(cells.columns[column.name], column.name, faults), unread, mark, faults)
+            values[column.name] = pa.array(parsed, pa.float32())
+        return values
+
+    def _find_mark(self, columns: list[NumberColumn], delimiter: str | None, faults: Faults) -> str | None:
+        # Semicolons come from lands of the decimal comma, so there even 1.234 is in doubt.
+        doubted = ".," if delimiter == ";" else ","
+        if doubted == "," and all(column.is_plain for column in columns):
+            return "." if delimiter and any(column.has_fractions() for column in columns) else None
+        if mark := _mark_of(columns):
+            return mark
+        for column in columns:
+            if column.texts is not None and (unsure := numbers.either_way(column.texts, doubted)).any():
+                for cells in self._again():
+                    if mark := _mark_of(self._number_columns(cells, Faults(self._url, cells))):
+                        return mark
+                row = int(unsure.argmax())
+                raise faults.refuse(column.name, row, numbers.undecided(shown(column.texts, row)))
+        return None
+
+    def _list(self, name: str, column: pa.Array, faults: Faults) -> pa.Array:
+        data, numeric = self._reading.data, self._reading.values[name] == "number_list"
+        items = lists.split(column, name, numeric, data.list_separator, data.missing, faults)
+        if not numeric:
+            words = self._words(name, items.values, marked=True)
+            return items.gather(words, mask(words.is_valid()), len(column))
+        parsing = self._number_column(name, items.values)
+        pointed = items.bracketed or data.list_separator == ","
+        mark = "." if pointed else data.decimal or _mark_of([parsing]) or self._mark
+        if not mark and parsing.texts is not None and (unsure := numbers.either_way(parsing.texts, ",")).any():
+            item = int(unsure.argmax())
+            raise faults.refuse(name, int(items.rows[item]), numbers.undecided(shown(parsing.texts, item)))
+        values, unread = parsing.finish(mark or ".")
+        faults.add(
+            name,
+            np.bincount(items.rows[unread], minlength=len(column)) > 0,
+            lambda row: (
+                f"{shown(column, row)} is not a list of finite numbers; check data.list_separator, "
+                f"or if it holds categories add columns.types: {{{name}: category_list}}"
+            ),
+        )
+        return items.gather(pa.array(values, pa.float32()), ~np.isnan(values), len(column))
+
+
+def _mark_of(columns: list[NumberColumn]) -> str | None:
+    return numbers.decimal_mark(column.texts for column in columns if column.texts is not None)
+
+
+def _report(name: str, cells: pa.Array, unread: Mask, mark: str, faults: Faults) -> None:
+    faults.add(name, unread, lambda row: numbers.problem(name, shown(cells, row), mark))

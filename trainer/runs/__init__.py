@@ -1,0 +1,1 @@
+"""`publish`: what a run stores, the gate, drift, the registry and the report."""

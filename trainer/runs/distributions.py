@@ -1,0 +1,53 @@
+"""A column's distribution in brief, and how far other values lie from it."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trainer.codec import Array
+from trainer.data.partition.assemble import missing
+
+# `missing_share`, and `quantiles` for numbers or the commonest values' `shares` for categories.
+Distribution = dict[str, Any]
+_LEVELS = np.linspace(0, 1, 401)
+
+
+def describe(column: pa.Array, most_categories: int) -> Distribution:
+    absent = missing(column)
+    known = column.filter(~absent)
+    described: Distribution = {"missing_share": float(absent.mean()) if len(absent) else 0.0}
+    if pa.types.is_floating(column.type):
+        quantiles = np.quantile(known.to_numpy(), _LEVELS, method="inverted_cdf").tolist() if len(known) else []
+        return described | {"quantiles": quantiles}
+    counts = pc.value_counts(known).sort("descending", by="counts")[:most_categories]
+    return described | {"shares": {row["values"]: row["counts"] / len(known) for row in counts.to_pylist()}}
+
+
+def distances(column: pa.Array, groups: Array, reference: Distribution) -> Array:
+    """From 0 to 1, for each group that has a value: Kolmogorov-Smirnov's for numbers, else the total variation."""
+    known = ~missing(column)
+    column, groups = column.filter(known), np.unique(groups[known], return_inverse=True)[1]
+    if not len(column) or not (reference.get("quantiles") or reference.get("shares")):
+        return np.zeros(0)
+    if "shares" in reference:
+        values, shares = pa.array(reference["shares"], pa.string()), list(reference["shares"].values())
+        cells = pc.index_in(column, values).fill_null(len(values)).to_numpy()
+        overlap = np.minimum(_shares(cells, groups, len(values) + 1), [*shares, 0]).sum(1)
+        return np.asarray(np.maximum(1 - overlap, 0))
+    points = np.unique(reference["quantiles"])
+
+    def cumulative(values: Array, groups: Array) -> Array:
+        """A cell for each point, and one for each stretch before, between and after them."""
+        cells = np.searchsorted(points, values, "left") + np.searchsorted(points, values, "right")
+        return np.cumsum(_shares(cells, groups, 2 * len(points) + 1), 1)
+
+    expected = cumulative(np.array(reference["quantiles"]), np.zeros(len(reference["quantiles"]), int))
+    return np.asarray(np.minimum(np.abs(cumulative(column.to_numpy(), groups) - expected).max(1), 1))
+
+
+def _shares(cells: Array, groups: Array, width: int) -> Array:
+    """[group, cell], each row adding up to 1."""
+    counts = np.bincount(groups * width + cells, minlength=(groups.max() + 1) * width).reshape(-1, width)
+    return np.asarray(counts / counts.sum(1, keepdims=True))

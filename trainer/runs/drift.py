@@ -1,0 +1,188 @@
+"""The newest data beside what the model in service trained on, from a bounded sample of blocks.
+
+One day of any seasonal column is far from the whole year, so a distance alone would raise an alarm daily. It is
+held against the usual one: the largest that an equally long stretch of the training data shows.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trainer.codec import Array
+from trainer.data import hashing
+from trainer.data.frame import Frame
+from trainer.data.partition.assemble import missing
+from trainer.data.prepare import Prepared
+from trainer.data.timeline import show
+from trainer.formats import SEPARATOR
+from trainer.runs.distributions import Distribution, describe, distances
+from trainer.runs.trained import Trained, last_times, training_end
+
+# A column has moved if any of these is reached.
+MOVED_DISTANCE = 0.25  # and more than the usual one
+MOVED_OUTSIDE = 0.5  # the share of values outside the training range
+MOVED_MISSING = 0.1  # the growth of the missing share
+
+_BLOCKS = 128
+_VALUES = 1 << 22  # of all columns together
+_STRETCHES = 500
+_NAMED = 20
+
+
+@dataclass(frozen=True)
+class _Sample:
+    times: Array
+    columns: dict[str, pa.Array]
+
+    @classmethod
+    def of(cls, prepared: Prepared, blocks: Array, chosen: Callable[[Frame], Array]) -> "_Sample":
+        targets = prepared.job.columns.target
+        names = list(dict.fromkeys(prepared.job.columns.inputs + targets))
+        blocks = blocks[hashing.permutation(len(blocks), 0)[:_BLOCKS]]
+        times = [np.zeros(0, np.int64)]
+        pieces: dict[str, list[pa.Array]] = {name: [] for name in names}
+        for block in blocks.tolist():
+            frame = prepared.frame(block)
+            rows = np.flatnonzero(frame["own"] & chosen(frame))
+            rows = rows[hashing.permutation(len(rows), block)[: max(_VALUES // len(names) // len(blocks), 16)]]
+            times.append(frame["time"][rows])
+            for name in names:
+                pieces[name].append((frame.target(name) if name in targets else frame.column(name)).take(rows))
+        return cls(np.concatenate(times), {name: pa.concat_arrays(each) for name, each in pieces.items() if each})
+
+    def values(self, name: str) -> tuple[pa.Array, Array]:
+        """A column's values, or its lists' items, and the row of each."""
+        column = self.columns[name]
+        if pa.types.is_list(column.type):
+            return column.flatten(), pc.list_parent_indices(column).to_numpy()
+        return column, np.arange(len(column))
+
+
+def profile(prepared: Prepared) -> dict[str, Any]:
+    """Of the training part, to be stored with the run."""
+    job, blocks = prepared.job, np.flatnonzero(prepared.counts("train"))
+    sample = _Sample.of(prepared, blocks, lambda frame: prepared.split.parts(frame) == 0)
+    columns = {name: describe(sample.values(name)[0], job.columns.max_categories) for name in sample.columns}
+    for (_, name), moments in prepared.statistics.moments.items():
+        if name not in job.scaling.log:  # the whole part's, where the quantiles are the sample's
+            columns[name]["range"] = [float(moments.low), float(moments.high)]
+    return {"columns": columns}
+
+
+def measure(prepared: Prepared, old: Trained) -> dict[str, Any]:
+    """The summary's `drift`."""
+    words, newest = _newest(prepared, old)
+    columns = {}
+    if len(newest.times):
+        earlier = _earlier(prepared, old)
+        stretches = _stretches(prepared, earlier, newest)
+        for name, before in old.run.need("profile")["columns"].items():
+            if name in newest.columns and prepared.job.columns.type_of(name) == old.job.columns.type_of(name):
+                values, rows = earlier.values(name)
+                counted = stretches[rows] >= 0
+                usual = distances(values.filter(counted), stretches[rows][counted], before)
+                known = old.preprocessing.vocabularies.get(name, old.preprocessing.classes)
+                columns[name] = _column(newest.values(name)[0], before, usual, known)
+    measured = {"run_id": old.run.id, "rows": len(newest.times), "newest": words, "columns": columns}
+    return measured | _series(prepared, old)
+
+
+def _has_later_rows(prepared: Prepared, old: Trained) -> bool:
+    comparable = prepared.job.columns.time and old.job.columns.time and prepared.step.dated == old.step.dated
+    return bool(comparable) and prepared.last_time > old.last_time
+
+
+def _newest(prepared: Prepared, old: Trained) -> tuple[str, _Sample]:
+    """Which rows count as the newest, in words, and a sample of them."""
+    if _has_later_rows(prepared, old):
+        blocks = np.flatnonzero(prepared.block_times > old.last_time)
+        sample = _Sample.of(
+            prepared, blocks, lambda frame: (frame["time"] > old.last_time) & (frame["time"] <= prepared.last_time)
+        )
+        return f"the rows after {show(old.last_time, prepared.step.dated)}", sample
+    known = {(file.url, file.version) for file in old.listing().files}
+    if fresh := [file.url for file in prepared.listing.files if (file.url, file.version) not in known]:
+        hashes = hashing.of_texts(fresh)
+        sample = _Sample.of(prepared, np.arange(len(prepared.blocks)), lambda frame: np.isin(frame["file"], hashes))
+        return "the rows of new or changed files", sample
+    blocks = np.flatnonzero(prepared.counts("validation") + prepared.counts("test"))
+    sample = _Sample.of(prepared, blocks, lambda frame: np.isin(prepared.split.parts(frame), (1, 2)))
+    return "the validation and test parts", sample
+
+
+def _earlier(prepared: Prepared, old: Trained) -> _Sample:
+    """Today's rows from the time that the old model trained on or, without times, from the files that it read."""
+    blocks = np.flatnonzero(prepared.counts("train"))
+    if prepared.job.columns.time:
+        start, end = old.split.start, training_end(old.split, old.last_time)
+        return _Sample.of(prepared, blocks, lambda frame: (frame["time"] >= start) & (frame["time"] < end))
+    known = {(file.url, file.version) for file in old.listing().files}
+    hashes = hashing.of_texts([file.url for file in prepared.listing.files if (file.url, file.version) in known])
+    return _Sample.of(prepared, blocks, lambda frame: np.isin(frame["file"], hashes))
+
+
+def _stretches(prepared: Prepared, earlier: _Sample, newest: _Sample) -> Array:
+    """Each earlier row's stretch, or -1. A stretch is as long as the newest data: in time, or else in rows."""
+    if not len(earlier.times):
+        return np.zeros(0, int)
+    if prepared.job.columns.time:
+        step = prepared.step.length if prepared.job.window else prepared.clock.unit
+        places, length = earlier.times - earlier.times.min(), int(np.ptp(newest.times)) + step
+    else:
+        step, places, length = 1, hashing.permutation(len(earlier.times), 0), len(newest.times)
+    whole = (int(places.max()) + step) // length
+    stretches, every = places // length, max(1, -(-whole // _STRETCHES))
+    return np.where((stretches < whole) & (stretches % every == 0), stretches, -1)
+
+
+def _column(values: pa.Array, before: Distribution, usual: Array, vocabulary: list[str]) -> dict[str, Any]:
+    absent = missing(values)
+    known = values.filter(~absent)
+    distance = distances(values, np.zeros(len(values), int), before)
+    column: dict[str, Any] = {
+        "distance": float(distance[0]) if len(distance) else None,
+        "usual_distance": float(usual.max()) if len(usual) else None,
+        "missing_share": float(absent.mean()) if len(absent) else 0.0,
+        "missing_share_before": before["missing_share"],
+        "outside_share": None,
+        "new_categories": [],
+    }
+    if "shares" in before:
+        unseen = known.filter(pc.invert(pc.is_in(known, pa.array(vocabulary, pa.string()))))
+        column["new_categories"] = list(describe(unseen, _NAMED)["shares"])
+    elif len(distance):
+        low, high = before.get("range") or (before["quantiles"][0], before["quantiles"][-1])
+        numbers = known.to_numpy()
+        column["outside_share"] = float(((numbers < low) | (numbers > high)).mean())
+    return column | {"moved": _has_moved(column)}
+
+
+def _has_moved(column: dict[str, Any]) -> bool:
+    distance, usual = column["distance"] or 0, column["usual_distance"] or 0
+    return bool(
+        (distance >= MOVED_DISTANCE and distance > usual + 1e-9)
+        or (column["outside_share"] or 0) >= MOVED_OUTSIDE
+        or column["missing_share"] - column["missing_share_before"] >= MOVED_MISSING
+    )
+
+
+def _series(prepared: Prepared, old: Trained) -> dict[str, Any]:
+    """A series has vanished if it is gone, or reached the old data's end and has no row among the newer ones."""
+    before, now = old.series(), prepared.statistics.series
+    keys, old_keys = now["key"].to_numpy(), before["key"].to_numpy()
+    vanished = ~np.isin(old_keys, keys)
+    if prepared.job.window and _has_later_rows(prepared, old):
+        going_on = keys[last_times(prepared) > old.last_time]
+        vanished |= (before["last"].to_numpy() >= old.last_time) & ~np.isin(old_keys, going_on)
+    return {
+        "series_appeared": _named(now["series"].filter(~np.isin(keys, old_keys))),
+        "series_vanished": _named(before["series"].filter(vanished)),
+    }
+
+
+def _named(ids: pa.Array) -> dict[str, Any]:
+    return {"count": len(ids), "names": pc.replace_substring(ids.sort()[:_NAMED], SEPARATOR, "/").to_pylist()}

@@ -1,0 +1,90 @@
+"""What a run has learnt besides its weights, stored so that later runs and `predict` can use it."""
+
+from dataclasses import asdict, dataclass
+
+import pyarrow as pa
+
+from trainer import storage
+from trainer.codec import Array
+from trainer.config import Job
+from trainer.data.examples import GROUPS
+from trainer.data.listing import Listing
+from trainer.data.prepare import Prepared
+from trainer.data.split import Split
+from trainer.data.timeline import Step
+from trainer.features import sklearn_scalers
+from trainer.features.preprocessing import Preprocessing
+from trainer.runs.run import Run
+
+
+def training_end(split: Split, last_time: int) -> int:
+    """No row from this time on is in the training part of data that ends at `last_time`."""
+    return min(split.validation_from, split.test_from, split.end, last_time + 1)
+
+
+def last_times(prepared: Prepared) -> Array:
+    """Each series' last time, not counting the rows that only hold the known future."""
+    times: Array = prepared.statistics.series["last_seen" if prepared.job.columns.features else "last"].to_numpy()
+    return times
+
+
+@dataclass(frozen=True)
+class Trained:
+    run: Run
+    job: Job
+    step: Step
+    split: Split
+    last_time: int
+    preprocessing: Preprocessing
+    warm_start: str | None  # the run whose weights it began with
+    cold_start: str | None  # why it did not, although the job asked for that
+
+    @staticmethod
+    def store(
+        run: Run,
+        prepared: Prepared,
+        preprocessing: Preprocessing,
+        warm_start: str | None,
+        cold_start: str | None = None,
+    ) -> None:
+        for group in preprocessing.scalers.keys() & set(GROUPS):
+            storage.write(run.url("scalers", f"{group}.joblib"), sklearn_scalers.dump(preprocessing.scalers[group]))
+        run.write_table("scalers/series", preprocessing.series)
+        series = prepared.statistics.series.select(["key", "series"])
+        run.write_table("series", series.append_column("last", pa.array(last_times(prepared))))
+        record = {
+            "step": [prepared.step.length, prepared.step.dated, prepared.step.months],
+            "split": asdict(prepared.split),
+            "last_time": prepared.last_time,
+            "warm_start": warm_start,
+            "cold_start": cold_start,
+        }
+        run.write("preprocessing", record | preprocessing.to_json())
+
+    @classmethod
+    def load(cls, run: Run) -> "Trained":
+        record = run.need("preprocessing")
+        return cls(
+            run=run,
+            job=Job.model_validate(run.need("job")["job"]),
+            step=Step(*record["step"]),
+            split=Split(**record["split"]),
+            last_time=record["last_time"],
+            preprocessing=Preprocessing.from_json(record, run.read_table("scalers/series")),
+            warm_start=record["warm_start"],
+            cold_start=record.get("cold_start"),
+        )
+
+    def series(self) -> pa.RecordBatch:
+        """By key: key, series, and the last time of each."""
+        return self.run.read_table("series")
+
+    def listing(self) -> Listing:
+        return Listing.from_json(self.run.need("files"))
+
+    def reading_like(self, job: Job) -> Job:
+        """This run's job, with a later one's files, way of reading them, and columns to keep."""
+        static = (job.data.static or self.job.data.static) if self.job.data.static else None
+        data = job.data.model_copy(update={"gaps": self.job.data.gaps, "static": static})
+        columns = self.job.columns.model_copy(update={"keep": job.columns.keep})
+        return self.job.model_copy(update={"data": data, "columns": columns, "cache": job.cache, "output": job.output})

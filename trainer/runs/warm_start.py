@@ -1,0 +1,81 @@
+"""Whether a run can go on from the model in service, and so which preprocessing it takes."""
+
+from typing import Any
+
+import pyarrow.compute as pc
+
+from trainer.config import Job
+from trainer.data.prepare import Prepared
+from trainer.features import preprocessing
+from trainer.monitoring import log
+from trainer.runs import registry
+from trainer.runs.run import Run
+from trainer.runs.start import differences
+from trainer.runs.trained import Trained, training_end
+
+_MUST_MATCH: dict[str, Any] = {
+    "columns": {"target", "features", "static", "known_future", "calendar", "types", "recode", "series", "time"},
+    "window": True,
+    "scaling": True,
+    "model": True,
+    "split": {"by"},
+}
+
+
+def _shape(job: Job) -> dict[str, Any]:
+    settings = job.model_dump(mode="json", include=_MUST_MATCH)
+    settings["model"]["kind"] = job.model_kind
+    del settings["model"]["dropout"]
+    return settings
+
+
+def _holds_out_what_it_learnt(prepared: Prepared, old: Trained) -> bool:
+    """A warm model has seen all that the old one saw, so its training part must cover the old one's."""
+    split = prepared.split
+    if training_end(split, prepared.last_time) < training_end(old.split, old.last_time):
+        return True
+    if sum(split.shares) > sum(old.split.shares):
+        return True
+    learnt = {file.url for file in old.listing().files}.difference(*old.split.held.values())
+    return any(learnt.intersection(urls) for urls in split.held.values())
+
+
+def _obstacle(prepared: Prepared, old: Trained) -> str | None:
+    job = prepared.job
+    for key, before, after in differences(_shape(old.job), _shape(job)):
+        return f"{key} was {before!r}, and is now {after!r}"
+    if (job.loss == "poisson") != (old.job.loss == "poisson"):
+        return "train.loss changed from or to poisson"
+    if job.classifies:
+        classes = prepared.statistics.categories[job.columns.target[0]].filter(pc.field("train") > 0)["value"]
+        if fresh := set(classes.to_pylist()) - set(old.preprocessing.classes):
+            return f"the target has a new class, {min(fresh)!r}"
+    if _holds_out_what_it_learnt(prepared, old):
+        return "that model trained on examples that are now held out"
+    return None
+
+
+def _model_to_go_on_from(prepared: Prepared, output: str) -> tuple[Trained | None, str | None]:
+    """The model, or else why there is none."""
+    if not prepared.job.train.warm_start:
+        return None, None
+    if not (current := registry.current(output)):
+        log.info("Starting cold: no model is in service yet.")
+        return None, "no model was in service"
+    old = Trained.load(Run(output, current.run_id))
+    if obstacle := _obstacle(prepared, old):
+        log.warning(f"Starting cold, not from version {current.version}: {obstacle}.")
+        return None, obstacle
+    log.info(f"Starting warm from version {current.version}, with its scalers and vocabularies.")
+    return old, None
+
+
+def settle_preprocessing(prepared: Prepared, run: Run) -> None:
+    """Store the run's scalers and vocabularies, unless an earlier attempt has: the old model's, or new ones."""
+    if run.read("preprocessing"):
+        return
+    old, obstacle = _model_to_go_on_from(prepared, run.output)
+    if old:
+        Trained.store(run, prepared, old.preprocessing, warm_start=old.run.id)
+    else:
+        Trained.store(run, prepared, preprocessing.fit(prepared), warm_start=None, cold_start=obstacle)

@@ -1,0 +1,1 @@
+"""`evaluate`: scores, baselines, calibration and importance."""

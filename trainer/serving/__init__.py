@@ -1,0 +1,1 @@
+"""The SavedModel, and predictions from it."""

@@ -1,0 +1,52 @@
+"""What an exported model takes and gives, and under which names."""
+
+import keyword
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from trainer.config import Job
+from trainer.data.examples import reach_of
+from trainer.features.inputs import Field, raw_fields
+from trainer.names import safe_names
+
+
+@dataclass(frozen=True)
+class Interface:
+    fields: dict[str, Field]  # by column
+    inputs: dict[str, str]  # column: its name in the signature
+    lengths: dict[str, str]  # list column: the name of its lengths
+    outputs: dict[str, str]  # target: its name
+    details: dict[str, str]  # target: the name of its quantiles or class shares
+
+    @classmethod
+    def of(cls, job: Job) -> "Interface":
+        fields = _fields(job)
+        inputs = safe_names(fields, [*keyword.kwlist, "self"])
+        lengths = _beside(inputs, [name for name in fields if fields[name].is_list], "lengths")
+        outputs = safe_names(job.columns.target)
+        details = {}
+        if job.classifies or job.model.quantiles:
+            details = _beside(outputs, list(outputs), "shares" if job.classifies else "quantiles")
+        return cls(fields, inputs, lengths, outputs, details)
+
+
+def time_input(job: Job) -> str:
+    """The input that takes seconds since 1970, for `columns.calendar`."""
+    name = job.columns.time[0] if len(job.columns.time) == 1 else "time"
+    return "_time" if name in job.columns.inputs + job.columns.series else name
+
+
+def _fields(job: Job) -> dict[str, Field]:
+    fields = raw_fields(job)
+    if job.scaling.per_series:
+        for name in job.columns.series:
+            fields.setdefault(name, Field(reach_of(job, "static"), "string"))
+    if job.columns.calendar:
+        fields[time_input(job)] = Field(reach_of(job, "known_future"), "int64")
+    return fields
+
+
+def _beside(names: Mapping[str, str], columns: list[str], suffix: str) -> dict[str, str]:
+    """A second name for each of these columns, unlike any of the first."""
+    more = safe_names([f"{names[column]}_{suffix}" for column in columns], names.values())
+    return dict(zip(columns, more.values(), strict=True))
