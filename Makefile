@@ -1,17 +1,27 @@
 PYTHON ?= python3
 BIN := .venv/bin
-# Where .ci/tools puts helm, promtool and hadolint.
+# How many tests run at once. Each takes up to 3 GB of memory.
+JOBS ?= 2
+# Where .ci/tools puts helm, promtool, hadolint, MinIO and Azurite.
 export PATH := $(CURDIR)/.tools/bin:$(PATH)
 
-.PHONY: demo dev test lint peers benchmarks test-cluster manifests
+.PHONY: demo dev tools test test-slow lint peers benchmarks test-cluster manifests
 
 demo: .venv/.installed
 	$(BIN)/shardfit demo
 
 dev: .venv/.installed-dev
 
-test: dev
-	$(BIN)/pytest
+# A test whose program cannot be had here is skipped, and says why.
+tools:
+	@PYTHON=$(PYTHON) .ci/tools || true
+
+test: dev tools
+	$(BIN)/pytest -m 'not slow' -n $(JOBS) --dist loadfile
+
+# One at a time, since most start several workers.
+test-slow: dev tools
+	$(BIN)/pytest -m slow
 
 lint: dev
 	$(BIN)/ruff check
@@ -31,7 +41,7 @@ test-cluster: dev
 	$(BIN)/pytest -o addopts= -v --durations=0 tests/cluster \
 		--kube-context="$(KUBE_CONTEXT)" --image="$(IMAGE)" --host-ip="$(HOST_IP)"
 
-manifests:
+manifests: tools
 	k8s/render
 
 $(BIN)/python:

@@ -29,6 +29,7 @@ def last_message(workers, rank):
     return log_lines(workers.log(rank))[-1]["message"]
 
 
+@pytest.mark.slow
 def test_a_run_broken_again_and_again_ends_as_an_unbroken_one(job, unbroken):
     draw = random.Random(0)
     for fault in (
@@ -45,6 +46,7 @@ def test_a_run_broken_again_and_again_ends_as_an_unbroken_one(job, unbroken):
     assert max(faults.differences(broken, unbroken).values()) < 1e-3
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_at_one_step_and_the_resumed_run_goes_by_its_own_files(job, unbroken, tmp_path):
     shutil.copytree(job.parent / "data", tmp_path / "data")
     job = shutil.copy(job, tmp_path)
@@ -71,6 +73,7 @@ def test_ctrl_c_saves_at_one_step_and_the_resumed_run_goes_by_its_own_files(job,
     assert losses(resumed) == pytest.approx(losses(unbroken), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_of_two_attempts_at_a_run_the_newer_takes_over(job, unbroken):
     with Workers(job, 1, "--run-id=twice").start_all() as older:
         older.until_step(100)
@@ -83,6 +86,7 @@ def test_of_two_attempts_at_a_run_the_newer_takes_over(job, unbroken):
             assert losses(newer.summary()) == pytest.approx(losses(unbroken), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_slow_peer_is_waited_for(job, unbroken):
     """One step on one worker takes longer than the peer timeout, and than TensorFlow's own."""
     (job.parent / "slow.py").write_text(SLOW_MODEL)

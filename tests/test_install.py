@@ -46,6 +46,7 @@ def installed(folder, requirement):
     return folder / "bin"
 
 
+@pytest.mark.slow
 def test_the_demo_from_a_wheel_beats_its_baseline_and_serves_as_the_docs_say(repository, tmp_path):
     run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, repository)
     programs = installed(tmp_path / "environment", next(tmp_path.glob("*.whl")))
@@ -58,6 +59,7 @@ def test_the_demo_from_a_wheel_beats_its_baseline_and_serves_as_the_docs_say(rep
     assert 1.5 < float(run(programs / "python", "-c", script, cwd=tmp_path)) < 3.5
 
 
+@pytest.mark.slow
 def test_the_demo_from_a_git_url(repository, tmp_path):
     programs = installed(tmp_path / "environment", f"git+{repository.as_uri()}")
     run(programs / "shardfit", "demo", "--workers=1", "--set=train.epochs=1", cwd=tmp_path)

@@ -48,6 +48,7 @@ def served_nse(model, job):
 
 
 @needs_data("camels_fr")
+@pytest.mark.slow
 def test_rivers_on_two_workers_from_and_to_a_bucket(example, bucket, tmp_path):
     job = example("rivers")
     for path in (DATA / "camels_fr").rglob("*.csv"):
@@ -65,6 +66,7 @@ def test_rivers_on_two_workers_from_and_to_a_bucket(example, bucket, tmp_path):
 
 
 @needs_data("camels_fr")
+@pytest.mark.slow
 def test_held_out_basins_are_scored_and_get_their_whole_curve(example, tmp_path):
     job = example("ungauged", "train.epochs=1", "model.units=16", "train.learning_rate=0.02")
     summary = trainer.train(job)
@@ -78,6 +80,7 @@ def test_held_out_basins_are_scored_and_get_their_whole_curve(example, tmp_path)
 
 
 @needs_data("beijing_multisite")
+@pytest.mark.slow
 def test_fill_saves_beijings_windows_and_every_stations_forecast(example, tmp_path):
     assert kept_share(example("beijing", "columns.fill={}")) < 0.12
     assert kept_share(example("beijing")) > 0.75
@@ -92,6 +95,7 @@ def test_fill_saves_beijings_windows_and_every_stations_forecast(example, tmp_pa
 
 
 @needs_data("bike_sharing")
+@pytest.mark.slow
 def test_bikes_loses_no_window_and_beats_the_same_hour_last_week(example):
     assert kept_share(example("bikes", "data.gaps=drop")) < 0.67
     summary = trainer.train(example("bikes"))
@@ -101,6 +105,7 @@ def test_bikes_loses_no_window_and_beats_the_same_hour_last_week(example):
 
 
 @needs_data("adult")
+@pytest.mark.slow
 def test_adult_on_its_published_test_file(example):
     test = trainer.train(example("adult"))["test"]
     assert test["examples"] == 16_281

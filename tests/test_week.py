@@ -17,6 +17,7 @@ from trainer.runs import registry
 JOB = {"data": {"duplicates": "last"}, "split": {"start": "100d"}}
 
 
+@pytest.mark.slow
 def test_a_week(bucket, emulator, tmp_path):
     output = f"{bucket}/output"
 

@@ -61,6 +61,7 @@ def runs(tmp_path_factory):
     return results
 
 
+@pytest.mark.slow
 def test_any_number_of_workers_gives_the_same_losses_and_scores(runs):
     alone = runs[1, "hint"][0]
     assert alone["test"]["mse"] < alone["baseline"]["mse"] / 2
@@ -71,6 +72,7 @@ def test_any_number_of_workers_gives_the_same_losses_and_scores(runs):
         assert summary["test"]["examples"] == 5000
 
 
+@pytest.mark.slow
 def test_each_epoch_holds_every_example_once_in_a_new_order(runs):
     firsts = np.cumsum((1, *SIZES))
     expected = np.concatenate(
@@ -84,6 +86,7 @@ def test_each_epoch_holds_every_example_once_in_a_new_order(runs):
         assert (first == second).mean() < 0.01
 
 
+@pytest.mark.slow
 def test_under_hint_a_worker_reads_little_more_than_its_share(runs):
     hint, data = (runs[2, policy][0]["throughput"] for policy in ("hint", "data"))
     assert hint["blocks"] > 40
@@ -91,6 +94,7 @@ def test_under_hint_a_worker_reads_little_more_than_its_share(runs):
     assert data["blocks_read"] == [data["blocks"]] * 2
 
 
+@pytest.mark.slow
 def test_each_worker_serves_its_own_examples_and_the_global_loss(runs):
     summary, _, metrics = runs[3, "hint"]
     assert sum(each["shardfit_examples_total"] for each in metrics) == 2 * summary["data"]["examples"]["train"]

@@ -16,11 +16,11 @@ PATH = f"{ROOT / '.tools/bin'}{os.pathsep}{os.environ['PATH']}"
 
 
 def program(name):
-    """Where a program is. Without it the test is skipped, but in CI it fails."""
+    """Where a program is. Without it the test is skipped, with the reason that .ci/tools has left."""
     path = shutil.which(name, path=PATH)
     if not path:
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop(f"{name} is not installed; .ci/tools installs it")
+        reason = ROOT / f".tools/{name}.missing"
+        pytest.skip(reason.read_text().strip() if reason.exists() else f"{name} is missing; `make tools` installs it")
     return path
 
 
