@@ -100,6 +100,21 @@ class Job(Section):
         """Whether the targets are numbers whose own past is an input."""
         return not self.classifies and set(self.columns.target) <= set(self.columns.features)
 
+    @property
+    def masks(self) -> bool:
+        """Whether absent and missing steps stay in an example, as unknown."""
+        return bool(self.window and self.window.min_length)
+
+    @property
+    def history_columns(self) -> tuple[str, ...]:
+        """A step counts towards `window.min_length` if one of these has a value: the targets, where they are inputs."""
+        columns = self.columns
+        return (
+            tuple(name for name in columns.target if name in columns.features)
+            or columns.features
+            or columns.known_future
+        )
+
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
         for rules in (_column_faults, _window_faults, _split_faults, _learning_faults):
@@ -126,13 +141,20 @@ def _column_faults(job: Job) -> Iterator[str]:
         ("columns.recode", columns.recode, named, "a column of the job"),
         ("columns.defaults", columns.defaults, learnt, "an input or a target"),
         ("columns.fill", columns.fill, inputs, "an input (a target is never filled)"),
+        ("columns.minimum", columns.minimum, learnt, "an input or a target"),
         ("scaling.log", job.scaling.log, learnt, "an input or a target"),
     ):
         for name in set(given) - set(allowed):
             yield f"{key} names {name!r}, which is not {where}.{suggestion(name, allowed) or ' Remove it.'}"
-    for name in job.scaling.log:
-        if not columns.type_of(name).startswith("number"):
-            yield f"scaling.log names {name!r}, which holds no numbers; remove it."
+    for key, names in (("scaling.log", job.scaling.log), ("columns.minimum", tuple(columns.minimum))):
+        for name in names:
+            if not columns.type_of(name).startswith("number"):
+                yield f"{key} names {name!r}, which holds no numbers; remove it."
+    for name, lowest in columns.minimum.items():
+        if not _is_finite(str(lowest)):
+            yield f"columns.minimum.{name} is {lowest:g}, which no 32-bit number can hold; give a smaller one."
+        if _is_finite(default := columns.defaults.get(name, "")) and float(default) < lowest:
+            yield f"columns.defaults.{name} is {default}, below columns.minimum.{name}; change one of them."
     for name, value in columns.defaults.items():
         if columns.type_of(name).endswith("list"):
             yield f"columns.defaults.{name}: a missing list is an empty one; remove the default."
@@ -179,6 +201,8 @@ def _window_faults(job: Job) -> Iterator[str]:
     for key, used in needing_time.items():
         if used and not columns.time:
             yield f"{key} needs columns.time; name the column that holds the time."
+    if window and (window.min_length or 0) > window.length:
+        yield f"window.min_length is {window.min_length}, and a window has only {window.length} steps; lower it."
     if window and job.data.gaps == "fill" and not window.step:
         yield "data.gaps: fill needs window.step, such as 1h or 1d, to know which steps are absent."
     if window and job.model_kind == "lstm" and not (columns.features or columns.known_future or columns.calendar):
