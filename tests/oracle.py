@@ -12,6 +12,7 @@ CLOCKS = {  # how step number t is written, and the step's name
     "hour": (lambda t: str(datetime(2020, 2, 28) + timedelta(hours=t)), "1h"),
     "month": (lambda t: str(date(1999 + t // 12, t % 12 + 1, 1)), "1mo"),
 }
+STARTS_AT = 12  # the t of split.start, in the worlds that have one
 
 
 @dataclass
@@ -23,7 +24,7 @@ class World:
     cuts: tuple  # the first t of validation and of test
 
 
-def random_world(seed):
+def random_world(seed, masked=False):
     draw = random.Random(seed)
     keys = draw.choice([["site"], ["site"], ["site", "depth"]])
     names = [(site, depth)[: len(keys)] for site in ("007", "7", "é x", "B") for depth in ("1", "2")]
@@ -50,6 +51,17 @@ def random_world(seed):
     cuts = (end // 2 + 1, end * 3 // 4)
     split = {part: str(CLOCKS[clock][0](cut)) for part, cut in zip(("validation", "test"), cuts, strict=True)}
     settings = {"data": data, "columns": columns, "window": window, "split": split}
+    if masked:  # long windows, a new series, and a long gap
+        window["length"] = draw.choice([window["length"], 9, 120])
+        window["min_length"] = min(window["length"], draw.choice([1, 1, 3]))
+        gap, born = range(gap_start := draw.randint(5, end), gap_start + draw.randint(0, 25)), draw.randint(0, end - 12)
+        rows = {
+            (name, t): row
+            for (name, t), row in rows.items()
+            if not (name == names[0] and t in gap) and not (name == names[-1] != names[0] and t < born)
+        }
+        if draw.random() < 0.2:
+            split["start"] = str(CLOCKS[clock][0](STARTS_AT))
     return World(rows, {name: float(draw.randint(1, 99)) for name in names}, settings, clock, cuts)
 
 
@@ -98,12 +110,14 @@ def examples(world):
     length, reach = window["length"], window["lead"] + window["horizon"] - 1
     found, dropped = {"train": [], "validation": [], "test": []}, Counter(missing=0, gap=0, split=0)
 
-    for series, area in world.areas.items():
+    for series in sorted({name for name, _ in world.rows}):
         rows = {place: world.rows[series, t] for place, t in enumerate(steps) if (series, t) in world.rows}
         if world.settings["data"]["gaps"] == "fill":
             rows = {place: rows.get(place, dict.fromkeys(VALUES)) for place in range(min(rows), len(steps))}
 
         def as_input(name, place, rows=rows):
+            if "min_length" in window and name == "k" and steps[place] >= future:
+                return rows[place][name]
             for back in range(columns["fill"].get(name, 0) + 1):
                 if rows.get(place - back, {}).get(name) is not None:
                     return rows[place - back][name]
@@ -113,6 +127,9 @@ def examples(world):
             default = columns["defaults"].get(name) if steps[place] < future else None
             return default if rows[place][name] is None else rows[place][name]
 
+        if "min_length" in window:
+            _masked_examples(world, series, steps, max(targeted), rows, as_input, as_target, found, dropped)
+            continue
         places = sorted(rows)
         for first, last in zip(places, places[length + reach - 1 :], strict=False):
             if last - first != length + reach - 1:
@@ -128,7 +145,44 @@ def examples(world):
             elif len(parts) > 1:
                 dropped["split"] += 1
             else:
-                shown = dict(zip(columns["series"], series, strict=True)) if len(series) > 1 else series[0]
-                example = {"series": shown, "time": CLOCKS[world.clock][0](steps[origin])}
-                found[parts.pop()].append(example | {"inputs": inputs | {"area": area}, "target": target})
+                found[parts.pop()].append(_shown(world, series, steps[origin], inputs, target))
     return found, dict(dropped)
+
+
+def _shown(world, series, t, inputs, target):
+    keys = world.settings["columns"]["series"]
+    return {
+        "series": dict(zip(keys, series, strict=True)) if len(series) > 1 else series[0],
+        "time": CLOCKS[world.clock][0](t),
+        "inputs": inputs | {"area": world.areas[series]},
+        "target": target,
+    }
+
+
+def _masked_examples(world, series, steps, last_target, rows, as_input, as_target, found, dropped):
+    """Under window.min_length a window may end on any step, and what the series lacks is None."""
+    columns, window = world.settings["columns"], world.settings["window"]
+    start = STARTS_AT if "start" in world.settings["split"] else -1
+    present = {place for place in rows if steps[place] >= start}
+    dropped["split"] += len(rows) - len(present)
+
+    def cells(read, names, places):
+        return {name: [read(name, at) if at in present else None for at in places] for name in names}
+
+    for last in range(len(steps)):
+        origin = last - window["lead"] - window["horizon"] + 1
+        first, ahead = origin - window["length"] + 1, range(last - window["horizon"] + 1, last + 1)
+        inputs = cells(as_input, columns["features"], range(first, origin + 1))
+        history = [inputs["y"]] if "y" in inputs else inputs.values()
+        if sum(any(cell is not None for cell in step) for step in zip(*history, strict=True)) < window["min_length"]:
+            continue
+        inputs |= cells(as_input, columns["known_future"], range(first, last + 1))
+        target = cells(as_target, columns["target"], ahead)
+        known = [any(cell is not None for cell in step) for step in zip(*target.values(), strict=True)]
+        parts = {list(found)[sum(steps[at] >= cut for cut in world.cuts)] for at in ahead}
+        if not any(known) or (steps[last] > last_target and not known[-1]):
+            dropped["missing"] += last in present
+        elif len(parts) > 1:
+            dropped["split"] += 1
+        else:
+            found[parts.pop()].append(_shown(world, series, steps[origin], inputs, target))

@@ -34,7 +34,7 @@ def test_a_new_day_is_the_only_file_parsed_and_touches_few_partitions(tmp_path, 
     prepared_of(job)
     files, partitions = entries(tmp_path, "files"), entries(tmp_path, "partitions")
     (tmp_path / "data/new.csv").write_text(shard([2000]))
-    assert prepared_of(job).account["rows"] == 4 * 2001
+    assert prepared_of(job).row_counts["rows"] == 4 * 2001
     assert len(entries(tmp_path, "files") - files) == 1
     assert len(entries(tmp_path, "partitions") - partitions) <= len(partitions) / 8
 
@@ -86,4 +86,4 @@ def test_a_full_disk_can_be_retried_and_leaves_no_half_entry(tmp_path, monkeypat
         patch.setattr(os, "fsync", full)
         prepared_of(job)
     assert not storage.list_under(job.output)
-    assert prepared_of(job).account["rows"] == 200
+    assert prepared_of(job).row_counts["rows"] == 200

@@ -25,6 +25,11 @@ def in_order(examples):
     return sorted(examples, key=lambda example: (str(example["series"]), example["time"]))
 
 
+def cells(values):
+    """As lists that can be sorted and compared: -9 for NaN and None."""
+    return np.nan_to_num(np.array(values, float), nan=-9).tolist()
+
+
 @pytest.fixture
 def small_blocks(monkeypatch):
     def cut(seed):
@@ -35,26 +40,26 @@ def small_blocks(monkeypatch):
     return cut
 
 
-@pytest.mark.parametrize("seed", range(120))
-def test_examples_equal_the_oracles_in_any_filing(tmp_path, small_blocks, seed):
-    world = oracle.random_world(seed)
+@pytest.mark.parametrize(("seed", "masked"), [(seed, seed >= 120) for seed in range(180)])
+def test_examples_equal_the_oracles_in_any_filing(tmp_path, small_blocks, seed, masked):
+    world = oracle.random_world(seed, masked)
     files, data = oracle.filed(world, seed)
     small_blocks(seed)
     job = write_job(tmp_path, files, **world.settings | {"data": data})
     expected, dropped = oracle.examples(world)
-    account = prepared_of(job).account
+    account = prepared_of(job).row_counts
     assert account["examples"] == {part: len(examples) for part, examples in expected.items()}
     assert account["dropped"] == dropped
     for part, examples in expected.items():
         if examples:
             assert in_order(preview(job, part, limit=0)) == in_order(examples)
-    used = sum(account["examples"].values()) + sum(dropped.values()) + account["lead_in_rows"]
+    used = sum(account["examples"].values()) + sum(dropped.values()) + account["lead_in_rows"] - account["absent_ends"]
     assert account["rows"] + account["filled"]["rows"] - account["duplicate_rows"] == used
 
 
-@pytest.mark.parametrize("seed", range(200, 220))
+@pytest.mark.parametrize("seed", range(200, 228))
 def test_training_batches_are_the_oracles_and_the_same_in_any_filing(tmp_path, small_blocks, monkeypatch, seed):
-    world = oracle.random_world(seed)
+    world = oracle.random_world(seed, masked=seed >= 220)
     expected = oracle.examples(world)[0]["train"]
     small_blocks(seed)
     monkeypatch.setattr(stream, "RESIDENT_BLOCKS", 3)
@@ -67,11 +72,9 @@ def test_training_batches_are_the_oracles_and_the_same_in_any_filing(tmp_path, s
         view = ScaledView(prepared, preprocessing.fit(prepared))
         batch = stream.Stream(prepared, view, "train", order).take(range(order.steps), range(5))
         real = batch[WEIGHT] > 0
-        epochs.append(
-            list(zip(batch["features"][real, :, 0].tolist(), batch["target"][real, :, -1].tolist(), strict=True))
-        )
+        epochs.append(list(zip(cells(batch["features"][real, :, 0]), cells(batch["target"][real, :, -1]), strict=True)))
     assert epochs[0] == epochs[1] == epochs[2]
-    assert sorted(epochs[0]) == sorted((each["inputs"]["a"], each["target"]["y"]) for each in expected)
+    assert sorted(epochs[0]) == sorted((cells(each["inputs"]["a"]), cells(each["target"]["y"])) for each in expected)
 
 
 def windows(job):
@@ -103,7 +106,7 @@ def test_every_numeric_marker_means_missing(tmp_path):
     data, columns = {"missing": [-9999, -999999]}, {"target": "q", "features": "t"}
     job = write_job(tmp_path, files, data=data, columns=columns, split=NO_SPLIT)
     assert sorted(each["target"]["q"] for each in preview(job, limit=0)) == [-2, 4, 10]
-    assert prepared_of(job).account["dropped"]["missing"] == 3
+    assert prepared_of(job).row_counts["dropped"]["missing"] == 3
 
 
 def test_static_attributes_go_by_id_and_ids_keep_their_zeros(tmp_path):

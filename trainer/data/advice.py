@@ -16,7 +16,7 @@ def loss_warning(prepared: Prepared) -> str | None:
         return None
     message = f"{lost / possible:.0%} of the {'windows' if job.window else 'rows'} are lost."
     spoilers = sorted(
-        ((each["spoils"], name) for name, each in prepared.statistics.columns.items() if each["spoils"]), reverse=True
+        ((each["lost"], name) for name, each in prepared.statistics.columns.items() if each["lost"]), reverse=True
     )
     if spoilers:
         named = ", ".join(f"{name} ({count / possible:.0%})" for count, name in spoilers[:6])

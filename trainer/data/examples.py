@@ -8,7 +8,7 @@ import numpy as np
 from trainer.codec import Array
 from trainer.config import Job, Window
 from trainer.data.frame import Frame
-from trainer.data.partition.assemble import missing
+from trainer.data.partition.assemble import empty, missing
 from trainer.data.split import OUTSIDE
 
 Group = Literal["features", "static", "known_future", "target"]
@@ -43,10 +43,15 @@ def reach_of(job: Job, group: Group) -> Reach:
     return Reach(1 - window.length, window.length if group == "features" else window.span)
 
 
-def _any_within(marked: Array, origins: Array, reach: Reach) -> Array:
+def count_within(marked: Array, origins: Array, reach: Reach) -> Array:
+    """How many of the rows that each example reads are marked."""
     counts = np.zeros(len(marked) + 1, np.int32)
     np.cumsum(marked, out=counts[1:])
-    return np.asarray(counts[origins + (reach.offset + (reach.steps or 1))] > counts[origins + reach.offset])
+    return np.asarray(counts[origins + (reach.offset + (reach.steps or 1))] - counts[origins + reach.offset])
+
+
+def _any_within(marked: Array, origins: Array, reach: Reach) -> Array:
+    return count_within(marked, origins, reach) > 0
 
 
 def holes(job: Job, frame: Frame, group: Group) -> dict[str, Array]:
@@ -65,8 +70,39 @@ def unbroken(job: Job, frame: Frame, ahead: int) -> Array:
 
     Each belongs to the one block that owns its last row.
     """
-    whole = frame["own"] & (frame["run"] >= job.window.length + ahead) if job.window else frame["own"]
-    return np.flatnonzero(whole) - ahead
+    own = frame["ends" if job.masks else "own"]
+    return np.flatnonzero(own & (frame["run"] >= job.window.length + ahead) if job.window else own) - ahead
+
+
+def known_steps(job: Job, frame: Frame, origins: Array) -> Array:
+    """How many steps of each padded window count towards `window.min_length`."""
+    known = [~empty(frame.column(name)) for name in job.history_columns] or [frame["real"]]
+    return count_within(np.logical_or.reduce(known), origins, reach_of(job, "features"))
+
+
+def too_short(job: Job, frame: Frame, origins: Array) -> Array:
+    return known_steps(job, frame, origins) < (window_of(job).min_length or 0)
+
+
+def _has_target(job: Job, frame: Frame) -> Array:
+    return np.asarray(np.logical_or.reduce([~missing(frame.target(name)) for name in job.columns.target]))
+
+
+def in_future(job: Job, frame: Frame, origins: Array, last_target: int) -> Array:
+    """Whether each example's horizon runs past the data's last target, or without times past its own series."""
+    ends = origins + window_of(job).reach
+    if job.masks and not job.columns.time:
+        return np.asarray(~frame["real"][ends])
+    late = frame["time"][ends] > last_target
+    return np.asarray(late & ~_has_target(job, frame)[ends] if late.any() else late)
+
+
+def unusable(job: Job, frame: Frame, origins: Array, last_target: int) -> Array:
+    """Whether missing values rule each example out."""
+    if not job.masks:
+        return lacking(job, frame, origins)
+    unlabelled = ~_any_within(_has_target(job, frame), origins, reach_of(job, "target"))
+    return np.asarray(unlabelled | too_short(job, frame, origins) | in_future(job, frame, origins, last_target))
 
 
 def lacking(job: Job, frame: Frame, origins: Array, groups: tuple[Group, ...] = GROUPS) -> Array:
@@ -81,13 +117,13 @@ def lacking(job: Job, frame: Frame, origins: Array, groups: tuple[Group, ...] = 
 def blame(job: Job, frame: Frame, origins: Array) -> dict[str, int]:
     """How many of these examples each column's missing values spoil."""
     spoilt: dict[str, Array] = {}
-    for group in GROUPS:
+    for group in ("target",) if job.masks else GROUPS:
         for name, absent in holes(job, frame, group).items():
             spoilt[name] = spoilt.get(name, False) | _any_within(absent, origins, reach_of(job, group))
     return {name: int(marks.sum()) for name, marks in spoilt.items()}
 
 
-def parts_of(job: Job, row_parts: Array, origins: Array) -> Array:
+def parts_of(job: Job, frame: Frame, row_parts: Array, origins: Array) -> Array:
     """The part that holds all of an example's targets, if it looks back into no later part; else OUTSIDE."""
     window = window_of(job)
     parts = row_parts[origins + window.reach]
@@ -95,17 +131,22 @@ def parts_of(job: Job, row_parts: Array, origins: Array) -> Array:
         for part in range(OUTSIDE):
             theirs = np.flatnonzero(parts == part)
             mixed = _any_within(row_parts != part, origins[theirs], reach_of(job, "target"))
-            mixed |= _any_within(row_parts > part, origins[theirs], reach_of(job, "known_future"))
+            later = (row_parts > part) & frame["real"] if job.masks else row_parts > part
+            mixed |= _any_within(later, origins[theirs], reach_of(job, "known_future"))
             parts[theirs[mixed]] = OUTSIDE
     return np.asarray(parts)
 
 
-def in_part(job: Job, frame: Frame, row_parts: Array, part: int) -> Array:
+def in_part(job: Job, frame: Frame, row_parts: Array, part: int, last_target: int) -> Array:
     origins = unbroken(job, frame, window_of(job).reach)
-    return np.asarray(origins[~lacking(job, frame, origins) & (parts_of(job, row_parts, origins) == part)])
+    origins = origins[~unusable(job, frame, origins, last_target)]
+    return np.asarray(origins[parts_of(job, frame, row_parts, origins) == part])
 
 
 def from_inputs(job: Job, frame: Frame) -> Array:
     """Every origin that a prediction can be made from, whatever its targets."""
+    if job.masks:
+        origins = unbroken(job, frame, window_of(job).reach)
+        return np.asarray(origins[~too_short(job, frame, origins)])
     origins = unbroken(job, frame, window_of(job).reach if job.columns.known_future else 0)
     return np.asarray(origins[~lacking(job, frame, origins, INPUT_GROUPS)])

@@ -32,7 +32,9 @@ class Series:
             for name, column in static.rows_of(keys, ids, strict).items()
         }
         if set(job.columns.series) & set(kinds_of(job)):
-            attributes |= id_parts(job, ids)
+            attributes |= {
+                name: pc.if_else(pc.equal(part, ""), None, part) for name, part in id_parts(job, ids).items()
+            }
         return cls(keys, ids, attributes)
 
     def __len__(self) -> int:
@@ -57,7 +59,7 @@ class Frame:
         return self._length
 
     def __getitem__(self, name: str) -> Array:
-        """One of the product's own columns: key, time, own, file, run, seen, line, draw."""
+        """One of the product's own columns: key, time, own, file, run, seen, line, draw; if padded, real and ends."""
         values: Array = self._columns[name].to_numpy(zero_copy_only=False)
         return values
 

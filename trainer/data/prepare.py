@@ -16,6 +16,7 @@ from trainer.data.frame import Frame, Series
 from trainer.data.listing import Listing, reading_for
 from trainer.data.partition import sketch
 from trainer.data.partition.build import Built, Partitioner
+from trainer.data.partition.padding import Padding
 from trainer.data.partition.parse import Parsed, Parser, check_bad_rows, parse_files, report_bad_rows
 from trainer.data.partition.time_index import TimeIndex, index_times
 from trainer.data.split import Split
@@ -39,6 +40,8 @@ class RowCounts(TypedDict):
     dropped: dict[str, int]  # by reason
     duplicate_rows: int
     lead_in_rows: int
+    future_windows: int  # those of the dropped whose horizon runs past the last target
+    absent_ends: int  # windows that end on an absent step, and so on none of the rows
     filled: dict[str, int]
 
 
@@ -93,14 +96,17 @@ class Prepared:
         return self.partitioned.last_time
 
     def frame(self, block: int) -> Frame:
-        return Frame(self.cache.block(*self.blocks[block]), self.series)
+        rows = self.cache.block(*self.blocks[block])
+        return Frame(
+            Padding(self.job, self.step, self.split.start).apply(rows) if self.job.masks else rows, self.series
+        )
 
     def counts(self, part: Part) -> Array:
         """Examples in each block."""
         return self.statistics.counts[:, PARTS.index(part)]
 
     def origins(self, frame: Frame, part: Part) -> Array:
-        return examples.in_part(self.job, frame, self.split.parts(frame), PARTS.index(part))
+        return examples.in_part(self.job, frame, self.split.parts(frame), PARTS.index(part), self.last_time)
 
 
 @dataclass(frozen=True)
@@ -169,9 +175,8 @@ def resolve_split(job: Job, data: Partitioned) -> Split:
 def apply_split(job: Job, data: Partitioned, parts: Split, team: Team, strict: bool = True) -> Prepared:
     """Count the examples and measure the training part. If `strict`, every series needs its static row."""
     built = data.partitions
-    statistics = Measurer(job, parts, data.static, data.cache).measure(built, team)
+    statistics = Measurer(job, parts, data.static, data.cache, data.step, data.last_time).measure(built, team)
     series = Series.of(job, statistics.series["key"].to_numpy(), statistics.series["series"], data.static, strict)
-    rows = statistics.series["rows"].to_numpy()
     row_counts: RowCounts = {
         "files": len(data.listing.files),
         "rows": data.rows,
@@ -180,10 +185,13 @@ def apply_split(job: Job, data: Partitioned, parts: Split, team: Team, strict: b
         "examples": dict(zip(PARTS, statistics.counts.sum(0).tolist(), strict=True)),
         "dropped": statistics.dropped,
         "duplicate_rows": sum(meta["duplicates"] for meta in built),
-        "lead_in_rows": int(np.minimum(rows, examples.window_of(job).span - 1).sum()),
+        "lead_in_rows": statistics.lead_in_rows,
+        "future_windows": statistics.future_windows,
+        "absent_ends": statistics.absent_ends,
         "filled": {
-            name: sum(meta[key] for meta in built)
-            for name, key in (("rows", "added"), ("carried", "carried"), ("defaults", "defaults"))
+            "rows": sum(meta["added"] for meta in built),
+            "carried": sum(meta["carried"] for meta in built),
+            "defaults": sum(meta["defaults"] for meta in built),
         },
     }
     return Prepared(

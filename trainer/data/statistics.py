@@ -4,9 +4,10 @@ A partition's statistics is cached by what the split means for it, so a moved sp
 Results are merged in partition order, whatever the number of workers.
 """
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict, cast
 
 import numpy as np
 import pyarrow as pa
@@ -17,15 +18,16 @@ from trainer.cluster.team import Team, threaded
 from trainer.codec import Array
 from trainer.config import Job
 from trainer.data import examples
-from trainer.data.cache import Cache, entry_name
+from trainer.data.cache import Cache, Span, entry_name
 from trainer.data.frame import Frame, Series
 from trainer.data.moments import Moments
-from trainer.data.partition.assemble import missing
+from trainer.data.partition.assemble import empty, missing
 from trainer.data.partition.build import Built
+from trainer.data.partition.padding import Padding
 from trainer.data.partition.sketch import run_starts
 from trainer.data.split import OUTSIDE, Split
 from trainer.data.static import StaticTable, show_id
-from trainer.data.timeline import EARLIEST
+from trainer.data.timeline import EARLIEST, Step
 from trainer.errors import InputError
 
 _MERGE_ROWS = 100_000
@@ -50,11 +52,42 @@ def measured(job: Job, per_series: bool = False) -> list[tuple[str, str]]:
     return pairs + [("raw", name) for name in job.columns.target if name in job.scaling.log]
 
 
+class ColumnStatistics(TypedDict):
+    """Over all rows."""
+
+    missing: int
+    lost: int  # examples that its missing values rule out
+    low: float
+    high: float
+
+
+class _Measured(TypedDict):
+    """One partition's statistics in the cache."""
+
+    counts: Array
+    windows: dict[str, int]  # as _Windows.left_out
+    columns: dict[str, ColumnStatistics]
+    moments: Array
+    spans: list[Span]  # the series, and each category's counts
+
+
+@dataclass
+class _Windows:
+    """The windows that end in one partition."""
+
+    counts: Array  # [block, part] examples
+    left_out: Counter[str]  # missing (of which: future), split, lead_in; and `all`, which includes the examples
+    lost: Counter[str]  # by the column at fault
+
+
 @dataclass(frozen=True)
 class Statistics:
     counts: Array  # [block, part] examples
     dropped: dict[str, int]
-    columns: dict[str, dict[str, Any]]  # over all rows: missing, low, high, and the examples that its holes spoil
+    lead_in_rows: int  # on which no window ends, as too few steps come before them
+    future_windows: int  # those of the dropped whose horizon runs past the last target
+    absent_ends: int  # windows, kept or dropped, that end on an absent step
+    columns: dict[str, ColumnStatistics]
     moments: dict[tuple[str, str], Moments]
     categories: dict[str, pa.Table]  # value, and its rows in the training part; for the target, in each part
     series: pa.RecordBatch  # by key: key, series, rows, last, last_seen
@@ -68,6 +101,8 @@ class Measurer:
     split: Split
     static: StaticTable
     cache: Cache
+    step: Step
+    last_target: int
 
     def measure(self, built: Sequence[Built], team: Team) -> Statistics:
         job = self.job
@@ -85,16 +120,17 @@ class Measurer:
         table = series.result()
         for name, merged in categories.items():
             _check_distinct(name, len(merged.result()))
-        span = examples.window_of(job).span
-        candidates = int(np.maximum(table["rows"].to_numpy() - span + 1, 0).sum())
-        dropped = {"missing": sum(meta["missing"] for meta in metas)}
-        dropped["gap"] = candidates - sum(meta["unbroken"] for meta in metas)
-        dropped["split"] = sum(meta["split"] for meta in metas)
+        rows, windows = table["rows"].to_numpy(), sum((Counter(meta["windows"]) for meta in metas), Counter[str]())
+        lead_in = windows["lead_in"] if job.masks else int(np.minimum(rows, examples.window_of(job).span - 1).sum())
+        beyond_rows = windows["all"] + lead_in - int(rows.sum())
         overall = Moments(np.stack([meta["moments"] for meta in metas])).pooled(np.zeros(1, int)).table[0]
         by_series = _series_moments(table)
         return Statistics(
             counts=np.concatenate([meta["counts"] for meta in metas]),
-            dropped=dropped,
+            dropped={"missing": windows["missing"], "gap": 0 if job.masks else -beyond_rows, "split": windows["split"]},
+            lead_in_rows=lead_in,
+            future_windows=windows["future"],
+            absent_ends=beyond_rows if job.masks else 0,
             columns=_merge_columns(meta["columns"] for meta in metas),
             moments={pair: Moments(overall[index]) for index, pair in enumerate(measured(job))},
             categories={name: pa.table(merged.result()) for name, merged in categories.items()},
@@ -121,32 +157,30 @@ class Measurer:
             job.scaling.per_series,
         ]
         split = self.split.identity(meta["overlap"], meta["last"])
-        return entry_name("statistics", meta["entry"], settings, split, self.static.entry)
+        last = min(max(self.last_target, meta["overlap"] - 1), meta["last"])
+        return entry_name("statistics", meta["entry"], settings, split, self.static.entry, last)
 
-    def _one(self, built: Built, entry: str) -> dict[str, Any]:
-        if meta := self.cache.meta(entry):
-            return meta
+    def _one(self, built: Built, entry: str) -> _Measured:
+        if cached := self.cache.meta(entry):
+            return cast(_Measured, cached)
         job = self.job
         listed, *blocks = self.cache.batches(built["entry"], [built["series"], *built["blocks"]])
-        ends = np.cumsum([len(block) for block in blocks])
         series = Series.of(job, listed["key"].to_numpy(), listed["series"], self.static, strict=False)
         frame = Frame(pa.concat_batches(blocks), series)
-        del blocks
         own, row_parts = frame["own"], self.split.parts(frame)
-        reach = examples.window_of(job).reach
-        origins = examples.unbroken(job, frame, reach)
-        lacks = examples.lacking(job, frame, origins)
-        parts = examples.parts_of(job, row_parts, origins[~lacks])
-        places = np.searchsorted(ends, origins[~lacks] + reach, "right") * (OUTSIDE + 1) + parts
-        counts = np.bincount(places, minlength=len(ends) * (OUTSIDE + 1)).reshape(len(ends), -1)
+        if job.masks:
+            windows = self._padded_windows(blocks, series)
+            early = int((own & (frame["time"] < self.split.start)).sum())
+            windows.left_out.update(all=early, split=early)
+        else:
+            windows = self._windows(frame, row_parts, np.cumsum([len(block) for block in blocks]))
+        del blocks
         training = own & (row_parts == 0)
         with self.cache.writing(entry) as pack:
-            pack.meta = {
-                "counts": counts[:, :OUTSIDE],
-                "unbroken": len(origins),
-                "missing": int(lacks.sum()),
-                "split": int(counts[:, OUTSIDE].sum()),
-                "columns": self._columns(frame, series, own, examples.blame(job, frame, origins[lacks])),
+            meta: _Measured = {
+                "counts": windows.counts,
+                "windows": windows.left_out,
+                "columns": self._columns(frame, series, own, windows.lost),
                 "moments": np.array(
                     [Moments.of(self._values(frame, *pair, training)).table for pair in measured(job)]
                 ).reshape(-1, 5),
@@ -158,7 +192,42 @@ class Measurer:
                     ),
                 ],
             }
-        return pack.meta
+            pack.meta = dict(meta)
+        return meta
+
+    def _windows(self, frame: Frame, row_parts: Array, block_ends: Array) -> _Windows:
+        job, reach = self.job, examples.window_of(self.job).reach
+        origins = examples.unbroken(job, frame, reach)
+        unusable = examples.unusable(job, frame, origins, self.last_target)
+        kept, lost = origins[~unusable], origins[unusable]
+        left_out = Counter[str]()
+        if job.masks:  # an absent step on which no example ends is nothing left out
+            lost = lost[frame["own"][lost + reach]]
+            lost = lost[~examples.too_short(job, frame, lost)]
+            left_out["lead_in"] = int(frame["own"].sum() - frame["own"][kept + reach].sum()) - len(lost)
+        future = np.zeros(len(lost), bool)
+        if job.window and job.columns.time and (job.columns.known_future or job.masks):
+            future = examples.in_future(job, frame, lost, self.last_target)
+        parts = examples.parts_of(job, frame, row_parts, kept)
+        places = np.searchsorted(block_ends, kept + reach, "right") * (OUTSIDE + 1) + parts
+        counts = np.bincount(places, minlength=len(block_ends) * (OUTSIDE + 1)).reshape(len(block_ends), -1)
+        left_out.update(
+            all=len(kept) + len(lost), missing=len(lost), future=int(future.sum()), split=int(counts[:, OUTSIDE].sum())
+        )
+        return _Windows(counts[:, :OUTSIDE], left_out, Counter(examples.blame(job, frame, lost[~future])))
+
+    def _padded_windows(self, blocks: Sequence[pa.RecordBatch], series: Series) -> _Windows:
+        """A block at a time, since a padded partition can be hundreds of times as large."""
+        padding, total = Padding(self.job, self.step, self.split.start), _Windows(np.zeros(0), Counter(), Counter())
+        counts = []
+        for block in blocks:
+            frame = Frame(padding.apply(block), series)
+            windows = self._windows(frame, self.split.parts(frame), np.array([len(frame)]))
+            counts.append(windows.counts)
+            total.left_out += windows.left_out
+            total.lost += windows.lost
+        total.counts = np.concatenate(counts)
+        return total
 
     def _values(self, frame: Frame, group: str, name: str, rows: Array) -> Array:
         column = frame.target(name) if group in ("target", "raw") else frame.column(name)
@@ -167,15 +236,15 @@ class Measurer:
         )
         return np.log1p(values) if name in self.job.scaling.log and group != "raw" else values
 
-    def _columns(self, frame: Frame, series: Series, own: Array, spoilt: dict[str, int]) -> dict[str, dict[str, Any]]:
-        job, described = self.job, {}
+    def _columns(self, frame: Frame, series: Series, own: Array, lost: Counter[str]) -> dict[str, ColumnStatistics]:
+        job = self.job
+        described: dict[str, ColumnStatistics] = {}
         for name in dict.fromkeys(job.columns.inputs + job.columns.target):
             column = frame.target(name) if name in job.columns.target else frame.column(name)
             kind = job.columns.type_of(name)
-            absent = pc.list_value_length(column).to_numpy() == 0 if kind.endswith("list") else missing(column)
             described[name] = {
-                "missing": int((absent & own).sum()),
-                "spoils": spoilt.get(name, 0),
+                "missing": int((empty(column) & own).sum()),
+                "lost": lost[name],
                 "low": np.nan,
                 "high": np.nan,
             }
@@ -202,7 +271,7 @@ class Measurer:
         rows = rows[np.argsort(frame.series[rows], kind="stable")]
         starts = np.flatnonzero(run_starts(frame.series[rows]))
         present, times = frame.series[rows[starts]], frame["time"][rows]
-        seen = frame["seen"][rows] if self.job.columns.known_future else True
+        seen = frame["seen"][rows] if self.job.columns.known_future or self.job.masks else True
         moments = [
             Moments.of(np.where(training[rows], self._values(frame, *pair, rows), np.nan), starts).table
             for pair in measured(self.job, per_series=True)
@@ -243,7 +312,7 @@ def _check_distinct(name: str, count: int) -> None:
 class _Merged:
     """Tables merged a few at a time, so that memory follows the result and not the number of partitions."""
 
-    def __init__(self, merge: Any) -> None:
+    def __init__(self, merge: Callable[[pa.RecordBatch], pa.RecordBatch]) -> None:
         self._merge = merge
         self.tables: list[pa.RecordBatch] = []
 
@@ -259,11 +328,13 @@ class _Merged:
 
 
 def _as_lists(table: Array) -> pa.Array:
-    return pa.FixedSizeListArray.from_arrays(table.ravel(), table[0].size)
+    return pa.FixedSizeListArray.from_arrays(table.ravel(), table.shape[1] * 5)
 
 
 def _series_moments(table: pa.RecordBatch) -> Array:
-    return np.asarray(table["moments"].flatten().to_numpy().reshape(len(table), -1, 5))
+    return np.asarray(
+        table["moments"].flatten().to_numpy().reshape(len(table), table["moments"].type.list_size // 5, 5)
+    )
 
 
 def _merge_series(table: pa.RecordBatch) -> pa.RecordBatch:
@@ -282,13 +353,14 @@ def _merge_counts(table: pa.RecordBatch) -> pa.RecordBatch:
     return pa.record_batch([coded.dictionary, *sums], table.schema.names)
 
 
-def _merge_columns(described: Iterable[dict[str, dict[str, Any]]]) -> dict[str, dict[str, Any]]:
-    merged: dict[str, dict[str, Any]] = {}
+def _merge_columns(described: Iterable[dict[str, ColumnStatistics]]) -> dict[str, ColumnStatistics]:
+    merged: dict[str, ColumnStatistics] = {}
     for columns in described:
         for name, column in columns.items():
-            before = merged.get(name, column | {"missing": 0, "spoils": 0})
-            merged[name] = {key: before[key] + column[key] for key in ("missing", "spoils")}
-            merged[name] |= {
+            before = merged.get(name) or ColumnStatistics(missing=0, lost=0, low=np.nan, high=np.nan)
+            merged[name] = {
+                "missing": before["missing"] + column["missing"],
+                "lost": before["lost"] + column["lost"],
                 "low": float(np.fmin(before["low"], column["low"])),
                 "high": float(np.fmax(before["high"], column["high"])),
             }

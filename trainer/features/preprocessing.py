@@ -22,6 +22,7 @@ from trainer.features.scaler import Scaler
 from trainer.monitoring import log
 
 UNSEEN, MISSING, FIRST_CATEGORY = 0, 1, 2  # codes of an input category
+UNSEEN_CLASS, UNKNOWN_CLASS = -1, -2  # codes of a target that training never saw, and of a missing one
 PER_SERIES: tuple[Group, ...] = ("features", "known_future", "target")
 
 
@@ -45,8 +46,8 @@ class Preprocessing:
         return np.where(column.is_null().to_numpy(zero_copy_only=False), np.int32(MISSING), codes + FIRST_CATEGORY)
 
     def class_codes(self, column: pa.Array) -> Array:
-        """-1 for a class that training never saw."""
-        return np.asarray(pc.index_in(column, pa.array(self.classes, pa.string())).fill_null(-1).to_numpy())
+        codes = pc.index_in(column, pa.array(self.classes, pa.string())).fill_null(UNSEEN_CLASS).to_numpy()
+        return np.where(column.is_null().to_numpy(zero_copy_only=False), np.int32(UNKNOWN_CLASS), codes)
 
     def affine(self, group: str, keys: Array | None = None) -> tuple[Array, Array]:
         """Centres and scales: [column], or [series, column] for the series with these keys if each has its own.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -22,12 +22,20 @@ from trainer.errors import InputError
 from trainer.formats import ARROW_TYPES, Reading
 
 TARGET = "y:"  # before a target's name: its values as observed, never carried forward
+CARRIED = "carried:"  # before a known-future column's name: the rows that `columns.fill` gave their value
 
 
 def missing(column: pa.Array) -> Array:
     if pa.types.is_floating(column.type):
         return np.asarray(np.isnan(column.to_numpy()))
     return np.asarray(column.is_null().to_numpy(zero_copy_only=False))
+
+
+def empty(column: pa.Array) -> Array:
+    """Whether each cell is missing, or an empty list."""
+    if pa.types.is_list(column.type):
+        return np.asarray(pc.list_value_length(column).to_numpy() == 0)
+    return missing(column)
 
 
 def without_nulls(column: pa.Array) -> pa.Array:
@@ -50,6 +58,27 @@ def place_in_run(starts: Array) -> Array:
     return np.asarray(rows - np.maximum.accumulate(rows * starts))
 
 
+def series_starts(job: Job, rows: pa.RecordBatch) -> Array:
+    """Whether each row begins a series. Without a time column, so does each file."""
+    starts = run_starts(rows["key"].to_numpy())
+    return starts if job.columns.time else starts | run_starts(rows["file"].to_numpy())
+
+
+def _marking_the_past(job: Job) -> tuple[str, ...]:
+    """Under `window.min_length`, a series has reached the last time at which one of these columns has a value."""
+    return job.history_columns if job.columns.features else job.columns.target
+
+
+class Changes(TypedDict):
+    """What was done to the rows that a partition owns."""
+
+    duplicates: int
+    added: int
+    carried: int
+    defaults: int
+    distances: list[tuple[int, int]]  # the commonest between neighbouring times, each with its count
+
+
 @dataclass(frozen=True)
 class Assembler:
     job: Job
@@ -67,10 +96,10 @@ class Assembler:
         keys, (lowest, highest) = starts["key"].to_numpy(), map(np.uint64, partition.keys)
         return starts.filter((keys >= lowest) & (keys <= highest) & (starts["time"].to_numpy() < partition.stop))
 
-    def assemble(self, partition: Partition, rows: pa.RecordBatch | None) -> tuple[pa.RecordBatch, dict[str, Any]]:
-        """The rows as blocks hold them, and an account of what was done to those that the partition owns."""
+    def assemble(self, partition: Partition, rows: pa.RecordBatch | None) -> tuple[pa.RecordBatch, Changes]:
+        """The rows as blocks hold them."""
         rows = self._no_rows() if rows is None else rows
-        meta: dict[str, Any] = {"duplicates": 0, "added": 0, "distances": []}
+        meta = Changes(duplicates=0, added=0, carried=0, defaults=0, distances=[])
         rows = self._ordered(rows)
         if self.job.window and self.job.columns.time:
             rows, meta["duplicates"] = self._without_duplicates(rows, partition)
@@ -81,13 +110,13 @@ class Assembler:
         keys, times, files = (rows[name].to_numpy() for name in ("key", "time", "file"))
         own = times >= partition.start
         meta["added"] = int((own & (files < 0)).sum())
-        breaks = run_starts(keys) if self.job.columns.time else run_starts(keys) | run_starts(files)
+        breaks = series_starts(self.job, rows)
         ours: dict[str, Any] = {"series": rows["series"], "key": keys, "time": times, "own": own, "file": files}
-        if self.job.window:
+        if self.job.window and not self.job.masks:
             gaps = breaks.copy()
             gaps[1:] |= ~self.step.follows(times)
             ours["run"] = np.minimum(place_in_run(gaps) + 1, self.job.window.span).astype(np.int32)
-        else:
+        elif not self.job.window:
             routes = rows["route"].to_numpy()
             ours["line"] = rows["line"]
             ours["draw"] = hashing.mix(routes + place_in_run(run_starts(routes)).astype(np.uint64))
@@ -180,13 +209,17 @@ class Assembler:
         seen = np.zeros(len(rows), bool)
         for name in sorted(self.reading.values):
             observed = column = rows[VALUE + name]
-            if name in job.columns.features and job.columns.known_future:
+            if name in job.columns.features and job.columns.known_future and not job.masks:
                 seen |= ~missing(column) if not pa.types.is_list(column.type) else False
             if job.columns.fill.get(name):
                 absent = missing(column)
                 last_known = np.arange(len(rows)) - place_in_run(~absent | breaks)
                 near = self.step.between(times[last_known], times) <= job.columns.fill[name]
+                if job.masks and name in job.columns.known_future:  # a hole in the plan stays unknown
+                    near &= times <= self.last_target
                 column = column.take(np.where(near, last_known, np.arange(len(rows))))
+                if name in job.columns.known_future:
+                    values[CARRIED + name] = absent & ~missing(column)
                 carried += int((own & absent & ~missing(column)).sum())
             if name in job.columns.defaults:
                 defaulted += int((own & missing(observed if name in job.columns.target else column)).sum())
@@ -194,6 +227,8 @@ class Assembler:
                 values[TARGET + name] = with_default(job, name, observed, times <= self.last_target)
             if name not in job.columns.target or name in job.columns.inputs:
                 values[VALUE + name] = with_default(job, name, column)
-        if job.columns.known_future:
+            if job.masks and name in _marking_the_past(job):
+                seen |= ~empty(values.get(TARGET + name, observed))
+        if job.columns.known_future or job.masks:
             values["seen"] = seen  # tells the past from the rows that only hold the known future
         return values, carried, defaulted

@@ -1,9 +1,9 @@
 """Parsed files to partitions of blocks in the cache: unscaled, unsplit, and shared among the workers."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass
-from typing import Any
+from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -11,23 +11,35 @@ import pyarrow as pa
 from trainer.cluster.team import Team
 from trainer.config import Job
 from trainer.data import hashing
-from trainer.data.cache import Cache, entry_name
-from trainer.data.partition import layout, sketch
-from trainer.data.partition.assemble import Assembler
+from trainer.data.cache import Cache, Span, entry_name
+from trainer.data.partition import layout, padding, sketch
+from trainer.data.partition.assemble import Assembler, Changes
 from trainer.data.partition.layout import Partition
 from trainer.data.partition.parse import Parsed
 from trainer.data.partition.routing import Pieces, route
 from trainer.data.partition.sketch import run_starts
 from trainer.data.partition.time_index import TimeIndex
-from trainer.data.timeline import LATEST, Step, show
+from trainer.data.timeline import EARLIEST, LATEST, Step, show
 from trainer.errors import InputError
 from trainer.formats import Reading
 
-# `entry`; the spans of `series` (key and id), `times` (rows by time) and each of the `blocks`; `start`, `overlap`
-# and `last` time; `rows` that a split by time divides; and Assembler's account.
-Built = dict[str, Any]
 _FILL_FREE_ROWS = 1_000_000
 _FILL_FACTOR = 1000
+_FORMAT = 2  # of a partition's entry
+
+
+class Built(Changes):
+    """A partition in the cache."""
+
+    entry: str
+    series: Span  # key and id
+    times: Span  # rows by time
+    blocks: list[Span]
+    block_rows: int  # no block has more, once it is loaded
+    rows: int  # that a split by time divides
+    start: int  # it owns the times from here
+    overlap: int  # the first time that it holds
+    last: int  # and the last
 
 
 @dataclass(frozen=True)
@@ -71,7 +83,7 @@ class Partitioner:
             times = self._filled(times, pieces, step)
         if job.window:
             lookback = max(job.window.span - 1 + max(job.columns.fill.values(), default=0), 1)
-            partitions = layout.by_time(times, step, lookback, target)
+            partitions = layout.by_time(times, step, lookback, target, job.masks)
         else:
             partitions = layout.by_value(sum(meta["rows"] for meta in self.parsed), target)
 
@@ -87,9 +99,12 @@ class Partitioner:
         made = []
         for partition, rows in zip(mine, route(pieces, mine, self.cache), strict=True):
             self.team.check()
-            made.append(self._write(entries[partition], partition, *assembler.assemble(partition, rows)))
+            assembled, changes = assembler.assemble(partition, rows)
+            if job.masks:
+                assembled = padding.plan(job, step, partition, assembled, last)
+            made.append(self._write(entries[partition], partition, step, assembled, changes))
         fresh = {meta["entry"]: meta for share in self.team.gather(made) for meta in share}
-        built = [metas[partition] or fresh[entries[partition]] for partition in partitions]
+        built = [cast(Built | None, metas[partition]) or fresh[entries[partition]] for partition in partitions]
         return [meta for meta in built if meta["blocks"]]
 
     def _entry(self, partition: Partition, pieces: Pieces, assembler: Assembler) -> str:
@@ -101,10 +116,12 @@ class Partitioner:
             filling = [starts["key"].to_numpy(), starts["time"].to_numpy(), min(assembler.last, partition.stop)]
         return entry_name(
             "partitions",
+            _FORMAT,
             astuple(partition),
             [(meta["entry"], meta["url"] in self.held) for meta in feeding],
             assembler.step.identity(partition.overlap, partition.stop),
-            [filling, min(assembler.last_target, partition.stop) if columns.defaults else None],
+            [filling, min(assembler.last_target, partition.stop) if columns.defaults or job.masks else None],
+            job.window and job.masks and [job.window.length, min(assembler.last, partition.stop)],
             [job.window and job.window.span, job.data.duplicates, self._block_rows, self.reading.values],
             columns.model_dump(include={"target", "features", "static", "known_future", "fill", "defaults"}),
         )
@@ -113,7 +130,7 @@ class Partitioner:
     def _block_rows(self) -> int:
         return layout.block_rows(self._row_bytes, self.job.window.span if self.job.window else 1)
 
-    def _write(self, entry: str, partition: Partition, rows: pa.RecordBatch, meta: Built) -> Built:
+    def _write(self, entry: str, partition: Partition, step: Step, rows: pa.RecordBatch, changes: Changes) -> Built:
         own = rows["own"].to_numpy(zero_copy_only=False)
         keys, times, files = (rows[name].to_numpy() for name in ("key", "time", "file"))
         used = np.unique(files[run_starts(files)])
@@ -126,24 +143,40 @@ class Partitioner:
         # Files are known by their url's hash, which unlike their index is the same in the next listing.
         rows = rows.drop_columns(["series", "file"]).append_column("file", pa.array(hashing.of_texts(urls)[which]))
 
-        meta |= {"entry": entry, "start": partition.start, "rows": int(counts.sum()), "blocks": []}
         with self.cache.writing(entry) as pack:
-            pack.meta = meta
-            meta["times"] = pack.add(pa.record_batch({"time": distinct, "rows": counts}))
-            meta["series"] = pack.add(series)
-            back, size = self.job.window.span - 1 if self.job.window else 0, self._block_rows
-            meta["block_rows"] = min(back + size, len(rows))
-            for first in range(0, len(rows), size):
-                begin = max(first - back, 0)
-                owned = own[begin : first + size] & (np.arange(begin, min(first + size, len(rows))) >= first)
-                if owned.any():
-                    block = rows.slice(begin, len(owned))
-                    meta["blocks"].append(
-                        pack.add(block.set_column(block.schema.get_field_index("own"), "own", pa.array(owned)))
-                    )
-            if meta["blocks"]:
-                meta["overlap"], meta["last"] = int(times.min()), int(times.max())
+            meta: Built = {
+                **changes,
+                "entry": entry,
+                "times": pack.add(pa.record_batch({"time": distinct, "rows": counts})),
+                "series": pack.add(series),
+                "blocks": [],
+                "block_rows": 0,
+                "rows": int(counts.sum()),
+                "start": partition.start,
+                "overlap": int(times.min(initial=LATEST)),
+                "last": int(times.max(initial=EARLIEST)),
+            }
+            for block, size in self._blocks(rows):
+                meta["blocks"].append(pack.add(block))
+                meta["block_rows"] = max(meta["block_rows"], size)
+            if self.job.masks and meta["blocks"]:
+                meta["last"] = padding.last_time(step, rows)
+            pack.meta = dict(meta)
         return meta
+
+    def _blocks(self, rows: pa.RecordBatch) -> Iterator[tuple[pa.RecordBatch, int]]:
+        """Each with the number of rows that it has once it is loaded."""
+        window, size = self.job.window, self._block_rows
+        if window and self.job.masks:
+            yield from padding.blocks(window, rows, size)
+            return
+        own, back = rows["own"].to_numpy(zero_copy_only=False), window.span - 1 if window else 0
+        for first in range(0, len(rows), size):
+            begin = max(first - back, 0)
+            owned = own[begin : first + size] & (np.arange(begin, min(first + size, len(rows))) >= first)
+            if owned.any():
+                block = rows.slice(begin, len(owned))
+                yield block.set_column(block.schema.get_field_index("own"), "own", pa.array(owned)), len(owned)
 
     def _filled(self, times: sketch.Sketch, pieces: Pieces, step: Step) -> sketch.Sketch:
         """The rows by time after gap filling, unless a stray time would make them absurdly many."""

@@ -53,8 +53,11 @@ def by_value(rows: int, target: int) -> list[Partition]:
     return [Partition(EARLIEST, LATEST, EARLIEST, bits, bucket) for bucket in range(1 << bits)]
 
 
-def by_time(times: sketch.Sketch, step: Step, lookback: int, target: int) -> list[Partition]:
-    """Partitions of about `target` rows, each holding the `lookback` steps before its own."""
+def by_time(times: sketch.Sketch, step: Step, lookback: int, target: int, padded: bool = False) -> list[Partition]:
+    """Partitions of about `target` rows, each holding the `lookback` steps before its own.
+
+    If `padded`, windows may end on absent steps, and so in a range that has no row of its own.
+    """
     bins, counts, fine = times["bins"], times["counts"], times["shift"]
     wanted = int(np.clip(4 * counts.sum() // target, 1, _RANGES))
     shift = min(fine + sketch.shift_for(bins, wanted), 62)
@@ -68,13 +71,23 @@ def by_time(times: sketch.Sketch, step: Step, lookback: int, target: int) -> lis
     else:
         parts = 1 << (fine - shift)
         ranges, rows = (bins[:, None] * parts + np.arange(parts)).ravel(), np.repeat(counts / parts, parts)
+    if padded:
+        ranges, rows = sketch.regroup(np.append(ranges, ranges + 1), np.append(np.ceil(rows), np.zeros(len(rows))))
     starts = ranges << shift
     overlaps = starts.copy()
     inner = np.abs(starts) < 1 << 61  # no row precedes the outermost start, and stepping from it would overflow
     overlaps[inner] = step.reach_back(starts[inner], lookback)
+    if padded:
+        before = np.append(0, np.cumsum(counts))
+        held = (
+            before[np.searchsorted(bins, (starts - 1) >> fine, "right")]
+            - before[np.searchsorted(bins, overlaps >> fine)]
+        )
+        rows = rows + np.ceil(held * np.minimum((starts - overlaps) / 2.0**fine, 1))
     return [
         Partition(start, start + (1 << shift), overlap, bits, bucket)
         for start, overlap, count in zip(starts.tolist(), overlaps.tolist(), rows.tolist(), strict=True)
+        if count
         for bits in [_log2(count / target)]
         for bucket in range(1 << bits)
     ]

@@ -1,0 +1,138 @@
+"""Under `window.min_length`: a row of missing values for each absent step that a window can reach.
+
+The cache holds only the real rows, each with the number of absent steps after it. They become rows when a block is
+loaded, and blocks are cut by that padded size, so a long window over short series takes no more memory than any other.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from trainer.codec import Array
+from trainer.config import Job, Window
+from trainer.data.partition.assemble import TARGET, series_starts
+from trainer.data.partition.layout import Partition
+from trainer.data.partition.parse import VALUE
+from trainer.data.timeline import Step
+
+# A segment is a stretch of one series that windows can cross. It begins with `window.length - 1` absent steps.
+_FIRST = "first"  # whether a row begins a segment
+_AFTER = "after"  # the absent steps that follow a row
+_UNOWNED = "unowned"  # so many of those are owned by an earlier block
+
+
+def _steps_before(step: Step, times: Array, most: Array, bound: int) -> Array:
+    """How many of the `most` steps after each time come before `bound`."""
+    counts = np.where(times < bound, most, 0)
+    rows = np.flatnonzero(counts)
+    rows = rows[step.shift(times[rows], counts[rows]) >= bound] if len(rows) else rows
+    low, high = np.zeros(len(rows), np.int64), counts[rows]
+    while (high - low > 1).any():
+        middle = (low + high) // 2
+        before = step.shift(times[rows], middle) < bound
+        low, high = np.where(before, middle, low), np.where(before, high, middle)
+    counts[rows] = low
+    return counts
+
+
+def plan(job: Job, step: Step, partition: Partition, rows: pa.RecordBatch, last: int) -> pa.RecordBatch:
+    """A partition's rows with the columns that `Padding` goes by. `last` is the data's last time."""
+    window, times, breaks = job.window, rows["time"].to_numpy(), series_starts(job, rows)
+    assert window
+    first, after = breaks.copy(), np.zeros(len(times), np.int64)
+    if len(times) > 1 and len(gaps := np.flatnonzero(~step.follows(times) & ~breaks[1:])):
+        absent = np.maximum(step.between(times[gaps], times[gaps + 1]) - 1, 0)
+        after[gaps] = np.minimum(absent, window.span - 1)
+        pairs = np.stack([step.shift(times[gaps], after[gaps]), times[gaps + 1]], 1)
+        first[gaps + 1] = ~step.follows(pairs.ravel())[::2]  # after a long gap, or off the steps
+    if len(ends := np.flatnonzero(np.roll(breaks, -1))):  # a late series is forecast from the data's end
+        late = step.between(times[ends], np.full(len(ends), min(last, partition.stop))) if job.columns.time else 0
+        wanted = np.minimum(np.maximum(late, 0) + max(window.reach, 1), np.full(len(ends), window.span - 1))
+        after[ends] = _steps_before(step, times[ends], wanted, partition.stop)
+    unowned = _steps_before(step, times, after, partition.start)
+    for name, values in {_FIRST: first, _AFTER: after.astype(np.int32), _UNOWNED: unowned.astype(np.int32)}.items():
+        rows = rows.append_column(name, pa.array(values))
+    return rows
+
+
+def last_time(step: Step, rows: pa.RecordBatch) -> int:
+    """Of these rows and the absent steps after them."""
+    times, after = rows["time"].to_numpy(), rows[_AFTER].to_numpy()
+    padded = np.flatnonzero(after)
+    return int(step.shift(times[padded], after[padded].astype(np.int64)).max(initial=times.max()))
+
+
+def _layout(window: Window, rows: pa.RecordBatch) -> tuple[Array, Array, Array]:
+    """For each row: the absent steps before it, its padded size, and where that ends among the padded rows."""
+    before = rows[_FIRST].to_numpy(zero_copy_only=False) * (window.length - 1)
+    sizes = before + 1 + rows[_AFTER].to_numpy()
+    return before, sizes, np.cumsum(sizes)
+
+
+def blocks(window: Window, rows: pa.RecordBatch, size: int) -> Iterator[tuple[pa.RecordBatch, int]]:
+    """Blocks that own about `size` padded rows, each with its number of padded rows."""
+    if not len(rows):
+        return
+    before, sizes, ends = _layout(window, rows)
+    own, after, unowned = (rows[name].to_numpy(zero_copy_only=False) for name in ("own", _AFTER, _UNOWNED))
+    starts = ends - sizes
+    firsts = np.unique(starts // size, return_index=True)[1]
+    segments = np.flatnonzero(rows[_FIRST].to_numpy(zero_copy_only=False))
+    reached = np.searchsorted(ends, starts[firsts] + before[firsts] - (window.span - 1), "right")
+    begins = np.maximum(reached, segments[np.searchsorted(segments, firsts, "right") - 1])
+    for begin, first, stop in zip(begins.tolist(), firsts.tolist(), [*firsts[1:].tolist(), len(rows)], strict=True):
+        ours = np.arange(begin, stop) >= first
+        changed = {"own": own[begin:stop] & ours, _UNOWNED: np.where(ours, unowned[begin:stop], after[begin:stop])}
+        if changed["own"].any() or (changed[_UNOWNED] < after[begin:stop]).any():
+            block = rows.slice(begin, stop - begin)
+            for name, values in changed.items():
+                block = block.set_column(block.schema.get_field_index(name), name, pa.array(values))
+            yield block, int(ends[stop - 1] - starts[begin])
+
+
+@dataclass(frozen=True)
+class Padding:
+    job: Job
+    step: Step
+    start: int  # rows before this time count as absent
+
+    def apply(self, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """A block with its absent steps. They keep what is not read step by step, such as the key, from a neighbour.
+
+        `real` marks the rows of the data, `own` those of them that the block owns, and `ends` all steps that it owns.
+        """
+        window, columns = self.job.window, self.job.columns
+        assert window
+        before, sizes, ends = _layout(window, rows)
+        source, places = np.repeat(np.arange(len(rows)), sizes), np.arange(ends[-1])
+        distance = places - (ends - sizes + before)[source]
+        times, absent = rows["time"].to_numpy()[source], np.flatnonzero(distance)
+        if len(absent):
+            times[absent] = self.step.shift(times[absent], distance[absent])
+        real = (distance == 0) & (times >= self.start)
+        own = rows["own"].to_numpy(zero_copy_only=False)[source] & real
+        segments = np.maximum.accumulate((ends - sizes) * rows[_FIRST].to_numpy(zero_copy_only=False))
+        padded: dict[str, Array | pa.Array] = {
+            "time": times,
+            "real": real,
+            "own": own,
+            "ends": own | (distance > rows[_UNOWNED].to_numpy()[source]),
+            "run": np.minimum(places - segments[source] + 1, window.span).astype(np.int32),
+        }
+        stepped = {VALUE + name for name in columns.features + columns.known_future}
+        stepped |= {TARGET + name for name in columns.target}
+        for name, column in zip(rows.schema.names, rows.columns, strict=True):
+            if name in stepped:
+                padded[name] = _missing_unless(real, column, source)
+            elif name not in (*padded, _FIRST, _AFTER, _UNOWNED):
+                padded[name] = column.take(source)
+        return pa.record_batch(padded)
+
+
+def _missing_unless(real: Array, column: pa.Array, source: Array) -> pa.Array:
+    if pa.types.is_floating(column.type):
+        return pa.array(np.where(real, column.to_numpy()[source], np.float32("nan")))
+    taken = column.take(pa.array(source, mask=~real))
+    return taken.fill_null(pa.scalar([], column.type)) if pa.types.is_list(column.type) else taken
