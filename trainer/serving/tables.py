@@ -1,5 +1,6 @@
 """Tables for people, written so that a spreadsheet runs none of their text."""
 
+import itertools
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -8,8 +9,12 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-_FORMULA = r"^([=+\-@\t\r])"
+from trainer.monitoring import log
+
+# With the apostrophes that may stand before one already, so that no two texts become the same.
+_FORMULA = r"^('*[=+\-@\t\r\n])"
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_PARTING = r'[,;\t"\r\n]'  # a spreadsheet may part cells at any of these
 
 
 def _defused(texts: pa.Array) -> pa.Array:
@@ -35,20 +40,29 @@ def write(tables: Iterable[pa.Table], schema: pa.Schema, path: Path, like: str) 
             for table in tables:
                 writer.write_table(table)
         return
+    changed, example = 0, ""
     with pa.output_stream(path, compression="gzip" if like.lower().endswith(".gz") else None) as file:
         names = pa.table([pa.array([name]) for name in schema.names], schema.names)
-        file.write(_csv_lines(names))
-        for table in tables:
-            file.write(_csv_lines(table))
+        for table in itertools.chain([names], tables):
+            safe = as_spreadsheet_text(table)
+            file.write(_csv_lines(safe))
+            for before, after in zip(table.columns, safe.columns, strict=True):
+                if pa.types.is_string(before.type) and len(texts := before.filter(pc.not_equal(before, after))):
+                    changed, example = changed + len(texts), example or texts[0].as_py()
+    if changed:
+        log.warning(
+            f"In {like}, an apostrophe was put before {changed:,} of the texts, such as {example[:60]!r}, so that a "
+            "spreadsheet does not run them as formulas. Remove it to join on them, or write .parquet, which keeps "
+            "them as they are.",
+            changed=changed,
+        )
 
 
 def _csv_lines(table: pa.Table) -> pa.Buffer:
     """Arrow quotes all text or none: none, unless some needs it."""
-    table = as_spreadsheet_text(table)
-    try:
-        lines = pa.BufferOutputStream()
-        pyarrow.csv.write_csv(table, lines, pyarrow.csv.WriteOptions(include_header=False, quoting_style="none"))
-    except pa.ArrowInvalid:
-        lines = pa.BufferOutputStream()
-        pyarrow.csv.write_csv(table, lines, pyarrow.csv.WriteOptions(include_header=False))
+    texts = (column for column in table.columns if pa.types.is_string(column.type))
+    quoted = any(pc.any(pc.match_substring_regex(column, _PARTING)).as_py() for column in texts)
+    lines = pa.BufferOutputStream()
+    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="needed" if quoted else "none")
+    pyarrow.csv.write_csv(table, lines, options)
     return lines.getvalue()
