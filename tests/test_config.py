@@ -105,3 +105,10 @@ def test_help_and_a_wrong_job_answer_without_tensorflow(tmp_path, arguments):
 
 def test_an_absent_job_file_exits_2(tmp_path):
     assert "nowhere.yaml" in shardfit("check", tmp_path / "nowhere.yaml", status=2).stderr
+
+
+@pytest.mark.parametrize("anchored", ["x" * 100_000, "{? " + "x" * 100_000 + " : 1}"], ids=["text", "key"])
+def test_aliases_cannot_multiply_a_long_text(tmp_path, anchored):
+    (tmp_path / "job.yaml").write_text(f"name: &a {anchored}\ndata:\n  missing: [{'*a,' * 1000}]\n")
+    with pytest.raises(InputError, match="expands to over 1,048,576 characters"):
+        Job.load(tmp_path / "job.yaml")

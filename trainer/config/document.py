@@ -71,18 +71,30 @@ def _scalar(text: str) -> object:
     return _Decimal(text) if _FLOAT.fullmatch(text) else _WORDS.get(text, text)
 
 
+def _characters(node: yaml.Node) -> int:
+    """Of a text, or of a mapping's keys."""
+    if isinstance(node, yaml.MappingNode):
+        return sum(len(key.value) for key, _ in node.value)
+    return len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+
+
 def parse(text: str, origin: str) -> Any:
     """YAML to plain values, within the limits on nesting and on what aliases expand to."""
-    budget = limits.JOB_FILE_VALUES
+    budget, characters = limits.JOB_FILE_VALUES, limits.JOB_FILE_BYTES
     too_deep = f"{origin} is nested more than {limits.JOB_FILE_DEPTH} deep, which is the limit; flatten it."
 
     def value(node: yaml.Node, depth: int) -> Any:
-        nonlocal budget
+        nonlocal budget, characters
         budget -= 1
+        characters -= _characters(node)
         if depth > limits.JOB_FILE_DEPTH:
             raise InputError(too_deep)
         if budget < 0:
             raise InputError(f"{origin} expands to over {limits.JOB_FILE_VALUES:,} values, which is the limit.")
+        if characters < 0:
+            raise InputError(
+                f"{origin} expands to over {limits.JOB_FILE_BYTES:,} characters, which is the limit; use fewer aliases."
+            )
         if isinstance(node, yaml.ScalarNode):
             return node.value if node.style else _scalar(node.value)
         if isinstance(node, yaml.SequenceNode):
