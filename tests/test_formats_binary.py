@@ -122,7 +122,7 @@ def test_tfrecord_faults(tmp_path):
         stored(example(x=[1.0]), example(x=[1])): "write it as one kind",
         stored(example(y=[1.0])): "no column 'x'",
         gzip.compress(stored(bytes(17 << 20)), 1): "the limit is 16,777,216",
-        gzip.compress(stored(example(x=[1.0], pad=[bytes(1 << 20)]))) * 80: "inflates to over",
+        gzip.compress(stored(example(x=[1.0], pad=[bytes(1 << 20)]))) * 80: "inflates to more than",
     }
     for content, message in faults.items():
         with pytest.raises(InputError, match=message):

@@ -18,6 +18,7 @@ from trainer.config import Data
 from trainer.errors import InputError
 from trainer.formats import column_names, first_column
 from trainer.formats.csv.delimited import CsvTable
+from trainer.formats.csv.header import leading_rows
 
 KINDS = {"name": "category", "x": "number"}
 
@@ -131,6 +132,17 @@ def test_column_names_finds_those_that_are_there(tmp_path):
     assert first_column(path, "f.csv", Data(), ["area"]) == "ID"
 
 
+@pytest.mark.parametrize(("delimiter", "end"), [(",", "\n"), (";", "\r\n")])
+def test_a_wrapped_header_is_one_row(tmp_path, delimiter, end):
+    more = "".join(f',"note\n{number}"' for number in range(120))
+    text = f'"Site\nid","Date\n(UTC)",y{more}\na,2020-01-01,1{"," * 120}\na,2020-01-02,2{"," * 120}\n'
+    text = text.replace(",", delimiter).replace("\n", end)
+    rows = read_text(tmp_path, text, {"y": "number"}, series=["Site id"], time=["Date\n(UTC)"])
+    assert (rows.series, rows["y"], rows.lines) == (["a", "a"], [1, 2], [124, 125])
+    starts = {row.start for row in leading_rows(text.encode(), Data())}
+    assert sorted(starts) == [0, text.index(f"a{delimiter}2020-01-01"), text.index(f"a{delimiter}2020-01-02")]
+
+
 def _cells(path, characters):
     table = CsvTable(path, "f.csv", Data(), ["a", "b", "c"], ["a", "b", "c"], characters)
     for cells in table.cells({"a": 0, "b": 1, "c": 2}):
@@ -225,7 +237,7 @@ def test_limits_hold_under_a_memory_cap(tmp_path):
     files = {
         "line.csv.gz": (gigabytes(b"x\n", b"a"), "line 2: the row is over the limit of 1,048,576 characters"),
         "quote.csv.gz": (gigabytes(b'x\n"', b"a" * 99 + b"\n"), "line 2: the row is over the limit"),
-        "bomb.csv.gz": (gigabytes(b"x\n", b"a" * 9999 + b"\n"), "inflates to over 500 times"),
+        "bomb.csv.gz": (gigabytes(b"x\n", b"a" * 9999 + b"\n"), "inflates to more than 500 times"),
         "wide.csv": (b"x" + b",y" * 10_000 + b"\n", "10,001 columns, and the limit is 10,000"),
         "unnamed.csv": (b"x" + b"," * 9_000 + b"\n" + b"1\n" * 500_000, "9,000 unnamed columns"),
         "list.csv": (b'x\n"[' + b"1," * 10_000 + b'1]"\n', "line 2, column 'x': the list is over the limit"),
@@ -235,7 +247,7 @@ def test_limits_hold_under_a_memory_cap(tmp_path):
         (tmp_path / name).write_bytes(content)
     repeated = pa.DictionaryArray.from_arrays(pa.repeat(0, 100_000), ["a" * 500_000])
     pq.write_table(pa.table({"x": repeated}), tmp_path / "bomb.parquet", store_schema=False)
-    files["bomb.parquet"] = (b"", "inflates to over 500 times")
+    files["bomb.parquet"] = (b"", "inflates to more than 500 times")
     done = subprocess.run(
         [sys.executable, "-c", _CAPPED, *files], cwd=tmp_path, capture_output=True, text=True, timeout=120
     )

@@ -117,7 +117,7 @@ class Job(Section):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        for rules in (_column_faults, _window_faults, _split_faults, _learning_faults):
+        for rules in (_column_faults, _wide_faults, _window_faults, _split_faults, _learning_faults):
             for fault in rules(self):
                 raise ValueError(fault)
         return self
@@ -168,6 +168,16 @@ def _column_faults(job: Job) -> Iterator[str]:
         if name in columns.known_future or (name in inputs and not (job.window and job.window.lead)):
             way = " or set window.lead=1" if job.window and name not in columns.known_future else ""
             yield f"the model would be given its own target, {name!r}; remove it from the inputs{way}."
+
+
+def _wide_faults(job: Job) -> Iterator[str]:
+    wide, columns = job.data.wide, job.columns
+    if wide and len(columns.target) > 1:
+        yield f"under data.wide: {wide} the cells are one target; give columns.target one name for them."
+    if wide == "time" and len(columns.time) != 1:
+        yield "data.wide: time makes a column of the headers; give columns.time one name for it, such as date."
+    if wide == "series" and columns.series in ((), ("_file",)):
+        yield "data.wide: series makes a column of the headers; give columns.series a name for it, such as series."
 
 
 def _is_finite(text: str) -> bool:

@@ -67,4 +67,4 @@ def reading_for(job: Job, from_static: Collection[str] = (), targets_needed: boo
         if name not in from_static and (name not in columns.series or kind == "number" or name in columns.target)
     }
     optional = frozenset() if targets_needed else frozenset(values) - set(columns.inputs)
-    return Reading(job.data, values, columns.series, columns.time, columns.recode, optional)
+    return Reading(job.data, values, columns.series, columns.time, columns.recode, optional, columns.target[0])

@@ -46,7 +46,7 @@ class StaticTable:
 
 def _settings(job: Job) -> Data:
     """What describes the layout of the data files does not hold for this table."""
-    return job.data.model_copy(update={"names": (), "skip_rows": 0, "delimiter": None})
+    return job.data.model_copy(update={"names": (), "skip_rows": 0, "delimiter": None, "wide": None})
 
 
 def _header(job: Job, path: Path, url: str) -> tuple[tuple[str, ...], tuple[str, ...]]:

@@ -28,6 +28,9 @@ class Cells:
     bad: list[BadRow] = field(default_factory=list)  # rows that could not be cut into cells
     bad_count: int = 0
     delimiter: str | None = None  # of a CSV file
+    headers: Mapping[str, pa.Array] = field(default_factory=dict)  # of a wide table: what each cell stood under
+    files: Integers | None = None  # of several files read as one: each row's place among `urls`
+    urls: Sequence[str] = ()
 
 
 class Table(Protocol):
@@ -48,18 +51,23 @@ class Faults:
         self.url = url
         self.lines = cells.lines
         self.rows: Mask = np.zeros(len(cells.lines), bool)
+        self._cells = cells
         self._found = list(cells.bad)
 
     def add(self, column: str, rows: Mask, problem: Callable[[int], str]) -> None:
         """Leave out `rows`; `problem` describes one of them, given its index."""
         if rows.any():
             new = np.flatnonzero(rows & ~self.rows)[:REPORTED]
-            self._found += [BadRow(int(self.lines[row]), column, problem(int(row))) for row in new]
+            self._found += [BadRow(int(self.lines[row]), self._header(column, row), problem(int(row))) for row in new]
             self.rows |= rows
 
     def refuse(self, column: str, row: int, problem: str) -> InputError:
         """The error for a cell that shows the whole file to be unreadable as the job stands."""
-        return InputError(f"{self.url}, line {self.lines[row]}, column {column!r}: {problem}.")
+        url = self.url if self._cells.files is None else self._cells.urls[self._cells.files[row]]
+        return InputError(f"{url}, line {self.lines[row]}, column {self._header(column, row)!r}: {problem}.")
+
+    def _header(self, column: str, row: int) -> str:
+        return str(self._cells.headers[column][row].as_py()) if column in self._cells.headers else column
 
     @property
     def first(self) -> list[BadRow]:

@@ -1,19 +1,27 @@
 """A file of any format to typed chunks."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 
 from trainer.config import Data
 from trainer.formats.cells import Cells, Table
+from trainer.formats.conventions import Conventions
 from trainer.formats.csv.delimited import CsvTable
 from trainer.formats.names import candidates, locate
 from trainer.formats.reading import Chunk, Reading
 from trainer.formats.values.typed import Typist
+from trainer.formats.wide import Wide, made_names
 
+Constants = Mapping[str, str | None]  # stand in for columns that a file lacks
+Opener = Callable[[Collection[str], Collection[str]], Table]  # given the columns wanted, and those needed
+
+_COLUMNS_AT_ONCE = 64  # of a wide Parquet file, since each holds a page in memory
 _NO_HEADER = " If the file has no header, list its columns in data.names; if it has, see data.delimiter."
 
 
@@ -39,36 +47,60 @@ def column_names(path: Path, url: str, data: Data, expected: Collection[str]) ->
     return set(candidates(open_table(path, url, data, expected, expected).names, expected))
 
 
-def read_file(path: Path, url: str, reading: Reading, constants: Mapping[str, str | None]) -> Iterator[Chunk]:
-    """The file's rows. `path` is a local copy of `url`; `constants` stand in for columns that it lacks."""
-    return (chunk for chunk, _ in read_with_cells(path, url, reading, constants))
+def read_file(
+    path: Path, url: str, reading: Reading, constants: Constants, conventions: Conventions | None = None
+) -> Iterator[Chunk]:
+    """The file's rows. `path` is a local copy of `url`."""
+    return (chunk for chunk, _ in read_with_cells(path, url, reading, constants, conventions))
 
 
 def read_with_cells(
-    path: Path, url: str, reading: Reading, constants: Mapping[str, str | None]
+    path: Path, url: str, reading: Reading, constants: Constants, conventions: Conventions | None = None
 ) -> Iterator[tuple[Chunk, Cells]]:
     """Each chunk beside the cells that it was made from, those of its bad rows included."""
-    keys = (*reading.series, *reading.time)
-    wanted = list(dict.fromkeys([*keys, *reading.values]))
-    texts = list(constants.values())
-    given = {name: texts[places[0]] for name, places in candidates(list(constants), wanted).items()}
-    needed = [name for name in wanted if name not in given and (name in keys or name not in reading.optional)]
-    numbers = {name for name, kind in reading.values.items() if kind == "number"} - {*keys, *reading.recode}
+    return read_table(partial(open_table, path, url, reading.data), url, reading, [constants], conventions)
+
+
+def header_names(reading: Reading, constants: Constants) -> tuple[list[str], list[str]]:
+    """The columns wanted of a file, and those by which its header is known."""
+    wanted, needed = reading.columns(constants)
+    return wanted, [name for name in needed if name not in made_names(reading)]
+
+
+def read_table(
+    opener: Opener, url: str, reading: Reading, constants: Sequence[Constants], conventions: Conventions | None
+) -> Iterator[tuple[Chunk, Cells]]:
+    """`constants` has an item for each file that the table is made of, all with the same keys."""
+    wanted, needed = reading.columns(constants[0])
+    keys = list(constants[0])
+    given = {
+        name: pa.array([each[keys[places[0]]] for each in constants], pa.string())
+        for name, places in candidates(keys, wanted).items()
+    }
+    numbers = {name for name, kind in reading.values.items() if kind == "number"}
+    numbers -= {*reading.series, *reading.time, *reading.recode}
 
     def runs(numbers: Collection[str] = ()) -> Iterator[Cells]:
-        table = open_table(path, url, reading.data, wanted, needed)
+        table = opener(*header_names(reading, constants[0]))
         if not table.names:
             return
         where, advice = url, ""
         if isinstance(table, CsvTable):
             where = f"{url}, by data.names," if reading.data.names else f"{url}, line {table.header_line},"
             advice = "" if reading.data.names else _NO_HEADER
-        columns = locate(where, table.names, wanted, needed, advice)
-        filled = {name: pa.scalar(text, pa.string()) for name, text in given.items() if name not in columns}
-        for cells in table.cells(columns, numbers):
-            repeated = {name: pa.repeat(text, len(cells.lines)) for name, text in filled.items()}
-            yield replace(cells, columns=cells.columns | repeated)
+        if wide := Wide.of(where, table.names, reading, wanted, needed):
+            numbers = {*numbers, *wide.spread} if reading.target in numbers else numbers
+            asked = wide.columns(None if is_csv(url) else _COLUMNS_AT_ONCE)
+            found: Iterator[Cells] = (
+                long for each in asked for cells in table.cells(each, numbers) for long in wide.melted(cells, url)
+            )
+        else:
+            found = table.cells(locate(where, table.names, wanted, needed, advice), numbers)
+        for cells in found:
+            files = np.zeros(len(cells.lines), np.int64) if cells.files is None else cells.files
+            filled = {name: texts.take(files) for name, texts in given.items() if name not in cells.columns}
+            yield replace(cells, columns=cells.columns | filled)
 
-    typist = Typist(url, reading, runs)
+    typist = Typist(url, reading, runs, conventions)
     for cells in runs(numbers):
         yield typist.chunk(cells), cells

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from trainer.compression import check_inflation
 from trainer.errors import InputError
 from trainer.formats.arrays import usual
 from trainer.formats.cells import CHUNK_BYTES, Cells
-from trainer.formats.streams import check_inflation
 
 
 class ParquetTable:
@@ -22,6 +22,7 @@ class ParquetTable:
         if self._size:
             with self._damage_named(), pq.ParquetFile(path) as file:
                 self.names, self._metadata = file.schema_arrow.names, file.metadata
+                self._paths = [column.path for column in file.schema]
 
     def cells(self, columns: Mapping[str, int], numbers: Collection[str] = ()) -> Iterator[Cells]:
         if not self.names:
@@ -31,9 +32,10 @@ class ParquetTable:
         with self._damage_named():
             leaves = self._leaves(read)
             # Texts stay in their dictionaries until it is known how large they are when written out.
-            coded = [self._metadata.schema.column(leaf).path for leaf in leaves]
+            coded = [self._paths[leaf] for leaf in leaves]
             with pq.ParquetFile(
                 self._path,
+                metadata=self._metadata,
                 read_dictionary=coded,
                 buffer_size=1 << 20,
                 pre_buffer=False,
@@ -57,8 +59,8 @@ class ParquetTable:
 
     def _leaves(self, names: list[str]) -> list[int]:
         """The stored columns that make up those named."""
-        schema, prefixes = self._metadata.schema, tuple(f"{name}." for name in names)
-        return [leaf for leaf in range(len(schema)) if f"{schema.column(leaf).path}.".startswith(prefixes)]
+        prefixes = tuple(f"{name}." for name in names)
+        return [leaf for leaf, path in enumerate(self._paths) if f"{path}.".startswith(prefixes)]
 
     def _batch_rows(self, group: int, leaves: list[int]) -> int:
         metadata = self._metadata.row_group(group)

@@ -1,12 +1,15 @@
 """What a reader is asked for, and what it gives back."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from trainer.config import ColumnType, Data
+from trainer.formats.names import candidates
 
 SEPARATOR = "\x1f"  # between the parts of a series id of several columns
 
@@ -31,6 +34,14 @@ class Reading:
     time: tuple[str, ...] = ()
     recode: Mapping[str, Mapping[str, str | None]] = field(default_factory=dict)
     optional: frozenset[str] = frozenset()  # values that a file may lack: all missing then
+    target: str = ""  # the value that the cells of a wide table become
+
+    def columns(self, constants: Collection[str] = ()) -> tuple[list[str], list[str]]:
+        """The columns that are wanted, and those of them that a file must have itself."""
+        keys = (*self.series, *self.time)
+        wanted = list(dict.fromkeys([*keys, *self.values]))
+        given = candidates(list(constants), wanted)
+        return wanted, [name for name in wanted if name not in given and (name in keys or name not in self.optional)]
 
 
 @dataclass(frozen=True)
@@ -53,4 +64,5 @@ class Chunk:
     dated: bool  # whether `time` holds dates rather than numbers
     bad: list[BadRow]  # the first 100 of the rows left out
     bad_count: int
+    left_out: NDArray[np.bool_]  # for each row of the cells that it was made from
     absent: frozenset[str] = frozenset()  # the optional values that the file lacks

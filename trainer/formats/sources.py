@@ -14,6 +14,7 @@ from trainer.formats.cells import CHUNK_BYTES, Cells, is_list
 from trainer.formats.names import locate
 from trainer.formats.reading import Chunk, Reading
 from trainer.formats.values.typed import Typist
+from trainer.formats.wide import Wide
 
 Shape = Literal["dict", "tuple", "single"]
 
@@ -155,9 +156,7 @@ def _text(value: object) -> str | None:
 
 def read_source(source: object, reading: Reading, inputs: Sequence[str], target: Sequence[str]) -> Iterator[Chunk]:
     """A source's rows, typed like a file's. Columns without names are `inputs` in order, then `target`."""
-    keys = (*reading.series, *reading.time)
-    wanted = list(dict.fromkeys([*keys, *reading.values]))
-    needed = [name for name in wanted if name in keys or name not in reading.optional]
+    wanted, needed = reading.columns()
 
     def runs() -> Iterator[Cells]:
         line, seen = 1, set[str]()
@@ -169,15 +168,18 @@ def read_source(source: object, reading: Reading, inputs: Sequence[str], target:
             if dated and len(reading.time) == 1 and not locate(WHERE, list(named), reading.time, ()):
                 named[reading.time[0]] = named["index"]
             arrays = list(named.values())
-            places = locate(WHERE, list(named), wanted, [name for name in needed if name not in seen])
+            lacked = [name for name in needed if name not in seen]
+            wide = Wide.of(WHERE, list(named), reading, wanted, lacked)
+            places = next(wide.columns()) if wide else locate(WHERE, list(named), wanted, lacked)
             # A generator's dicts may leave out a key that they had before.
             columns = dict.fromkeys(seen, pa.nulls(len(batch))) | {name: arrays[at] for name, at in places.items()}
-            seen |= set(places)
+            seen |= set(wide.named if wide else places)
             step = max(1, len(batch) * CHUNK_BYTES // max(batch.nbytes, 1))
             for start in range(0, len(batch), step):
                 count = min(step, len(batch) - start)
                 cut = {name: usual(column.slice(start, count), WHERE, name) for name, column in columns.items()}
-                yield Cells(np.arange(line, line + count), cut)
+                cells = Cells(np.arange(line, line + count), cut)
+                yield from wide.melted(cells, WHERE) if wide else [cells]
                 line += count
 
     return map(Typist(WHERE, reading, runs).chunk, runs())

@@ -11,7 +11,7 @@ from trainer.formats.values.texts import as_text, single
 
 def stored_columns(chunk: Chunk, cells: Cells, reading: Reading) -> dict[str, pa.Array]:
     """Numbers as float32. All else, and what is recoded, as the cells' text: nothing is recoded twice."""
-    kept = np.isin(cells.lines, chunk.lines.to_numpy())
+    kept = ~chunk.left_out
     unused = Faults("", cells)  # the chunk has the account of the bad rows
     columns = {}
     for name, column in cells.columns.items():

@@ -1,20 +1,19 @@
 """A file's bytes, inflated if they are gzip, and its text in blocks of whole lines, within the limits."""
 
-import gzip
 import io
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, cast
+from typing import IO
 
 import numpy as np
 
 from trainer import limits
+from trainer.compression import check_stream, inflated
 from trainer.errors import InputError
 from trainer.formats.cells import CHUNK_BYTES, Mask
 
-GZIP = b"\x1f\x8b\x08"
+Content = Path | bytes  # a file on this machine, or its bytes
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive or a workbook; unpack it, or save it as CSV",
     b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
@@ -22,31 +21,14 @@ _OTHER_FORMATS = {
 }
 
 
-def check_inflation(url: str, size: int, inflated: int) -> None:
-    if inflated > max(limits.INFLATION_FREE_BYTES, limits.INFLATION * size):
-        raise InputError(
-            f"{url} inflates to over {limits.INFLATION} times its size, which is the limit; "
-            "if that is meant, store it uncompressed."
-        )
-
-
-def check_stream(url: str, file: IO[bytes] | gzip.GzipFile) -> None:
-    """Judge by the part read so far, so that a refusal comes early."""
-    if isinstance(file, gzip.GzipFile):
-        check_inflation(url, cast(IO[bytes], file.fileobj).tell(), file.tell())
-
-
 @contextmanager
-def opened(path: Path, url: str, may_be_gzip: bool = True) -> Iterator[IO[bytes]]:
-    """The content tells whether it is gzip, since a download may have inflated a `.gz` on the way."""
-    with open(path, "rb") as file:
-        if not (may_be_gzip and file.peek(3).startswith(GZIP)):
+def opened(content: Content, url: str, may_be_gzip: bool = True) -> Iterator[IO[bytes]]:
+    with io.BytesIO(content) if isinstance(content, bytes) else open(content, "rb") as file:
+        if not may_be_gzip:
             yield file
             return
-        try:
-            yield cast(IO[bytes], gzip.GzipFile(fileobj=file))
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise InputError(f"{url} is a damaged or cut-off gzip file ({error}); write it again.") from None
+        with inflated(file, url) as plain:
+            yield plain
 
 
 def line_ends(text: bytes) -> Mask:
@@ -71,12 +53,16 @@ def too_long(url: str, line: int) -> InputError:
     )
 
 
-def text_blocks(path: Path, url: str, encoding: str, characters: int = CHUNK_BYTES) -> Iterator[tuple[bytes, int]]:
+def text_blocks(
+    content: Content, url: str, encoding: str, characters: int = CHUNK_BYTES
+) -> Iterator[tuple[bytes, int]]:
     """Blocks of UTF-8 that end with a line break, each with its number of lines."""
     line = 1
-    with opened(path, url) as file:
+    with opened(content, url) as file:
+        first = file.read(5)
+        file.seek(0)
         for start, what in _OTHER_FORMATS.items():
-            if cast(io.BufferedReader, file).peek(5).startswith(start):
+            if first.startswith(start):
                 raise InputError(f"{url} is not CSV but {what}.")
         # Undecodable bytes become lone surrogates, which fail below at a known place.
         reader = io.TextIOWrapper(file, encoding=encoding, errors="surrogateescape", newline="")

@@ -11,11 +11,12 @@ import pyarrow as pa
 from google.protobuf.message import DecodeError
 
 from trainer import limits
+from trainer.compression import check_stream
 from trainer.errors import InputError
 from trainer.formats.arrays import usual
 from trainer.formats.cells import CHUNK_BYTES, Cells
 from trainer.formats.names import candidates
-from trainer.formats.streams import check_stream, opened
+from trainer.formats.streams import opened
 from trainer.tensorflow_import import tf
 
 _HEAD = struct.Struct("<QI")  # a record's length, and the checksum of that

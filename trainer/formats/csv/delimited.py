@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -11,18 +10,21 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from trainer.config import Data
-from trainer.formats.cells import CHUNK_BYTES, Cells, mask
+from trainer.formats.cells import CHUNK_BYTES, Cells, mask, matching
 from trainer.formats.csv.header import Header, find_header
 from trainer.formats.csv.records import Tidier, unclosed_quote
 from trainer.formats.names import folded
-from trainer.formats.streams import count_lines, line_ends, text_blocks
-from trainer.formats.values.numbers import NOT_AVAILABLE
+from trainer.formats.streams import Content, count_lines, line_ends, text_blocks
+from trainer.formats.values.numbers import NOT_AVAILABLE, decimal_mark, has_fractions
+from trainer.formats.values.texts import as_text
 
 
-def blocks_of(path: Path, url: str, data: Data, characters: int = CHUNK_BYTES) -> Iterator[tuple[bytes, int, int]]:
+def blocks_of(
+    content: Content, url: str, data: Data, characters: int = CHUNK_BYTES
+) -> Iterator[tuple[bytes, int, int]]:
     """The text below `data.skip_rows`, in blocks, each with its first line and its count of lines."""
     line = 1
-    for block, count in text_blocks(path, url, data.encoding, characters):
+    for block, count in text_blocks(content, url, data.encoding, characters):
         skipped = min(max(data.skip_rows + 1 - line, 0), count)
         if 0 < skipped < count:
             block = block[np.flatnonzero(line_ends(block))[skipped - 1] + 1 :]
@@ -32,36 +34,37 @@ def blocks_of(path: Path, url: str, data: Data, characters: int = CHUNK_BYTES) -
 
 
 class CsvTable:
+    """With a `header`, the content is only rows that belong under it."""
+
     def __init__(
         self,
-        path: Path,
+        content: Content,
         url: str,
         data: Data,
         wanted: Collection[str],
         needed: Collection[str],
         characters: int = CHUNK_BYTES,
+        header: Header | None = None,
     ) -> None:
-        self._url, self._data = url, data
-        self._blocks = blocks_of(path, url, data, characters)
-        self._header: Header | None = None
-        self.header_line = 1
-        for block, line, count in self._blocks:
-            if header := find_header(block, data, wanted, needed):
-                self._header = header
-                self.header_line = line + count_lines(block[: header.start])
-                above = count_lines(block[: header.end])
-                first = (block[header.end :], line + above, count - above)
-                self._blocks = itertools.chain([first], self._blocks)
+        self._url, self._data, self.header = url, data, header
+        self._blocks = blocks_of(content, url, data.model_copy(update={"skip_rows": 0}) if header else data, characters)
+        self.header_line = self.rows_line = 1
+        for block, line, count in () if header else self._blocks:
+            if found := find_header(block, data, wanted, needed):
+                above = count_lines(block[: found.end])
+                self.header, self.rows_line = found, line + above
+                self.header_line = line + count_lines(block[: found.start])
+                self._blocks = itertools.chain([(block[found.end :], line + above, count - above)], self._blocks)
                 break
 
     @property
     def names(self) -> tuple[str, ...]:
-        return self._header.names if self._header else ()
+        return self.header.names if self.header else ()
 
     def cells(self, columns: Mapping[str, int], numbers: Collection[str] = ()) -> Iterator[Cells]:
-        if not self._header:
+        if not self.header:
             return
-        cutter = _Cutter(self._header, self._data, columns, numbers)
+        cutter = _Cutter(self.header, self._data, columns, numbers)
         tidier = None
         rest, rest_lines, end = b"", 0, 0
         for block, line, count in self._blocks:
@@ -71,13 +74,13 @@ class CsvTable:
                 continue
             cells = cutter.regular(block, line, count)
             if cells is None:
-                tidier = tidier or Tidier(self._url, self._header, self._data.comment)
+                tidier = tidier or Tidier(self._url, self.header, self._data.comment)
                 records = tidier.tidy(block, line)
                 rest, rest_lines = records.rest, count_lines(records.rest)
                 cut = cutter.cut(records.text) if len(records.lines) else cutter.nothing()
                 cells = Cells(records.lines, cut, records.bad, records.bad_count)
             if len(cells.lines) or cells.bad_count:
-                yield replace(cells, delimiter=self._header.delimiter)
+                yield replace(cells, delimiter=self.header.delimiter)
         if rest:
             raise unclosed_quote(self._url, end - rest_lines)
 
@@ -90,6 +93,7 @@ class _Cutter:
         pointed = data.decimal == "." or (data.decimal is None and header.delimiter != ";")
         texts = {place for name, place in self._columns.items() if name not in numbers or not pointed}
         self._numbers = set(self._columns.values()) - texts  # parsed by Arrow, until that first fails
+        self._pointed = data.decimal == "."  # whether the decimal mark is known to be the point
 
     def regular(self, block: bytes, line: int, count: int) -> Cells | None:
         """The cells, if each line is one row of data as it stands."""
@@ -117,11 +121,11 @@ class _Cutter:
 
     def _may_hold_no_data(self, columns: dict[str, pa.Array]) -> bool:
         """Whether the cells of some row are all empty, or one repeats the header."""
-        if any(place in self._numbers and not column.null_count for place, column in columns.items()):
+        if any(column.type == pa.float32() and not column.null_count for column in columns.values()):
             return False
         suspects = np.ones(len(next(iter(columns.values()))), bool)
         for place, column in columns.items():
-            if place in self._numbers:
+            if column.type == pa.float32():
                 suspects &= mask(column.is_null())
             else:
                 name = self._header.names[int(place)]
@@ -139,24 +143,39 @@ class _Cutter:
         return {name: pa.array([], pa.string()) for name in self._columns}
 
     def _table(self, text: bytes) -> pa.Table:
-        names = [str(place) for place in range(len(self._header.names))]
+        """Numbers come parsed only where that hides no doubt: `1.234` may yet turn out to be 1234."""
         try:
-            return csv.read_csv(
-                pa.py_buffer(text),
-                csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
-                csv.ParseOptions(delimiter=self._header.delimiter, newlines_in_values=True),
-                csv.ConvertOptions(
-                    check_utf8=False,
-                    include_columns=self._read,
-                    column_types={at: pa.float32() if at in self._numbers else pa.string() for at in self._read},
-                    null_values=[*NOT_AVAILABLE, *self._data.missing],
-                ),
-            )
+            table = self._parsed(text, self._numbers)
         except pa.ArrowInvalid as error:
             if not self._numbers or "conversion error" not in str(error):
                 raise
-        self._numbers = set()
-        return self._table(text)
+            self._numbers = set()
+            return self._parsed(text, ())
+        if self._pointed or not self._numbers or b"." not in text:
+            return table
+        columns = [_whole(table.column(place)) for place in sorted(self._numbers)]
+        self._pointed = any(has_fractions(column, certain=True) for column in columns)
+        doubtful = rf'(^|[\s"\x{ord(self._header.delimiter):02x}])[-+]?[1-9]\d{{0,2}}\.\d{{3}}\D'
+        if self._pointed or not matching(pa.array([text], pa.binary()), doubtful)[0]:
+            return table
+        table = self._parsed(text, ())
+        self._pointed = decimal_mark(as_text(_whole(table.column(place))) for place in self._numbers) == "."
+        self._numbers = self._numbers if self._pointed else set()
+        return table
+
+    def _parsed(self, text: bytes, numbers: Collection[str]) -> pa.Table:
+        names = [str(place) for place in range(len(self._header.names))]
+        return csv.read_csv(
+            pa.py_buffer(text),
+            csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
+            csv.ParseOptions(delimiter=self._header.delimiter, newlines_in_values=True),
+            csv.ConvertOptions(
+                check_utf8=False,
+                include_columns=self._read,
+                column_types={at: pa.float32() if at in numbers else pa.string() for at in self._read},
+                null_values=[*NOT_AVAILABLE, *self._data.missing],
+            ),
+        )
 
 
 def _space_before_quote(block: bytes, delimiter: bytes) -> bool:

@@ -12,6 +12,7 @@ from trainer.formats.names import candidates
 DELIMITERS = (",", ";", "\t", "|")
 _SEARCHED = 100  # lines, not counting comments and blank ones
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n)")
+_CELL = r"""(?: *+"(?:[^"]++|"")*+" *+|[^"{0}\r\n]*+)"""
 
 
 @dataclass(frozen=True)
@@ -56,24 +57,37 @@ def leading_rows(block: bytes, data: Data) -> Iterator[Header]:
 
 def _lines(block: bytes, data: Data) -> Iterator[tuple[int, bool]]:
     """The start of each of the first lines that hold something, and whether it looks like a comment."""
-    searched = 0
+    searched = inside = 0
     for line in itertools.islice(_LINE.finditer(block), 100 * _SEARCHED):
-        if line[0].strip(b" \t\r\n,;\x1a"):
+        if line.start() >= inside and line[0].strip(b" \t\r\n,;\x1a"):
             remark = line[0].startswith((data.comment or "#").encode())
             yield line.start(), remark
             searched += not remark
+            inside = _wrapped_end(block, line.start(), data) or 0
             if searched == _SEARCHED:
                 return
 
 
+def _wrapped_end(block: bytes, start: int, data: Data) -> int | None:
+    """The end of a record of several lines, if a well-formed one starts here."""
+    line = _LINE.match(block, start)
+    if line and line[0].count(b'"') % 2:
+        for delimiter in map(re.escape, (data.delimiter,) if data.delimiter else DELIMITERS):
+            cell = _CELL.format(delimiter)
+            if record := re.compile(rf"(?:{cell}{delimiter})*+{cell}(?:\r\n?|\n)".encode()).match(block, start):
+                return record.end()
+    return None
+
+
 def rows_at(block: bytes, start: int, data: Data, remark: bool = False) -> Iterator[Header]:
     """The record at `start` under each delimiter. A comment may be a header too, as NumPy writes it."""
+    stop = _wrapped_end(block, start, data)
     for delimiter in (data.delimiter,) if data.delimiter else DELIMITERS:
         end = start
 
         def lines() -> Iterator[str]:
             nonlocal end
-            for line in itertools.islice(_LINE.finditer(block, start), _SEARCHED):
+            for line in itertools.islice(_LINE.finditer(block, start, stop or len(block)), None if stop else _SEARCHED):
                 end = line.end()
                 yield line[0].decode().lstrip("\ufeff")
 

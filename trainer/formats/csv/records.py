@@ -24,8 +24,12 @@ class Records:
     rest: bytes  # a last record whose quote is still open
 
 
+class OpenQuoteError(InputError):
+    """The text ends inside a quoted cell."""
+
+
 def unclosed_quote(url: str, line: int) -> InputError:
-    return InputError(
+    return OpenQuoteError(
         f"{url}, line {line}: a quote opens a cell and is not closed, so it would swallow the rows below; "
         'close it, and write a quote inside a quoted cell as "".'
     )

@@ -42,18 +42,32 @@ _SPELLINGS = {mark: _spelling(mark) for mark in ".,"}
 
 def either_way(texts: pa.Array, separators: str) -> Mask:
     """The cells such as `1,234`, whose value depends on the decimal mark."""
+    if not _may_hold_mark(texts):
+        return np.zeros(len(texts), bool)
     return matching(texts, rf"^{_SIGN}[1-9]\d{{0,2}}[{separators}]\d{{3}}$")
 
 
 def decimal_mark(columns: Iterable[pa.Array]) -> str | None:
     """The mark of most of the cells that can be read with only one; None when there are none."""
     lead = 0
-    for texts in columns:
+    for texts in filter(_may_hold_mark, columns):
         point, comma = (matching(texts, _SPELLINGS[mark]) for mark in ".,")
         lead += int(point.sum()) - int(comma.sum())
         if abs(lead) > 1000:
             break
     return None if lead == 0 else "." if lead > 0 else ","
+
+
+def _may_hold_mark(texts: pa.Array) -> bool:
+    data = texts.buffers()[2]
+    return data is not None and bool((np.frombuffer(data, np.uint8) | 2 == ord(".")).any())  # `,` is `.` less 2
+
+
+def has_fractions(values: pa.Array, certain: bool = False) -> bool:
+    """If `certain`, only those count that cannot have been written like `1.234`."""
+    sizes = np.abs(values.to_numpy(zero_copy_only=False))
+    fractional = sizes > np.floor(sizes)
+    return bool((fractional & ((sizes < 1) | (sizes > 1000)) if certain else fractional).any())
 
 
 def plain(texts: pa.Array, mark: str) -> pa.Array:
@@ -129,17 +143,16 @@ class NumberColumn:
         return rows
 
     @property
-    def is_plain(self) -> bool:
-        """Whether every cell is a number as Python writes it."""
-        return self._values is not None
+    def spelt(self) -> pa.Array | None:
+        """The cells' text, if the file holds them as text."""
+        return None if self.texts is None or self._pointed else self.texts
 
     def _only_with_points(self) -> bool:
         """Whether these plain numbers have one reading, even in a file of decimal commas."""
         return self._pointed or not either_way(self.texts, ".").any()
 
-    def has_fractions(self) -> bool:
-        values = self._values
-        return values is not None and bool(pc.any(pc.greater(values, pc.floor(values))).as_py())
+    def came_with_fractions(self) -> bool:
+        return self.texts is None and has_fractions(self._values)
 
     def finish(self, mark: str) -> tuple[Floats, Mask]:
         """The numbers, with NaN for missing, and the cells that are none or not finite."""
@@ -212,6 +225,6 @@ def problem(name: str, cell: str, mark: str) -> str:
 
 def undecided(cell: str) -> str:
     return (
-        f"{cell} could hold a decimal mark or a thousands separator, and no other number in the file tells; "
+        f"{cell} could hold a decimal mark or a thousands separator, and no other number in its file tells; "
         "set data.decimal to '.' or ','"
     )

@@ -8,11 +8,14 @@ import pyarrow.compute as pc
 
 from trainer.errors import InputError
 from trainer.formats.cells import Cells, Faults, Mask, mask, shown
+from trainer.formats.conventions import Conventions
 from trainer.formats.reading import ARROW_TYPES, SEPARATOR, Chunk, Reading
 from trainer.formats.values import lists, numbers
 from trainer.formats.values.numbers import NumberColumn
 from trainer.formats.values.texts import as_words, recoded, single
 from trainer.formats.values.times import Times
+
+_MARKS = {".": "decimal points", ",": "decimal commas"}
 
 
 class Typist:
@@ -21,15 +24,20 @@ class Typist:
     `again` reads the file anew. It is called only when a run is ambiguous, to see what the rest tells.
     """
 
-    def __init__(self, url: str, reading: Reading, again: Callable[[], Iterator[Cells]]) -> None:
+    def __init__(
+        self, url: str, reading: Reading, again: Callable[[], Iterator[Cells]], conventions: Conventions | None = None
+    ) -> None:
         self._url = url
         self._reading = reading
         self._again = again
+        self._conventions = conventions or Conventions(url)
+        self._delimiter: str | None = None
         self._mark: str | None = reading.data.decimal
         self._times = Times(reading.time, reading.data.time_format, self._all_times) if reading.time else None
 
     def chunk(self, cells: Cells) -> Chunk:
         reading, faults = self._reading, Faults(self._url, cells)
+        self._delimiter = cells.delimiter
         for name, column in cells.columns.items():
             self._check_type(name, column.type)
         values = self._numbers(cells, faults)
@@ -59,6 +67,7 @@ class Typist:
             dated=bool(self._times and self._times.dated),
             bad=faults.first,
             bad_count=cells.bad_count + left_out,
+            left_out=faults.rows,
             absent=absent,
         )
 
@@ -79,18 +88,18 @@ class Typist:
         return recoded(texts, self._recode(name), missing)
 
     def _series(self, cells: Cells, faults: Faults) -> pa.Array:
-        parts = []
-        for name in self._reading.series:
-            part = self._words(name, single(cells.columns[name], name, faults))
-            if part.null_count:
-                faults.add(name, mask(part.is_null()), lambda _: "the series id is empty; fill it in")
-            parts.append(part)
+        """One part of an id may be empty, such as the province of a country that has none."""
+        names = self._reading.series
+        parts = [self._words(name, single(cells.columns[name], name, faults)) for name in names]
+        if all(part.null_count for part in parts):
+            empty = np.logical_and.reduce([mask(part.is_null()) for part in parts])
+            faults.add(names[0], empty, lambda _: "the series id is empty; fill it in")
         if len(parts) == 1:
             return parts[0]
         for name, part in zip(self._reading.series, parts, strict=True):
             parted = mask(pc.match_substring(part, SEPARATOR))
             faults.add(name, parted, lambda _: "the series id holds the control character U+001F; remove it")
-        return pc.binary_join_element_wise(*parts, SEPARATOR)
+        return pc.binary_join_element_wise(*parts, SEPARATOR, null_handling="replace")
 
     def _time_columns(self, cells: Cells, faults: Faults) -> list[pa.Array]:
         columns = []
@@ -115,30 +124,51 @@ class Typist:
 
     def _numbers(self, cells: Cells, faults: Faults) -> dict[str, pa.Array]:
         columns = self._number_columns(cells, faults)
-        self._mark = self._mark or self._find_mark(columns, cells.delimiter, faults)
+        self._mark = self._mark or self._find_mark(columns, faults)
         mark, values = self._mark or ".", {}
         for column in columns:
             parsed, unread = column.finish(mark)
             if unread.any():
-                _report(column.name, single(cells.columns[column.name], column.name, faults), unread, mark, faults)
+                given = single(cells.columns[column.name], column.name, faults)
+                way = "; if it is no series, name it under columns.keep" * (
+                    self._reading.data.wide == "series" and column.name in cells.headers
+                )
+                _report(column.name, given, unread, mark, way, faults)
             values[column.name] = pa.array(parsed, pa.float32())
         return values
 
-    def _find_mark(self, columns: list[NumberColumn], delimiter: str | None, faults: Faults) -> str | None:
-        # Semicolons come from lands of the decimal comma, so there even 1.234 is in doubt.
-        doubted = ".," if delimiter == ";" else ","
-        if doubted == "," and all(column.is_plain for column in columns):
-            return "." if delimiter and any(column.has_fractions() for column in columns) else None
-        if mark := _mark_of(columns):
-            return mark
-        for column in columns:
-            if column.texts is not None and (unsure := numbers.either_way(column.texts, doubted)).any():
-                for cells in self._again():
-                    if mark := _mark_of(self._number_columns(cells, Faults(self._url, cells))):
-                        return mark
-                row = int(unsure.argmax())
-                raise faults.refuse(column.name, row, numbers.undecided(shown(column.texts, row)))
+    @property
+    def _question(self) -> str:
+        return f"decimal mark between {self._delimiter!r}"  # files with other delimiters come from other programs
+
+    def _shown_mark(self, columns: list[NumberColumn]) -> str | None:
+        mark = numbers.decimal_mark(column.spelt for column in columns if column.spelt is not None)
+        if not mark and self._delimiter and any(column.came_with_fractions() for column in columns):
+            mark = "."
+        if mark:
+            self._conventions.show(self._question, _MARKS[mark])
+        return mark
+
+    def _doubt(self, columns: list[NumberColumn]) -> tuple[NumberColumn, int, bool] | None:
+        """A cell whose value depends on the mark, and whether it is usual to take the point for that."""
+        for separator in ",.":
+            for column in columns:
+                if column.spelt is not None and (unsure := numbers.either_way(column.spelt, separator)).any():
+                    # Semicolons come from lands of the decimal comma, so there even 1.234 is in doubt.
+                    return column, int(unsure.argmax()), separator == "." and self._delimiter != ";"
         return None
+
+    def _assumed_mark(self, column: NumberColumn, item: int, usual: bool, row: int, faults: Faults) -> str:
+        refusal = faults.refuse(column.name, row, numbers.undecided(shown(column.spelt, item)))
+        return "." if self._conventions.assume(self._question, _MARKS["."], refusal, usual) == _MARKS["."] else ","
+
+    def _find_mark(self, columns: list[NumberColumn], faults: Faults) -> str | None:
+        if (mark := self._shown_mark(columns)) or not (doubt := self._doubt(columns)):
+            return mark
+        for cells in self._again():
+            if mark := self._shown_mark(self._number_columns(cells, Faults(self._url, cells))):
+                return mark
+        return self._assumed_mark(*doubt, doubt[1], faults)
 
     def _list(self, name: str, column: pa.Array, faults: Faults) -> pa.Array:
         data, numeric = self._reading.data, self._reading.values[name] == "number_list"
@@ -148,10 +178,10 @@ class Typist:
             return items.gather(words, mask(words.is_valid()), len(column))
         parsing = self._number_column(name, items.values)
         pointed = items.bracketed or data.list_separator == ","
-        mark = "." if pointed else data.decimal or _mark_of([parsing]) or self._mark
-        if not mark and parsing.texts is not None and (unsure := numbers.either_way(parsing.texts, ",")).any():
-            item = int(unsure.argmax())
-            raise faults.refuse(name, int(items.rows[item]), numbers.undecided(shown(parsing.texts, item)))
+        mark = "." if pointed else data.decimal or self._shown_mark([parsing]) or self._mark
+        if not mark and (doubt := self._doubt([parsing])):
+            usual = not numbers.either_way(parsing.spelt, ",").any()
+            mark = self._assumed_mark(parsing, doubt[1], usual, int(items.rows[doubt[1]]), faults)
         values, unread = parsing.finish(mark or ".")
         faults.add(
             name,
@@ -164,9 +194,5 @@ class Typist:
         return items.gather(pa.array(values, pa.float32()), ~np.isnan(values), len(column))
 
 
-def _mark_of(columns: list[NumberColumn]) -> str | None:
-    return numbers.decimal_mark(column.texts for column in columns if column.texts is not None)
-
-
-def _report(name: str, cells: pa.Array, unread: Mask, mark: str, faults: Faults) -> None:
-    faults.add(name, unread, lambda row: numbers.problem(name, shown(cells, row), mark))
+def _report(name: str, cells: pa.Array, unread: Mask, mark: str, way: str, faults: Faults) -> None:
+    faults.add(name, unread, lambda row: numbers.problem(name, shown(cells, row), mark) + way)
