@@ -1,29 +1,101 @@
-"""Forecast files keep texts apart, and a spreadsheet runs none of them."""
+"""Tables as people keep them: large levels, returns among sales, future rows, and two spellings of one name."""
 
-import csv
+import unicodedata
 
-import pyarrow as pa
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
 
-from trainer.monitoring import log
-from trainer.serving import tables
+from tests.support import NO_SPLIT, write_job
+from trainer.commands.check import check, text
+from trainer.commands.preview import preview
+from trainer.errors import InputError
 
-
-def written(folder, *pieces):
-    given = [pa.table({"id": ids, "y": [-1.5] * len(ids)}) for ids in pieces]
-    tables.write(given, given[0].schema, folder / "out.csv", "out.csv")
-    return (folder / "out.csv").read_text()
-
-
-def test_ids_stay_apart_and_the_log_says_once_what_was_changed(tmp_path, monkeypatch):
-    monkeypatch.setattr(log, "warning", lambda message, **_: warnings.append(message))
-    warnings = []
-    text = written(tmp_path, ["=1+1", "'=1+1", "-5"], ["-A1", "'plain", None])
-    ids = [row["id"] for row in csv.DictReader(text.splitlines())]
-    assert ids == ["'=1+1", "''=1+1", "-5", "'-A1", "'plain", ""]
-    [warning] = warnings
-    assert "before 3 of the texts, such as '=1+1'" in warning and ".parquet" in warning
-    assert (written(tmp_path, ["a"]), len(warnings)) == ("id,y\na,-1.5\n", 1)
+COLUMNS = {"series": "id", "time": "t", "target": "y", "features": "y"}
 
 
-def test_a_text_that_a_spreadsheet_might_part_is_quoted(tmp_path):
-    assert written(tmp_path, ["a;=3+3"], ["a\t=3+3"]) == 'id,y\n"a;=3+3",-1.5\n"a\t=3+3",-1.5\n'
+def days(name, values, first=0, **more):
+    times = pd.date_range("2023-01-02", periods=first + len(values))[first:]
+    return pd.DataFrame({"id": name, "t": times, "y": values, **more})
+
+
+def job_of(folder, *tables, columns=None, **sections):
+    sections = {"window": {"length": 6, "horizon": 3}, "split": NO_SPLIT} | sections
+    files = {"data/a.csv": pd.concat(tables).to_csv(index=False), "areas.csv": "id,area\na,-2\n"}
+    return write_job(folder, files, columns=COLUMNS | (columns or {}), **sections)
+
+
+@pytest.mark.parametrize(
+    ("level", "change", "warned"),
+    [(5e9, 10, True), (-5e9, 300, True), (1e5, 1e-3, True), (1e5, 1, False), (5e9, 1e6, False), (0, 0, False)],
+)
+def test_changes_that_float32_loses_are_warned_of(tmp_path, level, change, warned):
+    weekday = np.arange(40) % 7
+    warnings = check(job_of(tmp_path, days("big", level + change * weekday), days("small", weekday)))["warnings"]
+    assert ["'y'" in each and "float32" in each for each in warnings] == [True] * warned
+
+
+def test_rows_that_only_hold_the_future_are_no_loss(tmp_path):
+    tables = [days(name, [*range(40), *[None] * 14], price=np.arange(54) % 2) for name in "abc"]
+    result = check(job_of(tmp_path, *tables, columns={"known_future": "price"}, window={"length": 14, "horizon": 14}))
+    assert (result["warnings"], result["future_windows"], result["examples"]["train"]) == ([], 3 * 14, 3 * 13)
+    assert "missing value" not in text(result)
+
+
+@pytest.mark.parametrize("setting", [{"train": {"loss": "poisson"}}, {"scaling": {"log": "y"}}])
+def test_returns_are_refused_with_their_line_on_a_warm_cache_too_and_can_be_clipped(tmp_path, setting):
+    sales = days("a", [-1 if day in (10, 20, 30) else day % 21 for day in range(40)])
+    assert check(job_of(tmp_path, sales))["columns"]["y"]["min"] == -1
+    files = {"data": {}, "window": {"length": 6, "horizon": 3}, "split": NO_SPLIT} | setting
+    with pytest.raises(InputError, match=r"a\.csv, line 12: the column 'y' holds -1.*columns\.minimum: \{y: 0\}"):
+        check(write_job(tmp_path, columns=COLUMNS, **files))
+    job = write_job(tmp_path, columns=COLUMNS | {"minimum": {"y": 0}}, **files)
+    assert check(job)["clipped"] == 3
+    example = list(preview(job, limit=0))[5]
+    assert (example["inputs"]["y"], example["target"]["y"]) == ([5, 6, 7, 8, 9, 0], [11, 12, 13])
+
+
+def test_the_minimum_holds_for_static_numbers_and_lists(tmp_path):
+    table = days("a", range(9), lots="-3|4")
+    columns = {"static": "area", "features": "lots", "types": {"lots": "number_list"}}
+    settings = {"data": {"static": "areas.csv", "list_separator": "|"}, "scaling": {"log": ["area", "lots"]}}
+    with pytest.raises(InputError, match=r"line 2: the column 'lots' holds -3"):
+        check(job_of(tmp_path, table, columns=columns, **settings))
+    with pytest.raises(InputError, match=r"areas\.csv, the row of the series 'a': the column 'area' holds -2"):
+        check(job_of(tmp_path, table, columns=columns | {"minimum": {"lots": 1}}, **settings))
+    job = job_of(tmp_path, table, columns=columns | {"minimum": {"lots": 1, "area": 0}}, **settings)
+    assert (check(job)["clipped"], next(preview(job))["inputs"]) == (10, {"lots": [[1, 4]] * 6, "area": 0})
+
+
+@pytest.mark.parametrize(
+    ("usual", "other"),
+    [
+        ("Store A", "store a."),
+        ("Málaga", unicodedata.normalize("NFD", "Málaga")),
+        ("12", "\uff11\uff12"),
+        ("north_7 b", "North 7B"),
+    ],
+)
+@pytest.mark.parametrize("column", ["id", "kind"])
+def test_two_spellings_are_warned_of_with_a_setting_that_joins_them(tmp_path, usual, other, column):
+    table = days("a", range(60), kind="x").assign(**{column: [usual] * 45 + [other] * 15})
+    columns, split = {"features": ["y", "kind"], "types": {"kind": "category"}}, {"validation": 0, "test": 0.25}
+    result = check(job_of(tmp_path, table, columns=columns, split=split))
+    [warning] = result["warnings"]
+    assert result["series"] == 1 + (column == "id")
+    recode = yaml.safe_load(warning.partition("columns.recode: ")[2].removesuffix("."))
+    assert recode == {column: {other: usual}}
+    joined = check(job_of(tmp_path, table, columns=columns | {"recode": recode}, split=split))
+    assert (joined["series"], joined["warnings"]) == (1, [])
+
+
+def test_ids_that_differ_in_meaning_are_not_warned_of(tmp_path):
+    names = ["1-23", "12-3", "1.5", "15", "A+", "A-", "A", "007", "7", "-7", "C", "C++"]
+    assert check(job_of(tmp_path, *(days(name, range(9)) for name in names)))["warnings"] == []
+
+
+def test_the_advice_is_for_the_column_that_causes_the_loss(tmp_path):
+    table = days("a", [day if day % 3 else None for day in range(200)], x=[None, *range(199)])
+    [warning] = check(job_of(tmp_path, table, columns={"features": "x"}))["warnings"]
+    assert "columns.defaults: {y: 0}" in warning and "{x:" not in warning

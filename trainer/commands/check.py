@@ -1,7 +1,7 @@
 """`check`: read the data, and account for it."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
@@ -9,29 +9,46 @@ from trainer.commands.leaks import find_leaks
 from trainer.config import Job
 from trainer.data import advice, examples
 from trainer.data.listing import list_files
-from trainer.data.prepare import Prepared, prepare
+from trainer.data.prepare import Prepared, RowCounts, prepare
 from trainer.features import preprocessing
 
 
-def check(job: Job) -> dict[str, Any]:
-    """`errors` lists what would stop training although the data could be read."""
+class ColumnSummary(TypedDict):
+    role: str
+    type: str
+    missing_share: float
+    min: float | None
+    max: float | None
+    categories: NotRequired[int]
+
+
+class Checked(RowCounts):
+    step: str | None
+    split: dict[str, str]  # the first time of each part
+    columns: dict[str, ColumnSummary]
+    warnings: list[str]
+    errors: list[str]  # what would stop training although the data could be read
+
+
+def check(job: Job) -> Checked:
     prepared = prepare(job, list_files(job))
     errors = [advice.why_empty(prepared, part) for part in advice.empty_parts(prepared)[:1]]
     if not errors:
         preprocessing.fit(prepared)  # refuses scalers and classes that do not fit
-    return prepared.row_counts | {
+    return {
+        **prepared.row_counts,
         "step": str(prepared.step) if job.window and job.columns.time else None,
         "split": prepared.split.describe(prepared.step.dated),
         "columns": {name: _column(prepared, name) for name in prepared.statistics.columns},
-        "warnings": [warning for warning in (advice.loss_warning(prepared), *find_leaks(prepared)) if warning],
+        "warnings": [*advice.warnings(prepared), *find_leaks(prepared)],
         "errors": errors,
     }
 
 
-def _column(prepared: Prepared, name: str) -> dict[str, Any]:
+def _column(prepared: Prepared, name: str) -> ColumnSummary:
     job, statistics = prepared.job, prepared.statistics
     found = statistics.columns[name]
-    column = {
+    column: ColumnSummary = {
         "role": ", ".join(group for group in examples.GROUPS if name in examples.columns_of(job, group)),
         "type": job.columns.type_of(name),
         "missing_share": found["missing"] / int(statistics.series["rows"].to_numpy().sum()),
@@ -39,7 +56,8 @@ def _column(prepared: Prepared, name: str) -> dict[str, Any]:
         "max": _shortest(found["high"]),
     }
     if name in statistics.categories:
-        column["categories"] = len(statistics.categories[name])
+        trained = statistics.categories[name]["train"].to_numpy()
+        column["categories"] = len(trained) if name in job.columns.target else int(np.count_nonzero(trained))
     return column
 
 
@@ -48,7 +66,7 @@ def _shortest(value: float) -> float | None:
     return None if np.isnan(value) else float(str(np.float32(value)))
 
 
-def text(result: dict[str, Any]) -> str:
+def text(result: Checked) -> str:
     """The result for people."""
     step = f", one each {result['step']}" if result["step"] else ""
     files = f"{result['files']:,} file{'s' * (result['files'] != 1)}"
@@ -58,10 +76,11 @@ def text(result: dict[str, Any]) -> str:
         for part, count in result["examples"].items()
     }
     left_out = {
-        "examples that would use a missing value": dropped["missing"],
+        "examples that would use a missing value": dropped["missing"] - result["future_windows"],
+        "windows that end in the rows after the last target": result["future_windows"],
         "windows that would cross a gap in time": dropped["gap"],
         "examples that lie in two parts, or outside the split": dropped["split"],
-        "rows at the start of a series, before its first window ends": result["lead_in_rows"],
+        "rows with too few steps before them for a window": result["lead_in_rows"],
         "rows that repeat a series and time": result["duplicate_rows"],
         "rows that cannot be read": result["bad_rows"],
     }
@@ -69,6 +88,7 @@ def text(result: dict[str, Any]) -> str:
         "rows added for absent steps": filled["rows"],
         "values carried forward": filled["carried"],
         "values from columns.defaults": filled["defaults"],
+        "values raised to columns.minimum": result["clipped"],
     }
     paragraphs = [
         f"{result['rows']:,} rows{step}, in {files} and {result['series']:,} series",
@@ -81,7 +101,7 @@ def text(result: dict[str, Any]) -> str:
     return "\n\n".join(filter(None, paragraphs))
 
 
-def _table(columns: Mapping[str, Mapping[str, Any]]) -> str:
+def _table(columns: Mapping[str, ColumnSummary]) -> str:
     table = [("column", "role", "type", "range", "missing")]
     for name, column in columns.items():
         table.append((name, column["role"], column["type"], _extent(column), f"{column['missing_share']:.1%}"))
@@ -89,7 +109,7 @@ def _table(columns: Mapping[str, Mapping[str, Any]]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
 
 
-def _extent(column: Mapping[str, Any]) -> str:
+def _extent(column: ColumnSummary) -> str:
     if "categories" in column:
         return f"{column['categories']:,} values"
     return "" if column["min"] is None else f"{column['min']:g} to {column['max']:g}"

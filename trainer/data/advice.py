@@ -1,48 +1,103 @@
-"""Whether prepared data can be trained on, and if not, why."""
+"""Whether prepared data can be trained on, and if not, why; and what in it deserves a warning."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
 
 from trainer.config import PARTS, Job, Part
+from trainer.data import spellings
+from trainer.data.frame import id_parts
 from trainer.data.prepare import Prepared
 from trainer.errors import InputError
 
 _WORRYING_LOSS = 0.2
+_FEWEST_LEVELS = 32  # of float32, between a series' lowest and highest value
+_EXACT_INTEGERS = 1 << 24  # float32 has them all up to here
+
+
+def warnings(prepared: Prepared) -> list[str]:
+    found = (loss_warning(prepared), *_precision_warnings(prepared), *_spelling_warnings(prepared))
+    return [warning for warning in found if warning]
 
 
 def loss_warning(prepared: Prepared) -> str | None:
     """When many examples are lost to holes: the columns at fault, and the setting that would help."""
-    job, dropped = prepared.job, prepared.row_counts["dropped"]
-    possible = sum(prepared.row_counts["examples"].values()) + sum(dropped.values())
-    lost = dropped["missing"] + dropped["gap"]
-    if lost <= _WORRYING_LOSS * possible:
+    job, counts = prepared.job, prepared.row_counts
+    possible = sum(counts["examples"].values()) + sum(counts["dropped"].values()) - counts["future_windows"]
+    missing, gap = counts["dropped"]["missing"] - counts["future_windows"], counts["dropped"]["gap"]
+    if missing + gap <= _WORRYING_LOSS * possible:
         return None
-    message = f"{lost / possible:.0%} of the {'windows' if job.window else 'rows'} are lost."
-    spoilers = sorted(
-        ((each["lost"], name) for name, each in prepared.statistics.columns.items() if each["lost"]), reverse=True
-    )
-    if spoilers:
-        named = ", ".join(f"{name} ({count / possible:.0%})" for count, name in spoilers[:6])
-        message += f" Missing values cost {dropped['missing']:,}: {named}."
-        message += _remedy(job, [name for _, name in spoilers])
-    if dropped["gap"] and job.columns.time:
+    message = f"{(missing + gap) / possible:.0%} of the {'windows' if job.window else 'rows'} are lost."
+    costs = [(name, column["lost"]) for name, column in prepared.statistics.columns.items() if column["lost"]]
+    if costs := sorted(costs, key=lambda cost: -cost[1]):
+        named = ", ".join(f"{name} ({count / possible:.0%})" for name, count in costs[:6])
+        message += f" Missing values cost {missing:,}: {named}."
+        worst = [name for name, count in costs[:3] if 2 * count >= max(costs[0][1], gap)]
+        message += "".join(_remedy(job, name) for name in worst)
+    if gap and job.columns.time:
         message += (
-            f" Gaps in time, at a step of {prepared.step}, cost {dropped['gap']:,}. For absent rows set "
+            f" Gaps in time, at a step of {prepared.step}, cost {gap:,}. For absent rows set "
             "data.gaps: fill with window.step, and columns.fill or columns.defaults; for weekends and holidays, "
             "window.step: observed."
         )
+    if job.window and not job.masks:
+        message += " With window.min_length, a window is kept and what it lacks is masked."
     return message
 
 
-def _remedy(job: Job, spoilers: list[str]) -> str:
-    """For the worst column that a setting can still help."""
+def _remedy(job: Job, name: str) -> str:
     columns = job.columns
-    for name in spoilers:
-        default = f"a value with columns.defaults: {{{name}: 0}}."
-        if name in columns.static or (name in columns.inputs and not job.window):
-            return f" Give {default}"
-        if name in columns.inputs and not (steps := columns.fill.get(name)):
-            return f" Carry inputs forward with columns.fill: 24 (or {{{name}: 24}} for one), or give {default}"
-        if name in columns.inputs and name not in columns.target:
-            return f" Raise columns.fill.{name} above {steps}, or give {default}"
-    return f" A target is never carried forward; if a missing one means 0, set columns.defaults: {{{spoilers[0]}: 0}}."
+    default = f"columns.defaults: {{{name}: {'0' if columns.type_of(name) == 'number' else 'VALUE'}}}."
+    steps = columns.fill.get(name)
+    if name in columns.target:
+        as_input = name in columns.inputs and not steps and not job.masks
+        carry = f" As an input, carry it forward with columns.fill: 24 (or {{{name}: 24}} for one)." * as_input
+        return f" The target {name} is never carried forward; if a missing one has a meaning, set {default}{carry}"
+    if name in columns.static or not job.window:
+        return f" Give a value with {default}"
+    if not steps:
+        return (
+            f" Carry inputs forward with columns.fill: 24 (or {{{name}: 24}} for one), or give a value with {default}"
+        )
+    return f" Raise columns.fill.{name} above {steps}, or give a value with {default}"
+
+
+def _precision_warnings(prepared: Prepared) -> Iterator[str]:
+    """Of the columns whose changes are too small beside their level for float32. A target is judged by series."""
+    job, statistics = prepared.job, prepared.statistics
+    for name, column in statistics.columns.items():
+        if job.columns.type_of(name) != "number" or name in job.columns.static:
+            continue
+        low, high, is_target = np.array([column["low"]]), np.array([column["high"]]), name in job.columns.target
+        constant = is_target and column["low"] == column["high"] != 0
+        if is_target:
+            own = statistics.series_moments["raw" if name in job.scaling.log else "target", name]
+            if (many := own.count > 2).any():
+                low, high = own.low[many], own.high[many]
+        level = np.maximum(np.abs(low), np.abs(high))
+        spacing = np.spacing(level.astype(np.float32))
+        coarse = (high - low < _FEWEST_LEVELS * spacing) & ((high > low) | (level >= _EXACT_INTEGERS) | constant)
+        if coarse.any():
+            worst = np.flatnonzero(coarse)[np.argmax(level[coarse])]
+            where = f" in {coarse.sum():,} series" if is_target and job.columns.series else ""
+            yield (
+                f"The column {name!r} varies little or not at all{where}, at a level of {level[worst]:.7g}. "
+                f"Numbers are held as float32, which has steps of {spacing[worst]:.3g} there, so smaller changes are "
+                "lost to the examples, scores and predictions. Subtract the level in the files, or give the changes."
+            )
+
+
+def _spelling_warnings(prepared: Prepared) -> Iterator[str | None]:
+    job, statistics = prepared.job, prepared.statistics
+    for name, ids in id_parts(job, prepared.series.ids).items():
+        coded = ids.dictionary_encode()
+        rows = np.bincount(coded.indices.to_numpy(), statistics.series["rows"].to_numpy())
+        yield spellings.warning(name, coded.dictionary, pa.array(rows), "series")
+    for name, counts in statistics.categories.items():
+        if name not in job.columns.series and len(counts):
+            rows = np.sum([counts[part].to_numpy() for part in PARTS], 0)
+            yield spellings.warning(name, counts["value"].combine_chunks(), pa.array(rows), "categories")
 
 
 def empty_parts(prepared: Prepared) -> list[Part]:
@@ -55,9 +110,12 @@ def why_empty(prepared: Prepared, part: Part) -> str:
     job, counts = prepared.job, prepared.row_counts
     message = f"The {part} part has no examples: the data gives {counts['examples']}, and drops {counts['dropped']}."
     longest = int(prepared.statistics.series["rows"].to_numpy().max())
-    if job.window and longest < job.window.span:
+    if job.window and job.window.min_length and longest <= job.window.min_length:
+        needs = f"An example needs {job.window.min_length} known steps and a target"
+        return f"{message} {needs}, and the longest series has {longest} rows; lower window.min_length."
+    if job.window and not job.masks and longest < job.window.span:
         spans = f"A window spans {job.window.span} rows, and the longest series has {longest}"
-        return f"{message} {spans}; shorten window.length."
+        return f"{message} {spans}; shorten window.length, or set window.min_length."
     if cuts := prepared.split.describe(prepared.step.dated):
         message += " The split is at " + ", ".join(f"{name} {time}" for name, time in cuts.items()) + "."
     way = "Make split.validation and split.test smaller." if part == "train" else f"Widen split.{part}, or set it to 0."

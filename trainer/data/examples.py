@@ -144,9 +144,6 @@ def in_part(job: Job, frame: Frame, row_parts: Array, part: int, last_target: in
 
 
 def from_inputs(job: Job, frame: Frame) -> Array:
-    """Every origin that a prediction can be made from, whatever its targets."""
-    if job.masks:
-        origins = unbroken(job, frame, window_of(job).reach)
-        return np.asarray(origins[~too_short(job, frame, origins)])
+    """Every origin whose inputs are whole, whatever its targets."""
     origins = unbroken(job, frame, window_of(job).reach if job.columns.known_future else 0)
     return np.asarray(origins[~lacking(job, frame, origins, INPUT_GROUPS)])

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from trainer.codec import Array
 from trainer.config import Job
 from trainer.data.listing import kinds_of
-from trainer.data.partition.assemble import TARGET, with_default, without_nulls
+from trainer.data.partition.assemble import TARGET, with_default, with_minimum, without_nulls
 from trainer.data.partition.parse import VALUE
 from trainer.data.partition.sketch import run_starts
 from trainer.data.static import StaticTable
@@ -28,7 +28,7 @@ class Series:
     @classmethod
     def of(cls, job: Job, keys: Array, ids: pa.Array, static: StaticTable, strict: bool) -> "Series":
         attributes = {
-            name: with_default(job, name, without_nulls(column))
+            name: with_default(job, name, with_minimum(job, name, without_nulls(column))[0])
             for name, column in static.rows_of(keys, ids, strict).items()
         }
         if set(job.columns.series) & set(kinds_of(job)):

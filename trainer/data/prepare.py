@@ -15,12 +15,13 @@ from trainer.data.cache import Cache, Span
 from trainer.data.frame import Frame, Series
 from trainer.data.listing import Listing, reading_for
 from trainer.data.partition import sketch
+from trainer.data.partition.assemble import numbers_in, with_minimum, without_nulls
 from trainer.data.partition.build import Built, Partitioner
 from trainer.data.partition.padding import Padding
 from trainer.data.partition.parse import Parsed, Parser, check_bad_rows, parse_files, report_bad_rows
 from trainer.data.partition.time_index import TimeIndex, index_times
 from trainer.data.split import Split
-from trainer.data.static import StaticTable, load_static
+from trainer.data.static import StaticTable, load_static, show_id
 from trainer.data.statistics import Measurer, Statistics
 from trainer.data.timeline import EARLIEST, Clock, Step
 from trainer.errors import InputError
@@ -43,6 +44,7 @@ class RowCounts(TypedDict):
     future_windows: int  # those of the dropped whose horizon runs past the last target
     absent_ends: int  # windows that end on an absent step, and so on none of the rows
     filled: dict[str, int]
+    clipped: int  # numbers raised to columns.minimum
 
 
 @dataclass(frozen=True)
@@ -175,8 +177,16 @@ def resolve_split(job: Job, data: Partitioned) -> Split:
 def apply_split(job: Job, data: Partitioned, parts: Split, team: Team, strict: bool = True) -> Prepared:
     """Count the examples and measure the training part. If `strict`, every series needs its static row."""
     built = data.partitions
-    statistics = Measurer(job, parts, data.static, data.cache, data.step, data.last_time).measure(built, team)
+    defaults = {
+        name: float(text) for name, text in job.columns.defaults.items() if job.columns.type_of(name) == "number"
+    }
+    _refuse_negative(job, {name: (value, "columns.defaults") for name, value in defaults.items() if value < 0})
+    _refuse_negative(job, {name: each for meta in reversed(built) for name, each in meta["negative"].items()})
+    with np.errstate(invalid="ignore", divide="ignore"):  # the log of a static number that is refused below
+        statistics = Measurer(job, parts, data.static, data.cache, data.step, data.last_time).measure(built, team)
     series = Series.of(job, statistics.series["key"].to_numpy(), statistics.series["series"], data.static, strict)
+    _refuse_negative(job, _negative_attributes(job, series, data.static))
+    static = data.static.rows_of(series.keys, series.ids, strict=False) if job.columns.minimum else {}
     row_counts: RowCounts = {
         "files": len(data.listing.files),
         "rows": data.rows,
@@ -193,6 +203,8 @@ def apply_split(job: Job, data: Partitioned, parts: Split, team: Team, strict: b
             "carried": sum(meta["carried"] for meta in built),
             "defaults": sum(meta["defaults"] for meta in built),
         },
+        "clipped": sum(meta["raised"] for meta in built)
+        + sum(with_minimum(job, name, without_nulls(column))[1] for name, column in static.items()),
     }
     return Prepared(
         job=job,
@@ -205,6 +217,29 @@ def apply_split(job: Job, data: Partitioned, parts: Split, team: Team, strict: b
         block_rows=max(meta["block_rows"] for meta in built),
         row_counts=row_counts,
     )
+
+
+def _negative_attributes(job: Job, series: Series, static: StaticTable) -> dict[str, tuple[float, str]]:
+    found = {}
+    for name in set(job.scaling.log) & set(static.columns):
+        numbers, rows = numbers_in(series.attributes[name])
+        if (numbers < 0).any():
+            index = int(np.nanargmin(numbers))
+            whose = show_id(series.ids[index if rows is None else rows[index]].as_py())
+            found[name] = float(numbers[index]), f"{static.url}, the row of the series {whose}"
+    return found
+
+
+def _refuse_negative(job: Job, negative: dict[str, tuple[float, str]]) -> None:
+    """`negative` gives, by column, a number below 0 and where it stands."""
+    for name, (value, place) in negative.items():
+        counted = job.loss == "poisson" and name in job.columns.target
+        if counted or name in job.scaling.log:
+            setting = "train.loss: poisson" if counted else "scaling.log"
+            raise InputError(
+                f"{place}: the column {name!r} holds {value:g}, and {setting} takes no value below 0. To raise such "
+                f"values to 0, set columns.minimum: {{{name}: 0}}. If it marks a missing value, add it to data.missing."
+            )
 
 
 def _dated(job: Job, parsed: Sequence[Parsed]) -> bool:

@@ -21,12 +21,12 @@ from trainer.data import examples
 from trainer.data.cache import Cache, Span, entry_name
 from trainer.data.frame import Frame, Series
 from trainer.data.moments import Moments
-from trainer.data.partition.assemble import empty, missing
+from trainer.data.partition.assemble import empty, missing, numbers_in
 from trainer.data.partition.build import Built
 from trainer.data.partition.padding import Padding
 from trainer.data.partition.sketch import run_starts
 from trainer.data.split import OUTSIDE, Split
-from trainer.data.static import StaticTable, show_id
+from trainer.data.static import StaticTable
 from trainer.data.timeline import EARLIEST, Step
 from trainer.errors import InputError
 
@@ -89,7 +89,7 @@ class Statistics:
     absent_ends: int  # windows, kept or dropped, that end on an absent step
     columns: dict[str, ColumnStatistics]
     moments: dict[tuple[str, str], Moments]
-    categories: dict[str, pa.Table]  # value, and its rows in the training part; for the target, in each part
+    categories: dict[str, pa.Table]  # value, and its rows in each part
     series: pa.RecordBatch  # by key: key, series, rows, last, last_seen
     series_moments: dict[tuple[str, str], Moments]
     entries: list[str]
@@ -180,7 +180,7 @@ class Measurer:
             meta: _Measured = {
                 "counts": windows.counts,
                 "windows": windows.left_out,
-                "columns": self._columns(frame, series, own, windows.lost),
+                "columns": self._columns(frame, own, windows.lost),
                 "moments": np.array(
                     [Moments.of(self._values(frame, *pair, training)).table for pair in measured(job)]
                 ).reshape(-1, 5),
@@ -206,7 +206,7 @@ class Measurer:
             lost = lost[~examples.too_short(job, frame, lost)]
             left_out["lead_in"] = int(frame["own"].sum() - frame["own"][kept + reach].sum()) - len(lost)
         future = np.zeros(len(lost), bool)
-        if job.window and job.columns.time and (job.columns.known_future or job.masks):
+        if job.window and job.columns.time and (job.columns.known_future or job.columns.calendar or job.masks):
             future = examples.in_future(job, frame, lost, self.last_target)
         parts = examples.parts_of(job, frame, row_parts, kept)
         places = np.searchsorted(block_ends, kept + reach, "right") * (OUTSIDE + 1) + parts
@@ -236,34 +236,21 @@ class Measurer:
         )
         return np.log1p(values) if name in self.job.scaling.log and group != "raw" else values
 
-    def _columns(self, frame: Frame, series: Series, own: Array, lost: Counter[str]) -> dict[str, ColumnStatistics]:
+    def _columns(self, frame: Frame, own: Array, lost: Counter[str]) -> dict[str, ColumnStatistics]:
         job = self.job
         described: dict[str, ColumnStatistics] = {}
         for name in dict.fromkeys(job.columns.inputs + job.columns.target):
             column = frame.target(name) if name in job.columns.target else frame.column(name)
-            kind = job.columns.type_of(name)
             described[name] = {
                 "missing": int((empty(column) & own).sum()),
                 "lost": lost[name],
                 "low": np.nan,
                 "high": np.nan,
             }
-            if kind.startswith("number"):
-                values = (column.flatten() if kind.endswith("list") else column).to_numpy()
-                low = float(np.fmin.reduce(values, initial=np.nan))
-                described[name] |= {"low": low, "high": float(np.fmax.reduce(values, initial=np.nan))}
-                counted = job.loss == "poisson" and name in job.columns.target
-                if low < 0 and (counted or name in job.scaling.log):
-                    where = (
-                        ""
-                        if kind.endswith("list") or not job.columns.series
-                        else f" in the series {show_id(series.ids[frame.series[np.nanargmin(values)]].as_py())}"
-                    )
-                    setting = "train.loss: poisson" if counted else "scaling.log"
-                    raise InputError(
-                        f"The column {name!r} holds {low:g}{where}, and {setting} "
-                        "takes no value below 0. If that marks a missing value, add it to data.missing."
-                    )
+            if job.columns.type_of(name).startswith("number"):
+                values = numbers_in(column)[0]
+                described[name]["low"] = float(np.fmin.reduce(values, initial=np.nan))
+                described[name]["high"] = float(np.fmax.reduce(values, initial=np.nan))
         return described
 
     def _series(self, frame: Frame, series: Series, own: Array, training: Array) -> pa.RecordBatch:
@@ -288,11 +275,10 @@ class Measurer:
         )
 
     def _counts(self, frame: Frame, name: str, row_parts: Array) -> pa.RecordBatch:
-        is_target = name in self.job.columns.target
-        column = frame.target(name) if is_target else frame.column(name)
+        column = frame.target(name) if name in self.job.columns.target else frame.column(name)
         if pa.types.is_list(column.type):
             column, row_parts = (column.flatten(), np.repeat(row_parts, pc.list_value_length(column).to_numpy()))
-        counted = (row_parts < (OUTSIDE if is_target else 1)) & ~missing(column)
+        counted = (row_parts < OUTSIDE) & ~missing(column)
         coded = pc.dictionary_encode(column.filter(counted))
         places = coded.indices.to_numpy() * OUTSIDE + row_parts[counted]
         counts = np.bincount(places, minlength=len(coded.dictionary) * OUTSIDE).reshape(-1, OUTSIDE)

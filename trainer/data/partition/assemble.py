@@ -52,6 +52,28 @@ def with_default(job: Job, name: str, column: pa.Array, where: Array | bool = Tr
     return pc.if_else(missing(column) & where, pa.scalar(value, column.type), column)
 
 
+def numbers_in(column: pa.Array) -> tuple[Array, Array | None]:
+    """A column's numbers and, for lists, the row of each."""
+    if pa.types.is_list(column.type):
+        return column.flatten().to_numpy(), np.repeat(np.arange(len(column)), pc.list_value_length(column).to_numpy())
+    return column.to_numpy(), None
+
+
+def with_minimum(job: Job, name: str, column: pa.Array, counted: Array | None = None) -> tuple[pa.Array, int]:
+    """The column under `columns.minimum`, and how many numbers that raised in the `counted` rows."""
+    if name not in job.columns.minimum:
+        return column, 0
+    lowest, (numbers, rows) = np.float32(job.columns.minimum[name]), numbers_in(column)
+    below = numbers < lowest
+    raised = pa.array(np.where(below, lowest, numbers))
+    if rows is not None:
+        offsets = column.offsets.to_numpy()
+        raised = pa.ListArray.from_arrays(offsets - offsets[0], raised, column.type)
+    if counted is not None:
+        below &= counted if rows is None else counted[rows]
+    return raised, int(below.sum())
+
+
 def place_in_run(starts: Array) -> Array:
     """Each row's distance from the last start."""
     rows = np.arange(len(starts))
@@ -76,6 +98,8 @@ class Changes(TypedDict):
     added: int
     carried: int
     defaults: int
+    raised: int  # to columns.minimum
+    negative: dict[str, tuple[float, str]]  # by column: its lowest number if that is below 0, and its file and line
     distances: list[tuple[int, int]]  # the commonest between neighbouring times, each with its count
 
 
@@ -99,12 +123,13 @@ class Assembler:
     def assemble(self, partition: Partition, rows: pa.RecordBatch | None) -> tuple[pa.RecordBatch, Changes]:
         """The rows as blocks hold them."""
         rows = self._no_rows() if rows is None else rows
-        meta = Changes(duplicates=0, added=0, carried=0, defaults=0, distances=[])
+        meta = Changes(duplicates=0, added=0, carried=0, defaults=0, raised=0, negative={}, distances=[])
         rows = self._ordered(rows)
         if self.job.window and self.job.columns.time:
             rows, meta["duplicates"] = self._without_duplicates(rows, partition)
             times = rows["time"].to_numpy()
             meta["distances"] = list(sketch.distances(rows["key"].to_numpy(), times, times >= partition.start).items())
+        rows = self._raised(rows, rows["time"].to_numpy() >= partition.start, meta)
         if self.time_index.starts is not None:
             rows = self._on_every_step(rows, partition)
         keys, times, files = (rows[name].to_numpy() for name in ("key", "time", "file"))
@@ -144,6 +169,21 @@ class Assembler:
 
     def _place(self, rows: pa.RecordBatch, row: int) -> str:
         return f"{self.urls[rows['file'][row].as_py()]}, line {rows['line'][row].as_py()}"
+
+    def _raised(self, rows: pa.RecordBatch, own: Array, changes: Changes) -> pa.RecordBatch:
+        """The rows under `columns.minimum`. What stays below 0 is noted for any later job that cannot take it."""
+        for name in (name for name, kind in self.reading.values.items() if kind.startswith("number")):
+            column, count = with_minimum(self.job, name, rows[VALUE + name], own)
+            rows = rows.set_column(rows.schema.get_field_index(VALUE + name), VALUE + name, column)
+            changes["raised"] += count
+            numbers, in_rows = numbers_in(column)
+            if (lowest := np.fmin.reduce(numbers, initial=0)) < 0:
+                index = int(np.argmax(numbers == lowest))
+                changes["negative"][name] = (
+                    float(lowest),
+                    self._place(rows, index if in_rows is None else in_rows[index]),
+                )
+        return rows
 
     def _without_duplicates(self, rows: pa.RecordBatch, partition: Partition) -> tuple[pa.RecordBatch, int]:
         times = rows["time"].to_numpy()

@@ -123,7 +123,7 @@ class Partitioner:
             [filling, min(assembler.last_target, partition.stop) if columns.defaults or job.masks else None],
             job.window and job.masks and [job.window.length, min(assembler.last, partition.stop)],
             [job.window and job.window.span, job.data.duplicates, self._block_rows, self.reading.values],
-            columns.model_dump(include={"target", "features", "static", "known_future", "fill", "defaults"}),
+            columns.model_dump(include={"target", "features", "static", "known_future", "fill", "defaults", "minimum"}),
         )
 
     @property

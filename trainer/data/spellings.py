@@ -1,0 +1,53 @@
+"""Ids and categories are compared exactly. Values that differ only in spelling are found here, to be warned of."""
+
+import json
+import unicodedata
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+_SHOWN = 3
+# Signs and what stands between digits are kept, so that A+ and A-, or 1.5 and 15, stay apart.
+_SIMPLIFICATIONS = (
+    (r"[\x{300}-\x{36f}\p{Cf}]|[\s.,;]+$", ""),  # accents, invisible characters, closing marks
+    (r"[\s_.-]+(\pL)", r" \1"),
+    (r"(\pL)[\s_.-]+(\d)", r"\1\2"),
+    (r"([\pL\d]) +(\pL)", r"\1\2"),
+    (r"(\pL) +(\pL)", r"\1\2"),  # those that the last pass stepped over
+)
+
+
+def _simplified(values: pa.Array) -> pa.Array:
+    values = pc.utf8_lower(pc.utf8_normalize(values, "NFKD"))
+    if not pc.any(pc.match_substring_regex(values, r"[^a-z0-9]")).as_py():
+        return values
+    for pattern, replacement in _SIMPLIFICATIONS:
+        values = pc.replace_substring_regex(values, pattern, replacement)
+    return values
+
+
+def warning(column: str, values: pa.Array, rows: pa.Array, what: str) -> str | None:
+    """`values` are distinct, and `rows` counts each; the commonest spelling is taken for the right one."""
+    groups = pc.dictionary_encode(_simplified(values)).indices.to_numpy()
+    doubled = np.bincount(groups)[groups] > 1
+    if not doubled.any():
+        return None
+    table = pa.table({"group": groups, "value": values, "rows": rows}).filter(doubled)
+    table = table.sort_by([("rows", "descending"), ("value", "ascending")])
+    alike = table.group_by("group", use_threads=False).aggregate([("value", "list")])["value_list"]
+    pairs = [(spellings[0], spellings[1]) for spellings in alike[:_SHOWN].to_pylist()]
+    shown = "; ".join(f"{_quoted(usual, other)} and {_quoted(other, usual)}" for usual, other in pairs)
+    more = f"; and {len(alike) - _SHOWN:,} more" * (len(alike) > _SHOWN)
+    usual, other = pairs[0]
+    return (
+        f"The column {column!r} has values that differ only in spelling, and count as separate {what}: {shown}{more}. "
+        f"If they are the same, set columns.recode: "
+        f"{{{_quoted(column)}: {{{_quoted(other, usual)}: {_quoted(usual, other)}}}}}."
+    )
+
+
+def _quoted(text: str, beside: str = "") -> str:
+    """As YAML takes it, with escapes where two spellings would look the same."""
+    lookalike = unicodedata.normalize("NFC", text) == unicodedata.normalize("NFC", beside)
+    return json.dumps(text, ensure_ascii=lookalike or not text.isprintable())
