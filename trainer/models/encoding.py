@@ -3,6 +3,7 @@
 from typing import Any
 
 from trainer.data.examples import Group
+from trainer.features.inputs import numbers_of
 from trainer.models.spec import Spec
 from trainer.tensorflow_import import keras, tf
 
@@ -48,6 +49,12 @@ def joined(tensors: list[Any]) -> Any:
     return keras.layers.Concatenate()(present) if len(present) > 1 else next(iter(present), None)
 
 
+def unmasked(values: Any) -> tuple[Any, Any]:
+    """Scaled numbers with 0 for each NaN, and beside them 1 where a number is known and 0 where it is not."""
+    unknown = keras.ops.isnan(values)
+    return keras.ops.where(unknown, 0.0, values), 1 - keras.ops.cast(unknown, "float32")
+
+
 def encoded(spec: Spec, group: Group) -> Any:
     """[batch, width] or [batch, steps, width], the packed numbers first; None for an empty group."""
     return joined([_encoded_input(spec, name) for name, field in spec.fields.items() if field.group == group])
@@ -57,4 +64,10 @@ def _encoded_input(spec: Spec, name: str) -> Any:
     tensor, codes = spec.inputs[name], spec.categories.get(name)
     if spec.fields[name].is_list:
         return ListSummary(codes)(tensor)
-    return _embedding(codes)(tensor) if codes else tensor
+    if codes:
+        return _embedding(codes)(tensor)
+    group = spec.fields[name].group
+    if spec.job.masks and group and (numbers := len(numbers_of(spec.job, group))):
+        values, known = unmasked(tensor)
+        return joined([values, known[..., :numbers]])  # the calendar is always known
+    return tensor

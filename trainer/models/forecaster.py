@@ -10,27 +10,36 @@ from typing import Any
 import numpy as np
 
 from trainer.data.examples import window_of
-from trainer.models.encoding import encoded, joined
+from trainer.models.encoding import encoded, joined, unmasked
 from trainer.models.spec import Spec
 from trainer.tensorflow_import import keras
 
 layers, ops = keras.layers, keras.ops
 _STEP_WIDTH = 4  # to which the other inputs of one step are reduced
 _DECODER_WIDTH = 32
+_FLAT_VARIANCE = 1e-3  # stands in for that of a window without changes, on the targets' scale
+_USUAL_SPREAD = 0.2  # as a share of a window's level
 
 
 def build(spec: Spec) -> Any:
     job, units, dropout = spec.job, spec.model.units, spec.model.dropout
     window, targets, levels = window_of(job), len(job.columns.target), len(spec.model.quantiles) or 1
     history = _history(spec)  # [batch, target, length]
-    mean = ops.mean(history, -1, keepdims=True)
-    spread = ops.sqrt(ops.var(history, -1, keepdims=True) + 1e-3)
-    normal = (history - mean) / spread
+    if job.masks:
+        history, present = unmasked(history)
+        mean, spread = _known_moments(spec, history, present)
+        normal = (history - mean) / spread * present
+    else:
+        mean, present = ops.mean(history, -1, keepdims=True), None
+        spread = ops.sqrt(ops.var(history, -1, keepdims=True) + _FLAT_VARIANCE)
+        normal = (history - mean) / spread
 
     def zero_start(size: int, inputs: Any) -> Any:
         return layers.Dense(size, kernel_initializer="zeros", dtype="float32")(inputs)
 
     hidden = layers.Dense(units)(normal)
+    if present is not None:
+        hidden = hidden + layers.Dense(units, use_bias=False, kernel_initializer="zeros")(present)
     known = encoded(spec, "known_future")
     if (context := _context(spec, known)) is not None:
         level = layers.Dense(units)(ops.concatenate([mean, ops.log(spread)], -1))
@@ -59,6 +68,20 @@ def _history(spec: Spec) -> Any:
     gain = (features.scale[places] / target.scale).astype(np.float32)
     offset = ((features.center[places] - target.center) / target.scale).astype(np.float32)
     return ops.transpose(ops.take(spec.inputs["features"], places, axis=-1) * gain + offset, (0, 2, 1))
+
+
+def _known_moments(spec: Spec, history: Any, present: Any) -> tuple[Any, Any]:
+    """The mean and the spread of the known steps.
+
+    A share of the level counts as one more deviation. So a past of one step has a spread, and a series gets the same
+    inputs however small it is beside the others.
+    """
+    target, count = spec.preprocessing.scalers["target"], ops.maximum(ops.sum(present, -1, keepdims=True), 1)
+    mean = ops.sum(history, -1, keepdims=True) / count
+    level = ops.abs(mean + (target.center / target.scale).astype(np.float32)[:, None])
+    usual = _USUAL_SPREAD if spec.job.scaling.per_series else ops.minimum(_USUAL_SPREAD * level, 1)
+    variance = (ops.sum(ops.square((history - mean) * present), -1, keepdims=True) + usual * usual) / count
+    return mean, ops.sqrt(ops.where(variance > 1e-13, variance, _FLAT_VARIANCE))  # zeros have no level
 
 
 def _context(spec: Spec, known: Any) -> Any:
