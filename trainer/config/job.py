@@ -69,6 +69,10 @@ class Job(Section):
         parts = [part for part in settings["split"].values() if isinstance(part, dict)]
         scalers = settings["scaling"]["load"]
         places = [(settings, "output"), (settings["data"], "files"), (settings["data"], "static")]
+        if self.model_kind in ("auto", "pretrained") and (
+            not self.model.source_is_id or os.path.isdir(place(self.model.source))
+        ):
+            places.append((settings["model"], "source"))
         for section, key in places + [(part, "files") for part in parts] + [(scalers, g) for g in scalers]:
             section[key] = place(section[key])
         return self.model_validate(settings)
@@ -115,12 +119,32 @@ class Job(Section):
             or columns.known_future
         )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_pretrained_defaults(cls, given: Any) -> Any:
+        """They are written into the job, so a stored one keeps them."""
+        model = _keys_set(given.get("model")) if isinstance(given, dict) else None
+        if not isinstance(model, dict) or model.get("kind") != "pretrained":
+            return given
+        rate = 1e-5 if model.get("adapt") == "all" else 1e-4
+        defaults: dict[str, dict[str, object]] = {
+            "train": {"learning_rate": rate, "batch_size": 32, "steps_per_epoch": 100, "epochs": 10, "patience": 3},
+            "split": {"max_examples": 2000},
+            "scaling": {"method": "none"},  # it scales each window; a shared centre costs small series digits
+        }
+        sections = {name: _keys_set(given.get(name, {})) for name in defaults}
+        return given | {name: defaults[name] | keys for name, keys in sections.items() if isinstance(keys, dict)}
+
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        for rules in (_column_faults, _wide_faults, _window_faults, _split_faults, _learning_faults):
+        for rules in (_column_faults, _wide_faults, _window_faults, _split_faults, _learning_faults, _tuning_faults):
             for fault in rules(self):
                 raise ValueError(fault)
         return self
+
+
+def _keys_set(section: object) -> object:
+    return section.model_dump(exclude_unset=True) if isinstance(section, Section) else section
 
 
 def _column_faults(job: Job) -> Iterator[str]:
@@ -254,3 +278,20 @@ def _learning_faults(job: Job) -> Iterator[str]:
         yield "promotion.metric: pinball needs model.quantiles; add them or choose another metric."
     if job.promotion.floor is not None and job.split.test == 0:
         yield "promotion.floor needs a test part to score; set split.test or remove the floor."
+
+
+def _tuning_faults(job: Job) -> Iterator[str]:
+    if job.model.kind != "pretrained":
+        return
+    if not job.window:
+        yield "model.kind: pretrained is for time series; add a window, such as window: {length: 512, horizon: 24}."
+    if job.classifies:
+        yield "model.kind: pretrained predicts numbers, and the target is a category; set model.kind=lstm."
+    if not job.continues_targets:
+        yield "model.kind: pretrained continues each target's own past; list the targets under columns.features too."
+    if job.model.members > 1:
+        yield "model.members would all start from the same pretrained weights; remove it."
+    if job.train.loss == "poisson":
+        yield "train.loss: poisson does not fit model.kind: pretrained, which predicts quantiles; remove it."
+    if job.train.xla:
+        yield "train.xla needs fixed shapes, and model.kind: pretrained skips absent steps; remove it."

@@ -262,6 +262,11 @@ class Model(Section):
             f"{kind!r} is none of {', '.join(MODEL_KINDS)} or package.module:function." + suggestion(kind, MODEL_KINDS)
         )
 
+    @property
+    def source_is_id(self) -> bool:
+        """Whether `source` is written as on Hugging Face, owner/name or owner/name@revision."""
+        return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+(@\S+)?", self.source))
+
     @field_validator("quantiles")
     @classmethod
     def _with_median(cls, levels: tuple[float, ...]) -> tuple[float, ...]:
