@@ -44,7 +44,7 @@ def test_series_of_two_columns_under_a_title(tmp_path):
     job = drafted(tmp_path, write(tmp_path, "Sales, by day;;;;\n\ndate;store;sku;temp;sales", rows))
     assert (job.columns.series, job.columns.time) == (("store", "sku"), ("date",))
     assert (job.columns.target, job.columns.features) == (("sales",), ("temp", "sales"))
-    assert (job.data.missing, job.window.length) == (("-9999",), 10)
+    assert (job.data.missing, job.window.length) == (("-9999",), 40)
     assert "GUESS" in (tmp_path / "job.yaml").read_text()
 
 
@@ -93,7 +93,11 @@ def test_parquet_in_key_value_folders_and_its_conversion(tmp_path):
     [
         (["a,b"], [], "has no rows"),
         (["a,b", "1,2"], ["columns.target=c"], "no column 'c'"),
-        (["a,b", "1,2", "5,3"], ["train.epoch=3"], "train.epoch is not a setting"),
+        (["a,y", "1,2", "5,3"], ["train.epoch=3"], "train.epoch is not a setting"),
+        (["a,b", "1,2", "5,3"], [], "which column to predict: a, b. Add --set columns.target=NAME"),
+        (["t,y", "1,2", "2,3"], ["window.horizon=x"], "horizon is 'x'"),
+        (["t,y", "1,2", "2,3"], ["window.horizon=2"], "has 2 steps of 'y'.*Lower window.horizon"),
+        (["t,y", "1,2", "1,3", "2,5"], ["window.horizon=1"], "no columns tell them apart"),
         (["a,b", "1,2"], ["data.delimiter=ab"], "cannot part cells"),
         (["day,b", "01/02/2020,2", "01/03/2020,3"], [], "line 2.*data.time_format"),
     ],
@@ -105,24 +109,25 @@ def test_what_cannot_be_drafted_is_explained(tmp_path, lines, overrides, message
 
 @needs_shared
 @pytest.mark.parametrize(
-    ("files", "series", "time", "missing", "types"),
+    ("files", "series", "time", "missing", "types", "target"),
     [
-        ("camels_fr/basins", ["basin_id"], ["date"], [], {}),
-        ("camels_us/basins", ["gauge_id"], ["date"], ["NA"], {"qc_flag": "category"}),
-        ("ett", ["_file"], ["date"], [], {}),
-        ("adult/adult.*", [], [], ["?"], {"column_15": "category"}),
-        ("california_housing", [], [], [], {"ocean_proximity": "category"}),
-        ("titanic", [], [], [], {"Survived": "category"}),
-        ("beijing_pm25", [], ["year", "month", "day", "hour"], [], {"cbwd": "category"}),
-        ("beijing_multisite", ["station"], ["year", "month", "day", "hour"], ["NA"], {"wd": "category"}),
-        ("bike_sharing", [], ["dteday", "hr"], [], {}),
-        ("air_quality_uci", [], ["Date", "Time"], ["-200"], {}),
-        ("goodbooks", [], [], [], {"authors": "category_list"}),
-        ("countries", [], [], [], {"borders": "category_list", "latlng": "number_list"}),
+        ("camels_fr/basins", ["basin_id"], ["date"], [], {}, "Qmmd"),
+        ("camels_us/basins", ["gauge_id"], ["date"], ["NA"], {"qc_flag": "category"}, None),
+        ("ett", ["_file"], ["date"], [], {}, "OT"),
+        ("adult/adult.*", [], [], ["?"], {"column_15": "category"}, None),
+        ("california_housing", [], [], [], {"ocean_proximity": "category"}, None),
+        ("titanic", [], [], [], {"Survived": "category"}, None),
+        ("beijing_pm25", [], ["year", "month", "day", "hour"], [], {"cbwd": "category"}, "pm2.5"),
+        ("beijing_multisite", ["station"], ["year", "month", "day", "hour"], ["NA"], {"wd": "category"}, "PM10"),
+        ("bike_sharing", [], ["dteday", "hr"], [], {}, None),
+        ("air_quality_uci", [], ["Date", "Time"], ["-200"], {}, "T"),
+        ("orange_juice/sales.csv", ["store", "brand"], ["week"], [], {}, None),
+        ("goodbooks", [], [], [], {"authors": "category_list"}, "average_rating"),
+        ("countries", [], [], [], {"borders": "category_list", "latlng": "number_list"}, "area"),
     ],
 )
-def test_public_data_sets(tmp_path, files, series, time, missing, types):
-    job = drafted(tmp_path, SHARED / files)
+def test_public_data_sets(tmp_path, files, series, time, missing, types, target):
+    job = drafted(tmp_path, SHARED / files, *[f"columns.target={target}"] * bool(target))
     assert (list(job.columns.series), list(job.columns.time), list(job.data.missing)) == (series, time, missing)
     assert types.items() <= job.columns.types.items()
     assert bool(job.window) == bool(time)

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,12 +18,14 @@ from trainer.formats.files import is_csv, open_table
 from trainer.formats.names import check_width
 from trainer.formats.streams import count_lines
 
-_VALUE = re.compile(r"[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?|\d+[-/.:]\d+[-/.:]\d+([ T].*)?")
+_DATE = re.compile(r"\d+[-/.:]\d+[-/.:]\d+([ T].*)?")
+_VALUE = re.compile(rf"[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?|{_DATE.pattern}")
 
 
 @dataclass(frozen=True)
 class Sample:
     cells: Cells
+    later: Iterator[Cells]  # the rest of the file, while it is open
     settings: dict[str, Any] = field(default_factory=dict)  # under `data`, without which a job cannot read it
 
 
@@ -38,7 +41,7 @@ def sample(path: Path, url: str, data: Data) -> Sample | None:
             if not (rows := _widest(block, data)):
                 return None
             layout = {"delimiter": rows[0].delimiter, "skip_rows": line - 1 + count_lines(block[: rows[0].start])}
-            if _is_data(rows):
+            if not data.wide and _is_data(rows):
                 settings["names"] = tuple(f"column_{place + 1}" for place in range(len(rows[0].names)))
                 if len(list(leading_rows(block[: rows[0].start], data))):
                     settings["skip_rows"] = layout["skip_rows"]
@@ -46,12 +49,13 @@ def sample(path: Path, url: str, data: Data) -> Sample | None:
     check_width(url, len(table.names))
     names = [name.strip() for name in table.names]
     uses = Counter(names)
-    cells = next(table.cells({name: at for at, name in enumerate(names) if name and uses[name] == 1}), None)
-    if cells is None:
+    runs = table.cells({name: at for at, name in enumerate(names) if name and uses[name] == 1})
+    if (cells := next(runs, None)) is None:
         return None
     if not is_csv(url) and not url.lower().endswith(".parquet"):
         cells.columns.update({name: _unwrapped(column) for name, column in cells.columns.items()})
-    return Sample(cells, settings)
+        runs = iter(())  # whether a feature is a list could change from run to run
+    return Sample(cells, runs, settings)
 
 
 def first_column(path: Path, url: str, data: Data, expected: list[str]) -> str:
@@ -85,9 +89,18 @@ def _is_data(rows: list[Header]) -> bool:
         return False  # the header of a DataFrame made from an array
     columns = [[cell.strip() for cell in column] for column in zip(first, *others, strict=True)]
     numeric = [column for column in columns if 2 * sum(map(_is_value, column[1:])) >= len(column)]
+    if _heads_times(numeric):
+        return False
     if numeric:
         return all(_is_value(column[0]) or column[0] in ("", "?", "NA", *column[1:]) for column in numeric)
     return 2 * sum(column[0] in column[1:] for column in columns) > len(columns)
+
+
+def _heads_times(columns: list[list[str]]) -> bool:
+    """Whether these columns of numbers have dates, or years in a row, in their first line."""
+    dates = [column for column in columns if _DATE.fullmatch(column[0]) and not any(map(_DATE.fullmatch, column[1:]))]
+    years = [int(column[0]) for column in columns if re.fullmatch(r"(19|20)\d\d", column[0])]
+    return len(dates) >= 3 or (len(years) >= 3 and years == list(range(years[0], years[0] + len(columns))))
 
 
 def _is_value(cell: str) -> bool:

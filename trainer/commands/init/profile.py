@@ -1,14 +1,18 @@
-"""What a column of sampled text seems to hold."""
+"""What the columns of sampled text seem to hold."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trainer.formats.cells import is_list, matching, without
+from trainer.config import Data
+from trainer.data import hashing
+from trainer.formats.cells import Integers, is_list, matching, without
 from trainer.formats.values import numbers
 from trainer.formats.values.dates import Spelt
 from trainer.formats.values.numbers import Floats, NumberColumn
@@ -30,7 +34,7 @@ class Profile:
     separator: str | None = None  # between a list's items
     odd: str | None = None  # a cell of a number column that is no number
 
-    @property
+    @cached_property
     def distinct(self) -> int:
         return int(pc.count_distinct(self.texts).as_py())
 
@@ -43,7 +47,40 @@ class Profile:
         return self.values is not None and not (np.nan_to_num(self.values) % 1).any()
 
 
-def profile(column: pa.Array, missing: tuple[str, ...], mark: str | None, separator: str | None) -> Profile:
+@dataclass(frozen=True)
+class Columns:
+    """The sample: each column's profile, and where each row came from."""
+
+    profiles: dict[str, Profile]
+    files: Integers
+    rows: Integers  # within the file
+    share: float = 1  # of those files' rows
+    _codes: dict[str, Integers] = field(default_factory=dict)
+
+    def codes(self, name: str) -> Integers:
+        if name == "_file":
+            return self.files
+        if name not in self._codes:
+            coded = self.profiles[name].texts.fill_null("").dictionary_encode()
+            self._codes[name] = coded.indices.to_numpy().astype(np.int64)
+        return self._codes[name]
+
+    def groups(self, names: Iterable[str]) -> Integers:
+        """A number for each row, the same where these columns are."""
+        hashes = np.zeros(len(self.files), np.uint64)
+        for name in names:
+            hashes = hashing.mix(hashes + self.codes(name).astype(np.uint64))
+        return np.asarray(pa.array(hashes).dictionary_encode().indices)
+
+    def distinct(self, names: Iterable[str]) -> int:
+        return int(self.groups(names).max()) + 1
+
+
+def profiles_of(cells: Mapping[str, pa.Array], data: Data) -> dict[str, Profile]:
+    return {name: _profile(each, data.missing, data.decimal, data.list_separator) for name, each in cells.items()}
+
+
+def _profile(column: pa.Array, missing: tuple[str, ...], mark: str | None, separator: str | None) -> Profile:
     """`missing`, `mark` and `separator` are what the user has said of the data, if anything."""
     if is_list(column.type):
         items = column.flatten()

@@ -1,0 +1,170 @@
+"""Proposes each column's part, and how to read it."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from trainer import storage
+from trainer.commands.init import roles
+from trainer.commands.init.history import History
+from trainer.commands.init.profile import Columns, Profile, profiles_of
+from trainer.commands.init.proposal import Draft, some
+from trainer.errors import InputError
+from trainer.formats.names import candidates
+from trainer.formats.sample import sample
+from trainer.formats.values.times import PARTS
+from trainer.monitoring import log
+from trainer.storage import DataFile
+
+INPUTS = ("features", "static", "known_future")
+_CALENDAR_NAMES = {*PARTS, "weekday", "dayofweek", "day_of_week", "dow", "week", "quarter"} - {"min"}
+
+
+def reasons_to_leave_out(draft: Draft, columns: Columns) -> dict[str, str | None]:
+    """For each column but those of the series and the time."""
+    keys = draft.names("series", "time")
+    profiles = {name: each for name, each in columns.profiles.items() if name not in keys}
+    separators = [each.separator for each in profiles.values() if each.separator]
+    separator = draft.data.list_separator or max(separators, key=separators.count, default=None)
+    reasons = {name: roles.unused(name, each, columns) for name, each in profiles.items()}
+    return reasons | {
+        name: "lists of another form" for name, each in profiles.items() if each.separator not in (None, separator)
+    }
+
+
+def single_valued(draft: Draft, columns: Columns) -> dict[str, Profile]:
+    """The numbers and categories that may be of use. A target may look like a row counter."""
+    reasons = reasons_to_leave_out(draft, columns)
+    plain = {name: columns.profiles[name] for name in reasons if columns.profiles[name].holds in ("number", "category")}
+    targets = draft.names("target") or roles.named_as_target(list(plain))
+    usable = {name: each for name, each in plain.items() if not reasons[name] or name in targets}
+    return usable if roles.learnable(usable) else usable | {name: plain[name] for name in roles.learnable(plain)}
+
+
+def propose_target(draft: Draft, columns: Columns, history: History | None) -> None:
+    """Only where one column stands out."""
+    if draft.names("target"):
+        return
+    usable = single_valued(draft, columns)
+    names = [name for name in roles.learnable(usable) if name not in draft.names("static", "known_future", "keep")]
+    ended: list[str] = []
+    if history:
+        varying = [name for name in names if name in history.values and not history.is_static(name)]
+        names = [name for name in varying if usable[name].holds == "number"] or varying or names
+        ended = [name for name in varying if any(history.steps_known_ahead(other, name) >= 2 for other in varying)]
+    if not names:
+        raise InputError("No column holds numbers or a few classes to learn; name one with --set columns.target=NAME.")
+    worded = roles.worded_as_target([name for name in names if usable[name].holds == "number"])
+    last = [name for name in names if draft.remarks.get("data.names") and name == list(columns.profiles)[-1]]
+    for found, reason, is_sure in (
+        (names, "the only column that can be learnt", True),
+        (roles.named_as_target(names), "named like a target", True),
+        (ended, "the only column that the last rows leave empty", False),
+        (worded, "named like a target", False),
+        (last, "the last column, where files without a header keep it", False),
+    ):
+        if len(found) == 1:
+            draft.propose("columns.target", found, f"{'It is' if is_sure else 'A GUESS: it is'} {reason}.")
+            if not is_sure:
+                log.warning(
+                    f"Took {found[0]!r} for the target: it is {reason}. For another, --set columns.target=NAME."
+                )
+            return
+    wide = " If each of them is a series, add --set data.wide=series." if history and not draft.names("series") else ""
+    raise InputError(f"Cannot tell which column to predict: {some(names)}. Add --set columns.target=NAME.{wide}")
+
+
+def propose_inputs(draft: Draft, columns: Columns, history: History | None, static: Sequence[DataFile]) -> None:
+    profiles, targets = dict(columns.profiles), draft.names("target")
+    reasons = reasons_to_leave_out(draft, columns)
+    looks_back = history is not None and draft.get("window.lead", 1) != 0
+    if not looks_back:
+        usable = {name: profiles[name] for name, reason in reasons.items() if not reason}
+        twins = roles.giving_away(usable, targets, columns.groups(draft.names("series")))
+        reasons |= dict.fromkeys(twins, "the target in other units")
+    if history and history.step.dated:
+        reasons |= {name: "parts of the time" for name in reasons if name.lower() in _CALENDAR_NAMES}
+    placed = draft.names(*INPUTS, "keep", "target")
+    free = [name for name, reason in reasons.items() if not reason and name not in placed]
+    table = _static_table(draft, static[0], columns) if static else {}
+    profiles |= table
+    if history:
+        series, surveyed = draft.names("series"), [name for name in free if name in history.values]
+        fixed = [name for name in surveyed if history.is_static(name) or draft.data.wide == "time"]
+        parts = [name for name in series if len(series) > 1 and name not in placed]
+        draft.propose("columns.static", [*parts, *fixed, *_complete_numbers(table)], "The same all through a series.")
+        reach = draft.get("window.lead", 1) + draft.get("window.horizon") - 1
+        ahead = [name for name in surveyed if 0 < reach < 2 * history.steps_known_ahead(name, targets[0])]
+        ahead = [name for name in ahead if name not in fixed]
+        draft.propose("columns.known_future", ahead, "These have values after the target's end.")
+    draft.propose("columns.static", _complete_numbers(table), "The static table's numbers that no series lacks.")
+    placed = draft.names("static", "known_future", "keep")
+    features = [name for name in reasons if name not in placed and (looks_back if name in targets else name in free)]
+    left_out: dict[str, list[str]] = {}
+    for name, reason in reasons.items():
+        if reason and name not in placed and name not in targets:
+            left_out.setdefault(reason, []).append(name)
+    remarks = [f"Left out as {reason}: {some(names)}." for reason, names in left_out.items()]
+    if looks_back and set(features) - set(targets) and not draft.names("known_future"):
+        remarks.insert(0, "Seen in the past only. To use a plan, add its rows with an empty target, and draft again.")
+    draft.propose("columns.features", features, " ".join(remarks) or ("Its own past." if looks_back else ""))
+    used = {name: profiles[name] for name in draft.names(*INPUTS, "target") if name in profiles}
+    propose_reading(draft, {name: each for name, each in used.items() if name not in draft.names("series")}, history)
+    _propose_remedies(draft, used, history)
+
+
+def _static_table(draft: Draft, file: DataFile, columns: Columns) -> dict[str, Profile]:
+    data = draft.data.model_copy(update={"names": (), "skip_rows": 0, "delimiter": None, "wide": None})
+    with storage.fetched(file) as path:
+        found = sample(path, file.url, data)
+    if found is None:
+        raise InputError(f"The static table {file.url} has no rows.")
+    cells = {name: each for name, each in found.cells.columns.items() if not candidates([name], columns.profiles)}
+    return profiles_of(cells, data)
+
+
+def _complete_numbers(table: Mapping[str, Profile]) -> list[str]:
+    numbers = {name: each for name, each in table.items() if each.holds == "number" and not each.missing_share}
+    rows = np.arange(max((len(each.texts) for each in numbers.values()), default=0))
+    return [name for name, each in numbers.items() if not roles.unused(name, each, Columns({}, rows * 0, rows))]
+
+
+def propose_reading(draft: Draft, used: Mapping[str, Profile], over_time: object) -> None:
+    """Types, separators and markers."""
+    types: dict[str, str] = {}
+    for name, each in used.items():
+        two_classes = each.is_whole and each.distinct == 2 and draft.names("target") == (name,) and not over_time
+        if each.holds.endswith("list"):
+            types[name] = each.holds
+        elif two_classes or each.holds not in ("number", "empty"):
+            types[name] = "category"
+    draft.propose_by_column("columns.types", types, "All others are numbers.")
+    separators = [each.separator for name, each in used.items() if each.separator and "list" in type_of(draft, name)]
+    draft.propose("data.list_separator", next(iter(separators), None))
+    markers = list(dict.fromkeys(marker for each in used.values() for marker in each.markers))
+    draft.propose("data.missing", markers, "These seem to mean missing; remove any that is a real value.")
+
+
+def type_of(draft: Draft, name: str) -> str:
+    types = draft.get("columns.types")
+    usual = "category" if name in draft.names("series") else "number"
+    return str(types.get(name, usual)) if isinstance(types, dict) else usual
+
+
+def _propose_remedies(draft: Draft, used: Mapping[str, Profile], history: History | None) -> None:
+    """For classes spelt in two ways, cells that are no numbers, holes, and predictions below zero."""
+    targets = [name for name in draft.names("target") if name in used]
+    classes = {name: used[name].texts for name in targets if type_of(draft, name) == "category"}
+    respelt = {name: found for name, texts in classes.items() if (found := roles.respellings(texts))}
+    draft.propose("columns.recode", respelt, "These seem to be one class, spelt in two ways.")
+    numeric = {name: each for name, each in used.items() if type_of(draft, name) == "number"}
+    if odd := [f"{each.odd[:40]!r} in {name}" for name, each in numeric.items() if each.odd]:
+        draft.remarks["data.files"] = f"Not numbers: {', '.join(odd)}. See data.missing and data.max_bad_rows."
+    values = {name: each.values for name, each in numeric.items() if each.values is not None}
+    unmasked = draft.names("static") if history else draft.names(*INPUTS)
+    holed = [name for name in unmasked if name in values and numeric[name].missing_share]
+    medians = {name: float(f"{np.nanmedian(values[name]):.6g}") for name in holed}
+    draft.propose("columns.defaults", medians, "The sample's medians; without one, a missing value drops its example.")
+    lowest = history.lowest if history else {name: float(np.nanmin(each)) for name, each in values.items()}
+    floors = {name: 0 for name in draft.names("target") if (low := lowest.get(name)) is not None and low >= 0}
+    draft.propose("columns.minimum", floors, "It is never negative in the data, so no prediction will be.")

@@ -1,0 +1,121 @@
+"""How the series run in time. The rows take the same way as in training, under a provisional job."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from trainer.codec import Array
+from trainer.config import Job
+from trainer.config.times import DAY
+from trainer.data import hashing
+from trainer.data.listing import Listing
+from trainer.data.partition.assemble import missing
+from trainer.data.partition.sketch import run_starts
+from trainer.data.prepare import prepare
+from trainer.data.timeline import Step
+
+_SERIES, _CELLS = 1000, 20_000_000  # that are kept
+_LONGEST_SEASON = 400
+
+
+@dataclass(frozen=True)
+class History:
+    """The newest rows of some series, by series and time."""
+
+    step: Step
+    weight: float  # how many series each of these stands for
+    series: Array
+    times: Array
+    values: dict[str, Array]  # NaN where missing; a category is its hash
+    lowest: Mapping[str, float | None]  # of all rows
+
+    @classmethod
+    def read(cls, job: Job, listing: Listing, source: object) -> "History":
+        prepared, names = prepare(job, listing, source=source), job.columns.features
+        most, rows = _CELLS // (len(names) + 4), 0
+        parts: list[list[Array]] = []
+        for block in np.argsort(-prepared.block_times, kind="stable"):
+            frame = prepared.frame(block)
+            kept = frame["own"] & (frame.series < _SERIES)
+            values = (_as_floats(frame.column(name).filter(kept)) for name in names)
+            parts.append([frame.series[kept], frame["time"][kept], *values])
+            if (rows := rows + int(kept.sum())) > most:
+                break
+        columns = [np.concatenate(each) for each in zip(*parts, strict=True)]
+        order = np.lexsort(columns[1::-1])
+        series, times, *values_ = (each[order] for each in columns)
+        lowest = {name: prepared.statistics.columns[name].get("low") for name in names}
+        weight = max(len(prepared.series) / _SERIES, 1)
+        return cls(prepared.step, weight, series, times, dict(zip(names, values_, strict=True)), lowest)
+
+    @cached_property
+    def _same_series(self) -> Array:
+        return ~run_starts(self.series)[1:]
+
+    @property
+    def regularity(self) -> float:
+        """The share of the rows that follow the one before by one step."""
+        return float(self.step.follows(self.times)[self._same_series].sum() / max(self._same_series.sum(), 1))
+
+    @property
+    def skips_weekdays(self) -> bool:
+        """Whether some day of the week never has a row, as in trading."""
+        days = np.unique(self.times // DAY)
+        often = self.step.dated and self.step.length <= DAY and days[-1] - days[0] > 14
+        counts = np.bincount(days % 7, minlength=7)
+        return bool(often and counts.min() < counts.max() / 4 and len(days) > (days[-1] - days[0]) / 2)
+
+    def last_known(self, name: str) -> int:
+        return int(self.times[~np.isnan(self.values[name])].max(initial=self.times.min()))
+
+    def steps_back(self, last: int) -> Array:
+        """Each row's distance before a time."""
+        return self.step.between(self.times, np.full_like(self.times, last))
+
+    def is_static(self, name: str) -> bool:
+        """Whether the column differs between series, and never within one."""
+        known = ~np.isnan(self.values[name])
+        series, changes = self.series[known], run_starts(self.values[name][known])
+        heads = run_starts(series)
+        return bool(changes[1:].any() and not (changes & ~heads).any() and len(series) >= 2 * heads.sum())
+
+    def steps_known_ahead(self, name: str, target: str) -> int:
+        """How many values a usual series has after the target's end, of those series that last until then."""
+        back = self.steps_back(self.last_known(target))
+        counts = np.bincount(self.series, (back < 0) & ~np.isnan(self.values[name]))
+        return int(np.median(counts[np.unique(self.series[back <= 0])]))
+
+    def lengths(self, target: str) -> Array:
+        """Steps from each series' first target to the end of all."""
+        known = ~np.isnan(self.values[target])
+        return np.asarray(self.steps_back(self.last_known(target))[known][run_starts(self.series[known])] + 1)
+
+    def example_ends(self, target: str, span: int) -> Array:
+        """Steps back from the end, ascending, to each target that lies at least `span` steps into its series."""
+        known = ~np.isnan(self.values[target])
+        back = self.steps_back(self.last_known(target))[known]
+        lengths = self.lengths(target)[np.cumsum(run_starts(self.series[known])) - 1]
+        return np.sort(back[back + span < lengths])
+
+    def season(self, target: str) -> int | None:
+        """The shortest lag at which the target's changes clearly repeat, for times without a calendar."""
+        rows = slice(-200_000, None)
+        series, changes = self.series[rows][1:], np.diff(self.values[target][rows]).astype(np.float64)
+        changes = np.nan_to_num(np.where(self._same_series[-len(series) :], changes, 0))
+        changes -= (np.bincount(series, changes) / np.maximum(np.bincount(series), 1))[series]
+        changes /= np.maximum(np.sqrt(np.bincount(series, changes**2)), 1e-12)[series]
+        lags = np.arange(1, min(_LONGEST_SEASON, int(np.bincount(series).max()) // 3) + 2)
+        alike = np.array([changes[lag:] @ (changes[:-lag] * (series[lag:] == series[:-lag])) for lag in lags])
+        alike /= max(changes @ changes, 1e-12)
+        peaks = (alike[1:-1] > alike[:-2]) & (alike[1:-1] >= alike[2:]) & (alike[1:-1] > 0.25 + len(series) ** -0.5)
+        peaks &= alike[1:-1] > 0.8 * alike[1:-1][peaks].max(initial=0)
+        return int(lags[1:-1][peaks][0]) if peaks.any() else None
+
+
+def _as_floats(column: pa.Array) -> Array:
+    if pa.types.is_floating(column.type):
+        return np.asarray(column.to_numpy())
+    return np.where(missing(column), np.nan, hashing.of_column(column) >> np.uint64(40)).astype(np.float32)

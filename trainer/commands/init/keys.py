@@ -1,0 +1,77 @@
+"""The columns that say when a row is, and of which series."""
+
+from collections.abc import Collection, Sequence
+
+import pyarrow.compute as pc
+
+from trainer.commands.init import roles
+from trainer.commands.init.profile import Columns
+from trainer.formats.values.times import PARTS
+
+_STEPS = {"t", "ds", "time", "step", "timestep", "time_step", "timestamp", "ts", "time_idx", "cycle", "period"}
+_STEPS |= {"year", "week", "month", "day", "date", "epoch"}
+_KEY_CANDIDATES = 30
+
+
+def time_columns(columns: Columns) -> tuple[str, ...]:
+    profiles = columns.profiles
+    parts = {PARTS[name.lower()]: name for name in profiles if name.lower() in PARTS and profiles[name].is_whole}
+    clock = [parts[part] for part in _leading(("hour", "minute", "second"), parts)]
+    if dates := [name for name, each in profiles.items() if each.holds == "date" and each.missing_share < 0.05]:
+        most = max(profiles[name].distinct for name in dates)  # not a day of opening, or the month of a day
+        date = next(name for name in dates if 2 * profiles[name].distinct > most)
+        if pc.any(pc.match_substring_regex(profiles[date].texts, r"\d:\d\d")).as_py():
+            return (date,)
+        return (date, *([name for name in profiles if profiles[name].holds == "clock"][:1] or clock))
+    calendar = [parts[part] for part in _leading(("year", "month", "day"), parts)]
+    if len(calendar) > 1:
+        return (*calendar, *(clock if len(calendar) == 3 else ()))
+    steps = [name for name in profiles if name.lower() in _STEPS and profiles[name].holds == "number"]
+    return tuple(name for name in steps if not profiles[name].missing_share)[:1]
+
+
+def _leading(order: Sequence[str], present: Collection[str]) -> Sequence[str]:
+    return order[: next((place for place, part in enumerate(order) if part not in present), len(order))]
+
+
+def series_columns(
+    columns: Columns, time: Sequence[str], taken: Collection[str], repeats: float = 0.01
+) -> tuple[str, ...] | None:
+    """The fewest columns with which the time tells all but a share, `repeats`, of the rows apart. None if none do."""
+    profiles, rows = columns.profiles, len(columns.files)
+    different = columns.distinct(name for name, each in profiles.items() if len(each.texts) == rows)
+
+    def tell_apart(names: Sequence[str], repeats: float = repeats) -> bool:
+        return columns.distinct([*time, *names]) >= different * (1 - repeats * columns.share)
+
+    def likeness(name: str) -> tuple[bool, bool, float]:
+        """Each value of a key turns up at most times, and a measured value at few."""
+        spread = columns.distinct([*time, name]) / columns.distinct([name])
+        return bool(roles.IDS.search(name)), profiles[name].holds == "category", spread
+
+    keys = [
+        name
+        for name, each in profiles.items()
+        if name not in (*time, *taken, *roles.named_as_target([name]))
+        and (each.holds == "category" or (each.is_whole and not each.missing_share))
+        and (roles.IDS.search(name) or each.holds == "category" or not roles.worded_as_target([name]))
+        and each.distinct * 2 * columns.share <= rows
+    ]
+    ids = [name for name in keys if roles.IDS.search(name) and not roles.unused(name, profiles[name], columns)]
+    if tell_apart([]):
+        # An id keeps series apart that share no times, and those of later files.
+        lone = [name for name in keys if roles.IDS.search(name) and profiles[name].distinct == 1]
+        return tuple([*(name for name in ids if profiles[name].holds == "category"), *lone][:1])
+    chosen = sorted(keys, key=likeness)[-_KEY_CANDIDATES:]
+    for name in list(chosen):  # the least likely goes first
+        others = [each for each in chosen if each != name]
+        if tell_apart(others, repeats if name in ids or profiles[name].holds == "category" else max(repeats, 0.1)):
+            chosen = others
+    series = columns.distinct(chosen)
+    found = tell_apart(chosen, max(repeats, 0.1)) and series * 2 * columns.share <= rows
+    if found and len(chosen) > 1:
+        alone = [name for name in keys if columns.distinct([name]) == series == columns.distinct([name, *chosen])]
+        chosen = alone[:1] or chosen
+    if tell_apart(["_file"]) and not (found and series <= columns.distinct(["_file"]) and len(chosen) == 1):
+        return ("_file",)
+    return tuple(name for name in profiles if name in chosen) if found else None

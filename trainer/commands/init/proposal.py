@@ -1,0 +1,70 @@
+"""A job in the making."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from trainer.config import Data, Job, document
+from trainer.errors import InputError
+
+_Section = TypeVar("_Section", bound=BaseModel)
+
+
+@dataclass
+class Draft:
+    """Settings, with a remark above some. What the user has set stands, and gets no remark."""
+
+    settings: dict[str, Any]
+    remarks: dict[str, str] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name, value in self.settings.items():
+            is_section = name in Job.model_fields and name not in ("name", "output")
+            if is_section and value is not None and not isinstance(value, dict):
+                raise InputError(f"--set {name}: it holds keys; set one of them, as {name}.KEY=VALUE.")
+
+    def section(self, name: str) -> dict[str, Any]:
+        return self.settings.get(name) or {}
+
+    def has(self, path: str) -> bool:
+        section, key = path.split(".")
+        return key in self.section(section)
+
+    def get(self, path: str, default: object = None) -> Any:
+        section, key = path.split(".")
+        return self.section(section).get(key, default)
+
+    def propose(self, path: str, value: object, remark: str = "") -> None:
+        """None, and an empty list or map, propose nothing."""
+        section, key = path.split(".")
+        if (value or value == 0) and not self.has(path):
+            self.settings[section] = self.section(section) | {key: value}
+            self.remarks[path] = remark
+
+    def propose_by_column(self, path: str, values: dict[str, Any], remark: str = "") -> None:
+        """The user's entries stand beside the proposed ones."""
+        self.propose(path, values, remark)
+        if isinstance(given := self.get(path), dict):
+            given.update({name: value for name, value in values.items() if name not in given})
+
+    def names(self, *keys: str) -> tuple[str, ...]:
+        """The columns under these keys of `columns`."""
+        given = [each for key in keys if (each := self.get(f"columns.{key}")) is not None]
+        return tuple(str(name) for each in given for name in (each if isinstance(each, list | tuple) else [each]))
+
+    @property
+    def data(self) -> Data:
+        return validated(Data, self.section("data"), "--set data")
+
+
+def validated(kind: type[_Section], settings: dict[str, Any], what: str = "Cannot draft a job") -> _Section:
+    try:
+        return kind.model_validate(settings)
+    except ValidationError as error:
+        raise InputError(f"{what}: {document.explain(error, kind)}") from None
+
+
+def some(names: Sequence[str]) -> str:
+    return ", ".join(names[:12]) + (f" and {len(names) - 12:,} more" if len(names) > 12 else "")

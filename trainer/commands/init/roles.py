@@ -1,0 +1,83 @@
+"""The part that a sampled column is likely to play: target, input, or none."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from trainer.codec import Array
+from trainer.commands.init.profile import Columns, Profile
+from trainer.formats.cells import Integers
+
+IDS = re.compile(r"(?i:(^|[\W_])(id|no|key|code|index|idx|row|station|store|sku|site|series))$|[a-z]I[dD]$")
+_TARGET_NAMES = {"target", "label", "y", "class", "outcome", "survived", "churn"}
+_TARGET_WORDS = {"target", "label", "sales", "sold", "demand", "units", "quantity", "qty", "value", "count", "cnt"}
+_TARGET_WORDS |= {"discharge", "flow", "load", "consumption"}
+
+
+def unused(name: str, profile: Profile, columns: Columns) -> str | None:
+    """Why a model should not learn from this column, if there is a reason."""
+    filled = len(profile.texts) - profile.texts.null_count
+    if profile.holds == "empty":
+        return "empty"
+    if profile.holds in ("date", "clock"):
+        return "times"
+    if profile.holds.endswith("list"):
+        return None if profile.holds == "number_list" or profile.distinct * 2 <= filled + 20 else "ids or free text"
+    if profile.distinct == 1 and filled >= 20:
+        return "one value throughout"
+    if profile.values is None:
+        return "ids or free text" if profile.distinct > max(20, filled // 2) else None
+    counts_on = (np.diff(profile.values) == np.diff(columns.rows))[np.diff(columns.files) == 0]
+    if len(counts_on) > 1 and counts_on.mean() > 0.95 and (len(counts_on) >= 20 or IDS.search(name)):
+        return "row counters"
+    if profile.is_whole and IDS.search(name) and profile.distinct > max(20, filled // 2):
+        return "ids or free text"
+    return "mostly missing" if profile.missing_share > 0.5 else None
+
+
+def learnable(profiles: Mapping[str, Profile]) -> list[str]:
+    """The columns that could be the target."""
+    return [
+        name
+        for name, each in profiles.items()
+        if each.holds == "number" or (each.holds == "category" and 1 < each.distinct <= 20)
+    ]
+
+
+def named_as_target(names: Sequence[str]) -> list[str]:
+    return [name for name in names if name.lower() in _TARGET_NAMES]
+
+
+def worded_as_target(names: Sequence[str]) -> list[str]:
+    return [name for name in names if set(re.split(r"[\W_]+", name.lower())) & _TARGET_WORDS]
+
+
+def respellings(classes: pa.Array) -> dict[str, str]:
+    """The classes that differ from an earlier one only by their case or a final full stop."""
+    first: dict[str, str] = {}
+    usual = {
+        text: first.setdefault(text.rstrip(".").lower(), text) for text in classes.drop_null().unique().to_pylist()
+    }
+    return {text: spelling for text, spelling in usual.items() if text != spelling}
+
+
+def giving_away(usable: Mapping[str, Profile], targets: Collection[str], series: Integers) -> list[str]:
+    """The columns that all but equal a target, in some unit, which each series may have of its own."""
+    found = []
+    for name, each in usable.items():
+        for wanted in (usable[other].values for other in targets if other in usable and name not in targets):
+            if each.values is None or wanted is None:
+                continue
+            known = ~np.isnan(each.values + wanted)
+            both = [_standardised(values[known], series[known]) for values in (each.values, wanted)]
+            if known.sum() >= max(100, 10 * series.max()) and abs(np.mean(both[0] * both[1])) > 0.9995:
+                found.append(name)
+    return found
+
+
+def _standardised(values: Array, series: Integers) -> Array:
+    counts = np.maximum(np.bincount(series), 1)
+    centred = values - (np.bincount(series, values) / counts)[series]
+    return np.asarray(centred / np.maximum(np.sqrt(np.bincount(series, centred**2) / counts), 1e-12)[series])

@@ -1,0 +1,116 @@
+"""A bounded sample of rows from all over the data, as text, before any job says how to read them."""
+
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from trainer import storage
+from trainer.commands.init.profile import Columns, profiles_of
+from trainer.commands.init.proposal import Draft
+from trainer.commands.init.wide import as_long, propose_wide
+from trainer.data import hashing
+from trainer.errors import InputError
+from trainer.formats.arrays import usual
+from trainer.formats.cells import Integers
+from trainer.formats.names import candidates
+from trainer.formats.sample import sample
+from trainer.formats.sources import WHERE, record_batches
+from trainer.formats.values.texts import as_text
+from trainer.storage import DataFile
+
+_PLACES = 12  # in the list of files
+_BYTES, _FILES = 256 << 20, 1200  # that are read
+_CELLS, _FEWEST_ROWS = 1_000_000, 2000  # that are kept
+
+
+@dataclass(frozen=True)
+class _Run:
+    file: int
+    rows: Integers
+    cells: Mapping[str, pa.Array]
+
+    def thinned(self, share: float) -> "_Run":
+        kept = hashing.mix(self.rows) / 2.0**64 <= share
+        return _Run(self.file, self.rows[kept], {name: column.filter(kept) for name, column in self.cells.items()})
+
+
+def stretches(files: Sequence[DataFile]) -> list[Sequence[DataFile]]:
+    """All the files or, of many, neighbours from all over the list: a file may hold one series or one day."""
+    affordable = int(np.clip(_BYTES * len(files) // max(sum(file.size for file in files), 1), 2, _FILES))
+    if affordable >= len(files):
+        return [files[part[0] : part[-1] + 1] for part in np.array_split(range(len(files)), min(_PLACES, len(files)))]
+    places = int(np.clip(affordable // 8, 2, _PLACES))
+    length = affordable // places
+    return [files[start : start + length] for start in np.linspace(0, len(files) - length, places).astype(int)]
+
+
+def of_files(files: Sequence[DataFile], draft: Draft) -> Columns:
+    """The columns that all these files have. Proposes what it takes to find their header."""
+    return _sampled(_file_runs(files, draft), [file.url for file in files], draft)
+
+
+def of_source(source: object, draft: Draft) -> Columns:
+    runs = ({name: usual(batch[name], WHERE, name) for name in batch.column_names} for batch in record_batches(source))
+    return _sampled(_numbered(0, runs, draft, True), [WHERE], draft)
+
+
+def _numbered(file: int, runs: Iterable[Mapping[str, pa.Array]], draft: Draft, first: bool) -> Iterator[_Run]:
+    start = 0
+    for cells in runs:
+        if len(next(iter(cells.values()), ())):
+            cells = {re.sub(r"\s*[\r\n]\s*", " ", name): column for name, column in cells.items()}
+            if first and not start:
+                propose_wide(draft, cells)
+            cells = as_long(draft, cells)
+            yield _Run(file, np.arange(start, start := start + len(next(iter(cells.values())))), cells)
+
+
+def _file_runs(files: Sequence[DataFile], draft: Draft) -> Iterator[_Run]:
+    first = True
+    for index, file in enumerate(files):
+        with storage.fetched(file) as path:
+            if (found := sample(path, file.url, draft.data)) is None or not len(found.cells.lines):
+                continue
+            if first:
+                draft.propose("data.names", found.settings.get("names"), "No header was found: name the columns.")
+                draft.propose("data.skip_rows", found.settings.get("skip_rows") or None)
+            folders = {key: pa.scalar(value, pa.string()) for key, value in file.folders.items()}
+            runs = (
+                {key: pa.repeat(value, len(cells.lines)) for key, value in folders.items()} | cells.columns
+                for cells in itertools.chain([found.cells], found.later)
+            )
+            yield from _numbered(index, runs, draft, first)
+            first = False
+
+
+def _sampled(runs: Iterable[_Run], urls: Sequence[str], draft: Draft) -> Columns:
+    kept: list[_Run] = []
+    names: list[str] = []
+    share = 1.0
+    for run in runs:
+        places, columns = candidates(list(run.cells), names or list(run.cells)), list(run.cells.values())
+        if not places:
+            raise InputError(
+                f"{urls[run.file]} and {urls[kept[0].file]} have no column in common; name files of one kind."
+            )
+        names = [name for name in names or run.cells if name in places]
+        kept.append(_Run(run.file, run.rows, {name: columns[places[name][0]] for name in names}).thinned(share))
+        while sum(len(each.rows) for each in kept) > max(_FEWEST_ROWS, _CELLS // len(names)):
+            share /= 2
+            kept = [each.thinned(share) for each in kept]
+    if not kept:
+        raise InputError(f"{urls[0]} has no rows under a header to draft a job from.")
+    cells = {name: _joined([run.cells[name] for run in kept]) for name in names}
+    files = np.repeat([run.file for run in kept], [len(run.rows) for run in kept])
+    return Columns(profiles_of(cells, draft.data), files, np.concatenate([run.rows for run in kept]), share)
+
+
+def _joined(parts: Sequence[pa.Array]) -> pa.Array:
+    """Text, or lists if some file has them."""
+    if nested := [part for part in parts if pa.types.is_nested(part.type)]:
+        return pa.concat_arrays([part for part in nested if part.type == nested[0].type])
+    return pa.concat_arrays([as_text(part) for part in parts])

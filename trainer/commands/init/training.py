@@ -1,0 +1,135 @@
+"""Proposes what to learn and how to judge it: the window, the held-out parts and the model."""
+
+import math
+
+import numpy as np
+
+from trainer.codec import Array
+from trainer.commands.init.columns import type_of
+from trainer.commands.init.history import History
+from trainer.commands.init.proposal import Draft
+from trainer.config.times import DAY
+from trainer.data.timeline import Step
+from trainer.errors import InputError
+
+_LONG_WINDOW, _LONGEST_WINDOW = 512, 2048  # a pretrained model gains from all the past that it gets
+_SIMULATION_WINDOW = 180
+_HELD_OUT_EXAMPLES = 1000  # wanted in a part, but within _HELD_OUT_SHARES of the time
+_HELD_OUT_HORIZONS = 200  # likewise, over all series: overlapping examples tell much the same
+_HELD_OUT_SHARES = (0.05, 0.15)
+_SCORED_COLUMNS = 4000  # examples times their columns over time, which is what a pretrained model's cost goes by
+_SCORED_EXAMPLES = 50_000  # for other models
+
+
+def propose_horizon(draft: Draft, history: History) -> None:
+    target = draft.names("target")[0]
+    planned = max(history.steps_known_ahead(name, target) for name in history.values)
+    if draft.get("window.lead", 1) != 0 and 1 < planned <= history.lengths(target).max(initial=0) / 4:
+        draft.propose("window.horizon", planned, "Steps to predict: as far as the rows without a target go.")
+    draft.propose("window.horizon", 1, "Steps to predict. If you want more, draft again with --set window.horizon=N.")
+
+
+def propose_window(draft: Draft, history: History) -> None:
+    target, step, horizon = draft.names("target")[0], history.step, draft.get("window.horizon")
+    season = _usual_season(step) if step.dated else history.season(target)
+    if step.dated and _continues_targets(draft):
+        draft.propose("window.season", season, f"Steps in a season, at a step of {step}.")
+    elif _continues_targets(draft):
+        draft.propose("window.season", season, "The target's changes repeat after so many steps.")
+    season, longest = draft.get("window.season") or 1, int(history.lengths(target).max(initial=1))
+    if not _continues_targets(draft):
+        wanted, reason = min(_SIMULATION_WINDOW, longest // 4), "long enough for slow causes, such as snow or soil"
+    elif _uses_pretrained(draft):
+        wanted, reason = min(max(_LONG_WINDOW, 4 * horizon, 8 * season), _LONGEST_WINDOW), "as many as help"
+    else:
+        wanted, reason = max(24, 2 * horizon, 2 * season), "at least two seasons and two horizons"
+    reason = "all of the longest series" if longest <= wanted else reason
+    length = max(min(wanted, longest), draft.get("window.min_length") or 1)
+    draft.propose("window.length", length, f"Steps to look back on: {reason}.")
+    if _continues_targets(draft):
+        reason = "A short or holed series is learnt from, and forecast, too."
+        if history.regularity < 0.9:
+            reason += " Many steps have no row; if that stands for 0, see data.gaps and columns.defaults."
+        draft.propose("window.min_length", 1, reason)
+    else:
+        half = math.ceil(draft.get("window.length") / 2)
+        draft.propose("window.min_length", half, "An example may lack up to half of its steps.")
+    if step.dated and not step.months and draft.names("time"):
+        cycles = {"hour": DAY, "weekday": 7 * DAY, "yearday": 365 * DAY}
+        seen = [name for name, length in cycles.items() if 2 * step.length < length <= longest * step.length / 1.5]
+        draft.propose("columns.calendar", seen, "The cycles that the data has gone through more than once.")
+
+
+def _usual_season(step: Step) -> int | None:
+    if step.months:
+        return 12 // step.months if step.months < 12 else None
+    if step.observed is not None:
+        period = DAY if step.length < DAY else 7 * DAY
+        return int(np.median(np.unique(step.observed // period, return_counts=True)[1]))
+    periods = (DAY, 7 * DAY, 364 * DAY)
+    return next(
+        (period // step.length for period in periods if period > step.length and not period % step.length), None
+    )
+
+
+def _continues_targets(draft: Draft) -> bool:
+    targets = draft.names("target")
+    return set(targets) <= set(draft.names("features")) and type_of(draft, targets[0]) == "number"
+
+
+def _uses_pretrained(draft: Draft) -> bool:
+    return _continues_targets(draft) and draft.get("model.kind", "auto") in ("auto", "pretrained")
+
+
+def propose_split(draft: Draft, history: History) -> None:
+    """Short parts at the end, so that the model is chosen on times like those that it will forecast."""
+    target, horizon = draft.names("target")[0], draft.get("window.horizon")
+    reach = draft.get("window.lead", 1) + horizon - 1
+    ends = history.example_ends(target, (draft.get("window.min_length") or draft.get("window.length")) + reach - 1)
+    lengths = history.lengths(target)
+    if not len(ends):
+        raise InputError(
+            f"The longest series has {lengths.max(initial=0):,} steps of {target!r}, which is too short for a past "
+            f"and {reach:,} steps to predict. Lower window.horizon."
+        )
+    bounds = [max(horizon, int(share * np.quantile(lengths, 0.9))) for share in _HELD_OUT_SHARES]
+    if _continues_targets(draft) and not any(draft.has(f"split.{key}") for key in ("by", "end")):
+        wide = (ends == 0).sum() * history.weight >= max(_HELD_OUT_HORIZONS, 2 * _HELD_OUT_EXAMPLES / horizon)
+        test = horizon if wide else _part_steps(history, ends, horizon, bounds)
+        test = 0 if draft.get("split.test") == 0 else test
+        validation = _part_steps(history, ends - test, horizon, bounds)
+        if ends[-1] < test + validation + horizon - 1:  # training would see less than a horizon of past
+            test, validation = 0, _part_steps(history, ends, horizon, bounds)
+        validation = min(validation, ends[-1]) if ends[-1] >= ends[0] + horizon else 0
+        short = "The series are too short to spare one."
+        for part, steps, use in (("validation", validation, "choose"), ("test", test, "score")):
+            reason = f"The {'last steps' if part == 'test' or not test else 'steps before the test'} {use} the model."
+            draft.propose(f"split.{part}", f"{steps}steps" if steps else 0, reason if steps else short)
+        held = max((ends < test).sum(), ((test <= ends) & (ends <= test + validation - horizon)).sum())
+    else:
+        held = _HELD_OUT_SHARES[1] * len(ends)
+    columns = len(draft.names("features", "known_future"))
+    most = int(np.clip(_SCORED_COLUMNS // columns, 250, 1000)) if _uses_pretrained(draft) else _SCORED_EXAMPLES
+    if held * history.weight > most:
+        draft.propose("split.max_examples", most, "A sample of each part is scored, to save time.")
+
+
+def _part_steps(history: History, ends: Array, horizon: int, bounds: list[int]) -> int:
+    """The steps of a part whose end is at 0 of `ends`."""
+    ends = ends[ends >= 0]
+    if not len(ends):
+        return horizon
+    wanted = max(_HELD_OUT_EXAMPLES, _HELD_OUT_HORIZONS * horizon - (ends == 0).sum() * history.weight * (horizon - 1))
+    steps = ends[min(math.ceil(wanted / history.weight), len(ends)) - 1] + horizon
+    return int(max(min(steps, bounds[1]), bounds[0], ends[0] + horizon))
+
+
+def propose_model(draft: Draft) -> None:
+    draft.propose("model.kind", "auto", "Fits several kinds of model, and blends those that do best on validation.")
+    if draft.section("window") and _continues_targets(draft) and not draft.get("train.loss"):
+        draft.propose("model.quantiles", [0.1, 0.9], "The median, and a band that should hold 80 % of the values.")
+    validates = draft.get("split.validation") != 0
+    if draft.get("model.quantiles") and validates:
+        draft.propose("model.calibrate", True, "The band is corrected to hold what it says on validation.")
+    if validates or draft.get("split.test") != 0:
+        draft.propose("train.refit", True, "What goes into service has also learnt from the held-out rows.")

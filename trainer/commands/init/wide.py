@@ -1,0 +1,83 @@
+"""Recognises a table with a column for each time or each series, and shows its sampled cells as a long one's."""
+
+import re
+from collections.abc import Mapping
+
+import numpy as np
+import pyarrow as pa
+
+from trainer.commands.init import keys, roles
+from trainer.commands.init.profile import Columns, profiles_of
+from trainer.commands.init.proposal import Draft
+from trainer.formats.names import candidates
+from trainer.formats.values.texts import as_text
+from trainer.formats.wide import time_headers
+
+_FEWEST, _MANY = 3, 20  # spread columns: where their names tell, and where they do not
+_SAMPLED = 100  # of them
+_NUMBERED = re.compile(r"(\D*)\d+")
+
+
+def propose_wide(draft: Draft, cells: Mapping[str, pa.Array]) -> None:
+    """From a file's first rows."""
+    names, times = list(cells), time_headers(list(cells), draft.data)
+    if not draft.data.wide and (
+        draft.has("data.wide")
+        or draft.settings.get("window", {}) is None
+        or draft.remarks.get("data.names")
+        or candidates(names, draft.names("target"))
+        or roles.named_as_target(names)
+        or not (len(times) >= _FEWEST or _are_ids(names))
+    ):
+        return
+    first = {name: column[:1000] for at, (name, column) in enumerate(cells.items()) if at < _SAMPLED}
+    rows = np.arange(len(first[names[0]]))
+    columns = Columns(profiles_of(first, draft.data), rows * 0, rows)
+    time = draft.names("time") or keys.time_columns(columns)
+    numbers = {name for name, each in columns.profiles.items() if each.holds in ("number", "empty")}
+    if not candidates(names, time):
+        counted = all(re.fullmatch(r"\D+\d+|\d{1,3}", names[at]) for at in times)  # x1, x2 may be features
+        spread = {names[at] for at in times if at < _SAMPLED}
+        if spread <= numbers and (not counted or (len(times) >= _MANY and draft.section("window"))):
+            draft.propose("data.wide", "time" if len(times) >= _FEWEST else None, "It has a column for each time.")
+    elif _are_ids(names) and not draft.names("target", "series") and set(first) == {*numbers, *time}:
+        wide = "series" if columns.distinct(time) == len(rows) else None
+        draft.propose("data.wide", wide, "A GUESS: each column is a series. If not, name columns.target.")
+    if not (wide := draft.data.wide):
+        return
+    draft.propose("columns.target", [_unused_name("value", names)], "A name for the cells.")
+    draft.propose(f"columns.{wide}", [_unused_name(wide, names)], "A name for the headers.")
+    named = draft.names("series", "time", "features", "static", "known_future", "keep")
+    texts = [name for name in first if name not in (*numbers, *named)]
+    if wide == "series":
+        draft.propose("columns.time", time, "When each row is.")
+        draft.propose("columns.keep", [name for name in texts if name not in time], "These are no series.")
+    elif len(texts) <= 2 and columns.distinct(texts) == len(rows):
+        draft.propose("columns.series", texts, "These tell the rows apart.")
+
+
+def _are_ids(names: list[str]) -> bool:
+    """Whether all names but those of a time are numbered alike, or there are very many."""
+    prefixes = [match[1] for name in names if (match := _NUMBERED.fullmatch(name))]
+    alike = len(set(prefixes)) == 1 and len(prefixes) >= max(_FEWEST, len(names) - 2)
+    return alike or (len(names) > _MANY and not roles.worded_as_target(names))
+
+
+def _unused_name(name: str, names: list[str]) -> str:
+    return _unused_name(f"{name}_", names) if candidates(names, [name]) else name
+
+
+def as_long(draft: Draft, cells: Mapping[str, pa.Array]) -> Mapping[str, pa.Array]:
+    if not (wide := draft.data.wide):
+        return cells
+    names, target, made = list(cells), draft.names("target")[0], draft.names(wide)[-1]
+    given = draft.names("series", "time", "target", "features", "static", "known_future", "keep")
+    named = candidates(names, given)
+    places = time_headers(names, draft.data) if wide == "time" else range(len(names))
+    spread = [names[at] for at in places if [at] not in named.values()]
+    if target in named or not spread:
+        return cells
+    chosen, rows = spread[:: -(-len(spread) // _SAMPLED)], len(cells[spread[0]])
+    header, row = np.divmod(np.arange(len(chosen) * rows), rows)
+    long = {name: cells[name].take(row) for name in sorted(set(names) - set(spread), key=names.index)}
+    return long | {made: pa.array(chosen).take(header), target: pa.concat_arrays([as_text(cells[n]) for n in chosen])}
