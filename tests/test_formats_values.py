@@ -148,6 +148,24 @@ def test_a_bad_list_is_a_bad_row(tmp_path, cell):
         ("2020-03", "2020-03-01"),
         ("Mar 2020", "2020-03-01"),
         ("2020Q2", "2020-04-01"),
+        *((cell, "2020-04-01") for cell in ("2020-Q2", "Q2 2020", "Q2-20", "2Q20", "2020K2", "2020 Qtr 2", "2020:Q2")),
+        *((cell, "2020-03-01") for cell in ("2020M03", "2020-M03", "2020m3", "2020 MAR", "Mar-20", "03/2020")),
+        *((cell, "2020-12-28") for cell in ("2020-W53", "2020W53", "2020U53", "W53 2020", "KW 53/2020", "2020-363")),
+        *((cell, "2020-07-01") for cell in ("2020-S2", "2020H2", "H2 2020", "2020M07D01", "2020-W27-3")),
+        *((cell, "2019-01-01") for cell in ("2019-A1", "2019/20", "2019-2020")),
+        ("2019-W01", "2018-12-31"),
+        ("2020-03-09/2020-03-15", "2020-03-09"),
+        ("2020-03-14T18:00Z/2020-03-14T19:00Z", "2020-03-14 18:00"),
+        ("2020-03-14T18:00+01:00/PT1H", "2020-03-14 17:00"),
+        ("[2020-03-14 18:00:00, 2020-03-14 19:00:00)", "2020-03-14 18:00"),
+        ("14.03.2020 18:00 - 14.03.2020 19:00", "2020-03-14 18:00"),
+        ("29/03/2020 01:00:00 (CET) - 29/03/2020 03:00:00 (CEST)", "2020-03-29 00:00"),
+        ("14.03.2020 18:00 \u2013 19:00", "2020-03-14 18:00"),
+        ("14.03.2020-20.03.2020", "2020-03-14"),
+        ("14 Mar 2020 to 20 Mar 2020", "2020-03-14"),
+        ("14/03/2020 - 18:00", "2020-03-14 18:00"),
+        ("2020-03-14T18:00+01:00[Europe/Paris]", "2020-03-14 17:00"),
+        ("2020-07-14 18:00 EDT", "2020-07-14 22:00"),
     ],
 )
 def test_date_spellings(tmp_path, cell, expected):
@@ -160,7 +178,9 @@ def test_daylight_saving_leaves_hours_an_hour_apart(tmp_path):
 
 
 @pytest.mark.parametrize("time_format", [None, "%Y-%m-%d"])
-@pytest.mark.parametrize("cell", ["2020-02-30", "2020-13-01", "2020-01-01 25:00", "soon", "", "17"])
+@pytest.mark.parametrize(
+    "cell", ["2020-02-30", "2020-13-01", "2020-01-01 25:00", "soon", "", "17", "2021-W53", "2020Q5"]
+)
 def test_an_impossible_time_is_a_bad_row(tmp_path, cell, time_format):
     rows = times(tmp_path, ["2020-02-28", cell, "2020-02-29"], time_format=time_format)
     assert ([time.day for time in rows.time], [row.line for row in rows.bad]) == ([28, 29], [3])
@@ -173,6 +193,7 @@ def test_an_impossible_time_is_a_bad_row(tmp_path, cell, time_format):
         (["13/04/2020", "04/14/2020"], "line 3.*the other way round"),
         (["20/03/04", "20/03/05"], "'%y/%m/%d'"),
         (["2020-01-01T00:00Z", "2020-01-01T01:00"], "line 3.*no UTC offset"),
+        (["Jan-20", "Jan-21", "Jan-22"], "line 2.*a day without its year.*'%b-%y'"),
     ],
 )
 def test_ambiguous_times_are_refused(tmp_path, cells, message):
@@ -196,6 +217,9 @@ def test_ambiguous_times_are_refused(tmp_path, cells, message):
         ("date\thour\tminute", "20200304\t18\t0", None),
         ("Date\tTime", "2020-03-04 00:00:00\t6:00 PM", None),
         ("Date\tTime", "04/03/2020\t18.00.00", "%d/%m/%Y"),
+        ("Date\tHours", "2020-03-04\t18 - 19", None),
+        ("Date\tTime", "2020-03-04\t18:00 - 18:15", None),
+        ("t", "04/03/2020 18:00 - 04/03/2020 19:00", "%d/%m/%Y %H:%M"),
     ],
 )
 def test_formats_and_times_in_several_columns(tmp_path, names, cell, time_format):

@@ -1,19 +1,22 @@
 """Times and durations as a job file spells them. Both are held in millionths: of a second, or of a number."""
 
 import re
+import zoneinfo
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from decimal import Decimal
 
 MILLION = 1_000_000
 HOUR = 3600 * MILLION
 DAY = 24 * HOUR
+WEEK = 7 * DAY
 MONTH = 2_629_746 * MILLION  # the mean of the calendar's
 
-_FIXED = {"w": 7 * DAY, "d": DAY, "h": HOUR, "min": 60 * MILLION, "s": MILLION, "ms": 1000, "steps": MILLION}
+_FIXED = {"w": WEEK, "d": DAY, "h": HOUR, "min": 60 * MILLION, "s": MILLION, "ms": 1000, "steps": MILLION}
 _MONTHS = {"y": 12, "mo": 1}
 _DURATION = re.compile(r"(\d{1,12}(?:\.\d+)?) ?([a-z]+)")
 _NUMBER = re.compile(r"-?\d{1,13}(\.\d+)?")
+_OFFSET = re.compile(r"([-+])([01]\d):([0-5]\d)")
 
 
 @dataclass(frozen=True)
@@ -53,13 +56,23 @@ def parse_number(text: str) -> int | None:
     return number if number is not None and abs(number) < 1 << 62 else None
 
 
-def parse_date(text: str) -> int | None:
-    """An ISO date or timestamp, year or month, in microseconds since 1970; UTC unless it has an offset."""
+def parse_zone(name: str) -> tzinfo | None:
+    """`Europe/Madrid` or `+01:00`; None for anything else."""
+    if match := _OFFSET.fullmatch(name):
+        return timezone(int(f"{match[1]}1") * timedelta(hours=int(match[2]), minutes=int(match[3])))
+    try:
+        return zoneinfo.ZoneInfo(name) if name != "localtime" else None
+    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+        return None
+
+
+def parse_date(text: str, zone: str = "") -> int | None:
+    """An ISO date or timestamp, year or month, in microseconds since 1970; without an offset, in `zone` or UTC."""
     if re.fullmatch(r"\d{4}(-\d\d)?", text):
         text = (text + "-01-01")[:10]
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
         return None
-    moment = moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    moment = moment if moment.tzinfo else moment.replace(tzinfo=parse_zone(zone) if zone else UTC)
     return (moment - datetime(1970, 1, 1, tzinfo=UTC)) // timedelta(microseconds=1)

@@ -4,6 +4,7 @@ import pyarrow as pa
 
 from trainer.errors import InputError
 from trainer.formats.cells import is_list
+from trainer.formats.values import periods
 
 
 def usual(column: pa.Array, where: str, name: str) -> pa.Array:
@@ -13,6 +14,8 @@ def usual(column: pa.Array, where: str, name: str) -> pa.Array:
         if pa.types.is_dictionary(column.type):
             column = column.dictionary_decode()
         if isinstance(column.type, pa.BaseExtensionType):
+            if (starts := periods.typed_starts(column)) is not None:
+                return starts
             values = [None if value is None else str(value) for value in column.to_pylist()]
             return pa.array(values, pa.string())
         return column if column.type == kind else column.cast(kind)

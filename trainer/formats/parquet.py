@@ -13,6 +13,7 @@ from trainer.compression import check_inflation
 from trainer.errors import InputError
 from trainer.formats.arrays import usual
 from trainer.formats.cells import CHUNK_BYTES, Cells
+from trainer.formats.values import periods
 
 
 class ParquetTable:
@@ -23,6 +24,7 @@ class ParquetTable:
             with self._damage_named(), pq.ParquetFile(path) as file:
                 self.names, self._metadata = file.schema_arrow.names, file.metadata
                 self._paths = [column.path for column in file.schema]
+                periods.register_pandas_types(file.schema_arrow)
 
     def cells(self, columns: Mapping[str, int], numbers: Collection[str] = ()) -> Iterator[Cells]:
         if not self.names:

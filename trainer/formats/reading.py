@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from trainer.config import ColumnType, Data
 from trainer.formats.names import candidates
+from trainer.formats.values.zones import Offsets
 
 SEPARATOR = "\x1f"  # between the parts of a series id of several columns
 
@@ -66,3 +67,4 @@ class Chunk:
     bad_count: int
     left_out: NDArray[np.bool_]  # for each row of the cells that it was made from
     absent: frozenset[str] = frozenset()  # the optional values that the file lacks
+    offsets: Offsets | None = None  # of the times that have one

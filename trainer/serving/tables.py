@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from trainer.formats.values.zones import with_offsets
 from trainer.monitoring import log
 
 # With the apostrophes that may stand before one already, so that no two texts become the same.
@@ -29,6 +30,8 @@ def as_spreadsheet_text(table: pa.Table) -> pa.Table:
     for column in table.columns:
         if pa.types.is_list(column.type):
             column = pc.binary_join_element_wise("[", pc.binary_join(column.cast(pa.list_(pa.string())), ", "), "]", "")
+        elif pa.types.is_timestamp(column.type) and column.type.tz:
+            column = with_offsets(column.combine_chunks())
         columns.append(_defused(column) if pa.types.is_string(column.type) else column)
     return pa.table(columns, _defused(pa.array(table.column_names)).to_pylist())
 

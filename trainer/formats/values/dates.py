@@ -7,22 +7,30 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trainer.config.times import DAY, HOUR, MILLION
+from trainer.config.times import DAY, HOUR, MILLION, WEEK
 from trainer.errors import InputError
 from trainer.formats.cells import Integers, Mask, mask, matching, without
+from trainer.formats.values import periods
+from trainer.formats.values.zones import NO_OFFSET
 
 _MONTHS = "january february march april may june july august september october november december"
 _MONTH_NUMBERS = {
     spelling: number
     for number, name in enumerate(_MONTHS.split(), 1)
     for spelling in (name, name[:3], str(number), f"{number:02}")
-} | {"sept": 9, "q1": 1, "q2": 4, "q3": 7, "q4": 10}
+} | {"sept": 9}
+# Hours ahead of UTC. CST and IST are not among them, as each is the name of several zones.
+_ZONES = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "bst": 1, "cet": 1, "cest": 2, "mez": 1, "mesz": 2}
+_ZONES |= {"eet": 2, "eest": 3, "est": -5, "edt": -4, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
 
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
-_NAME = r"(?P<month>[a-z]{3,9})\.?"
+_MONTH = rf"(?:{'|'.join(name[:3] for name in _MONTHS.split())})[a-z]*"
+_NAME = rf"(?P<month>{_MONTH})\.?"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
 _YEAR = r"(?P<year>\d{4}|\d\d)"
-_ZONE = r" *(?P<zone>z|utc|gmt|(?:utc|gmt)?[-+]\d\d?(?::?\d\d)?(?: utc)?)?"
+_FULL_YEAR = r"(?P<year>\d{4})"
+_OFFSET = r"[-+]\d\d?(?::?\d\d)?"
+_ZONE = rf" *\(?(?P<zone>{'|'.join(_ZONES)}|(?:utc|gmt)?{_OFFSET}(?: utc)?)?\)?(?:\[[\w/+-]+\])?"
 _FRACTION = r"(?:[.,](?P<fraction>\d{1,6})\d*)?"
 _CLOCK = (
     rf"(?:(?:t|_|,? +(?:at )?)(?P<hour>\d\d?)(?:[:.h](?P<minute>\d\d?)(?:[:.](?P<second>\d\d?){_FRACTION})?)?"
@@ -30,42 +38,58 @@ _CLOCK = (
 )
 _DIGITS_CLOCK = rf"(?:[t _]?(?P<hour>\d\d)(?:(?P<minute>\d\d)(?:(?P<second>\d\d){_FRACTION})?)?{_ZONE})?"
 _EITHER_ORDER = rf"(?P<day>\d\d?)(?P<between>[-/.]) ?(?P<month>\d\d?)[-/.] ?{_YEAR}{_CLOCK}"
+_QUARTER = r"(?:q|qtr ?|quarter |k|t)0?(?P<quarter>\d)"
+_WEEK = r"(?:w|wk ?|week ?|cw ?)(?P<week>\d\d?)"
 _SPELLINGS = (
-    rf"(?P<year>\d{{4}})[-/. ](?P<month>\d\d?|[a-z]{{3,9}})[-/. ](?P<day>\d\d?){_CLOCK}",
+    rf"{_FULL_YEAR}[-/. ](?P<month>\d\d?|{_MONTH})[-/. ](?P<day>\d\d?){_CLOCK}",
     _EITHER_ORDER,
-    rf"(?P<year>\d{{4}})(?P<month>\d\d)(?P<day>\d\d){_DIGITS_CLOCK}",
-    rf"(?P<year>\d{{4}})(?P<month>\d\d)(?P<day>\d\d){_CLOCK}",
+    rf"{_FULL_YEAR}(?P<month>\d\d)(?P<day>\d\d){_DIGITS_CLOCK}",
+    rf"{_FULL_YEAR}(?P<month>\d\d)(?P<day>\d\d){_CLOCK}",
+    rf"{_FULL_YEAR}[-/_ ]?{_WEEK}(?:-?(?P<weekday>\d))?",
+    rf"{_FULL_YEAR}(?:u|[-/_ ]kw ?)(?P<week>\d\d?)",  # 2020KW01 is a Dutch quarter, not a German week
+    rf"k?{_WEEK},?[-/_ ]{_FULL_YEAR}",
+    rf"kw (?P<week>\d\d?),?[-/ ]{_FULL_YEAR}",
+    rf"{_FULL_YEAR}[-/_: ]?{_QUARTER}",
+    rf"{_QUARTER}(?:[-/_ ]'?|'){_YEAR}",
+    rf"(?P<quarter>\d)q[-/ ]?{_YEAR}",
     rf"{_DAY}[-/ ]?{_NAME},?[-/ ]?{_YEAR}{_CLOCK}",
     rf"{_NAME}[-/ ]{_DAY}(?:, ?|[-/ ]){_YEAR}{_CLOCK}",
-    r"(?P<year>\d{4})[-/m ](?P<month>\d\d?|[a-z]{3,9})",
-    r"(?P<year>\d{4})(?P<month>\d\d)",
-    r"(?P<year>\d{4})[- ]?(?P<month>q\d)",
-    r"(?P<month>\d\d?|[a-z]{3,9}|q\d)[-/ ](?P<year>\d{4})",
+    rf"{_FULL_YEAR}(?:[-/_: ]?mm?|[-/_ ])?(?P<month>\d\d)",
+    rf"{_FULL_YEAR}(?:[-/_: ]?m|[-/_ ])(?P<month>\d)",
+    rf"{_FULL_YEAR}[-/_ ]?{_NAME}",
+    rf"(?P<month>\d\d?)[-/ ]{_FULL_YEAR}",
+    rf"{_NAME},?[-/ ]?{_FULL_YEAR}",
+    rf"{_NAME}(?:[- ]'?|')(?P<year>\d\d)",
+    rf"{_FULL_YEAR}m(?P<month>\d\d)d(?P<day>\d\d)",
+    rf"{_FULL_YEAR}-d?(?P<yearday>\d{{3}})",
+    rf"{_FULL_YEAR}[-/_ ]?[hs]0?(?P<semester>\d)",
+    rf"[hs](?P<semester>\d)[-/_ ]{_FULL_YEAR}",
+    rf"{_FULL_YEAR}(?:[- ]?a0?1|jj00)",
 )
 _local = threading.local()
 
 
 @dataclass(frozen=True)
 class Spelt:
-    """What texts say. Where day and month could be either way round, both readings are given."""
+    """What texts say, as their clocks show it. Where day and month could be either way round, both readings."""
 
     day_first: Integers
     day_first_valid: Mask
     month_first: Integers
     month_first_valid: Mask
-    zoned: Mask
+    offsets: Integers
     dotted: Mask  # 03.04.2020, which nobody writes month first
     year_first: bool  # whether 20/03/04 and its like fit a two-digit year in front at least as well
 
     @staticmethod
     def of(texts: pa.Array) -> "Spelt":
-        """Read each text by the first spelling that fits it."""
+        """Read each text by the first spelling that fits it. A period or an interval is read as its start."""
         times = np.zeros((2, len(texts)), np.int64)
         valid = np.zeros((2, len(texts)), bool)
-        zoned, dotted = np.zeros((2, len(texts)), bool)
+        offsets, dotted = np.full(len(texts), NO_OFFSET), np.zeros(len(texts), bool)
         year_first = False
         left = np.arange(len(texts))
-        texts = pc.replace_substring_regex(pc.utf8_lower(texts), "[\u00a0\u202f]", " ")
+        texts = periods.starts(pc.replace_substring_regex(pc.utf8_lower(texts), "[\u00a0\u202f]", " "))
         for spelling in _SPELLINGS:
             if not len(left):
                 break
@@ -76,14 +100,15 @@ class Spelt:
                 continue
             parts = dict(zip(found.type.names, found.filter(fits).flatten(), strict=True))
             times[:, rows], valid[:, rows] = _moments(parts)
-            if "zone" in parts:
-                zoned[rows] = mask(pc.not_equal(parts["zone"], ""))
             if spelling == _EITHER_ORDER:
                 swapped = parts | {"day": parts["month"], "month": parts["day"]}
                 times[1, rows], valid[1, rows] = _moments(swapped)
                 dotted[rows] = mask(pc.equal(parts["between"], "."))
                 year_first = _fits_year_first(parts, times[:, rows], valid[:, rows])
-        return Spelt(times[0], valid[0], times[1], valid[1], zoned, dotted, year_first)
+            if "zone" in parts:
+                offsets[rows], known = _offsets(parts["zone"])
+                valid[:, rows] &= known
+        return Spelt(times[0], valid[0], times[1], valid[1], offsets, dotted, year_first)
 
 
 def _fits_year_first(parts: dict[str, pa.Array], times: Integers, valid: Mask) -> bool:
@@ -122,12 +147,35 @@ def time_of_day(hour: Integers, minute: Integers, second: Integers) -> tuple[Int
     return time, (np.minimum(hour, np.minimum(minute, second)) >= 0) & (minute < 60) & (second < 60) & (time <= DAY)
 
 
-def _moments(parts: dict[str, pa.Array]) -> tuple[Integers, Mask]:
+def week_start(year: Integers, week: Integers) -> tuple[Integers, Mask]:
+    """The Monday of each ISO week, and whether its year has it."""
+    ones = np.ones_like(year)
+    (fourth, valid), (next_year, _) = midnight(year, ones, 4 * ones), midnight(year + 1, ones, ones)
+    monday = fourth - (fourth + 3 * DAY) % WEEK + (week - 1) * WEEK
+    return monday, valid & (week >= 1) & (monday + 3 * DAY < next_year)
+
+
+def _days(parts: dict[str, pa.Array]) -> tuple[Integers, Mask]:
     year = _integers(parts["year"])
     short = mask(pc.equal(pc.binary_length(parts["year"]), 2))
     year = np.where(short, year + np.where(year < 69, 2000, 1900), year)  # as strptime's %y
-    day = _integers(parts["day"]) if "day" in parts else np.ones_like(year)
-    time, valid = midnight(year, month_numbers(parts["month"]), day)
+    ones = np.ones_like(year)
+
+    def number(part: str) -> Integers:
+        return _integers(parts[part], 1) if part in parts else ones
+
+    if "month" in parts:
+        return midnight(year, month_numbers(parts["month"]), number("day"))
+    if "week" in parts:
+        (monday, valid), weekday = week_start(year, number("week")), number("weekday")
+        return monday + (weekday - 1) * DAY, valid & (weekday >= 1) & (weekday <= 7)
+    start, valid = midnight(year, 3 * number("quarter") + 6 * number("semester") - 8, ones)
+    time = start + (number("yearday") - 1) * DAY
+    return time, valid & (time >= start) & (time < midnight(year + 1, ones, ones)[0])
+
+
+def _moments(parts: dict[str, pa.Array]) -> tuple[Integers, Mask]:
+    time, valid = _days(parts)
     if "hour" not in parts:
         return time, valid
     hour = _integers(parts["hour"])
@@ -137,8 +185,7 @@ def _moments(parts: dict[str, pa.Array]) -> tuple[Integers, Mask]:
         hour = np.where(morning | evening, hour % 12 + 12 * evening, hour)
     clock, shown = time_of_day(hour, _integers(parts["minute"]), _integers(parts["second"]))
     fraction = _integers(pc.utf8_rpad(parts["fraction"], 6, "0"))
-    offset, known = _offsets(parts["zone"])
-    return time + clock + fraction - offset, valid & shown & known
+    return time + clock + fraction, valid & shown
 
 
 def _offsets(zones: pa.Array) -> tuple[Integers, Mask]:
@@ -146,8 +193,18 @@ def _offsets(zones: pa.Array) -> tuple[Integers, Mask]:
     found = pc.extract_regex(coded.dictionary, r"(?P<sign>[-+])(?P<hours>\d\d??):?(?P<minutes>\d\d)?(?: |$)")
     sign, hours, minutes = found.flatten()
     offset, valid = time_of_day(_integers(hours), _integers(minutes), np.zeros(len(found), np.int64))
+    offset = np.where(mask(pc.equal(sign, "-")), -offset, offset)
+    named = [_ZONES.get(zone, 0) * HOUR if zone else NO_OFFSET for zone in coded.dictionary.to_pylist()]
     places = coded.indices.to_numpy()
-    return np.where(mask(pc.equal(sign, "-")), -offset, offset)[places], valid[places]
+    return (offset + np.array(named, np.int64))[places], valid[places]
+
+
+def final_offsets(texts: pa.Array) -> Integers:
+    """The offset that each text ends in, or 0."""
+    coded = pc.utf8_slice_codeunits(texts.fill_null(""), -6).dictionary_encode()
+    endings = pc.extract_regex(coded.dictionary, rf"(?P<zone>{_OFFSET})$").flatten()[0].fill_null("z")
+    result: Integers = _offsets(endings)[0][coded.indices.to_numpy()]
+    return result
 
 
 def by_format(texts: pa.Array, time_format: str) -> tuple[Integers, Mask]:
@@ -168,4 +225,8 @@ def by_format(texts: pa.Array, time_format: str) -> tuple[Integers, Mask]:
         raise InputError(f"data.time_format {time_format!r} is no strptime format: {reason}") from None
     times = times.combine_chunks()
     valid = mask(times.is_valid()) & matching(texts, r"\d")  # DuckDB also takes the word `epoch`
+    if "%G" in time_format:  # and week 53 of a year that has 52
+        years = pc.iso_year(times.cast(pa.timestamp("us"))).cast(pa.string())
+        for year in years.drop_null().unique().to_pylist():
+            valid &= ~mask(pc.equal(years, year)) | mask(pc.match_substring(texts, year))
     return times.fill_null(0).to_numpy(), valid

@@ -3,20 +3,27 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trainer.config.times import MILLION
+from trainer.config import Data
+from trainer.config.times import MILLION, parse_zone
 from trainer.errors import InputError
 from trainer.formats.cells import Faults, Integers, Mask, mask, matching, shown, try_cast, without
-from trainer.formats.values import dates, numbers
+from trainer.formats.conventions import DAY_FIRST, DAY_ORDER, MONTH_FIRST, Conventions
+from trainer.formats.values import dates, numbers, periods
 from trainer.formats.values.dates import Spelt
+from trainer.formats.values.local_times import LocalTimes
 from trainer.formats.values.texts import as_text
+from trainer.formats.values.zones import NO_OFFSET, Offsets, Zone, offsets_of
 
 PARTS = {
     **dict.fromkeys(("year", "yr", "yyyy"), "year"),
+    **dict.fromkeys(("quarter", "qtr"), "quarter"),
+    **dict.fromkeys(("week", "wk", "isoweek", "iso_week"), "week"),
     **dict.fromkeys(("month", "mon", "mnth", "mo"), "month"),
     **dict.fromkeys(("day", "dy", "dd"), "day"),
     **dict.fromkeys(("hour", "hr", "hh"), "hour"),
@@ -28,12 +35,24 @@ _NUMBER_FORMATS = ("number", "unix", "unix_ms")
 _LARGEST = 4e12  # in millionths, the difference of two such numbers still fits an int64
 
 
+class _Read(NamedTuple):
+    time: Integers  # as the cell's own clock shows it
+    valid: Mask
+    offsets: Integers | None = None
+    zone: str = ""  # that a typed column names
+
+
 class Times:
     """Reads the times of one file. `everywhere` gives the time columns of all its rows, run by run."""
 
     def __init__(
-        self, names: Sequence[str], time_format: str | None, everywhere: Callable[[], Iterator[Sequence[pa.Array]]]
+        self,
+        names: Sequence[str],
+        data: Data,
+        everywhere: Callable[[], Iterator[Sequence[pa.Array]]],
+        conventions: Conventions | None = None,
     ) -> None:
+        time_format = data.time_format
         if time_format and time_format not in _NUMBER_FORMATS and "%" not in time_format:
             raise InputError(
                 f"data.time_format is {time_format!r}; give a strptime format such as '%d/%m/%Y', "
@@ -45,28 +64,56 @@ class Times:
         self._everywhere = everywhere
         order = re.match(r"%-?([dm])[-/.]%-?[dm][-/.]%[yY]", time_format or "")
         self._day_first = order[1] == "d" if order else None
+        self._conventions = conventions or Conventions("")
+        self._local = LocalTimes(Zone.named(data.timezone), self._name, self._conventions) if data.timezone else None
         self._zoned: bool | None = None
+        self._clock_ranges: bool | None = None
         self.dated = time_format != "number" if time_format else None
+        self.offsets: Offsets | None = None  # of the rows read last, if they have any
 
-    def read(self, columns: Sequence[pa.Array], mark: str | None, faults: Faults) -> Integers:
+    def read(
+        self, columns: Sequence[pa.Array], mark: str | None, faults: Faults, series: pa.Array | None = None
+    ) -> Integers:
         """The columns are dates or timestamps of Arrow's, or trimmed text."""
         for column in columns:
             faults.add(self._name, mask(column.is_null()), lambda _: "the time is empty; fill it in")
+        counted = instants = None
+        clock: dict[str | None, pa.Array]
         if len(columns) > 1 and "year" in self._parts and self._all_parts():
-            self.dated = True
-            time, valid = _from_parts(dict(zip(self._parts, map(as_text, columns), strict=True)))
+            self.dated, parts = True, dict(zip(self._parts, map(as_text, columns), strict=True))
+            read, clock = _Read(*_from_parts(parts)), {part: parts[part] for part in parts if part in _CLOCK_PARTS}
         else:
             first, clock = self._date_and_clock(columns)
-            time, valid = self._one(first, mark, faults)
-            if clock:
-                hours, on_clock = _clock(clock)
-                time, valid = time + hours, valid & on_clock & bool(self.dated)
-        if not valid.all():
+            read = self._one(first, mark, faults)
+        if clock:
+            hours, on_clock = _clock(clock)
+            if self._local and read.offsets is None and list(clock) == ["hour"]:
+                counted, instants = self._local.numbered_hours(read.time, hours)
+                on_clock |= counted
+            read = read._replace(time=read.time + hours, valid=read.valid & on_clock & bool(self.dated))
+        if not read.valid.all():
             texts = _joined(columns)
-            faults.add(self._name, ~valid, lambda row: f"{shown(texts, row)} {self._problem()}")
+            faults.add(self._name, ~read.valid, lambda row: f"{shown(texts, row)} {self._problem(texts[row].as_py())}")
+        if not self.dated or self._format in _NUMBER_FORMATS:
+            return read.time
+        if counted is None or instants is None:
+            return self._instants(read, columns, series, faults)
+        others = self._instants(read._replace(valid=read.valid & ~counted), columns, series, faults)
+        return np.where(counted, instants, others)
+
+    def _instants(self, read: _Read, columns: Sequence[pa.Array], series: pa.Array | None, faults: Faults) -> Integers:
+        time, offsets, self.offsets = read.time, read.offsets, None
+        zoned = np.zeros(len(time), bool) if offsets is None else read.valid & (offsets != NO_OFFSET)
+        if offsets is not None and zoned.any():
+            time = time - offsets * zoned
+            kept = zoned & ~faults.rows
+            self.offsets = offsets_of(time[kept], offsets[kept], read.zone)
+        if self._local:
+            return self._local.instants(time, read.valid & ~zoned, series, faults)
+        self._check_zones(columns, zoned, read.valid, faults)
         return time
 
-    def _problem(self) -> str:
+    def _problem(self, text: str | None) -> str:
         if self._format and "%" in self._format:
             return f"is not a time that fits data.time_format {self._format!r}"
         if not self.dated or self._format:
@@ -74,11 +121,14 @@ class Times:
                 f"is neither a date nor a number below {_LARGEST:g} like the other times; "
                 "correct it, or set data.time_format"
             )
+        if match := re.fullmatch(r"\d{4}([-/_ ]?)(1[3-9]|[2-4]\d|5[0-3])", text or ""):
+            return f"is no year and month; if it is a year and an ISO week, set data.time_format to '%G{match[1]}%V'"
         return "is not a valid time; correct it, or give its spelling as data.time_format, such as '%d %b %Y'"
 
     def _all_parts(self) -> bool:
         given = set(self._parts)
-        return given == set(("year", "month", "day", *_CLOCK_PARTS)[: len(self._parts)])
+        in_order = ("year", "month", "day", *_CLOCK_PARTS)[: len(self._parts)]
+        return given == set(in_order) or (not self._format and given in ({"year", "quarter"}, {"year", "week"}))
 
     def _date_and_clock(self, columns: Sequence[pa.Array]) -> tuple[pa.Array, dict[str | None, pa.Array]]:
         """One column to read, and the hours and minutes to add to it."""
@@ -88,29 +138,32 @@ class Times:
             date = next((place for place, part in enumerate(self._parts) if part not in _CLOCK_PARTS), 0)
             rest = [as_text(column) for place, column in enumerate(columns) if place != date]
             parts = [part for place, part in enumerate(self._parts) if place != date]
+            rest = [periods.first_hours(texts) for texts in rest]
             named = set(parts) == set(_CLOCK_PARTS[: len(rest)])
             counts = all(_most(matching(texts, r"^\d+(\.0*)?$"), texts) for texts in rest)
             if counts and (named or len(rest) == 1):
                 return columns[date], dict(zip(parts if named else ["hour"], rest, strict=True))
         return _joined(columns), {}
 
-    def _one(self, column: pa.Array, mark: str | None, faults: Faults) -> tuple[Integers, Mask]:
+    def _one(self, column: pa.Array, mark: str | None, faults: Faults) -> _Read:
         if column.null_count == len(column):
-            return np.zeros(len(column), np.int64), np.zeros(len(column), bool)
-        if column.type == pa.string() and self.dated is not False and not self._format:
-            column = _iso(column)
+            return _Read(np.zeros(len(column), np.int64), np.zeros(len(column), bool))
         if column.type != pa.string():
-            self.dated, valid = True, mask(column.is_valid())
-            zone = getattr(column.type, "tz", None)
-            self._check_zones(column, valid & bool(zone), valid, faults)
-            moments = column.cast(pa.timestamp("us", zone), safe=False)
-            return moments.cast(pa.int64()).fill_null(0).to_numpy(), valid
+            self.dated = True
+            return _typed(column)
+        if self._clock_ranges is None:
+            self._clock_ranges = periods.ends_in_clock_range(column)
+        if self._clock_ranges:
+            column = periods.without_end_of_range(column)
+        if self.dated is not False and not self._format and (read := _iso(column)):
+            self.dated = True
+            return read
         if self.dated is None:
             self.dated = holds_dates(column)
         if self.dated and self._format not in _NUMBER_FORMATS:
             return self._dates(column, faults)
         time, valid = self._numbers(column, mark, faults)
-        return time // 1000 if self._format == "unix_ms" else time, valid
+        return _Read(time // 1000 if self._format == "unix_ms" else time, valid)
 
     def _numbers(self, texts: pa.Array, mark: str | None, faults: Faults) -> tuple[Integers, Mask]:
         parsed = None if mark == "," else try_cast(texts, pa.float64())
@@ -130,15 +183,25 @@ class Times:
         time[coarse] = [round(Decimal(text) * MILLION) for text in texts.take(coarse).to_pylist()]
         return time, valid
 
-    def _dates(self, column: pa.Array, faults: Faults) -> tuple[Integers, Mask]:
+    def _dates(self, column: pa.Array, faults: Faults) -> _Read:
         coded = column.fill_null("").dictionary_encode()
         texts, places = coded.dictionary, coded.indices.to_numpy()
         time, valid = np.zeros(len(texts), np.int64), np.zeros(len(texts), bool)
+        offsets = np.full(len(texts), NO_OFFSET)
         if self._format:
             time, valid = dates.by_format(texts, self._format)
+            if not valid.all():
+                start, fits = dates.by_format(periods.starts(texts), self._format)
+                time, valid = np.where(valid, time, start), valid | fits
             if "%Y" in self._format:  # strptime would take 03/04/20 for the year 20
                 valid &= matching(texts, r"\d{4}")
-        zoned = valid & ("%z" in (self._format or "").lower())
+            if "%z" in self._format.lower():
+                offsets = dates.final_offsets(texts)
+                time = time + offsets
+        elif periods.lacks_years(texts):
+            problem = "could be a day without its year, or a month; add the year, or set data.time_format"
+            row = int(mask(column.is_valid()).argmax())
+            raise faults.refuse(self._name, row, f"{shown(column, row)} {problem}, such as '%b-%y'")
         # A format that gives the order of day and month leaves the clock's spelling free.
         if not valid.all() and (not self._format or self._day_first is not None):
             spelt = Spelt.of(texts)
@@ -146,10 +209,9 @@ class Times:
                 self._settle_order(spelt, column, places, faults)
             backwards = self._day_first is False
             time = np.where(valid, time, spelt.month_first if backwards else spelt.day_first)
-            zoned = np.where(valid, zoned, spelt.zoned)
+            offsets = np.where(valid, offsets, spelt.offsets)
             valid = valid | (spelt.month_first_valid if backwards else spelt.day_first_valid)
-        self._check_zones(column, zoned[places], valid[places], faults)
-        return time[places], valid[places]
+        return _Read(time[places], valid[places], offsets[places] if (offsets != NO_OFFSET).any() else None)
 
     def _settle_order(self, spelt: Spelt, column: pa.Array, places: Integers, faults: Faults) -> None:
         def refusal(which: Mask, problem: str) -> InputError:
@@ -164,28 +226,32 @@ class Times:
         if spelt.year_first and self._day_first is None:
             raise refusal(spelt.day_first_valid | spelt.month_first_valid, "could start with its year or not")
         only = _only(spelt)
-        if self._day_first is None:
-            self._day_first = _order(spelt)
         unsure = spelt.day_first_valid & spelt.month_first_valid & (spelt.day_first != spelt.month_first)
-        if self._day_first is None and unsure.any():
-            runs = (as_text(self._date_and_clock(columns)[0]).unique() for columns in self._everywhere())
-            orders = (_order(Spelt.of(texts.drop_null())) for texts in runs)
-            self._day_first = next((order for order in orders if order is not None), None)
-            if self._day_first is None and not spelt.dotted[unsure].all():
-                raise refusal(unsure, "could be day first or month first, and no other date in the file tells")
-            self._day_first = self._day_first is not False
+        if self._day_first is None:
+            told = _order(spelt)
+            if told is None and unsure.any():
+                runs = (as_text(self._date_and_clock(columns)[0]).unique() for columns in self._everywhere())
+                orders = (_order(Spelt.of(texts.drop_null())) for texts in runs)
+                told = next((order for order in orders if order is not None), None)
+            if told is not None:
+                self._day_first = told
+                self._conventions.show(DAY_ORDER, DAY_FIRST if told else MONTH_FIRST)
+            elif unsure.any():
+                doubt = refusal(unsure, "could be day first or month first, and no other date tells")
+                usual = bool(spelt.dotted[unsure].all())
+                self._day_first = self._conventions.assume(DAY_ORDER, DAY_FIRST, doubt, usual) == DAY_FIRST
         if self._day_first is not None and only[not self._day_first].any():
             raise refusal(only[not self._day_first], "has its day and month the other way round than others")
 
-    def _check_zones(self, column: pa.Array, zoned: Mask, valid: Mask, faults: Faults) -> None:
+    def _check_zones(self, columns: Sequence[pa.Array], zoned: Mask, valid: Mask, faults: Faults) -> None:
         if self._zoned is None and valid.any():
             self._zoned = bool(zoned[valid.argmax()])
+            self._conventions.show("offsets", "offsets" if self._zoned else "no offsets")
         if (odd := valid & (zoned != self._zoned)).any():
             row = int(odd.argmax())
             problem = "has no UTC offset, and earlier times have" if self._zoned else "is the first with a UTC offset"
-            raise faults.refuse(
-                self._name, row, f"{shown(as_text(column), row)} {problem}; give one to all times or to none"
-            )
+            way = "give one to all times or to none, or set data.timezone"
+            raise faults.refuse(self._name, row, f"{shown(_joined(columns), row)} {problem}; {way}")
 
 
 def _only(spelt: Spelt) -> dict[bool, Mask]:
@@ -205,12 +271,29 @@ def _most(flags: Mask, column: pa.Array) -> bool:
     return bool(2 * flags.sum() > len(column) - column.null_count)
 
 
-def _iso(texts: pa.Array) -> pa.Array:
-    """Timestamps, if all the texts are ISO 8601 of one kind; else the texts."""
-    for zone in (None, "UTC"):
-        if (moments := try_cast(texts, pa.timestamp("us", zone))) is not None:
-            return moments
-    return texts
+def _microseconds(column: pa.Array) -> Integers:
+    moments = column.cast(pa.timestamp("us", getattr(column.type, "tz", None)), safe=False)
+    result: Integers = moments.cast(pa.int64()).fill_null(0).to_numpy()
+    return result
+
+
+def _typed(column: pa.Array) -> _Read:
+    time, valid = _microseconds(column), mask(column.is_valid())
+    if not (name := getattr(column.type, "tz", None)):
+        return _Read(time, valid)
+    zone = Zone.named(name if parse_zone(name) else "UTC")
+    offsets = zone.offsets_at(time)
+    return _Read(time + offsets, valid, offsets, zone.name)
+
+
+def _iso(texts: pa.Array) -> _Read | None:
+    """If all the texts are ISO 8601 of one kind."""
+    if (moments := try_cast(texts, pa.timestamp("us"))) is not None:
+        return _typed(moments)
+    if (moments := try_cast(texts, pa.timestamp("us", "UTC"))) is not None:
+        offsets = dates.final_offsets(texts)
+        return _Read(_microseconds(moments) + offsets, mask(texts.is_valid()), offsets)
+    return None
 
 
 def holds_dates(texts: pa.Array) -> bool:
@@ -230,6 +313,7 @@ def _joined(columns: Sequence[pa.Array]) -> pa.Array:
     texts = [as_text(column) for column in columns]
     if len(texts) > 1:  # a spreadsheet gives a date the time 00:00:00
         texts[0] = pc.replace_substring_regex(texts[0], r"[ T]00:00(:00)?$", "")
+        texts[-1] = periods.first_hours(texts[-1])
     return pc.binary_join_element_wise(*texts, " ")
 
 
@@ -246,17 +330,21 @@ def _counts(texts: pa.Array) -> Integers:
 def _clock(parts: dict[str | None, pa.Array]) -> tuple[Integers, Mask]:
     zeros = np.zeros(len(next(iter(parts.values()))), np.int64)
     hour, minute, second = (_counts(parts[part]) if part in parts else zeros for part in _CLOCK_PARTS)
+    time, valid = dates.time_of_day(hour, minute, second)
     if "hour" in parts and "minute" not in parts and (hour < 0).any():  # an hour written 18:00
         spelt = Spelt.of(pc.binary_join_element_wise("1970-01-01", parts["hour"].fill_null("?"), " "))
-        time, valid = dates.time_of_day(hour, minute, second)
-        return np.where(valid, time, spelt.day_first), valid | spelt.day_first_valid
-    return dates.time_of_day(hour, minute, second)
+        written = spelt.day_first - np.where(spelt.offsets == NO_OFFSET, 0, spelt.offsets)
+        return np.where(valid, time, written), valid | spelt.day_first_valid
+    return time, valid
 
 
 def _from_parts(parts: dict[str | None, pa.Array]) -> tuple[Integers, Mask]:
-    year, month = _counts(parts["year"]), _counts(parts["month"])
-    if (month < 0).any():
+    """The day that the parts name, or the first of their period."""
+    year = _counts(parts["year"])
+    if "week" in parts:
+        return dates.week_start(year, _counts(pc.utf8_ltrim(parts["week"], "Ww")))
+    if "quarter" in parts:
+        month = 3 * _counts(pc.utf8_ltrim(parts["quarter"], "Qq")) - 2
+    elif ((month := _counts(pc.utf8_ltrim(parts["month"], "M"))) < 0).any():
         month = np.where(month < 0, dates.month_numbers(pc.utf8_lower(parts["month"])), month)
-    day, in_calendar = dates.midnight(year, month, _counts(parts["day"]) if "day" in parts else year * 0 + 1)
-    clock, on_clock = _clock(parts)
-    return day + clock, in_calendar & on_clock
+    return dates.midnight(year, month, _counts(parts["day"]) if "day" in parts else year * 0 + 1)

@@ -33,7 +33,7 @@ class Typist:
         self._conventions = conventions or Conventions(url)
         self._delimiter: str | None = None
         self._mark: str | None = reading.data.decimal
-        self._times = Times(reading.time, reading.data.time_format, self._all_times) if reading.time else None
+        self._times = Times(reading.time, reading.data, self._all_times, self._conventions) if reading.time else None
 
     def chunk(self, cells: Cells) -> Chunk:
         reading, faults = self._reading, Faults(self._url, cells)
@@ -41,10 +41,10 @@ class Typist:
         for name, column in cells.columns.items():
             self._check_type(name, column.type)
         values = self._numbers(cells, faults)
+        series = self._series(cells, faults) if reading.series else None
         time = None
         if self._times:
-            time = pa.array(self._times.read(self._time_columns(cells, faults), self._mark, faults))
-        series = self._series(cells, faults) if reading.series else None
+            time = pa.array(self._times.read(self._time_columns(cells, faults), self._mark, faults, series))
         absent = frozenset(reading.values.keys() - cells.columns.keys())
         for name, kind in reading.values.items():
             if name in absent:
@@ -69,6 +69,7 @@ class Typist:
             bad_count=cells.bad_count + left_out,
             left_out=faults.rows,
             absent=absent,
+            offsets=self._times.offsets if self._times else None,
         )
 
     def _check_type(self, name: str, kind: pa.DataType) -> None:
