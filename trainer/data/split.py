@@ -1,6 +1,6 @@
 """Which part each row belongs to."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -88,8 +88,8 @@ def resolve(job: Job, held: dict[str, list[str]], built: Sequence[Built], step: 
         and not parse_duration(given.validation)
     ):
         raise InputError(
-            f"split.validation starts at {show(cuts['validation'], step.dated)}, which is not before the test "
-            f"part's start, {show(cuts['test'], step.dated)}. Move one of them."
+            f"split.validation starts at {step.show(cuts['validation'])}, which is not before the test "
+            f"part's start, {step.show(cuts['test'])}. Move one of them."
         )
     return Split(start, cuts["validation"], cuts["test"], end, (shares["validation"], shares["test"]), given.by, held)
 
@@ -103,13 +103,10 @@ def _moment(key: str, text: str, stop: int, step: Step) -> int:
         )
         return int(step.shift(np.array([last]), -(duration.length // MILLION))[0]) + 1
     if duration and step.dated:
-        return (
-            int(add_months(np.array([stop - 1]), -duration.months)[0]) + 1
-            if duration.months
-            else stop - duration.length
-        )
-    parse: Callable[[str], int | None] = parse_date if step.dated else parse_number
-    if (moment := parse(text)) is None:
+        local = step.clocks.nominal(np.array([stop - 1]))
+        earlier = add_months(local, -duration.months) if duration.months else local - duration.length
+        return int(step.clocks.instants(earlier)[0]) + 1
+    if (moment := parse_date(text, step.zone.name) if step.dated else parse_number(text)) is None:
         kind = (
             "dates; give one like 2014-01-01, or a duration like 28d" if step.dated else "numbers; give one, or 28steps"
         )

@@ -1,41 +1,52 @@
 """Time in steps: what follows what, and how a time is shown."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trainer import limits
 from trainer.codec import Array
 from trainer.config.times import DAY, HOUR, MILLION, MONTH, Duration, parse_duration, parse_number
+from trainer.data import schedule
+from trainer.data.schedule import YEAR, Monthly, Schedule, day_of, first_day, month_of
 from trainer.errors import InputError
+from trainer.formats.values.zones import Zone, with_offsets
 
 EARLIEST, LATEST = -(1 << 62), 1 << 62
 _MONTH_SLACK = 3 * DAY  # how far a run of calendar months can be from their mean
+NO_ZONE = Zone.named("")
 
 
-def add_months(times: Array, months: Array | int) -> Array:
-    """The same day so many months on; a month's last day stays the last."""
-    moments = np.asarray(times).astype("datetime64[us]")
-    month, day = moments.astype("datetime64[M]"), moments.astype("datetime64[D]")
-    start, last = (month + months).astype("datetime64[D]"), (month + months + 1).astype("datetime64[D]") - 1
-    was_last = (day + 1).astype("datetime64[M]") != month
-    moved = np.where(was_last, last, np.minimum(start + (day - month.astype("datetime64[D]")), last))
-    shifted: Array = (moved + (moments - day)).astype(np.int64)
-    return shifted
+def add_months(times: Array, months: Array | int, day: int = 31) -> Array:
+    """The same day so many months on. A month's last day stands for `day`, or if it is later, stays the last."""
+    days, month = times // DAY, month_of(times)
+    own = days - first_day(month) + 1
+    wanted = np.where(days + 1 == first_day(month + 1), np.where(own > day, 31, day), own)
+    return np.asarray(day_of(month + months, wanted) * DAY + times % DAY)
 
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """The distance between a series' rows: fixed, calendar months, or from one observed time to the next."""
+    """How a series' times follow one another: at a fixed distance, by calendar months, or as they are observed.
+
+    Times are instants. Where steps keep to the clocks of `zone`, a day can have 23 or 25 hours.
+    """
 
     length: int  # for months and observed times, the usual one
     dated: bool
     months: int = 0
     observed: Array | None = None
+    zone: Zone = NO_ZONE
+    by_clock: bool = False
+    day: int = 31  # the day of the month that a shorter month's last stands for
+    schedule: Schedule | None = None  # of months that roll to a working day, or of observed times beyond the data
+    caveat: str = ""  # why the times beyond the data may be wrong, and the way out
 
     @classmethod
     def given(cls, text: str, dated: bool) -> "Step":
@@ -57,42 +68,99 @@ class Step:
                 return cls(months * MONTH, dated, months)
         return cls(usual, dated)
 
+    def to_json(self) -> dict[str, Any]:
+        """What a model brings to new data: all but the observed times."""
+        plain = {name: getattr(self, name) for name in ("length", "dated", "months", "by_clock", "day")}
+        return plain | {"zone": self.zone.name, "schedule": schedule.to_json(self.schedule)}
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any] | list[Any]) -> "Step":
+        if isinstance(stored, list):  # as format 1 has it
+            return cls(*stored)
+        zone, rule = Zone.named(stored["zone"]), schedule.from_json(stored["schedule"])
+        return cls(
+            stored["length"], stored["dated"], stored["months"], None, zone, stored["by_clock"], stored["day"], rule
+        )
+
+    @property
+    def clocks(self) -> Zone:
+        """Those that the steps keep to."""
+        return self.zone if self.by_clock else NO_ZONE
+
     @property
     def slack(self) -> int:
-        """Months differ in length, and so do days when the clocks change."""
-        return _MONTH_SLACK if self.months else HOUR if self.dated and self.length % DAY == 0 else 0
+        """Months differ in length, and so do days when the clocks of an unknown zone change."""
+        if self.months:
+            return _MONTH_SLACK * (3 if self.schedule else 1)
+        return HOUR if self.dated and self.length % DAY == 0 else 0
+
+    @cached_property
+    def _times(self) -> Array:
+        """The observed times, and before and after them those of the schedule, or else of the usual distance."""
+        assert self.observed is not None
+        first, last = int(self.observed[0]), int(self.observed[-1])
+        if self.schedule:
+            reach = min(2 * limits.WINDOW_STEPS * self.schedule.spacing, 200 * YEAR)
+            before = schedule.instants(self.schedule, self.clocks, first - reach, first - 1)
+            after = schedule.instants(self.schedule, self.clocks, last + 1, last + reach)
+        else:
+            distances = np.arange(1, min(limits.WINDOW_STEPS, (LATEST >> 2) // self.length) + 1) * self.length
+            before, after = first - distances[::-1], last + distances
+        return np.concatenate([before, self.observed, after])
 
     def between(self, earlier: Array, later: Array) -> Array:
         """Whole steps from one time to another, rounded up."""
         if self.observed is not None:
-            return np.searchsorted(self.observed, later) - np.searchsorted(self.observed, earlier)
-        steps: Array = -((earlier - later + self.slack) // self.length)
+            return np.searchsorted(self._times, later) - np.searchsorted(self._times, earlier)
+        steps: Array = -((self.clocks.nominal(earlier) - self.clocks.nominal(later) + self.slack) // self.length)
         return steps
 
     def follows(self, times: Array) -> Array:
         """For each time but the first, whether it is one step after the one before."""
         if self.observed is not None:
-            distance, wanted = np.diff(np.searchsorted(self.observed, times)), 1
-            return np.asarray(distance == wanted)
-        return np.asarray(np.abs(np.diff(times) - self.length) <= self.slack)
+            return np.asarray(np.diff(np.searchsorted(self._times, times)) == 1)
+        return np.asarray(np.abs(np.diff(self.clocks.nominal(times)) - self.length) <= self.slack)
 
     def shift(self, times: Array, steps: Array | int) -> Array:
-        """The times so many steps on. Past the observed times, the usual distance stands in."""
+        """The times so many steps on."""
         if self.observed is not None:
-            wanted = np.searchsorted(self.observed, times) + steps
-            known = np.clip(wanted, 0, len(self.observed) - 1)
-            return np.asarray(self.observed[known] + (wanted - known) * self.length)
-        return add_months(times, steps * self.months) if self.months else times + steps * self.length
+            wanted = np.searchsorted(self._times, times) + steps
+            known = np.clip(wanted, 0, len(self._times) - 1)
+            return np.asarray(self._times[known] + (wanted - known) * self.length)
+        local = self.clocks.nominal(times)
+        if self.months and isinstance(self.schedule, Monthly):
+            local = self.schedule.shift(local, steps * self.months)
+        else:
+            local = add_months(local, steps * self.months, self.day) if self.months else local + steps * self.length
+        return np.where(steps == 0, times, self.clocks.instants(local)) if self.clocks else local
+
+    def unknown(self, times: Array) -> Array:
+        """Which of these times, made by `shift`, stand in for times that nothing tells."""
+        if self.observed is None or self.schedule:
+            return np.zeros(np.shape(times), bool)
+        return np.asarray(times > self.observed[-1])
+
+    def doubt(self, times: Array) -> str:
+        """The caveat, if it concerns any of these times."""
+        return self.caveat if self.observed is None or (times > self.observed[-1]).any() else ""
 
     def reach_back(self, times: Array, steps: int) -> Array:
         """A time no later than so many steps before each."""
-        return self.shift(times, -steps) - 2 * self.slack
+        if self.observed is not None:
+            return self.shift(times, -steps) - 2 * self.slack
+        plain = Step(self.length, self.dated, self.months)
+        return plain.shift(times, -steps) - 2 * (self.slack or self.by_clock * HOUR)
 
     def identity(self, start: int = EARLIEST, stop: int = LATEST) -> list[Any]:
         """All that this step means for the times in a range."""
+        rule = [self.length, self.clocks.name, schedule.to_json(self.schedule)]
         if self.observed is None:
-            return [self.length, self.months, self.dated]
-        return [self.observed[np.searchsorted(self.observed, start) : np.searchsorted(self.observed, stop)]]
+            return [*rule, self.months, self.dated, self.day]
+        within = self.observed[np.searchsorted(self.observed, start) : np.searchsorted(self.observed, stop)]
+        return [within, rule if stop > self.observed[-1] else None]
+
+    def show(self, time: int) -> str:
+        return show(time, self.dated, self.zone)
 
     def __str__(self) -> str:
         if self.observed is not None:
@@ -100,9 +168,10 @@ class Step:
         return str(Duration(self.length, self.months)) if self.dated else f"{Decimal(self.length) / MILLION:f}"
 
 
-def coarsest_unit(times: Array) -> int:
-    """The largest of a day, a second and a microsecond that all these times are multiples of."""
-    return next(unit for unit in (DAY, MILLION, 1) if not (times % unit).any())
+def coarsest_unit(times: Array, zone: Zone = NO_ZONE) -> int:
+    """The largest of a day, a second and a microsecond that all these times are multiples of, by the zone's clocks."""
+    local = zone.nominal(times)
+    return next(unit for unit in (DAY, MILLION, 1) if not (local % unit).any())
 
 
 @dataclass(frozen=True)
@@ -111,20 +180,37 @@ class Clock:
 
     dated: bool
     unit: int
+    zone: Zone = NO_ZONE
+    offsets: bool = False  # whether the files give them; then even a day is shown with its midnight and offset
+
+    def stepping(self, step: Step) -> "Clock":
+        """For times that are made by this step: one on from midnight need not be midnight."""
+        if step.months or (step.observed is not None and step.schedule):
+            return self
+        return replace(self, unit=min(self.unit, coarsest_unit(np.array([step.length]))))
 
     def column(self, times: Array) -> pa.Array:
         if not self.dated:
             return pa.array(times // MILLION if self.unit >= MILLION else times / MILLION)
-        unit = {DAY: "D", MILLION: "s", 1: "us"}[self.unit]
-        return pa.array((times // self.unit).astype(f"datetime64[{unit}]"))
+        if self.unit == DAY and not self.offsets:
+            return pa.array((self.zone.local(times) // DAY).astype("datetime64[D]"))
+        unit, name = (1, "us") if self.unit == 1 else (MILLION, "s")
+        return pa.array(times // unit, pa.timestamp(name, self.zone.name or None))
+
+    def local(self, times: Array) -> Array:
+        """As a chart's axis takes them."""
+        local = Clock(self.dated, self.unit).column(self.zone.local(times))
+        return np.asarray(local.to_numpy(zero_copy_only=False))
 
     def values(self, times: Array) -> list[Any]:
         """As JSON holds them."""
         column = self.column(times)
-        shown: list[Any] = (pc.cast(column, pa.string()) if self.dated else column).to_pylist()
+        if self.dated:
+            column = with_offsets(column) if getattr(column.type, "tz", None) else pc.cast(column, pa.string())
+        shown: list[Any] = column.to_pylist()
         return shown
 
 
-def show(time: int, dated: bool) -> str:
-    times = np.array([time])
-    return str(Clock(dated, coarsest_unit(times)).values(times)[0])
+def show(time: int, dated: bool, zone: Zone = NO_ZONE) -> str:
+    times, zone = np.array([time]), NO_ZONE if zone.name == "UTC" else zone
+    return str(Clock(dated, coarsest_unit(times, zone), zone).values(times)[0])

@@ -1,0 +1,231 @@
+"""When rows fall, by the local clock: the rule that some times show, and that carries them on."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from trainer.codec import Array
+from trainer.config.holidays import holiday_dates
+from trainer.config.times import DAY, HOUR, MONTH, WEEK
+from trainer.formats.values.zones import Zone
+
+YEAR = 12 * MONTH
+_MOST_SLOTS = 20_160  # one each half minute of a week
+_MOST_TIMES = 200_000  # that a rule is tried on
+_WEEKS = 13  # that show the usual week, in spite of holidays
+_STEADY_WEEKS = 4  # so many alike show new opening hours
+_SHORTEST = 11 * DAY  # from a Monday to the Friday after next
+_OFF_SHARE = 0.2  # of the times; a rule that misses more is none
+_LIKELY_DAYS = (31, 1, 15, *range(30, 15, -1), *range(2, 15))
+
+
+@cache
+def holiday_days(name: str) -> Array:
+    """In days since 1970."""
+    return np.array(holiday_dates(name, range(1900, 2101)), "datetime64[D]").astype(np.int64)
+
+
+def _closed(holidays: Sequence[str]) -> Array:
+    return np.concatenate([np.zeros(0, np.int64), *map(holiday_days, holidays)])
+
+
+def month_of(times: Array) -> Array:
+    """In months since 1970."""
+    return _through_table(times // DAY, "datetime64[D]", "datetime64[M]")
+
+
+def first_day(months: Array) -> Array:
+    """In days since 1970."""
+    return _through_table(months, "datetime64[M]", "datetime64[D]")
+
+
+def _through_table(values: Array, unit: str, to: str) -> Array:
+    """NumPy's calendar is slow, and many rows share few days."""
+    values = np.asarray(values)
+    if not values.size or np.ptp(values) >= values.size:
+        return values.astype(unit).astype(to).astype(np.int64)
+    least = values.min()
+    return np.asarray(np.arange(least, values.max() + 1).astype(unit).astype(to).astype(np.int64)[values - least])
+
+
+def day_of(months: Array, day: Array | int) -> Array:
+    """That day of each month, or the last of a shorter one."""
+    return np.asarray(np.minimum(first_day(months) + day, first_day(months + 1)) - 1)
+
+
+@dataclass(frozen=True)
+class Cycle:
+    """The same times in each period, such as a week's opening hours, but for holidays."""
+
+    period: int
+    slots: tuple[int, ...]
+    holidays: tuple[str, ...] = ()
+
+    @property
+    def spacing(self) -> int:
+        return self.period // len(self.slots)
+
+    @property
+    def is_even(self) -> bool:
+        return not self.holidays and bool((np.diff(self.slots) * len(self.slots) == self.period).all())
+
+    def around(self, first: int, last: int) -> Array:
+        """The clock times from `first` to `last`, and some more."""
+        times = (np.arange(first // self.period, last // self.period + 1)[:, None] * self.period + self.slots).ravel()
+        return times[~np.isin(times // DAY, _closed(self.holidays))] if self.holidays else times
+
+
+@dataclass(frozen=True)
+class Monthly:
+    """The same days of every so many months. One that is no working day may roll to the next, or to the one before."""
+
+    months: int
+    phase: int
+    days: tuple[int, ...]
+    clock: int
+    roll: int = 0
+    weekdays: tuple[int, ...] = (1, 1, 1, 1, 1, 0, 0)
+    holidays: tuple[str, ...] = ()
+
+    @property
+    def spacing(self) -> int:
+        return self.months * MONTH // len(self.days)
+
+    @property
+    def is_even(self) -> bool:
+        return len(self.days) == 1
+
+    def on(self, months: Array, day: int) -> Array:
+        days = day_of(months, day)
+        if self.roll:
+            closed = _closed(self.holidays).astype("datetime64[D]")
+            way: Any = "forward" if self.roll > 0 else "backward"
+            days = np.busday_offset(days.astype("datetime64[D]"), 0, way, self.weekdays, closed).astype(np.int64)
+        return np.asarray(days * DAY + self.clock)
+
+    def around(self, first: int, last: int) -> Array:
+        """The clock times from `first` to `last`, and some more."""
+        months = np.arange(first // MONTH - 2, last // MONTH + 3)
+        months = months[months % self.months == self.phase]
+        return np.unique(np.concatenate([self.on(months, day) for day in self.days]))
+
+    def shift(self, times: Array, months: Array | int) -> Array:
+        """For a rule of one day."""
+        [day] = self.days
+        moved = self.on(month_of(times + (15 - day) * DAY) + months, day)
+        return np.asarray(np.where(months == 0, times, moved))
+
+
+Schedule = Cycle | Monthly
+
+
+def to_json(schedule: Schedule | None) -> dict[str, Any] | None:
+    return asdict(schedule) if schedule else None
+
+
+def from_json(stored: dict[str, Any] | None) -> Schedule | None:
+    if not stored:
+        return None
+    fields: dict[str, Any] = {key: tuple(each) if isinstance(each, list) else each for key, each in stored.items()}
+    return Cycle(**fields) if "period" in stored else Monthly(**fields)
+
+
+def instants(schedule: Schedule, zone: Zone, first: int, last: int) -> Array:
+    """The schedule's times from `first` to `last`, where the clocks are those of `zone`."""
+    start, stop = zone.local(np.array([first, last])).tolist()
+    margin = 2 * HOUR if zone else 0
+    local = schedule.around(start - margin, stop + margin)
+    times = zone.instants(local)
+    if zone and isinstance(schedule, Cycle) and np.diff(local).min(initial=DAY) <= HOUR:
+        later = zone.instants(local, later=True)  # an hour that the clocks repeat is open twice
+        times = np.union1d(times, later[later > times])
+    return np.asarray(times[(times >= first) & (times <= last)])
+
+
+def exceptions(schedule: Schedule, zone: Zone, times: Array) -> tuple[Array, Array]:
+    """The schedule's times that these lack, and those of these that it lacks."""
+    planned = instants(schedule, zone, int(times[0]), int(times[-1]))
+    return np.setdiff1d(planned, times, assume_unique=True), np.setdiff1d(times, planned, assume_unique=True)
+
+
+def last_year(times: Array) -> Array:
+    """Or the last 24 times, if they are further apart."""
+    return times[-max(int((times > times[-1] - YEAR - WEEK).sum()), 24) :][-_MOST_TIMES:]
+
+
+def fit(times: Array, usual: int, zone: Zone, holidays: Sequence[str] = ()) -> Schedule | None:
+    """The rule that the latest of these sorted, distinct times keep best. `usual` is their commonest distance."""
+    year = last_year(times)
+    local = zone.nominal(year)
+    if len(year) < 3 or local[-1] - local[0] < _SHORTEST:
+        return None
+    weeks = (local[-1] - local) // WEEK
+    counts = np.bincount(weeks, minlength=_STEADY_WEEKS)[:_STEADY_WEEKS]
+    steady = counts.min() == counts.max() == len(np.unique(local[weeks < _STEADY_WEEKS] % WEEK)) > 1
+    recent = weeks < _STEADY_WEEKS if steady else (weeks < _WEEKS) | (np.arange(len(year)) >= len(year) - 24)
+    best, fewest = None, _OFF_SHARE * recent.sum() + 1e-9
+    for rule in _candidates(local[recent], usual):
+        if (local[-1] - local[recent][0]) // rule.spacing > 2 * recent.sum():
+            continue
+        rule = _with_holidays(rule, zone, year, holidays)
+        if (off := sum(map(len, exceptions(rule, zone, year[recent])))) < fewest:
+            best, fewest = rule, off
+    return best
+
+
+def _commonest(values: Array) -> int:
+    distinct, counts = np.unique(values, return_counts=True)
+    return int(distinct[counts.argmax()])
+
+
+def _candidates(local: Array, usual: int) -> Iterator[Schedule]:
+    """The plainer come first."""
+    if usual > WEEK:
+        yield from _monthly(local, usual)
+    yield Cycle(usual, (_commonest(local % usual),))
+    slots, counts = np.unique(local % WEEK, return_counts=True)
+    chances = (local[-1] - slots) // WEEK - (local[0] - 1 - slots) // WEEK
+    if 0 < len(slots := slots[2 * counts > chances]) <= _MOST_SLOTS:
+        yield Cycle(WEEK, tuple(slots.tolist()))
+
+
+def _monthly(local: Array, usual: int) -> Iterator[Monthly]:
+    months = max(1, round(usual / MONTH))
+    seen = tuple(int(each) for each in np.bincount((local // DAY + 3) % 7, minlength=7) > 0)
+    plain = Monthly(months, _commonest(month_of(local) % months), (), _commonest(local % DAY))
+    rolled = [
+        replace(plain, roll=roll, weekdays=weekdays)
+        for weekdays, roll in product([plain.weekdays, *[seen] * (sum(seen) == 1)], (1, -1))
+    ]
+    for rule in (plain, *rolled):
+        planned = {day: replace(rule, days=(day,)).around(local[0], local[-1]) for day in _LIKELY_DAYS}
+        days, left = [], local
+        while len(left):
+            hits = {day: int(np.isin(left, times).sum()) for day, times in planned.items()}
+            day = max(hits, key=hits.__getitem__)
+            if hits[day] < max(2, 0.6 * (local[-1] - local[0]) / (months * MONTH)):
+                break
+            days.append(day)
+            left = left[~np.isin(left, planned[day])]
+        if days:
+            yield replace(rule, days=tuple(sorted(days)))
+
+
+def _with_holidays(rule: Schedule, zone: Zone, times: Array, holidays: Sequence[str]) -> Schedule:
+    """With each of the calendars on whose holidays the times are mostly absent."""
+    if not holidays or (isinstance(rule, Monthly) and not rule.roll):
+        return rule
+
+    def off(schedule: Schedule) -> int:
+        return sum(map(len, exceptions(schedule, zone, times)))
+
+    # Where the times hold no holiday to go by, what is closed at weekends is taken to be closed then too.
+    weekdays_only = bool(((zone.local(times) // DAY + 3) % 7 < 5).all()) and rule.spacing != WEEK
+    for name in holidays:
+        closing = replace(rule, holidays=(*rule.holidays, name))
+        rule = closing if off(closing) < off(rule) + weekdays_only else rule
+    return rule

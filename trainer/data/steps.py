@@ -1,0 +1,162 @@
+"""The zone and the step that a job's times keep to: what the job says, or else what the times show."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from trainer.codec import Array
+from trainer.config.times import DAY, HOUR, MILLION, WEEK
+from trainer.data import schedule
+from trainer.data.partition import sketch
+from trainer.data.schedule import Cycle, Monthly, Schedule, first_day, month_of
+from trainer.data.timeline import NO_ZONE, Step
+from trainer.formats.values.zones import Offsets, Zone, fitting_zone, offset_name
+
+_ADD_ROWS = "add rows for the future times, with the target left empty"
+
+
+def zone_of(offsets: Offsets, trained: Zone = NO_ZONE) -> tuple[Zone, str]:
+    """The zone of times that have offsets, and what there is to say about it."""
+    if not (zone := fitting_zone(offsets, trained.name)):
+        spans = offsets["spans"]
+        names = ", ".join(map(offset_name, np.unique(spans[:, 0]).tolist()[:6]))
+        # By the easternmost clock, every zone's midnight is on its own day.
+        midnights = not ((spans[:, 1:] + spans[:, :1]) % DAY).any()
+        zone = Zone.named(offset_name(int(spans[:, 0].max())) if midnights else "UTC")
+        return zone, f"No one zone has the times' offsets ({names}), so they are shown in {zone.name}"
+    if zone.name in (*offsets["zones"], trained.name, "UTC"):
+        return zone, ""
+    if zone.name[0] in "+-":
+        return zone, f"Forecasts keep the times' offset, {zone.name}, and know of no daylight saving"
+    return zone, f"The times' offsets are those of {zone.name}, whose clocks the forecasts follow"
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """Completes a step from the data's latest distinct times. `trained` is that of a stored model."""
+
+    times: Array
+    dated: bool
+    zone: Zone = NO_ZONE
+    holidays: Sequence[str] = ()
+    trained: Step | None = None
+
+    def most_common(self, distances: Counter[int]) -> Step:
+        return self.regular(Step.most_common(distances, self.dated))
+
+    def regular(self, step: Step) -> Step:
+        """A fixed distance or calendar months."""
+        if not self.dated:
+            return step
+        whole_days = bool(step.months) or step.length % DAY == 0
+        by_clock = self._by_clock(DAY if whole_days else step.length, whole_days)
+        step = Step(step.length, True, step.months, zone=self.zone, by_clock=by_clock)
+        if step.months:
+            return self._monthly(step)
+        if closed := self.closures(step):
+            caveat = (
+                f"The data has no rows at some times of each {'week' if isinstance(closed, Cycle) else 'month'}, and "
+                f"forecasts go on at every {step} all the same. To skip those times, train with window.step: observed."
+            )
+            return replace(step, caveat=caveat)
+        return step
+
+    def observed(self) -> Step:
+        """For which `times` must be all that the data has."""
+        usual = self._usual()
+        step = Step(usual, self.dated, observed=self.times, zone=self.zone, by_clock=self._by_clock(DAY, True))
+        if not (rule := self._schedule(step, usual)):
+            caveat = (
+                f"The times after {step.show(int(self.times[-1]))} cannot be told from the earlier ones, so they are "
+                f"left empty, and their calendar inputs are guesses. To date the forecasts, {_ADD_ROWS}."
+            )
+            return replace(step, caveat=caveat)
+        return replace(step, schedule=rule, caveat=self._exceptions(step, rule))
+
+    def closures(self, step: Step) -> Schedule | None:
+        """The schedule, if the series step along it and it leaves out the same steps again and again."""
+        if not self.dated or step.months or self.times[-1] - self.times[0] < 18 * DAY:
+            return None
+        clocks = self.zone if self._by_clock(DAY, True) else NO_ZONE
+        rule = schedule.fit(self.times, usual := self._usual(), clocks, self.holidays)
+        # Series that take turns, one on Mondays and one on Thursdays, have a longer step than their schedule.
+        if not rule or rule.is_even or not 0.7 * usual <= step.length <= 1.25 * rule.spacing:
+            return None
+        year = schedule.last_year(self.times)
+        absent, extra = map(len, schedule.exceptions(rule, clocks, year))
+        return rule if max(absent, extra) <= 0.1 * len(year) else None
+
+    def _usual(self) -> int:
+        return Step.most_common(sketch.distances(np.zeros(len(self.times)), self.times), self.dated).length
+
+    def _by_clock(self, period: int, usually: bool) -> bool:
+        """Whether the times stay at their places in this period by the zone's clocks, rather than by UTC."""
+        if not self.zone or period <= HOUR or DAY % period:
+            return False
+        times = self.times[-100_000:]
+        by_clock, by_utc = (len(np.unique(each % period)) for each in (self.zone.nominal(times), times))
+        if by_clock != by_utc and len(np.unique(self.zone.offsets_at(times))) > 1:
+            return by_clock < by_utc
+        return self.trained.by_clock if self.trained and self.trained.zone == self.zone else usually
+
+    def _schedule(self, step: Step, usual: int) -> Schedule | None:
+        if not self.dated:
+            even = len(self.times) > 2 and (np.diff(self.times[-1000:]) == usual).all()
+            return Cycle(usual, (int(self.times[-1] % usual),)) if even else None
+        known = self.trained and self.trained.schedule
+        few = len(self.times) < 24 or self.times[-1] - self.times[0] < 13 * WEEK
+        if known and few and len(schedule.exceptions(known, step.clocks, self.times)[1]) <= 0.1 * len(self.times):
+            return known
+        return schedule.fit(self.times, usual, step.clocks, self.holidays)
+
+    def _monthly(self, step: Step) -> Step:
+        local = step.clocks.nominal(self.times)
+        months = month_of(local)
+        days, is_last = local // DAY - first_day(months) + 1, month_of(local + DAY) != months
+        late = days[(days >= 28) & (~is_last | (days == 31))]
+        day = int(np.bincount(late).argmax()) if len(late) else self.trained.day if self.trained else 31
+        step = replace(step, day=day)
+        one_a_step = len(local) < 2 or np.diff(local).min() > step.length / 2
+        if len(np.unique(late)) > 1 and not one_a_step and is_last[-1] and days[-1] < 31:
+            caveat = (
+                f"The series fall on different days of the month, and those that end on {step.show(self.times[-1])} "
+                f"are all taken to fall on day {day}. Predict the others from files of their own."
+            )
+            return replace(step, caveat=caveat)
+        rule = self._schedule(step, step.length) if one_a_step else None
+        if isinstance(rule, Monthly) and rule.roll and rule.is_even:
+            return replace(step, schedule=rule, caveat=self._exceptions(step, rule))
+        if one_a_step and len(np.unique(np.where(is_last, day, days)[-12:])) > 2:
+            caveat = "The times fall on no one day of the month, and forecasts keep the day of the last"
+            return replace(step, caveat=f"{caveat}. For others, set window.step: observed and {_ADD_ROWS}.")
+        return step
+
+    def _exceptions(self, step: Step, rule: Schedule) -> str:
+        off = np.union1d(*schedule.exceptions(rule, step.clocks, schedule.last_year(self.times)))
+        if not len(off):
+            return ""
+        rows = _ADD_ROWS if step.observed is not None else f"set window.step: observed and {_ADD_ROWS}"
+        return (
+            f"The times of the forecasts continue the data's pattern, which {len(off):,} of its recent times break, "
+            f"such as {step.show(int(off[-1]))}. If more will, name a market or country under columns.holidays, "
+            f"or {rows}."
+        )
+
+
+def sampled_step(series: Array, times: Array, dated: bool, zone: Zone = NO_ZONE) -> Step:
+    """The step of some rows, given a number for each one's series. With `observed`, a job needs that as its step."""
+    order = np.lexsort((times, series))
+    distances = sketch.distances(series[order], times[order])
+    del distances[0]
+    calendar = Calendar(np.unique(times), dated, zone)
+    step = calendar.most_common(distances)
+    return calendar.observed() if calendar.closures(step) else step
+
+
+def like_weeks(times: Array) -> bool:
+    """Whether these sorted, distinct numbers are years and weeks, such as 202052, rather than a count."""
+    years, weeks = np.divmod(times / MILLION, 100)
+    fit = (years >= 1900) & (years <= 2100) & (weeks >= 1) & (weeks <= 53) & (times % MILLION == 0)
+    return bool(fit.all() and len(times) > 4 and weeks.max() > 12)
