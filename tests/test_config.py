@@ -49,7 +49,7 @@ def test_a_file_saved_on_windows_is_the_same_job(tmp_path):
     [
         ("window.lenght=3", r"window\.lenght.*length"),
         ("trian.epochs=3", r"trian.*train"),
-        ("train.epochs=-1", r"train\.epochs.*0"),
+        ("train.epochs=0", r"train\.epochs.*1"),
         ("train.epochs=many", r"train\.epochs.*many"),
         ("train.loss=mes", r"train\.loss.*mse"),
         ("train.learning_rate=.nan", r"train\.learning_rate"),

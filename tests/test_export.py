@@ -21,7 +21,6 @@ from trainer.commands.preview import preview
 from trainer.data.listing import Listing
 from trainer.data.prepare import prepare
 from trainer.features import preprocessing
-from trainer.models.weights import Stateless
 from trainer.runs.run import Run
 from trainer.runs.trained import Trained
 from trainer.tensorflow_import import tf
@@ -99,9 +98,9 @@ class Done:
     def outputs(self):
         """Of the Keras model with the run's weights, on the test part's dataset."""
         run = Run(self.job.output, "one")
-        model = models.build(self.job, Trained.load(run).preprocessing)
-        Stateless(model).write(run.read_arrays("weights"))
-        return np.concatenate([model(inputs) for inputs, _ in trainer.dataset(self.job, "test")])
+        network = models.build(self.job, Trained.load(run).preprocessing)
+        network.assign(run.read_weights())
+        return np.concatenate([network.model(inputs) for inputs, _ in trainer.dataset(self.job, "test")])
 
     @cached_property
     def loaded(self):

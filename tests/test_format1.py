@@ -54,7 +54,6 @@ def test_runs_lists_them(tmp_path):
     assert "current, as version 1" in shardfit("runs", job).stdout
 
 
-@pytest.mark.xfail(reason="settings newer than format 1 change the fingerprint", run=False)
 def test_unchanged_data_is_not_trained_again(tmp_path):
     summary = json.loads(shardfit("train", restore("lstm", tmp_path), "--if-changed").stdout)
     assert (summary["status"], summary.get("same_as")) == ("unchanged", "first")

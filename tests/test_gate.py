@@ -5,15 +5,15 @@ import pandas as pd
 import pytest
 
 from tests.stations import BAD, GOOD, Snapshot, day, deliver, in_service, job_at, rows, train
+from trainer.commands.outcome import verdict_text
 from trainer.commands.predict import predict
 from trainer.data.listing import list_files
 from trainer.data.prepare import prepare
-from trainer.errors import RetryableError
+from trainer.errors import AccessError, RetryableError
 from trainer.runs import comparison, gate, registry
 from trainer.runs.report import page
 from trainer.runs.run import Run
 from trainer.runs.trained import Trained
-from trainer.serving.served import Served
 
 FAIR = {"epochs": 1, "learning_rate": 0.003}
 CLASSES = {"columns": {"target": "state", "types": {"state": "category"}}}
@@ -36,7 +36,7 @@ def place(first):
 
 @pytest.fixture(scope="module")
 def good_model(first):
-    return Served(Trained.load(Run(str(first[0].restored() / "output"), "good")))
+    return Trained.load(Run(str(first[0].restored() / "output"), "good"))
 
 
 @pytest.fixture
@@ -45,8 +45,8 @@ def judge(first, place, good_model):
 
     def verdict(test=first[1]["floored"]["test"], **promotion):
         job = job_at(place, promotion=promotion)
-        good_model.trained.run.claim()
-        return gate.promote(prepare(job, list_files(job)), good_model, test)
+        good_model.run.claim()
+        return gate.Gate(prepare(job, list_files(job)), good_model, test, first[1]["floored"]["baseline"]).promote()
 
     return verdict
 
@@ -119,8 +119,8 @@ def test_an_attempt_lost_after_publishing_keeps_its_verdict_and_drift(place, mon
     def lost(*_):
         raise RetryableError("lost")
 
-    with monkeypatch.context() as patch, pytest.raises(RetryableError):
-        patch.setattr(page, "render", lost)
+    with monkeypatch.context() as patch, pytest.raises(RetryableError, match="in service all the same, as version 2"):
+        patch.setattr(Run, "finish", lost)
         train(place, "next")
     summary = train(place, "next")
     assert summary["promotion"]["compared"]["run_id"] == summary["drift"]["run_id"] == "fair"
@@ -165,25 +165,68 @@ def test_without_a_test_part_the_validation_part_decides(place):
 @pytest.mark.parametrize(
     ("change", "what"), [(CLASSES, "target"), ({"window": {"horizon": 2}}, "window's lead or horizon")]
 )
-def test_a_model_of_something_else_is_promoted_without_comparing(place, change, what):
-    promotion = train(place, "next", train=BAD, **change)["promotion"]
-    assert promotion["reason"] == f"The {what} changed, so it cannot be compared with version 1."
+def test_a_model_of_something_else_must_only_beat_its_baseline(place, change, what):
+    promotion = train(place, "next", **change)["promotion"]
+    assert promotion["reason"].startswith(
+        f"The {what} changed, so it cannot be compared with version 1. The model beats"
+    )
     assert in_service(place) == (2, "next")
 
 
 def test_data_of_another_step_does_not_keep_the_old_model_forever(place, tmp_path):
     weekly = rows(0, 120).assign(date=[day(7 * number) for number in range(120)] * 3)
     deliver(tmp_path, "weekly.csv", weekly)
-    summary = train(place, "next", train=BAD, data={"files": tmp_path / "data"}, split={"validation": 0.1, "test": 0.1})
+    summary = train(place, "next", data={"files": tmp_path / "data"}, split={"validation": 0.1, "test": 0.1})
     assert summary["promotion"]["reason"].startswith("The time step changed")
+    assert in_service(place) == (2, "next")
 
 
-def test_a_model_whose_column_is_gone_is_replaced(place, tmp_path):
-    deliver(tmp_path, "000.csv", rows(0, 120).drop(columns="heat"))
-    summary = train(place, "next", train=BAD, data={"files": tmp_path / "data"}, columns={"features": "rain"})
+def test_a_renamed_column_lets_in_only_a_model_that_beats_its_baseline(place, tmp_path):
+    deliver(tmp_path, "000.csv", rows(0, 120).rename(columns={"heat": "warmth"}))
+    renamed = {"data": {"files": tmp_path / "data"}, "columns": {"features": ["rain", "warmth"]}}
+    summary = train(place, "useless", train=BAD, **renamed)
     assert summary["promotion"]["reason"].startswith("Version 1 cannot be run on today's data:")
     assert "'heat'" in summary["promotion"]["reason"]
+    assert summary["below_baseline"] in summary["promotion"]["reason"]
+    assert in_service(place) == (1, "fair")
+    assert train(place, "next", **renamed)["below_baseline"] is None
     assert in_service(place) == (2, "next")
+
+
+def test_cells_that_only_the_old_job_refuses_cost_their_examples_and_not_the_comparison(tmp_path):
+    table = rows(0, 120).assign(rain=lambda table: table.rain.abs())
+    deliver(tmp_path, "000.csv", table)
+    train(tmp_path, "good", scaling={"log": "rain"})
+    table = table.astype({"heat": object})
+    last = table.date == day(119)
+    table.loc[last & (table.station == "A"), "rain"] = -0.01  # which the log can take
+    table.loc[last & (table.station == "B"), "rain"] = -5
+    table.loc[last & (table.station == "C"), "heat"] = "broken"
+    deliver(tmp_path, "000.csv", table)
+    summary = train(tmp_path, "useless", train=BAD, columns={"features": "rain"})
+    assert summary["promotion"]["compared"]["examples"] == summary["test"]["examples"] - 2
+    assert in_service(tmp_path) == (1, "good")
+
+
+def test_a_refusal_by_the_store_opens_no_gate(place, monkeypatch):
+    def refused(*_):
+        raise AccessError("403")
+
+    monkeypatch.setattr(comparison, "as_seen_by", refused)
+    with pytest.raises(AccessError):
+        train(place, "next")
+    assert in_service(place) == (1, "fair")
+
+
+def test_a_first_model_that_loses_to_its_baseline_serves_and_says_so_first(tmp_path, caplog, monkeypatch):
+    monkeypatch.setattr(page, "render", None)  # and a failed report fails no run
+    deliver(tmp_path, "000.csv", rows(0, 120))
+    summary = train(tmp_path, "first", train=BAD)
+    assert summary["test"]["mse"] > summary["baseline"]["mse"]
+    assert verdict_text(summary).startswith("The model loses to its baseline, the training mean: mse")
+    assert summary["below_baseline"] in caplog.text
+    assert "The run has no report" in caplog.text
+    assert in_service(tmp_path) == (1, "first")
 
 
 def test_rows_hashed_anew_are_compared_only_where_both_held_them_out(tmp_path):

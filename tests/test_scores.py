@@ -29,6 +29,11 @@ def scored(prepared, series, observed, predicted, size=64, classes=()):
     return scorer.merged(Team()).summary()
 
 
+def baseline_scores(prepared, classes):
+    name, scorer = baseline.score(prepared, classes, "test", None, Team())
+    return {"name": name} | scorer.summary()
+
+
 def kge(y, p):
     return 1 - np.linalg.norm([np.corrcoef(y, p)[0, 1] - 1, p.std() / y.std() - 1, p.mean() / y.mean() - 1])
 
@@ -52,7 +57,9 @@ def test_the_last_partial_batch_counts_like_the_others(tmp_path, size):
 @pytest.mark.parametrize("level", [3, 1e7])
 def test_several_series_steps_and_targets(tmp_path, level):
     random, table = np.random.default_rng(0), rows(0, 60).assign(flow=lambda table: table.flow.round() + level)
-    prepared = prepared_for(tmp_path, table, columns={"target": ["flow", "heat"], "features": "rain"})
+    prepared = prepared_for(
+        tmp_path, table, columns={"target": ["flow", "heat"], "features": "rain"}, window={"horizon": 4}
+    )
     series = random.choice(list("ABC"), 500)
     observed = random.normal([level, 1], [1, 5], (500, 4, 2))
     predicted = observed + random.normal(0.2, 0.5, observed.shape) * (1 + (series == "B"))[:, None, None]
@@ -74,7 +81,9 @@ def test_several_series_steps_and_targets(tmp_path, level):
 def test_quantiles(tmp_path):
     random, levels = np.random.default_rng(0), [0.1, 0.25, 0.5, 0.9]
     observed, bands = random.normal(size=(300, 2, 1)), np.sort(random.normal(size=(300, 2, 1, 4)))
-    scores = scored(prepared_for(tmp_path, model={"quantiles": levels}), "ABC" * 100, observed, bands)
+    scores = scored(
+        prepared_for(tmp_path, model={"quantiles": levels}, window={"horizon": 2}), "ABC" * 100, observed, bands
+    )
     y, bands = observed.ravel(), bands.reshape(-1, 4)
     pinball = np.mean([metrics.mean_pinball_loss(y, bands[:, index], alpha=each) for index, each in enumerate(levels)])
     coverage = np.mean((bands[:, 0] <= y) & (y <= bands[:, 3]))
@@ -150,18 +159,18 @@ def test_the_baseline_is_the_best_simple_forecast(tmp_path, kind, length, name, 
                 observed.append(values[time])
                 past = [earlier for earlier in range(time, 0, -(season or 1)) if earlier <= origin]
                 predicted.append(values[past[0]] if season else values[:300].mean())
-    scores = baseline.score(prepared, [], Team())
+    scores = baseline_scores(prepared, [])
     assert (scores["name"], scores["examples"]) == (name, 3 * 42)
     agrees(scores, errors(np.array(observed), np.array(predicted)), rel=1e-4)
 
 
 def test_the_baseline_does_not_see_a_target_that_the_model_cannot(tmp_path):
-    assert baseline.score(prepared_for(tmp_path, rows(0, 60).assign(flow=np.arange(180))), [], Team())["name"] == (
+    assert baseline_scores(prepared_for(tmp_path, rows(0, 60).assign(flow=np.arange(180))), [])["name"] == (
         "training mean"
     )
 
 
 def test_the_baseline_of_classes_is_the_commonest(tmp_path):
     table = rows(0, 60).assign(state=lambda table: np.where(table.flow > 12, "high", "low"))
-    scores = baseline.score(prepared_for(tmp_path, table, **CLASSES), ["high", "low"], Team())
+    scores = baseline_scores(prepared_for(tmp_path, table, **CLASSES), ["high", "low"])
     agrees(scores, {"auc": 0.5, "accuracy": (table[table.date >= day(50)].state == "low").mean()})

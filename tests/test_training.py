@@ -5,15 +5,17 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import trainer
 from tests import plain_models
 from tests.support import NO_SPLIT, losses, shardfit, write_job
 from trainer import InputError, RetryableError, storage
 from trainer.cluster import signals
-from trainer.scoring.evaluate import Evaluator
+from trainer.runs import publish
 from trainer.tensorflow_import import keras, tf
 from trainer.training import checkpoints
+from trainer.training.loop import Loop
 
 LINE = {
     "columns": {"target": "y", "features": "x"},
@@ -37,10 +39,9 @@ QUICK = WINDOWS | {
 @pytest.fixture
 def without_results(monkeypatch):
     """Exporting takes longer than these runs, and has its own tests."""
-    promotion = {"promoted": False, "version": None, "reason": ""}
-    monkeypatch.setattr(
-        "trainer.training.learn.finish", lambda *given: given[-1] | {"promotion": promotion, "drift": None}
-    )
+    rest = {"promotion": {"promoted": False, "version": None, "reason": ""}, "drift": None}
+    monkeypatch.setattr(publish, "store", lambda *given: None)
+    monkeypatch.setattr(publish, "publish", lambda *given: given[-1] | rest)
 
 
 @pytest.fixture
@@ -111,18 +112,19 @@ def test_a_resumed_run_remembers_its_best_epoch_and_its_patience(tmp_path, monke
     job = write_job(tmp_path, SERIES, **QUICK | {"train": {"epochs": 6, "patience": 3}})
     scripted, seen = [0.9, 0.4, 0.6, 0.5, 0.7, 0.8], []
 
-    def loss(evaluator, weights, part):
-        seen.append(weights["trainable"])
+    def loss(loop):
+        seen.append(loop._network.weights())
         return scripted[len(seen) - 1]
 
-    monkeypatch.setattr(Evaluator, "loss", loss)
+    monkeypatch.setattr(Loop, "_validation_loss", loss)
     interrupt(lambda progress: len(progress.history) == 3)
     with pytest.raises(RetryableError):
         trainer.train(job, run_id="r")
     summary = trainer.train(job, run_id="r")
     assert [epoch["validation_loss"] for epoch in summary["history"]] == scripted[:5]
     assert summary["best_epoch"] == 2
-    assert np.array_equal(np.load(tmp_path / "output/runs/r/weights.npz")["trainable"], seen[1])
+    np.testing.assert_equal(load_file(tmp_path / "output/runs/r/weights.safetensors"), seen[1])
+    assert not storage.list_under(f"{job.output}/runs/r/checkpoints")
 
 
 def test_a_resumed_run_goes_on_in_the_data(tmp_path, without_results, interrupt):
@@ -140,7 +142,9 @@ def test_a_resumed_run_goes_on_in_the_data(tmp_path, without_results, interrupt)
     assert (summary["history"][0]["examples"], train_losses(summary)) == (6, [21 / 6])
 
 
-@pytest.mark.parametrize("damage", [lambda data: data[:-40], lambda data: data[:400] + b"\xff" + data[401:]])
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:-40], lambda data: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:]]
+)
 def test_a_damaged_checkpoint_falls_back_with_dropout_unchanged(tmp_path, without_results, interrupt, caplog, damage):
     job = write_job(tmp_path, SERIES, **QUICK | {"model": {"kind": "mlp", "units": 8, "dropout": 0.3}})
     unbroken = trainer.train(job)

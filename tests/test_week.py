@@ -10,7 +10,8 @@ from tests.support import shardfit
 from trainer import storage
 from trainer.commands import runs
 from trainer.commands.predict import predict
-from trainer.commands.train import Options, work
+from trainer.commands.train import train as work
+from trainer.commands.worker import Options
 from trainer.errors import InputError
 from trainer.runs import registry
 

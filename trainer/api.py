@@ -1,8 +1,15 @@
 """The Python API. It takes the same path as the commands."""
 
+import contextlib
 import os
-from typing import Any
+import random
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from trainer.cluster import signals
 from trainer.config import PARTS, Job, Part
 from trainer.data import advice
 from trainer.data.listing import Listing, list_files, list_static
@@ -12,6 +19,11 @@ from trainer.errors import InputError
 from trainer.features import preprocessing
 from trainer.pipeline.stream import Stream
 from trainer.pipeline.views import ScaledView
+
+if TYPE_CHECKING:
+    from trainer.runs.records import Summary
+
+_UNSEEDED = 87654321  # what TensorFlow gives for its seed when none is set
 
 
 def dataset(job: Job | None = None, part: Part = "train", *, source: object = None) -> Any:
@@ -43,10 +55,27 @@ def dataset(job: Job | None = None, part: Part = "train", *, source: object = No
     return epochs(Stream(prepared, ScaledView(prepared, preprocessing.fit(prepared)), part, order))
 
 
-def train(job: Job, *, run_id: str | None = None) -> dict[str, Any]:
+def train(job: Job, *, run_id: str | None = None) -> "Summary":
     """Train in this process, as one of the workers in `TF_CONFIG` or alone, and return the summary."""
-    from trainer.cluster import signals
-    from trainer.commands.train import Options, work
+    from trainer.commands import train
+    from trainer.commands.worker import Options
 
     signals.requested.clear()
-    return work(job.relative_to(os.getcwd()), Options(run_id))
+    with _random_state_kept():
+        return train.train(job.relative_to(os.getcwd()), Options(run_id))
+
+
+@contextlib.contextmanager
+def _random_state_kept() -> Iterator[None]:
+    """Building a model seeds Python, NumPy and TensorFlow. TensorFlow's seed can be put back, but not its position."""
+    python, numpy = random.getstate(), np.random.get_state()
+    tf = sys.modules.get("tensorflow")
+    seed = tf.compat.v1.random.get_seed(1)[0] if tf else None
+    seed = None if seed == _UNSEEDED else seed
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+        if tf := sys.modules.get("tensorflow"):
+            tf.random.set_seed(seed)

@@ -58,6 +58,7 @@ def parser() -> argparse.ArgumentParser:
         sub.add_argument(
             "--predict-to", metavar="FILE", help="then predict from the current model; {run_id} is replaced"
         )
+        sub.add_argument("--brief", action="store_true", help="print ten lines, as on a terminal, and not JSON")
         sub.add_argument("--profile", metavar="DIR", help="write a TensorFlow profiler trace of some steps")
 
     predict = command("predict", "write predictions from the current model")

@@ -1,7 +1,6 @@
 """Arguments in, exit status out. Each command imports what it needs, so that the quick ones stay quick."""
 
 import contextlib
-import errno
 import gc
 import json
 import os
@@ -15,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from trainer.arguments import parser
 from trainer.cluster import launcher, signals
-from trainer.errors import InputError, RetryableError, ShardfitError
+from trainer.errors import InputError, ShardfitError, out_of_resources
 from trainer.monitoring import kube, log
 
 if TYPE_CHECKING:
@@ -77,6 +76,7 @@ def _launch(args: Namespace, job: "Job") -> int:
             _place(args.job),
             *flags,
             *["--if-changed"] * args.if_changed,
+            *["--brief"] * args.brief,
             *(f"--set={each}" for each in args.set),
         ]
 
@@ -93,7 +93,8 @@ def _train(args: Namespace) -> int:
         return _launch(args, job)
     from trainer.cluster.spec import ClusterSpec
     from trainer.commands.outcome import text
-    from trainer.commands.train import Options, work
+    from trainer.commands.train import train
+    from trainer.commands.worker import Options
 
     def then(run_id: str) -> None:
         from trainer.commands.predict import predict
@@ -102,15 +103,17 @@ def _train(args: Namespace) -> int:
         log.info(f"Wrote {result['rows']:,} predictions to {result['to']}", to=result["to"], rows=result["rows"])
 
     options = Options(
-        args.run_id, args.metrics_port, args.if_changed, args.pushgateway, args.profile, args.predict_to and then
+        args.run_id,
+        args.metrics_port,
+        args.if_changed,
+        args.pushgateway,
+        args.profile,
+        args.predict_to and then,
+        lambda error: _exit(_failed(error)),
     )
-    summary = work(job, options, on_stuck=lambda error: _exit(_failed(error)))
+    summary = train(job, options)
     if ClusterSpec.from_environment().rank == 0:
-        print(
-            text(job, summary)
-            if sys.stdout.isatty() or os.environ.get("SHARDFIT_DEMO")
-            else json.dumps(summary, ensure_ascii=False)
-        )
+        print(text(job, summary) if args.brief or sys.stdout.isatty() else json.dumps(summary, ensure_ascii=False))
     return 0
 
 
@@ -124,7 +127,7 @@ def _demo(args: Namespace) -> int:
     args.job = write_demo(_place(args.folder))
     if os.environ.get("TF_CONFIG"):
         return _train(args)
-    args.workers, os.environ["SHARDFIT_DEMO"] = args.workers or 2, "1"
+    args.workers, args.brief = args.workers or 2, True
     if not (status := _train(args)):
         print(next_steps(args.folder))
     return status
@@ -179,23 +182,25 @@ _scratch: list[str] = []
 def _failed(error: BaseException) -> int:
     if isinstance(error, BrokenPipeError):  # such as `| head`
         return 0
+    notes = getattr(error, "__notes__", [])
     if not isinstance(error, ShardfitError):
         if signals.requested.is_set():  # the signal's own error was caught and wrapped on its way up
             error = signals.interrupted()
-        elif isinstance(error, OSError) and (
-            error.errno in (errno.ENOSPC, errno.EDQUOT) or "No space left" in str(error)
-        ):
-            error = RetryableError(f"The disk is full ({error}). Free some space, or point TMPDIR at a larger disk.")
+        elif known := out_of_resources(error):
+            error = known
         else:
             log.error("".join(traceback.format_exception(error)))
             error = ShardfitError(f"Unexpected failure: {error!r}")
-    log.error(str(error), exit_status=error.exit_status)
-    kube.write_termination_message(str(error))
+    message = " ".join([str(error), *notes])
+    log.error(message, exit_status=error.exit_status)
+    kube.write_termination_message(message)
     return error.exit_status
 
 
 def _exit(status: int) -> NoReturn:
     """Without the interpreter's shutdown, in which TensorFlow would wait for peers that are gone."""
+    if network := sys.modules.get("trainer.cluster.network"):
+        network.leave()
     kube.flush_events()
     for folder in _scratch:
         shutil.rmtree(folder, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""JSON that can hold NumPy arrays, for the cache and for messages between workers. It never runs code."""
+"""NumPy arrays as bytes: in JSON for the cache and for messages, and as safetensors. Neither ever runs code."""
 
 import base64
 import hashlib
@@ -6,9 +6,11 @@ import json
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Weights = dict[str, Array]  # by name
 
 
 def _encode(value: object) -> object:
@@ -37,3 +39,14 @@ def loads(data: bytes) -> Any:
 def digest(*values: object) -> str:
     """A name for these values, the same in every process and release."""
     return hashlib.sha256(json.dumps(values, default=_encode, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def dump_tensors(tensors: Weights, metadata: dict[str, str]) -> bytes:
+    """As safetensors."""
+    return safetensors.numpy.save({name: np.asarray(each, order="C") for name, each in tensors.items()}, metadata)
+
+
+def load_tensors(data: bytes) -> tuple[Weights, dict[str, str]]:
+    """The tensors, and the metadata, which the library reads only from a file."""
+    tensors = safetensors.numpy.load(data)
+    return tensors, json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")]).get("__metadata__", {})

@@ -1,6 +1,8 @@
 """The failures that are told to the user as one message, each with its exit status."""
 
 import difflib
+import errno
+import os
 from collections.abc import Iterable
 
 
@@ -16,6 +18,14 @@ class InputError(ShardfitError, ValueError):
     exit_status = 2
 
 
+class AccessError(InputError):
+    """A store refuses this user, which says nothing of what it holds."""
+
+
+class DivergedError(InputError):
+    """A loss or a weight is no longer finite."""
+
+
 class RetryableError(ShardfitError):
     """The run was interrupted, or lost a peer or its storage: run it again."""
 
@@ -26,6 +36,23 @@ def error_for(exit_status: int, message: str) -> ShardfitError:
     """The error that another process reported by its status and message."""
     kinds = {kind.exit_status: kind for kind in (InputError, RetryableError)}
     return kinds.get(exit_status, ShardfitError)(message)
+
+
+def out_of_resources(error: BaseException) -> ShardfitError | None:
+    """The error to show if this one tells of a lack of disk or memory. Libraries keep only the system's words."""
+    text = str(error).strip().rpartition("\n")[2][-300:]
+    if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):
+        return RetryableError(f"The disk is full ({text}). Free some space, or point TMPDIR at a larger disk.")
+    if os.strerror(errno.EFBIG) in str(error):
+        return InputError(f"A file is larger than this process may write ({text}). Raise `ulimit -f`.")
+    if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
+        return InputError("The model or a step does not fit in memory; lower train.batch_size or model.units.")
+    return None
+
+
+def check_format(stored: int, known: int, url: str) -> None:
+    if stored > known:
+        raise ShardfitError(f"{url} has format {stored}, and this release reads up to {known}. Upgrade shardfit.")
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

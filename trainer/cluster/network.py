@@ -4,6 +4,7 @@ They meet on the chief's TF_CONFIG port before TensorFlow takes it, and keep tho
 results, to pass on a failure as what it was, and to notice a peer that has died or frozen, in any phase.
 """
 
+import atexit
 import contextlib
 import queue
 import socket
@@ -63,6 +64,7 @@ class Network(Team):
         self._failure: ShardfitError | None = None
         self._failed = threading.Event()
         self._closed = threading.Event()
+        self.idle = threading.Event()  # between two runs of one process, or after the last
 
     def reduce(self, value: T, combine: Callable[[list[T]], R]) -> R:
         self.check()
@@ -93,6 +95,7 @@ class Network(Team):
     def leave(self, error: BaseException | None) -> None:
         """Tell the others that this worker is done, or why it has failed."""
         self._closed.set()
+        self.idle.set()
         if isinstance(error, ShardfitError):
             self._fail(error)
         elif error:
@@ -188,7 +191,7 @@ class Network(Team):
             link.send("failed", error.exit_status, str(error))
 
     def _end_if_stuck(self, error: ShardfitError) -> None:
-        if not self._closed.wait(_GRACE_SECONDS):
+        if not self.idle.wait(_GRACE_SECONDS):
             self._on_stuck(error)
 
     def _receive(self, rank: int) -> Any:
@@ -204,6 +207,9 @@ class Network(Team):
             return value
 
 
+_kept: dict[ClusterSpec, Network] = {}  # for the process's next run: TensorFlow never gives the chief's port back
+
+
 @contextlib.contextmanager
 def joined(
     spec: ClusterSpec, run_id: str | None, settings: Distribution, on_stuck: Callable[[ShardfitError], None]
@@ -212,12 +218,23 @@ def joined(
     if spec.size == 1:
         yield Team()
         return
-    network = Network(spec, settings, on_stuck)
+    met = spec in _kept
+    network = _kept.pop(spec) if met else Network(spec, settings, on_stuck)
+    network.idle.clear()
     try:
-        network.meet(run_id)
+        if not met:
+            network.meet(run_id)
         yield network
         network.gather(None)  # an index that has exited 0 is never run again, so none leaves early
     except BaseException as error:
         network.leave(error)
         raise
-    network.leave(None)
+    network.idle.set()
+    _kept[spec] = network
+
+
+@atexit.register
+def leave() -> None:
+    """Before the process ends, so that the others do not take it for lost."""
+    while _kept:
+        _kept.popitem()[1].leave(None)

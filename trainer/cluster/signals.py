@@ -20,6 +20,11 @@ def interrupted() -> RetryableError:
     return RetryableError("Interrupted. Run again with the same run id to resume.")
 
 
+def check() -> None:
+    if requested.is_set():
+        raise interrupted()
+
+
 def stop_at_once() -> None:
     def handler(number: int, frame: object) -> None:
         if not requested.is_set():  # a second signal must not break into the clean-up

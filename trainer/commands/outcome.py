@@ -1,31 +1,37 @@
 """A run's summary, for a person."""
 
-from typing import Any
-
 from trainer.config import Job
+from trainer.runs.records import Summary
 from trainer.runs.run import Run
+from trainer.scoring.scores import Scores, leading_scores, score_of
 
-_SHOWN = ("median_nse", "median_kge", "mae", "mse", "wape", "pinball", "coverage", "auc", "accuracy")
+_SHOWN = 5
 
 
-def text(job: Job, summary: dict[str, Any]) -> str:
+def text(job: Job, summary: Summary) -> str:
+    """About ten lines."""
     if summary["status"] == "unchanged":
         return f"Unchanged since the run {summary['same_as']}."
-    run, promotion = Run(str(job.output), summary["run_id"]), summary["promotion"]
-    lines = ["", *_scores(summary["test"], summary["baseline"]), ""] if summary["test"] else [""]
-    outcome = f"Promoted to version {promotion['version']}." if promotion["promoted"] else "Not promoted."
-    lines.append(f"{outcome} {promotion['reason']}")
+    run, part = Run(str(job.output), summary["run_id"]), "test" if summary["test"] else "validation"
+    scores, baseline = summary["test"] or summary.get("validation"), summary["baseline"]
+    lines = ["", *score_table(job, part, scores, baseline), ""] if scores and baseline else [""]
+    lines.append(verdict_text(summary))
     columns = summary["drift"]["columns"] if summary["drift"] else {}
     if moved := [name for name, column in columns.items() if column["moved"]]:
         lines.append(f"The newest data has moved in {', '.join(moved)}.")
-    return "\n".join([*lines, f"Model:  {run.url('model')}", f"Report: {run.url('report.html')}"])
+    return "\n".join([*lines, f"Model:  {run.model_url()}", f"Report: {run.url('report.html')}"])
 
 
-def _scores(test: dict[str, Any], baseline: dict[str, Any]) -> list[str]:
-    title = f"{test['examples']:,} test examples"
-    lines = [f"{title:<24}{'model':>10}   baseline ({baseline['name']})"]
-    for name in _SHOWN:
-        if test.get(name) is not None:
-            other = "" if baseline.get(name) is None else f"{baseline[name]:.4g}"
-            lines.append(f"{name:<24}{test[name]:>10.4g}   {other}".rstrip())
+def verdict_text(summary: Summary) -> str:
+    promotion, warning = summary["promotion"], summary.get("below_baseline")
+    outcome = f"Promoted to version {promotion['version']}." if promotion["promoted"] else "Not promoted."
+    return " ".join(filter(None, [warning, outcome, promotion["reason"].replace(f" {warning}", "")]))
+
+
+def score_table(job: Job, part: str, scores: Scores, baseline: Scores) -> list[str]:
+    title = f"{scores['examples']:,} {part} examples"
+    lines = [f"{title:<28}{'model':>10}   baseline ({baseline['name']})"]
+    for name in leading_scores(job, scores)[:_SHOWN]:
+        other = "" if score_of(baseline, name) is None else f"{score_of(baseline, name):.4g}"
+        lines.append(f"{name:<28}{score_of(scores, name):>10.4g}   {other}".rstrip())
     return lines

@@ -35,7 +35,8 @@ def predict(
 
     chooser = origins.chooser(prepared, part)
     predictions = Predictions(prepared, trained.preprocessing.classes)
-    count = predictions.gather(Served(trained).over(prepared, chooser.blocks, chooser.choose, targets=part in PARTS))
+    served = Served(trained.job, trained.run.model_url(held_out=part in PARTS))
+    count = predictions.gather(served.over(prepared, chooser.blocks, chooser.choose, targets=part in PARTS))
     reasons, skipped = chooser.not_predicted()
     for what, reason in reasons.items():
         log.warning(f"No prediction for {what}: {reason}.", what=what, reason=reason)
@@ -56,7 +57,7 @@ def _model(output: str, run_id: str | None) -> Trained:
             raise InputError(f"No model is in service under {output}. Train one, or name a run with --run-id.")
         run_id = current.run_id
     run = Run(output, run_id)
-    if not storage.stat(run.url("model", registry.GRAPH)):
+    if not storage.stat(storage.join(run.model_url(), registry.GRAPH)):
         raise InputError(f"There is no model at {run.url('model')}; `shardfit runs` lists the finished runs.")
     return Trained.load(run)
 

@@ -8,6 +8,7 @@ from pydantic import Field, ValidationError, model_validator
 
 from trainer.config import document
 from trainer.config.sections import (
+    MODEL_KINDS,
     Cache,
     Columns,
     Data,
@@ -276,6 +277,12 @@ def _learning_faults(job: Job) -> Iterator[str]:
         yield f"promotion.metric: {metric} does not fit the target's type; remove it to use the default."
     if metric == "pinball" and not job.model.quantiles:
         yield "promotion.metric: pinball needs model.quantiles; add them or choose another metric."
+    if job.model.calibrate is True and job.model_kind in MODEL_KINDS and not job.model.quantiles:
+        yield "model.calibrate corrects quantiles; add model.quantiles, such as [0.1, 0.9], or remove it."
+    if job.model.calibrate is True and job.model.quantiles and job.split.validation == 0:
+        yield "model.calibrate needs a validation part; set split.validation or remove it."
+    if not job.train.epochs and job.model_kind in ("lstm", "mlp", "forecaster"):
+        yield f"train.epochs: 0 would leave the {job.model_kind} untrained; give 1 or more."
     if job.promotion.floor is not None and job.split.test == 0:
         yield "promotion.floor needs a test part to score; set split.test or remove the floor."
 

@@ -19,6 +19,7 @@ from trainer.errors import InputError
 from trainer.features import sklearn_scalers
 from trainer.features.inputs import numbers_of
 from trainer.features.scaler import Scaler
+from trainer.features.season import season_of
 from trainer.monitoring import log
 
 UNSEEN, MISSING, FIRST_CATEGORY = 0, 1, 2  # codes of an input category
@@ -36,6 +37,7 @@ class Preprocessing:
     vocabularies: dict[str, list[str]]  # of the input categories, most frequent first
     classes: list[str]
     series: pa.RecordBatch  # by key: key, series, and under scaling.per_series each group's centres and scales
+    season: int = 1  # in steps
 
     @cached_property
     def _value_sets(self) -> dict[str, pa.Array]:
@@ -68,12 +70,12 @@ class Preprocessing:
     def to_json(self) -> dict[str, Any]:
         """All but `series`, which can be large."""
         scalers = {name: scaler.to_json() for name, scaler in self.scalers.items()}
-        return {"scalers": scalers, "vocabularies": self.vocabularies, "classes": self.classes}
+        return {"scalers": scalers, "vocabularies": self.vocabularies, "classes": self.classes, "season": self.season}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], series: pa.RecordBatch) -> "Preprocessing":
         scalers = {name: Scaler.from_json(scaler) for name, scaler in stored["scalers"].items()}
-        return cls(scalers, stored["vocabularies"], stored["classes"], series)
+        return cls(scalers, stored["vocabularies"], stored["classes"], series, stored.get("season", 1))
 
 
 def fit(prepared: Prepared) -> Preprocessing:
@@ -102,7 +104,8 @@ def fit(prepared: Prepared) -> Preprocessing:
         commonest = counts.sort_by([("train", "descending"), ("value", "ascending")])[: job.columns.max_categories]
         vocabularies[name] = commonest["value"].to_pylist()
     classes = _classes(job.columns.target[0], statistics.categories[job.columns.target[0]]) if job.classifies else []
-    return Preprocessing(scalers, dict(sorted(vocabularies.items())), classes, pa.record_batch(series))
+    season = season_of(job, prepared.step)
+    return Preprocessing(scalers, dict(sorted(vocabularies.items())), classes, pa.record_batch(series), season)
 
 
 def _loaded(job: Job, group: Group, names: tuple[str, ...]) -> Scaler:

@@ -18,9 +18,10 @@ class Spec:
     job: Job = field(repr=False)
     fields: dict[str, Field] = field(repr=False)
     preprocessing: Preprocessing = field(repr=False)
+    source: Any = field(default=None, repr=False)  # what `model.source` was fetched as
 
     @classmethod
-    def of(cls, job: Job, preprocessing: Preprocessing) -> "Spec":
+    def of(cls, job: Job, preprocessing: Preprocessing, source: Any = None) -> "Spec":
         fields = input_fields(job)
         inputs = {
             name: keras.Input((*each.shape, *[None] * each.is_list), dtype=each.dtype, ragged=each.is_list, name=name)
@@ -33,4 +34,4 @@ class Spec:
         }
         last = len(preprocessing.classes) or len(job.model.quantiles)
         shape = (*target_field(job).shape, *([last] if last else []))
-        return cls(inputs, shape, job.model, categories, job, fields, preprocessing)
+        return cls(inputs, shape, job.model, categories, job, fields, preprocessing, source)

@@ -31,10 +31,10 @@ def bind(**fields: Any) -> None:
     _context.update(fields)
 
 
-def progress_bar(total: int, initial: int, description: str) -> "tqdm[Any]":
+def progress_bar(total: int, initial: int, description: str, unit: str = "step") -> "tqdm[Any]":
     """A bar on the chief's terminal, and nothing elsewhere."""
     hidden = not sys.stderr.isatty() or bool(_context.get("worker"))
-    return tqdm(total=total, initial=initial, desc=description, unit="step", leave=False, disable=hidden)
+    return tqdm(total=total, initial=initial, desc=description, unit=unit, leave=False, disable=hidden)
 
 
 class _Handler(logging.Handler):

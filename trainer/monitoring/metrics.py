@@ -1,6 +1,7 @@
 """A worker's Prometheus metrics. Each counts its own examples, so that `sum()` is the job's."""
 
 import contextlib
+import math
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -43,6 +44,11 @@ class Metrics:
         self.input_wait = Counter("input_wait_seconds", "Time that steps waited for input", **own)
         self.rows_dropped = Gauge("rows_dropped", "Rows and examples left out; on the chief", ["reason"], **own)
         self.last_checkpoint = Gauge("last_checkpoint_timestamp_seconds", "On the chief; 0 before the first", **own)
+        self.device = Gauge("device", "This worker's devices of this name", ["device"], **own)
+        self.round = Gauge("round", "The origin of a backtest or the trial of a search in progress, from 1", **own)
+        self.rounds = Gauge("rounds", "Origins or trials in all", **own)
+        self.best_score = Gauge("best_score", "Of the origins or trials so far, in the job's metric", **own)
+        self.best_score.set(math.nan)
         self._last_success = Gauge(
             "last_success_timestamp_seconds",
             "0 before the run has finished",
@@ -89,6 +95,8 @@ class Metrics:
             self._result(
                 "promoted", "Whether the last trained model was promoted", {"": summary["promotion"]["promoted"]}
             )
+            below = bool(summary.get("below_baseline"))
+            self._result("below_baseline", "Whether the last trained model loses to its baseline", {"": below})
 
     def push(self, gateway: str, name: str, failed: bool = False) -> None:
         """A failure leaves the last success's figures standing. A gateway that is down never fails a run."""

@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import as_strided
 from trainer.cluster.team import threaded
 from trainer.codec import Array
 from trainer.config import Part
+from trainer.data import hashing
 from trainer.data.frame import Frame
 from trainer.data.prepare import Prepared
 from trainer.features.inputs import Field
@@ -53,17 +54,36 @@ def scan(
 
 
 def scan_part(
-    prepared: Prepared, view: View, part: Part, rank: int = 0, workers: int = 1, size: int = 4096
+    prepared: Prepared,
+    view: View,
+    part: Part,
+    rank: int = 0,
+    workers: int = 1,
+    size: int = 4096,
+    most: int | None = None,
 ) -> Iterator[Batch]:
-    """One worker's contiguous share of a part."""
+    """One worker's contiguous share of a part or, if that has more than `most` examples, of a seeded sample."""
     counts = prepared.counts(part)
+    edges = np.append(0, np.cumsum(counts))
+    sample = _sample(int(edges[-1]), most, prepared.job.train.seed) if most and most < edges[-1] else None
+    if sample is not None:
+        counts = np.diff(np.searchsorted(sample, edges))
     starts, total = np.cumsum(counts) - counts, int(counts.sum())
     first, stop = total * rank // workers, total * (rank + 1) // workers
-    blocks = np.flatnonzero((counts > 0) & (starts < stop) & (starts + counts > first))
-    offsets = iter(starts[blocks].tolist())
+    blocks = np.flatnonzero((counts > 0) & (starts < stop) & (starts + counts > first)).tolist()
+    in_turn = iter(blocks)
 
     def choose(frame: Frame) -> Array:
-        offset = next(offsets)
-        return prepared.origins(frame, part)[max(first - offset, 0) : stop - offset]
+        block, origins = next(in_turn), prepared.origins(frame, part)
+        if sample is not None:
+            origins = origins[sample[starts[block] :][: counts[block]] - edges[block]]
+        return origins[max(first - starts[block], 0) : stop - starts[block]]
 
-    return scan(prepared, view, blocks.tolist(), choose, size)
+    return scan(prepared, view, blocks, choose, size)
+
+
+def _sample(total: int, count: int, seed: int) -> Array:
+    """In order, one drawn from each of `count` even stretches of range(total)."""
+    edges = np.round(np.linspace(0, total, count + 1)).astype(np.uint64)
+    draws = hashing.mix(edges[:-1] + hashing.mix(np.array([seed])))
+    return np.asarray(edges[:-1] + draws % np.diff(edges), np.int64)

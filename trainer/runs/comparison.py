@@ -1,6 +1,8 @@
 """Two models scored on the same examples, each with its own preprocessing, and none that either trained on."""
 
+import sys
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from trainer.data.listing import Listing, list_static
 from trainer.data.prepare import Prepared, Resolved, prepare
 from trainer.data.timeline import LATEST
 from trainer.pipeline.views import SERIES
+from trainer.runs.records import Compared
 from trainer.runs.trained import Trained
 from trainer.scoring.scores import Scorer, Scores, observed_in
 from trainer.serving.served import Served
@@ -29,6 +32,10 @@ def as_seen_by(old: Trained, prepared: Prepared) -> Prepared:
         fresh = [url for urls in listing.held.values() for url in urls if url not in known]
         split = replace(split, held=split.held | {"test": split.held.get("test", []) + fresh})
     static = listing.static if job.data.static == prepared.job.data.static else list_static(job)
+    # A cell that only the old job refuses costs the examples that use it, and not the comparison.
+    data = job.data.model_copy(update={"max_bad_rows": sys.maxsize, "duplicates": "last"})
+    scaling, train = job.scaling.model_copy(update={"log": ()}), job.train.model_copy(update={"loss": None})
+    job = job.model_copy(update={"data": data, "scaling": scaling, "train": train})
     return prepare(job, Listing(listing.files, static, listing.held), resolved=Resolved(old.step, split))
 
 
@@ -43,22 +50,27 @@ class _Unseen:
     def blocks(self) -> list[int]:
         return np.flatnonzero(sum(self.prepared.counts(part) for part in self.parts)).tolist()
 
+    @property
+    def _place(self) -> list[str]:
+        job = self.prepared.job
+        return ["key", "time", *["file"] * (not job.columns.time)] if job.window else ["file", "line"]
+
+    @staticmethod
+    def _hashes(place: list[Array]) -> Array:
+        hashes = np.zeros(len(place[0]), np.uint64)
+        for values in place:
+            hashes = hashing.mix(hashes + values.astype(np.uint64))
+        return hashes
+
     def _examples(self, frame: Frame) -> tuple[Array, Array]:
         """Their origins and their hashes."""
-        job = self.prepared.job
-        place = ["key", "time"] if job.window else ["file", "line"]
-        if job.window and not job.columns.time:
-            place.append("file")
         origins = np.concatenate([self.prepared.origins(frame, part) for part in self.parts])
-        hashes = np.zeros(len(origins), np.uint64)
-        for name in place:
-            hashes = hashing.mix(hashes + frame[name][origins].astype(np.uint64))
-        return origins, hashes
+        return origins, self._hashes([frame[name][origins] for name in self._place])
 
     def sample(self) -> Array:
         """Sorted hashes."""
         count = sum(int(self.prepared.counts(part).sum()) for part in self.parts)
-        every = np.uint64(max(1, count // COMPARED_EXAMPLES))
+        every = np.uint64(max(1, count // min(COMPARED_EXAMPLES, self.prepared.job.split.max_examples or count or 1)))
         found = (self._examples(self.prepared.frame(block))[1] for block in self.blocks)
         return _sorted([hashes[hashes % every == 0] for hashes in found])
 
@@ -66,22 +78,27 @@ class _Unseen:
         found = (self._examples(self.prepared.frame(block))[1] for block in self.blocks)
         return _sorted([hashes[_within(hashes, wanted)] for hashes in found])
 
-    def score(self, served: Served, wanted: Array, classes: list[str]) -> Scores:
-        """A class that the model does not know has a share of 0."""
+    def score(self, trained: Trained, wanted: Array, classes: list[str], finite_only: bool) -> tuple[Scores, Array]:
+        """The scores, and their examples' sorted hashes. A class that the model does not know has a share of 0."""
+        scorer, scored = Scorer.of(self.prepared, classes), []
 
         def choose(frame: Frame) -> Array:
             origins, hashes = self._examples(frame)
             return np.asarray(origins[_within(hashes, wanted)])
 
-        scorer = Scorer.of(self.prepared, classes)
-        places = [classes.index(name) for name in served.trained.preprocessing.classes]
+        places = [classes.index(name) for name in trained.preprocessing.classes]
+        served = Served(trained.job, trained.run.model_url(held_out=True))
         for batch, predicted in served.over(self.prepared, self.blocks, choose):
+            kept = np.isfinite(predicted).reshape(len(predicted), -1).all(1) | (not finite_only)
             if classes:
                 shares = np.zeros((*predicted.shape[:-1], len(classes)))
                 shares[..., places] = predicted
                 predicted = shares
-            scorer.add(batch[SERIES], observed_in(self.prepared.job, batch), predicted)
-        return scorer.summary(with_series=False)
+            if kept.any():
+                scorer.add(batch[SERIES][kept], observed_in(self.prepared.job, batch)[kept], predicted[kept])
+            place = batch | {"key": self.prepared.series.keys[batch[SERIES]]}
+            scored.append(self._hashes([place[name] for name in self._place])[kept])
+        return scorer.summary(with_series=False), _sorted(scored)
 
 
 def _sorted(pieces: list[Array]) -> Array:
@@ -93,7 +110,9 @@ def _within(hashes: Array, wanted: Array) -> Array:
     return np.asarray(wanted[np.searchsorted(wanted[:-1], hashes)] == hashes)
 
 
-def compare(prepared: Prepared, new: Served, as_old_sees_it: Prepared, old: Trained) -> Scores | None:
+def compare(
+    prepared: Prepared, new: Trained, as_old_sees_it: Prepared, old: Trained
+) -> Compared | Literal["old model fails"] | None:
     """On the new model's test part, or failing that its validation part. None if no example is left."""
     ours = _Unseen(prepared, ("test",) if prepared.counts("test").any() else ("validation",))
     theirs = _Unseen(as_old_sees_it, ("validation", "test"))
@@ -101,8 +120,11 @@ def compare(prepared: Prepared, new: Served, as_old_sees_it: Prepared, old: Trai
     common = theirs.among(candidates) if len(candidates) else candidates
     if not len(common):
         return None
-    classes = sorted({*new.trained.preprocessing.classes, *old.preprocessing.classes})
-    new_scores, old_scores = ours.score(new, common, classes), theirs.score(Served(old), common, classes)
+    classes = sorted({*new.preprocessing.classes, *old.preprocessing.classes})
+    old_scores, common = theirs.score(old, common, classes, finite_only=True)
+    if not len(common):
+        return "old model fails"
+    new_scores, _ = ours.score(new, common, classes, finite_only=False)
     if prepared.job.model.quantiles != old.job.model.quantiles:  # other levels are another measure
         old_scores.pop("pinball", None)
         old_scores.pop("coverage", None)

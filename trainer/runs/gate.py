@@ -1,31 +1,19 @@
 """Whether a new model goes into service. No model is ever judged on an example that it trained on."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
 
 from trainer.config import Job
 from trainer.data.prepare import Prepared
 from trainer.data.timeline import Step
-from trainer.errors import InputError
+from trainer.errors import AccessError, InputError
+from trainer.monitoring import log
 from trainer.runs import comparison, registry
+from trainer.runs.records import Compared, Verdict
 from trainer.runs.run import Run
 from trainer.runs.trained import Trained
-from trainer.scoring.scores import HIGHER_IS_BETTER, Scores
-from trainer.serving.served import Served
+from trainer.scoring.scores import Scores, gain, metric_of, score_of
 
-_METRIC_BY_LOSS = {"cross_entropy": "auc", "pinball": "pinball", "mae": "mae", "nse": "median_nse"}
-
-
-@dataclass(frozen=True)
-class _Verdict:
-    promoted: bool
-    reason: str
-    metric: str
-    compared: Scores | None = None
-
-
-def metric_of(job: Job) -> str:
-    return job.promotion.metric or _METRIC_BY_LOSS.get(job.loss, "mse")
+_WAY_OUT = "or set promotion.compare=false to promote without comparing."
 
 
 def _always_defined(job: Job) -> str:
@@ -33,95 +21,134 @@ def _always_defined(job: Job) -> str:
     return "accuracy" if job.classifies else "mae"
 
 
-def earlier_promotion(run: Run) -> dict[str, Any] | None:
+def _common_metric(job: Job, ours: Scores, theirs: Scores) -> tuple[str, float | None, float | None]:
+    """The job's metric if both have it, and the score of each."""
+    metric = metric_of(job)
+    if score_of(ours, metric) is None or score_of(theirs, metric) is None:
+        metric = _always_defined(job)
+    return metric, score_of(ours, metric), score_of(theirs, metric)
+
+
+def against_baseline(job: Job, scores: Scores | None, baseline: Scores | None) -> tuple[float, str]:
+    """What the model gains on its baseline, and that in words."""
+    metric, ours, theirs = _common_metric(job, scores or {}, baseline or {})
+    if not baseline or ours is None or theirs is None:
+        return 0, "It has no score to hold against its baseline."
+    gained = gain(metric, ours, theirs)
+    standing = "beats" if gained > 0 else "loses to" if gained < 0 else "does not beat"
+    return (
+        gained,
+        f"The model {standing} its baseline, the {baseline['name']}: {metric} {ours:.4g} against {theirs:.4g}.",
+    )
+
+
+def earlier_promotion(run: Run) -> Verdict | None:
     """The summary's `promotion`, if an attempt that was then lost has published this run."""
+    registry.finish_pending(run.output)
     record = run.read("verdict")
     version = record and registry.published_version(run.output, run.id)
     return record["verdict"] | {"version": version} if record and version else None
 
 
-def promote(prepared: Prepared, new: Served, test: Scores | None) -> dict[str, Any]:
-    """Judge the run, publish it if it passes, and return the summary's `promotion`."""
-    run = new.trained.run
-    while True:
-        registry.finish_pending(run.output)
-        if earlier := earlier_promotion(run):
-            return earlier
-        current = registry.current(run.output)
-        promotion = vars(_judge(prepared, new, test, current)) | {"version": None}
-        run.check_claim()
-        if not promotion["promoted"]:
-            return promotion
-        run.write("verdict", {"verdict": promotion})
-        if published := registry.publish(run.output, run.id, current):
-            return promotion | {"version": published.version}
-        # Another run was promoted meanwhile, and is now the one to beat.
+@dataclass
+class Gate:
+    prepared: Prepared
+    trained: Trained  # the new model
+    scores: Scores | None  # on the test part, or failing that the validation part
+    baseline: Scores | None
+    _verdicts: dict[registry.Current | None, Verdict] = field(default_factory=dict)  # by the model to beat
+
+    def passes(self) -> bool:
+        return self._verdict(registry.current(self.trained.run.output))["promoted"]
+
+    def promote(self) -> Verdict:
+        """Publish the run if it passes, and return the summary's `promotion`."""
+        run = self.trained.run
+        while not (earlier := earlier_promotion(run)):
+            current = registry.current(run.output)
+            verdict = self._verdict(current)
+            run.check_claim()
+            if not verdict["promoted"]:
+                return verdict
+            run.write("verdict", {"verdict": verdict})
+            if published := registry.publish(run.output, run.id, current):
+                return verdict | {"version": published.version}
+            # Another run was promoted meanwhile, and is now the one to beat.
+        return earlier
+
+    def _verdict(self, current: registry.Current | None) -> Verdict:
+        if current not in self._verdicts:
+            self._verdicts[current] = self._judge(current)
+        return self._verdicts[current]
+
+    def _say(self, promoted: bool, reason: str, compared: Compared | None = None, metric: str = "") -> Verdict:
+        metric = metric or metric_of(self.prepared.job)
+        return {"promoted": promoted, "reason": reason, "metric": metric, "compared": compared, "version": None}
+
+    def _judge(self, current: registry.Current | None) -> Verdict:
+        prepared, job = self.prepared, self.prepared.job
+        if self.scores and (fault := _unfit(job, self.scores)):
+            return self._say(False, fault)
+        if not current:
+            return self._say(True, "It is the first model.")
+        if not job.promotion.compare:
+            return self._say(True, "promotion.compare is off.")
+        old, rival = Trained.load(Run(self.trained.run.output, current.run_id)), f"version {current.version}"
+        old_task = _task(old.job, old.step)
+        for what, value in _task(job, prepared.step).items():
+            if value != old_task[what]:
+                return self._uncompared(f"The {what} changed, so it cannot be compared with {rival}.")
+        log.info(f"Comparing the model with {rival}")
+        try:
+            as_old_sees_it = comparison.as_seen_by(old, prepared)
+        except AccessError:
+            raise
+        except InputError as error:
+            return self._uncompared(f"{rival.capitalize()} cannot be run on today's data: {error}")
+        compared = comparison.compare(prepared, self.trained, as_old_sees_it, old)
+        if compared == "old model fails":
+            return self._uncompared(f"{rival.capitalize()} can predict none of the examples that neither trained on.")
+        if compared:
+            return self._weigh(compared, rival)
+        way = "Wait for newer data" if self.scores else "Give the job a test part"
+        reason = f"There is no example that both it and {rival} can predict and neither trained on."
+        return self._say(False, f"{reason} {way}, {_WAY_OUT}")
+
+    def _uncompared(self, reason: str) -> Verdict:
+        """A model that cannot be compared with the one in service must at least beat its baseline."""
+        gained, words = against_baseline(self.prepared.job, self.scores, self.baseline)
+        return self._say(gained > 0, f"{reason} {words}" + ("" if gained > 0 else f" Improve it, {_WAY_OUT}"))
+
+    def _weigh(self, compared: Compared, rival: str) -> Verdict:
+        margin = self.prepared.job.promotion.margin
+        metric, ours, theirs = _common_metric(self.prepared.job, compared["new"], compared["current"])
+        if ours is None or theirs is None:
+            return self._say(False, "Some of its predictions are not finite numbers.", compared, metric)
+        gained = gain(metric, ours, theirs)
+        reason = (
+            f"Its {metric}, {ours:.4g}, is {'better' if gained > 0 else 'not better'} than {rival}'s, {theirs:.4g}, "
+            f"on the same {compared['examples']:,} examples"
+        )
+        if 0 < gained <= margin * abs(theirs):
+            return self._say(False, f"{reason}, but not by promotion.margin, {margin:g}.", compared, metric)
+        return self._say(gained > 0, f"{reason}.", compared, metric)
 
 
-def _judge(prepared: Prepared, new: Served, test: Scores | None, current: registry.Current | None) -> _Verdict:
-    job, metric = prepared.job, metric_of(prepared.job)
-    if test and (fault := _unfit(job, test)):
-        return _Verdict(False, fault, metric)
-    if not current:
-        return _Verdict(True, "It is the first model.", metric)
-    if not job.promotion.compare:
-        return _Verdict(True, "promotion.compare is off.", metric)
-    old, rival = Trained.load(Run(new.trained.run.output, current.run_id)), f"version {current.version}"
-    old_task = _task(old.job, old.step)
-    for what, value in _task(job, prepared.step).items():
-        if value != old_task[what]:
-            return _Verdict(True, f"The {what} changed, so it cannot be compared with {rival}.", metric)
-    try:
-        as_old_sees_it = comparison.as_seen_by(old, prepared)
-    except InputError as error:
-        return _Verdict(True, f"{rival.capitalize()} cannot be run on today's data: {error}", metric)
-    if compared := comparison.compare(prepared, new, as_old_sees_it, old):
-        return _weigh(job, compared, rival)
-    held_out = prepared.counts("test").any() or prepared.counts("validation").any()
-    way = "Wait for newer data" if held_out else "Give the job a test part"
-    reason = f"There is no example that both it and {rival} can predict and neither trained on."
-    return _Verdict(False, f"{reason} {way}, or set promotion.compare=false to promote without comparing.", metric)
-
-
-def _unfit(job: Job, test: Scores) -> str | None:
-    """Why a model with these test scores may not serve, whatever is in service."""
-    if test[_always_defined(job)] is None:
+def _unfit(job: Job, scores: Scores) -> str | None:
+    """Why a model with these scores may not serve, whatever is in service."""
+    if score_of(scores, _always_defined(job)) is None:
         return "Some of its test predictions are not finite numbers."
     metric, floor = metric_of(job), job.promotion.floor
     if floor is None:
         return None
-    if test.get(metric) is None:
+    if (score := score_of(scores, metric)) is None:
         return f"Its test {metric} is undefined, so it cannot meet promotion.floor, {floor:g}."
-    if _gain(metric, test[metric], floor) < 0:
-        return f"Its test {metric}, {test[metric]:.4g}, misses promotion.floor, {floor:g}."
+    if gain(metric, score, floor) < 0:
+        return f"Its test {metric}, {score:.4g}, misses promotion.floor, {floor:g}."
     return None
 
 
-def _weigh(job: Job, compared: Scores, rival: str) -> _Verdict:
-    metric, margin = metric_of(job), job.promotion.margin
-    if compared["new"].get(metric) is None or compared["current"].get(metric) is None:
-        metric = _always_defined(job)
-    ours, theirs = compared["new"][metric], compared["current"][metric]
-    if ours is None:
-        return _Verdict(False, "Some of its predictions are not finite numbers.", metric, compared)
-    if theirs is None:
-        return _Verdict(True, f"Some predictions of {rival} are not finite numbers.", metric, compared)
-    gain = _gain(metric, ours, theirs)
-    standing = "better" if gain > 0 else "not better"
-    reason = (
-        f"Its {metric}, {ours:.4g}, is {standing} than {rival}'s, {theirs:.4g}, "
-        f"on the same {compared['examples']:,} examples"
-    )
-    if 0 < gain <= margin * abs(theirs):
-        return _Verdict(False, f"{reason}, but not by promotion.margin, {margin:g}.", metric, compared)
-    return _Verdict(gain > 0, f"{reason}.", metric, compared)
-
-
-def _gain(metric: str, score: float, other: float) -> float:
-    return score - other if metric in HIGHER_IS_BETTER else other - score
-
-
-def _task(job: Job, step: Step) -> dict[str, Any]:
+def _task(job: Job, step: Step) -> dict[str, object]:
     """What must be equal for two models to predict the same thing."""
     columns, window = job.columns, job.window
     return {

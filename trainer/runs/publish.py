@@ -1,4 +1,4 @@
-"""The chief's work once training has ended: export, drift, promotion and the report."""
+"""`publish`: the chief's work once a model is scored. Every step can be repeated by a later attempt."""
 
 import io
 import tempfile
@@ -8,55 +8,66 @@ from typing import Any
 import pyarrow.csv
 
 from trainer import storage
+from trainer.cluster import signals
 from trainer.data.prepare import Prepared
-from trainer.models.weights import Weights
+from trainer.models.network import Network
 from trainer.monitoring import log
-from trainer.runs import drift, gate, registry
-from trainer.runs.report.samples import samples
-from trainer.runs.run import Run
+from trainer.runs import drift, registry
+from trainer.runs.gate import Gate
+from trainer.runs.records import Summary
+from trainer.runs.run import HOLDOUT_MODEL, MODEL, Run
 from trainer.runs.trained import Trained
-from trainer.scoring.scores import Scorer
+from trainer.scoring.evaluate import Evaluation
 from trainer.serving.export import export
-from trainer.serving.served import Served
 from trainer.serving.tables import as_spreadsheet_text
 
 
-def finish(
-    prepared: Prepared, trained: Trained, weights: Weights, scorer: Scorer | None, summary: dict[str, Any]
-) -> dict[str, Any]:
-    """Returns the whole summary. Every step can be repeated by a later attempt."""
-    from trainer.runs.report.page import render  # only the chief needs matplotlib
-
-    run = trained.run
+def store(prepared: Prepared, run: Run, network: Network, will_refit: bool) -> None:
+    """The model that was scored, and the profile of its data."""
     run.check_claim()
-    registry.finish_pending(run.output)
-    if not gate.earlier_promotion(run):  # a published model must not change, nor be compared with itself
-        _store_model(trained, weights)
-        run.write("profile", drift.profile(prepared) | {"drift": _drift(prepared, run.output)})
-    if scorer:
-        _store_scores(run, scorer)
-    served = Served(trained)
-    summary = summary | {
-        "cold_start": trained.cold_start,
-        "drift": run.need("profile")["drift"],
-        "promotion": gate.promote(prepared, served, summary["test"]),
-    }
-    page = render(summary, samples(prepared, served, scorer) if scorer else [])
-    storage.write(run.url("report.html"), page.encode())
+    run.write_weights("weights", network.weights())
+    _export(run, network, HOLDOUT_MODEL if will_refit else MODEL)
+    run.write("profile", drift.profile(prepared) | {"drift": _drift(prepared, run.output)})
+
+
+def store_refit(run: Run, network: Network) -> None:
+    run.check_claim()
+    run.write_weights("refit", network.weights())
+    _export(run, network, MODEL)
+
+
+def publish(
+    prepared: Prepared, gate: Gate, network: Network, evaluation: Evaluation | None, summary: Summary
+) -> Summary:
+    """Put the stored model into service if it passes the gate. Returns the whole summary."""
+    run = gate.trained.run
+    if evaluation:
+        file = io.BytesIO()
+        pyarrow.csv.write_csv(as_spreadsheet_text(evaluation.model.table()), file)
+        storage.write(run.url("scores.csv"), file.getvalue())
+    summary = summary | Summary(drift=run.need("profile")["drift"], promotion=gate.promote())
+    try:
+        log.info("Writing the report")
+        storage.write(run.url("report.html"), _report(prepared, network, evaluation, summary).encode())
+    except Exception as error:  # the model may be in service by now
+        signals.check()
+        log.warning(f"The run has no report: {error!r}. summary.json has its figures.")
     return summary
 
 
-def _store_model(trained: Trained, weights: Weights) -> None:
-    trained.run.write_arrays("weights", weights)
+def _export(run: Run, network: Network, name: str) -> None:
+    log.info("Exporting the model")
     with tempfile.TemporaryDirectory() as folder:
-        export(trained.job, trained.preprocessing, weights, Path(folder))
-        storage.upload_folder(Path(folder), trained.run.url("model"), last=registry.GRAPH)
+        export(network, Path(folder))
+        storage.upload_folder(Path(folder), run.url(name), last=registry.GRAPH)
 
 
-def _store_scores(run: Run, scorer: Scorer) -> None:
-    file = io.BytesIO()
-    pyarrow.csv.write_csv(as_spreadsheet_text(scorer.table()), file)
-    storage.write(run.url("scores.csv"), file.getvalue())
+def _report(prepared: Prepared, network: Network, evaluation: Evaluation | None, summary: Summary) -> str:
+    from trainer.runs.report.page import render  # only the chief needs matplotlib
+    from trainer.runs.report.samples import samples
+
+    tested = evaluation and evaluation.part == "test"
+    return render(summary, samples(prepared, network, evaluation.model) if evaluation and tested else [])
 
 
 def _drift(prepared: Prepared, output: str) -> dict[str, Any] | None:

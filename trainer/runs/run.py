@@ -3,19 +3,27 @@
 import io
 import re
 import secrets
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trainer import storage
-from trainer.codec import Array
-from trainer.errors import InputError, ShardfitError
+from trainer import codec, storage
+from trainer.codec import Weights
+from trainer.errors import InputError, ShardfitError, check_format
+from trainer.monitoring import log
+from trainer.runs.records import Summary
+from trainer.runs.registry import GRAPH
+from trainer.training.checkpoints import Checkpoints
 
-FORMAT = 1  # of every JSON file in the folder, and so of the files that they describe
+FORMAT = 1  # of the JSON files
+FOLDER_FORMAT = 2  # of job.json, and so of the folder's weights and checkpoints
+RUNS = "runs"
+MODEL, HOLDOUT_MODEL = "model", "holdout"  # under train.refit, the second is the one that was scored
 
 
 class SupersededError(ShardfitError):
@@ -26,21 +34,15 @@ def new_id() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 
 
-def check_format(stored: dict[str, Any], known: int, url: str) -> dict[str, Any]:
-    if stored["format"] > known:
-        raise ShardfitError(
-            f"{url} has format {stored['format']}, and this release reads up to {known}. Upgrade shardfit."
-        )
+def read_record(url: str, known: int = FORMAT) -> dict[str, Any] | None:
+    stored: dict[str, Any] | None = storage.read_json(url)
+    if stored is not None:
+        check_format(stored["format"], known, url)
     return stored
 
 
-def read_record(url: str) -> dict[str, Any] | None:
-    stored = storage.read_json(url)
-    return None if stored is None else check_format(stored, FORMAT, url)
-
-
-def write_record(url: str, record: dict[str, Any]) -> None:
-    storage.write_json(url, {"format": FORMAT} | record)
+def write_record(url: str, record: Mapping[str, object]) -> None:
+    storage.write_json(url, {"format": FORMAT, **record})
 
 
 @dataclass
@@ -48,6 +50,7 @@ class Run:
     output: str
     id: str
     attempt: str | None = None
+    folder: str = RUNS
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", self.id):
@@ -56,17 +59,17 @@ class Run:
             )
 
     def url(self, *parts: str) -> str:
-        return storage.join(self.output, "runs", self.id, *parts)
+        return storage.join(self.output, self.folder, self.id, *parts)
 
     def read(self, name: str) -> dict[str, Any] | None:
-        return read_record(self.url(f"{name}.json"))
+        return read_record(self.url(f"{name}.json"), FOLDER_FORMAT if name == "job" else FORMAT)
 
     def need(self, name: str) -> dict[str, Any]:
         if (record := self.read(name)) is None:
             raise InputError(f"There is no {self.url(name)}.json; `shardfit runs` lists the finished runs.")
         return record
 
-    def write(self, name: str, record: dict[str, Any]) -> None:
+    def write(self, name: str, record: Mapping[str, object]) -> None:
         write_record(self.url(f"{name}.json"), record)
 
     def read_table(self, name: str) -> pa.RecordBatch:
@@ -78,28 +81,45 @@ class Run:
         pq.write_table(pa.table(table), file)
         storage.write(self.url(f"{name}.parquet"), file.getvalue())
 
-    def read_arrays(self, name: str) -> dict[str, Array]:
-        return dict(np.load(io.BytesIO(storage.read(self.url(f"{name}.npz")))))
+    def read_weights(self) -> Weights:
+        """Of the model that was scored. Format 1 holds nameless vectors, which `Network.upgraded` names."""
+        if self.need("job")["format"] == 1 and not storage.stat(self.url("weights.safetensors")):
+            return dict(np.load(io.BytesIO(storage.read(self.url("weights.npz")))))
+        return codec.load_tensors(storage.read(self.url("weights.safetensors")))[0]
 
-    def write_arrays(self, name: str, arrays: dict[str, Any]) -> None:
-        file = io.BytesIO()
-        np.savez(file, **arrays)
-        storage.write(self.url(f"{name}.npz"), file.getvalue())
+    def write_weights(self, name: str, weights: Weights) -> None:
+        storage.write(self.url(f"{name}.safetensors"), codec.dump_tensors(weights, {"format": str(FOLDER_FORMAT)}))
 
-    def checkpoints(self) -> list[str]:
-        """Oldest first."""
-        return [entry.url for entry in storage.list_under(self.url("checkpoints"))]
+    def model_url(self, held_out: bool = False) -> str:
+        """The SavedModel to serve or, if `held_out`, the one that was scored. They differ only after a refit."""
+        first, second = (HOLDOUT_MODEL, MODEL) if held_out else (MODEL, HOLDOUT_MODEL)
+        found = (name for name in (first, second) if storage.stat(self.url(name, GRAPH)))
+        return self.url(next(found, MODEL))
 
-    def finished_summary(self) -> dict[str, Any] | None:
+    @property
+    def checkpoints(self) -> Checkpoints:
+        return Checkpoints(self.url("checkpoints"), self.check_claim)
+
+    def finished_summary(self) -> Summary | None:
         summary = self.read("summary")
-        return summary if summary and summary["status"] == "finished" else None
+        return cast(Summary, summary) if summary and summary["status"] == "finished" else None
 
-    def claim(self) -> None:
+    def finish(self, summary: Summary) -> Summary:
+        """Record the run as finished, so that nothing needs its checkpoints. Returns the summary as it is stored."""
+        self.write("summary", summary)
+        try:
+            self.checkpoints.delete()
+        except ShardfitError as error:
+            log.warning(f"Could not delete the checkpoints: {error}")
+        return cast(Summary, self.need("summary"))
+
+    def claim(self) -> str:
         """Take the run over. An older attempt finds that out at its next commit."""
         self.attempt, url = secrets.token_hex(16), self.url("attempt.json")
         claim = storage.json_bytes({"format": FORMAT, "attempt": self.attempt})
         while not storage.swap(url, claim, (storage.read_versioned(url) or (None, None))[1]):
             pass
+        return self.attempt
 
     def holds_claim(self) -> bool:
         return (self.read("attempt") or {}).get("attempt") == self.attempt

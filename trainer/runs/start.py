@@ -1,19 +1,24 @@
 """How the chief opens a run: anew, where it stopped, or not at all."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from trainer import codec, storage
+from trainer import storage
 from trainer.cluster.team import Team
 from trainer.config import Job
 from trainer.data.listing import Listing, list_files
 from trainer.data.order import LANES
 from trainer.errors import InputError
 from trainer.runs import registry
-from trainer.runs.run import Run, read_record, write_record
+from trainer.runs.own_code import own_code_digest
+from trainer.runs.records import Summary
+from trainer.runs.registry import GRAPH
+from trainer.runs.run import FOLDER_FORMAT, HOLDOUT_MODEL, MODEL, RUNS, Run, read_record, write_record
 
+OWN_CODE = "model.kind"  # among the dependencies
+_LAST_FINISHED = "last_finished.json"
 # These change how a run goes, not what it learns.
 _FREE_TO_CHANGE: dict[str, Any] = {
     "distribution": True,
@@ -47,51 +52,74 @@ def differences(old: Any, new: Any, key: str = "") -> Iterator[tuple[str, Any, A
         yield key, old, new
 
 
-def _fingerprint(job: Job, listing: Listing) -> str:
-    scalers = [entry and entry.version for entry in map(storage.stat, job.scaling.load.values())]
-    return codec.digest(_learning(job), [(file.url, file.version) for file in listing.files + listing.static], scalers)
+def _dependencies(job: Job) -> dict[str, str | None]:
+    """The versions of what the job names besides its data."""
+    found = {f"scaling.load.{group}": storage.stat(url) for group, url in job.scaling.load.items()}
+    code = own_code_digest(job.model_kind)
+    versions = {key: entry.version if entry else None for key, entry in found.items()}
+    return versions | ({OWN_CODE: code} if code else {})
 
 
-def _last_finished(run: Run) -> str:
-    return storage.join(run.output, "last_finished.json")
+def own_code_changed(job: Job, run: Run) -> bool:
+    """Format 1 does not tell."""
+    stored = run.need("job").get("dependencies", {}).get(OWN_CODE)
+    return stored is not None and stored != own_code_digest(job.model_kind)
 
 
-def note_finished(job: Job, opened: Opened) -> None:
-    record = {"run_id": opened.run.id, "fingerprint": _fingerprint(job, opened.listing)}
-    write_record(_last_finished(opened.run), record)
+def _changes(job: Job, stored: Mapping[str, Any]) -> list[tuple[str, Any, Any]]:
+    return list(differences(_learning(Job.model_validate(stored["job"])), _learning(job)))
 
 
-def _can_resume(job: Job, run: Run) -> bool:
+def note_finished(run: Run) -> None:
+    write_record(storage.join(run.output, _LAST_FINISHED), {"run_id": run.id})
+
+
+def _same_as_last(job: Job, listing: Listing, output: str) -> str | None:
+    """The id of the last finished run, if it had this job, data and code."""
+    record = read_record(storage.join(output, _LAST_FINISHED))
+    if not record or not (stored := (last := Run(output, record["run_id"])).read("job")):
+        return None
+    listings = listing, Listing.from_json(last.need("files"))
+    ours, theirs = ([(file.url, file.version) for file in each.files + each.static] for each in listings)
+    same = ours == theirs and not _changes(job, stored) and stored.get("dependencies", {}) == _dependencies(job)
+    return last.id if same else None
+
+
+def _can_resume(job: Job, run: Run, arguments: Mapping[str, object]) -> bool:
     """A run that was refused or changed before it learnt anything starts over, with the data as it is now."""
     if not (stored := run.read("job")):
         return False
-    changes = list(differences(_learning(Job.model_validate(stored["job"])), _learning(job)))
-    if not run.checkpoints():
-        return not changes and not run.read("summary")
-    if changes:
-        listed = "; ".join(f"{key} was {old!r}, and the job now says {new!r}" for key, old, new in changes[:10])
-        raise InputError(f"Cannot resume the run {run.id}: {listed}. Restore that, or choose a new --run-id.")
+    changes = _changes(job, stored) + list(differences(stored.get("arguments", {}), arguments))
+    reasons = [f"{key} was {old!r}, and the job now says {new!r}" for key, old, new in changes[:10]]
+    if not reasons and own_code_changed(job, run):
+        reasons = [f"the code of {job.model_kind} has been edited"]
+    if not storage.list_under(run.checkpoints.url):
+        return not reasons and not run.read("summary")
+    if reasons:
+        raise InputError(
+            f"Cannot resume the run {run.id}: {'; '.join(reasons)}. Restore that, or choose a new --run-id."
+        )
     return True
 
 
-def _open(job: Job, run: Run, if_changed: bool) -> dict[str, Any]:
-    """The chief's decision: the `attempt` that now holds the run, or the `summary` to return."""
-    registry.finish_pending(run.output)
+def _open(job: Job, run: Run, if_changed: bool, arguments: Mapping[str, object]) -> str | Summary:
+    """The chief's decision: the attempt that now holds the run, or the summary to return."""
+    if run.folder == RUNS:
+        registry.finish_pending(run.output)
     if finished := run.finished_summary():
-        return {"summary": finished}
-    if _can_resume(job, run):
-        run.claim()
-        return {"attempt": run.attempt}
+        return finished
+    if _can_resume(job, run, arguments):
+        return run.claim()
     listing = list_files(job)
-    last = read_record(_last_finished(run)) if if_changed else None
-    if last and last["fingerprint"] == _fingerprint(job, listing):
-        return {"summary": {"status": "unchanged", "run_id": run.id, "same_as": last["run_id"]}}
-    run.claim()
-    for name in ("job", "summary", "preprocessing"):
-        storage.delete(run.url(f"{name}.json"))
+    if if_changed and (last := _same_as_last(job, listing, run.output)):
+        return Summary(status="unchanged", run_id=run.id, same_as=last)
+    attempt = run.claim()
+    for name in ("job.json", "summary.json", "preprocessing.json", f"{HOLDOUT_MODEL}/{GRAPH}", f"{MODEL}/{GRAPH}"):
+        storage.delete(run.url(name))
     run.write("files", listing.to_json())
-    run.write("job", {"job": job.model_dump(mode="json"), "lanes": LANES, "started": now()})
-    return {"attempt": run.attempt}
+    record = {"format": FOLDER_FORMAT, "job": job.model_dump(mode="json"), "arguments": arguments, "lanes": LANES}
+    run.write("job", record | {"dependencies": _dependencies(job), "started": now()})
+    return attempt
 
 
 def _check_shared_output(run: Run, team: Team) -> None:
@@ -103,7 +131,7 @@ def _check_shared_output(run: Run, team: Team) -> None:
     rank = holds_claim.index(False)
     raise InputError(
         f"The workers do not share their output: worker {rank} cannot see, in {outputs[rank]}, what the chief wrote "
-        f"to {outputs[0]}. Set output to a bucket (gs://...) or a volume that every worker mounts."
+        f"to {outputs[0]}. Set output to a bucket or a volume that every worker mounts."
     )
 
 
@@ -116,12 +144,14 @@ def _check_same_job(job: Job, team: Team) -> None:
             )
 
 
-def open_run(job: Job, run: Run, team: Team, if_changed: bool) -> Opened | dict[str, Any]:
-    """The run, claimed; or the summary to return, if there is nothing to do."""
-    decision = team.from_chief(lambda: _open(job, run, if_changed))
-    if "summary" in decision:
-        return dict(decision["summary"])
-    run.attempt = decision["attempt"]
+def open_run(
+    job: Job, run: Run, team: Team, if_changed: bool = False, arguments: Mapping[str, object] | None = None
+) -> Opened | Summary:
+    """The run, claimed; or the summary to return, if there is nothing to do. A resume needs the same `arguments`."""
+    decision = team.from_chief(lambda: _open(job, run, if_changed, arguments or {}))
+    if not isinstance(decision, str):
+        return decision
+    run.attempt = decision
     _check_shared_output(run, team)
     _check_same_job(job, team)
     record = run.need("job")

@@ -10,7 +10,7 @@ from trainer.features import preprocessing
 from trainer.monitoring import log
 from trainer.runs import registry
 from trainer.runs.run import Run
-from trainer.runs.start import differences
+from trainer.runs.start import differences, own_code_changed
 from trainer.runs.trained import Trained, training_end
 
 _MUST_MATCH: dict[str, Any] = {
@@ -25,7 +25,7 @@ _MUST_MATCH: dict[str, Any] = {
 def _shape(job: Job) -> dict[str, Any]:
     settings = job.model_dump(mode="json", include=_MUST_MATCH)
     settings["model"]["kind"] = job.model_kind
-    del settings["model"]["dropout"]
+    del settings["model"]["dropout"], settings["model"]["calibrate"]
     return settings
 
 
@@ -44,6 +44,8 @@ def _obstacle(prepared: Prepared, old: Trained) -> str | None:
     job = prepared.job
     for key, before, after in differences(_shape(old.job), _shape(job)):
         return f"{key} was {before!r}, and is now {after!r}"
+    if own_code_changed(job, old.run):
+        return f"the code of {job.model_kind} has been edited"
     if (job.loss == "poisson") != (old.job.loss == "poisson"):
         return "train.loss changed from or to poisson"
     if job.classifies:

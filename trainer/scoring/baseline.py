@@ -13,7 +13,7 @@ from trainer.data.prepare import Prepared
 from trainer.data.timeline import Step
 from trainer.pipeline.gather import Batch, scan_part
 from trainer.pipeline.views import SERIES, RawView
-from trainer.scoring.scores import Scorer, Scores, observed_in, training_means, training_moments
+from trainer.scoring.scores import Scorer, observed_in, training_means, training_moments
 
 Forecast = Callable[[Batch], Array]
 
@@ -46,7 +46,10 @@ def _candidates(prepared: Prepared) -> dict[str, Forecast]:
             values = mean(batch)
             for index, name in enumerate(job.columns.target):
                 if name in job.columns.features:
-                    values[..., index] = batch[VALUE + name][:, places]
+                    past = batch[VALUE + name]
+                    last = np.take_along_axis(past, -1 - np.isnan(past)[:, ::-1].argmin(1)[:, None], 1)
+                    for known in (last, past[:, places]):  # a hole takes the last known value, or else the mean
+                        np.copyto(values[..., index], known, where=~np.isnan(known))
             return values
 
         return forecast
@@ -54,7 +57,9 @@ def _candidates(prepared: Prepared) -> dict[str, Forecast]:
     candidates: dict[str, Forecast] = {"training mean": mean}
     if window and set(job.columns.target) & set(job.columns.features):
         candidates["last value"] = lagged(1)
-        seasons = sorted(season for season in _seasons(prepared.step) if 1 < season <= window.length)
+        seasons = sorted(
+            season for season in {*_seasons(prepared.step), window.season or 1} if 1 < season <= window.length
+        )
         candidates |= {f"seasonal lag {season}": lagged(season) for season in seasons}
     return candidates
 
@@ -70,7 +75,7 @@ def _batches(prepared: Prepared, part: Part, team: Team) -> Iterator[Batch]:
     """This worker's share, with no input but the targets' own past."""
     view, wanted = RawView(prepared.job), {VALUE + name for name in prepared.job.columns.target}
     view.fields = {name: field for name, field in view.fields.items() if not name.startswith(VALUE) or name in wanted}
-    return scan_part(prepared, view, part, team.rank, team.size)
+    return scan_part(prepared, view, part, team.rank, team.size, most=prepared.job.split.max_examples)
 
 
 def _best(prepared: Prepared, candidates: dict[str, Forecast], team: Team) -> str:
@@ -81,16 +86,16 @@ def _best(prepared: Prepared, candidates: dict[str, Forecast], team: Team) -> st
     power = 1 if job.loss in ("mae", "pinball") else 2
     for batch in _batches(prepared, "validation" if prepared.counts("validation").any() else "train", team):
         observed = observed_in(job, batch)
-        errors += [(np.abs((each(batch) - observed) / spreads) ** power).sum() for each in candidates.values()]
+        errors += [np.nansum(np.abs((each(batch) - observed) / spreads) ** power) for each in candidates.values()]
     return list(candidates)[int(np.argmin(np.sum(team.gather(errors), 0)))]
 
 
-def score(prepared: Prepared, classes: list[str], team: Team) -> Scores:
-    """The baseline's name and test scores."""
+def score(prepared: Prepared, classes: list[str], part: Part, scales: Array | None, team: Team) -> tuple[str, Scorer]:
+    """The baseline's name and scores."""
     job = prepared.job
     candidates = {"most frequent class": _class_shares(prepared, classes)} if job.classifies else _candidates(prepared)
     name = _best(prepared, candidates, team)
-    scorer = Scorer.of(prepared, classes, quantiles=False)
-    for batch in _batches(prepared, "test", team):
+    scorer = Scorer.of(prepared, classes, scales, quantiles=False)
+    for batch in _batches(prepared, part, team):
         scorer.add(batch[SERIES], observed_in(job, batch), candidates[name](batch))
-    return {"name": name} | scorer.merged(team).summary()
+    return name, scorer.merged(team)

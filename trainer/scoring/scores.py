@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict, cast
 
 import numpy as np
 import pyarrow as pa
@@ -12,25 +12,75 @@ import pyarrow.compute as pc
 from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.config import Job
+from trainer.data.examples import window_of
 from trainer.data.moments import Moments
 from trainer.data.partition.assemble import TARGET
 from trainer.data.partition.sketch import run_starts
 from trainer.data.prepare import Prepared
 from trainer.formats import SEPARATOR
 
-Scores = dict[str, Any]
+
+class Scores(TypedDict, total=False):
+    """A score is None where it is not defined."""
+
+    name: str  # of a baseline
+    examples: int
+    mse: float | None
+    mae: float | None
+    wape: float | None
+    bias: float | None
+    mase: float | None
+    pinball: float | None
+    coverage: float | None
+    median_nse: float | None
+    median_kge: float | None
+    scaled_mse: float | None
+    auc: float | None
+    accuracy: float | None
+    per_target: dict[str, "Scores"]
+    per_step: dict[str, list[float | None]]  # by score, a value for each step ahead
+    per_series: dict[str, dict[str, Any]]  # a row of scores.csv; with several targets, one for each
+
+
+_METRIC_BY_LOSS = {"cross_entropy": "auc", "pinball": "pinball", "mae": "mae", "nse": "median_nse"}
 HIGHER_IS_BETTER = ("median_nse", "median_kge", "auc", "accuracy")
 LISTED_SERIES = 1000  # up to so many have their scores in the summary; scores.csv has all
-_EXTREMES: dict[str, np.ufunc] = {"low": np.minimum, "high": np.maximum}  # every other sum is added
+_EXTREMES: dict[str, np.ufunc] = {"low": np.fmin, "high": np.fmax}  # every other sum is added
 _RATIOS = {  # score: the sums that it divides
     "mse": ("squared", "n"),
     "mae": ("absolute", "n"),
     "wape": ("absolute", "size"),
+    "bias": ("error", "n"),
     "pinball": ("pinball", "n"),
     "coverage": ("covered", "n"),
 }
 _AUC_CELLS = 1 << 21  # of one histogram
 _AUC_MOST_BINS, _AUC_FEWEST_BINS = 1 << 16, 64
+
+
+def metric_of(job: Job) -> str:
+    """The score that a job's models are judged by."""
+    return job.promotion.metric or _METRIC_BY_LOSS.get(job.loss, "mse")
+
+
+def score_of(scores: Scores, name: str) -> float | None:
+    return cast(float | None, scores.get(name))
+
+
+def gain(metric: str, score: float, other: float) -> float:
+    """Above 0 if `score` is the better one."""
+    return score - other if metric in HIGHER_IS_BETTER else other - score
+
+
+def leading_scores(job: Job, scores: Scores) -> list[str]:
+    """The names of those that are defined, the ones that suit the job first."""
+    hydrology, forecasting = ["median_nse", "median_kge"], ["mase", "wape", "pinball", "coverage"]
+    if job.loss == "nse" or (job.window and not job.continues_targets):
+        names = [*hydrology, "mae", "mse", *forecasting[1:], "mase"]
+    else:
+        names = [*forecasting, "mae", "mse"] if job.window else ["mae", "mse", *forecasting]
+    names = ["auc", "accuracy", *names, "bias", *hydrology, "scaled_mse"]
+    return [name for name in dict.fromkeys(names) if score_of(scores, name) is not None]
 
 
 def observed_in(job: Job, batch: Mapping[str, Array]) -> Array:
@@ -60,13 +110,17 @@ class Scorer:
     sums: dict[str, Array]
 
     @staticmethod
-    def of(prepared: Prepared, classes: Sequence[str], quantiles: bool = True) -> "Scorer":
+    def of(prepared: Prepared, classes: Sequence[str], scales: Array | None = None, quantiles: bool = True) -> "Scorer":
+        """`scales` is what MASE divides by."""
         if prepared.job.classifies:
             return _Classes(prepared, classes)
-        return _Numbers(prepared, prepared.job.model.quantiles if quantiles else ())
+        return _Numbers(prepared, prepared.job.model.quantiles if quantiles else (), scales)
 
     def add(self, series: Array, observed: Array, predicted: Array) -> None:
-        """`observed` is [batch, ..., target]; `predicted` has quantiles after that axis, or class shares for it."""
+        """`observed` is [batch, ..., target]; `predicted` has quantiles after that axis, or class shares for it.
+
+        An unknown value, NaN or None, counts for nothing.
+        """
         raise NotImplementedError
 
     def overall(self) -> Scores:
@@ -94,10 +148,10 @@ class Scorer:
         return pa.table(named | scores).sort_by("series")
 
     def summary(self, with_series: bool = True) -> Scores:
-        scores = {"examples": int(self.sums["examples"].sum())} | self.overall()
+        scores = Scores(examples=int(self.sums["examples"].sum())) | self.overall()
         columns = self.prepared.job.columns
         if with_series and columns.series and np.count_nonzero(self.sums["examples"]) <= LISTED_SERIES:
-            listed: dict[str, Scores] = {}
+            listed: dict[str, dict[str, Any]] = {}
             for row in self.table().to_pylist():
                 series, target = row.pop("series"), row.pop("target")
                 listed.setdefault(series, {}).update(row if len(columns.target) == 1 else {target: row})
@@ -108,12 +162,14 @@ class Scorer:
 class _Numbers(Scorer):
     """Sums by [series, target]. `y` and `p` are the observed and the predicted value less the training mean."""
 
-    def __init__(self, prepared: Prepared, quantiles: Sequence[float]) -> None:
-        self._quantiles = np.array(quantiles)
+    def __init__(self, prepared: Prepared, quantiles: Sequence[float], scales: Array | None) -> None:
+        self._quantiles, self._scales = np.array(quantiles), scales
         self._shift = training_means(prepared)  # sums of squares about it lose no precision
-        names = ["n", "y", "p", "yy", "pp", "yp", "squared", "absolute", "size"]
+        names = ["n", "y", "p", "yy", "pp", "yp", "squared", "absolute", "error", "size"]
         names += ["pinball", "covered"] if quantiles else []
         sums: dict[str, Array] = {name: np.zeros(self._shift.shape) for name in names}
+        self._by_step = [name for name in names if any(name in pair for pair in _RATIOS.values())]
+        sums["steps"] = np.zeros((len(self._by_step), window_of(prepared.job).horizon))
         sums["low"], sums["high"] = np.full(self._shift.shape, np.inf), np.full(self._shift.shape, -np.inf)
         sums["examples"] = np.zeros(len(prepared.series), np.int64)
         super().__init__(prepared, sums)
@@ -124,10 +180,12 @@ class _Numbers(Scorer):
         observed = observed[order].reshape(len(series), -1, targets).astype(np.float64)  # [batch, step, target]
         bands = predicted[order].reshape(*observed.shape, -1).astype(np.float64)
         starts = np.flatnonzero(run_starts(series))
-        present = series[starts]
+        present, known = series[starts], ~np.isnan(observed)
         with np.errstate(invalid="ignore"):  # an infinite prediction leaves its scores undefined
-            for name, term in self._terms(series, observed, bands).items():
+            terms = {name: np.where(known, each, 0) for name, each in self._terms(series, observed, bands).items()}
+            for name, term in terms.items():
                 self.sums[name][present] += np.add.reduceat(term.sum(1), starts)
+            self.sums["steps"] += [terms[name].sum((0, 2)) for name in self._by_step]
         for name, extreme in _EXTREMES.items():
             found = extreme.reduceat(extreme.reduce(observed, 1), starts)
             self.sums[name][present] = extreme(self.sums[name][present], found)
@@ -137,7 +195,7 @@ class _Numbers(Scorer):
         median = bands[..., int(np.searchsorted(self._quantiles, 0.5))]
         y, p = observed - self._shift[series, None], median - self._shift[series, None]
         terms = {"n": np.ones_like(y), "y": y, "p": p, "yy": y * y, "pp": p * p, "yp": y * p}
-        terms |= {"squared": (p - y) ** 2, "absolute": np.abs(p - y), "size": np.abs(observed)}
+        terms |= {"squared": (p - y) ** 2, "absolute": np.abs(p - y), "error": p - y, "size": np.abs(observed)}
         if len(self._quantiles):
             errors = observed[..., None] - bands
             terms["pinball"] = np.maximum(self._quantiles * errors, (self._quantiles - 1) * errors).mean(-1)
@@ -162,23 +220,32 @@ class _Numbers(Scorer):
 
     def by_series(self) -> dict[str, Array]:
         scores = _ratios(self.sums) | self._skills()
+        if self._scales is not None:
+            scores["mase"] = scores["mae"] / self._scales
         return {name: np.where(np.isfinite(each), each, np.nan) for name, each in scores.items()}
 
     def _pooled(self, targets: slice) -> Scores:
-        sums = {name: each[:, targets] for name, each in self.sums.items() if name not in ("examples", *_EXTREMES)}
+        sums = {name: each[:, targets] for name, each in self.sums.items() if name in self._by_step}
         scores = _ratios({name: each.sum() for name, each in sums.items()})
         for name, skill in self._skills().items():
             defined = skill[:, targets][np.isfinite(skill[:, targets])]
             scores[f"median_{name}"] = np.median(defined) if len(defined) else np.nan
+        if self._scales is not None:
+            scaled = ((sums["n"] > 0) & ~np.isnan(self._scales[:, targets])).nonzero()
+            errors = sums["absolute"][scaled] / sums["n"][scaled] / self._scales[:, targets][scaled]
+            scores["mase"] = errors.mean() if len(errors) else np.nan
         names = self.prepared.job.columns.target[targets]
         variances = [training_moments(self.prepared, name)[0].deviation ** 2 or 1.0 for name in names]
-        scores["scaled_mse"] = np.mean(sums["squared"].sum(0) / sums["n"].sum(0) / variances)
-        return {name: _plain(value) for name, value in scores.items()}
+        scores["scaled_mse"] = np.mean(_ratios({name: each.sum(0) for name, each in sums.items()})["mse"] / variances)
+        return cast(Scores, {name: _plain(value) for name, value in scores.items()})
 
     def overall(self) -> Scores:
         targets, scores = self.prepared.job.columns.target, self._pooled(slice(None))
         if len(targets) > 1:
             scores["per_target"] = {name: self._pooled(slice(index, index + 1)) for index, name in enumerate(targets)}
+        if self.sums["steps"].shape[1] > 1:
+            by_step = _ratios(dict(zip(self._by_step, self.sums["steps"], strict=True)))
+            scores["per_step"] = {name: [_plain(each) for each in values] for name, values in by_step.items()}
         return scores
 
 
@@ -209,9 +276,11 @@ class _Classes(Scorer):
     def add(self, series: Array, observed: Array, predicted: Array) -> None:
         sums, classes = self.sums, np.arange(len(self._classes))
         np.add.at(sums["examples"], series, 1)
-        codes = pc.index_in(pa.array(observed.ravel(), pa.string()), self._classes).fill_null(-1).to_numpy()
-        series = np.repeat(series, len(codes) // len(series))  # a row for each step
-        shares = predicted.reshape(len(codes), -1).astype(np.float64)
+        labels = pa.array(observed.ravel(), pa.string())
+        known = labels.is_valid().to_numpy(zero_copy_only=False)
+        codes = pc.index_in(labels, self._classes).fill_null(-1).to_numpy()[known]
+        series = np.repeat(series, len(labels) // len(series))[known]  # a row for each step
+        shares = predicted.reshape(len(labels), -1)[known].astype(np.float64)
         np.add.at(sums["n"], series, 1)
         np.add.at(sums["right"], series, np.where(np.isnan(shares).any(-1), np.nan, shares.argmax(-1) == codes))
         rest = shares.sum(-1, keepdims=True) - shares

@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from trainer import models
 from trainer.config import Job
 from trainer.features.preprocessing import Preprocessing
-from trainer.models.weights import Weights
+from trainer.models.network import Network
 from trainer.serving.graph import Cleaner, Columns, Predictor, Tables
 from trainer.serving.interface import Interface
 from trainer.tensorflow_import import tf
@@ -18,12 +19,13 @@ FORMAT = 1
 DESCRIPTION = "assets.extra/shardfit.json"
 
 
-def export(job: Job, preprocessing: Preprocessing, weights: Weights, folder: Path) -> None:
+def export(network: Network, folder: Path) -> None:
     """Besides `serving_default`, the model has `serve(columns)`, which takes the columns' own names and
     RaggedTensors, and `serve_prepared(columns)` for values that the data path has cleaned already."""
+    job, preprocessing = network.job, network.preprocessing
     interface, tables = Interface.of(job), Tables()
     cleaner = Cleaner(job, interface, tables)
-    predictor = Predictor(job, interface, tables, preprocessing, weights)
+    predictor = Predictor(models.portable(network), interface, tables)
     # Tracing is most of an export's time, so the three ways in share one trace of each stage.
     clean = _traced(interface, lambda **flat: _flat(interface, cleaner(_columns(interface, flat))))
     predict = _traced(interface, lambda **flat: predictor(_columns(interface, flat)))

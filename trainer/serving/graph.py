@@ -6,17 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from trainer import models
 from trainer.config import Job
 from trainer.data.examples import INPUT_GROUPS, Group
 from trainer.features import calendar
 from trainer.features.inputs import input_fields
-from trainer.features.preprocessing import FIRST_CATEGORY, MISSING, UNSEEN, Preprocessing, list_scaler
+from trainer.features.preprocessing import FIRST_CATEGORY, MISSING, UNSEEN, list_scaler
 from trainer.formats import SEPARATOR
 from trainer.formats.values.numbers import PLAIN, marker_values, number
 from trainer.formats.values.texts import HARD_SPACE, plain_word
 from trainer.models import objective
-from trainer.models.weights import Stateless, Weights
+from trainer.models.network import Network
 from trainer.pipeline.datasets import ragged
 from trainer.serving.interface import Interface, time_input
 from trainer.tensorflow_import import keras, tf
@@ -144,13 +143,11 @@ def _unknown_where_missing(outputs: Any, inputs: Mapping[str, Any]) -> Any:
 class Predictor:
     """From cleaned columns, through vocabularies, scalers and the model, to real units."""
 
-    def __init__(
-        self, job: Job, interface: Interface, tables: Tables, preprocessing: Preprocessing, weights: Weights
-    ) -> None:
-        self._job, self._interface, self._preprocessing = job, interface, preprocessing
-        self._model = models.build(job, preprocessing, portable=True)
-        Stateless(self._model).write(weights)
-        self.variables = [each.value for each in self._model.variables]
+    def __init__(self, network: Network, interface: Interface, tables: Tables) -> None:
+        job, preprocessing = network.job, network.preprocessing
+        self._job, self._interface, self._preprocessing, self._network = job, interface, preprocessing, network
+        self.variables = [each.value for each in network.model.variables]
+        self.variables += [] if network.calibration is None else [network.calibration]
         self._vocabularies = {name: tables.places(words) for name, words in preprocessing.vocabularies.items()}
         self._series = tables.places(preprocessing.series["series"].to_pylist() if job.scaling.per_series else ())
 
@@ -158,7 +155,7 @@ class Predictor:
         """By the outputs' names."""
         series = self._series_places(columns.values) if self._job.scaling.per_series else None
         inputs = self._inputs(columns, series)
-        outputs = _unknown_where_missing(self._model(inputs, training=False), inputs)
+        outputs = _unknown_where_missing(self._network.outputs(inputs), inputs)
         return self._classes(outputs) if self._job.classifies else self._real_units(outputs, series)
 
     def _series_places(self, values: Mapping[str, Any]) -> Any:

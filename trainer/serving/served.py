@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from trainer import storage
 from trainer.codec import Array
+from trainer.config import Job
 from trainer.config.times import MILLION
 from trainer.data.examples import Reach
 from trainer.data.frame import Frame, id_parts
@@ -19,7 +20,6 @@ from trainer.features.inputs import Field
 from trainer.pipeline.datasets import ragged
 from trainer.pipeline.gather import Batch, scan, unnest
 from trainer.pipeline.views import SERIES, RawView
-from trainer.runs.trained import Trained
 from trainer.serving.export import Interface
 from trainer.tensorflow_import import tf
 
@@ -27,10 +27,10 @@ _BATCH = 1024
 
 
 class Served:
-    def __init__(self, trained: Trained) -> None:
-        self.trained, self._interface = trained, Interface.of(trained.job)
+    def __init__(self, job: Job, url: str) -> None:
+        self._interface = Interface.of(job)
         with tempfile.TemporaryDirectory() as folder:
-            storage.download_folder(trained.run.url("model"), Path(folder))
+            storage.download_folder(url, Path(folder))
             self._model = tf.saved_model.load(folder)
 
     def over(

@@ -1,84 +1,125 @@
-"""Checkpoints: one object each, so visible only when complete; a zip, so checksummed."""
+"""Checkpoints: one checksummed object each, so visible only when complete."""
 
 import io
 import json
 import time
 import zipfile
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
+import google_crc32c
 import numpy as np
+from safetensors import SafetensorError
 
-from trainer import storage
-from trainer.codec import Array
+from trainer import codec, storage
+from trainer.codec import Weights
+from trainer.errors import ShardfitError, check_format
 from trainer.monitoring import log
 from trainer.monitoring.metrics import Metrics
-from trainer.runs.run import Run, check_format
 from trainer.training.progress import Progress
 
-FORMAT = 1
+FORMAT = 2
 _KEPT = 3
+
+
+class DamagedError(ShardfitError):
+    """A checkpoint was read whole, and is not what was written."""
 
 
 @dataclass
 class Checkpoint:
     progress: Progress
-    state: dict[str, Array]
-    best: dict[str, Array]  # the weights of the best epoch
+    # `best` epoch's weights; and while training goes on, the `latest`, Adam's `mean` and `square`, and `scaling`.
+    tensors: dict[str, Weights]
 
     def to_bytes(self) -> bytes:
-        header = json.dumps({"format": FORMAT, "progress": asdict(self.progress)}).encode()
-        arrays = {f"{kind}.{name}": each for kind in ("state", "best") for name, each in getattr(self, kind).items()}
-        file = io.BytesIO()
-        np.savez(file, header=np.frombuffer(header, np.uint8), **arrays)
-        return file.getvalue()
+        tensors = {f"{group}/{name}": each for group, named in self.tensors.items() for name, each in named.items()}
+        progress = json.dumps(asdict(self.progress))
+        return codec.dump_tensors(
+            tensors, {"format": str(FORMAT), "progress": progress, "checksum": _checksum(progress, tensors)}
+        )
 
     @classmethod
     def read(cls, url: str) -> "Checkpoint":
-        data = io.BytesIO(storage.read(url))
-        with zipfile.ZipFile(data) as archive:
-            if damaged := archive.testzip():
-                raise ValueError(f"wrong checksum for {damaged}")
-        data.seek(0)
-        with np.load(data) as arrays:
-            header = check_format(json.loads(arrays["header"].tobytes()), FORMAT, url)
-            state, best = (
-                {name.partition(".")[2]: arrays[name] for name in arrays if name.startswith(kind)}
-                for kind in ("state.", "best.")
-            )
-        return cls(Progress(**header["progress"]), state, best)
-
-
-def newest_whole(run: Run) -> str | None:
-    for url in reversed(run.checkpoints()):
+        data = storage.read(url)  # a failure to read is no sign of damage
         try:
-            Checkpoint.read(url)
-            return url
-        except (
-            zipfile.BadZipFile,
-            ValueError,
-            KeyError,
-            EOFError,
-            OSError,
-            RuntimeError,
-            storage.NotFoundError,
-        ) as error:
-            log.warning(f"The checkpoint {url} is damaged ({error}); going back to the one before.")
-            storage.delete(url)
-    return None
+            return cls._of_format_1(data) if url.endswith(".npz") else cls._of_bytes(data, url)
+        except (SafetensorError, zipfile.BadZipFile, ValueError, KeyError, EOFError, OSError, RuntimeError) as error:
+            raise DamagedError(f"The checkpoint {url} is damaged ({error})") from None
+
+    @classmethod
+    def _of_bytes(cls, data: bytes, url: str) -> "Checkpoint":
+        tensors, metadata = codec.load_tensors(data)
+        check_format(int(metadata["format"]), FORMAT, url)
+        if metadata["checksum"] != _checksum(metadata["progress"], tensors):
+            raise ValueError("wrong checksum")
+        groups: dict[str, Weights] = {"best": {}}
+        for key, each in tensors.items():
+            group, _, name = key.partition("/")
+            groups.setdefault(group, {})[name] = each
+        return cls(Progress(**json.loads(metadata["progress"])), groups)
+
+    @classmethod
+    def _of_format_1(cls, data: bytes) -> "Checkpoint":
+        """A zip of nameless vectors, which `Network.upgraded` names."""
+        with np.load(io.BytesIO(data)) as arrays:
+            groups = {
+                "best": {name: arrays[f"best.{name}"] for name in ("trainable", "other")},
+                "latest": {name: arrays[f"state.{name}"] for name in ("trainable", "other")},
+                **{group: {"trainable": arrays[f"state.{group}"]} for group in ("mean", "square")},
+                "scaling": {"loss": arrays["state.scaling"]},
+            }
+            return cls(Progress(**json.loads(arrays["header"].tobytes())["progress"]), groups)
+
+
+def _checksum(progress: str, tensors: Weights) -> str:
+    sums = [(name, each.dtype.str, each.shape, google_crc32c.value(each.tobytes())) for name, each in tensors.items()]
+    return codec.digest(progress, sorted(sums))
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    """The folder of one fit."""
+
+    url: str
+    check_claim: Callable[[], None] = lambda: None  # raises if this attempt may no longer write
+
+    def under(self, name: str) -> "Checkpoints":
+        """Of another fit of the same run."""
+        return replace(self, url=storage.join(self.url, name))
+
+    def urls(self) -> list[str]:
+        """Oldest first."""
+        return [each.url for each in storage.list_under(self.url) if each.url.rpartition("/")[0] == self.url]
+
+    def newest_whole(self) -> str | None:
+        for url in reversed(self.urls()):
+            try:
+                Checkpoint.read(url)
+                return url
+            except DamagedError as error:
+                log.warning(f"{error}; going back to the one before.")
+                storage.delete(url)
+        return None
+
+    def delete(self) -> None:
+        """With those of the fits under it."""
+        for entry in storage.list_under(self.url):
+            storage.delete(entry.url)
 
 
 class Saver:
     """Uploads while training goes on, one checkpoint at a time."""
 
-    def __init__(self, run: Run, metrics: Metrics) -> None:
-        self._run, self._metrics = run, metrics
+    def __init__(self, folder: Checkpoints, metrics: Metrics) -> None:
+        self._folder, self._metrics = folder, metrics
         self._pool = ThreadPoolExecutor(1)
         self._pending: Future[None] | None = None
 
     def save(self, checkpoint: Checkpoint) -> None:
         self.wait()
-        name = f"{checkpoint.progress.step:012d}-{len(checkpoint.progress.history):06d}.npz"
+        name = f"{checkpoint.progress.step:012d}-{len(checkpoint.progress.history):06d}.safetensors"
         self._pending = self._pool.submit(self._upload, name, checkpoint.to_bytes())
 
     def check(self) -> None:
@@ -92,8 +133,8 @@ class Saver:
             pending.result()
 
     def _upload(self, name: str, data: bytes) -> None:
-        self._run.check_claim()
-        storage.write(self._run.url("checkpoints", name), data)
+        self._folder.check_claim()
+        storage.write(storage.join(self._folder.url, name), data)
         self._metrics.last_checkpoint.set(time.time())
-        for url in self._run.checkpoints()[:-_KEPT]:
+        for url in self._folder.urls()[:-_KEPT]:
             storage.delete(url)

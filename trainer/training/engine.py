@@ -3,29 +3,47 @@ all-reduce a second time, so the step is written out: one all-reduce, then the s
 """
 
 import math
+import os
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from trainer.codec import Array
+from trainer.codec import Array, Weights
 from trainer.config import Job
+from trainer.errors import InputError
 from trainer.features.inputs import input_fields
-from trainer.models import ensemble, objective
-from trainer.models.weights import Stateless, Weights
+from trainer.models import ensemble
+from trainer.models.network import Network
+from trainer.models.objective import Loss
 from trainer.pipeline.datasets import model_inputs
-from trainer.pipeline.views import SERIES, WEIGHT
+from trainer.pipeline.views import WEIGHT
 from trainer.tensorflow_import import tf
+from trainer.training.worker import Worker
 
-State = dict[str, Array]  # the weights, Adam's `mean` and `square`, and `scaling`
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-7
 _FIRST_LOSS_SCALE, _STEPS_TO_DOUBLE = 2.0**15, 2000
+_BYTES_PER_WEIGHT = 4 * 8  # at the least: the model's, the best and the latest, Adam's two, the gradient, two copies
 
 
-def first_state(job: Job, weights: Weights) -> State:
-    zeros = np.zeros_like(weights["trainable"])
-    scale = _FIRST_LOSS_SCALE if job.train.precision == "mixed_float16" else 1
-    return weights | {"mean": zeros, "square": zeros, "scaling": np.array([scale, 0], np.float32)}
+def check_memory(network: Network, worker: Worker) -> None:
+    """The kernel would end a process that outgrows the machine without a word."""
+    needed, there = _BYTES_PER_WEIGHT * network.trainable.size, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if worker.device == "CPU" and needed > there:
+        raise InputError(
+            f"Training {network.trainable.size:,} weights takes over {needed / 1e9:.0f} GB, and this machine has "
+            f"{there / 1e9:.0f}. Lower model.units, model.layers or model.members."
+        )
+
+
+def first_tensors(network: Network) -> dict[str, Weights]:
+    """Those of a checkpoint before the first step."""
+    stored = network.weights()
+    weights = {name: stored[name] for name in (*network.trainable.variables, *network.state.variables)}
+    zeros = {name: np.zeros_like(stored[name]) for name in network.trainable.variables}
+    scale = _FIRST_LOSS_SCALE if network.job.train.precision == "mixed_float16" else 1
+    scaling = {"loss": np.array([scale, 0], np.float32)}  # and the steps since it changed
+    return {"best": weights, "latest": weights, "mean": zeros, "square": zeros, "scaling": scaling}
 
 
 def uses_xla(job: Job) -> bool:
@@ -45,96 +63,110 @@ class Steps:
     loss: float  # summed over the examples
     examples: int
     stop: bool
-    wish: int  # the workers' mean
+    vote: int  # the workers' mean, on the steps of the next call
     own_examples: int
     waited: float  # seconds, for input
 
 
 class Engine:
     def __init__(
-        self, job: Job, model: Stateless, strategy: Any, state: State, total_steps: int, series_weights: Array | None
-    ):
-        self._job, self._model, self._strategy, self._total_steps = job, model, strategy, total_steps
-        self._series_weights = series_weights
+        self, network: Network, loss: Loss, strategy: Any, tensors: dict[str, Weights], total_steps: int
+    ) -> None:
+        self._job, self._network, self._loss = network.job, network, loss
+        self._strategy, self._total_steps = strategy, total_steps
+        flat = {"trainable": network.trainable.pack(tensors["latest"]), "state": network.state.pack(tensors["latest"])}
+        flat |= {name: network.trainable.pack(tensors[name]) for name in ("mean", "square")}
+        flat["scaling"] = tensors["scaling"]["loss"]
         with strategy.scope():  # each replica updates its own copy
             local = {"synchronization": tf.VariableSynchronization.ON_READ, "trainable": False}
-            self._state = {name: tf.Variable(value, **local) for name, value in state.items() if value.size}
-        self._gradients = tf.function(self._forward_and_back, jit_compile=uses_xla(job), autograph=False)
+            self._variables = {name: tf.Variable(value, **local) for name, value in flat.items() if value.size}
+        self._frozen = strategy.experimental_distribute_values_from_function(self._frozen_on)
+        self._gradients = tf.function(self._forward_and_back, jit_compile=uses_xla(self._job), autograph=False)
         self._run = tf.function(self._steps, autograph=False)
 
-    def state(self) -> State:
-        copies = {
-            name: self._strategy.experimental_local_results(each)[0].numpy() for name, each in self._state.items()
-        }
-        return {"other": np.zeros(0, np.float32)} | copies
+    def _frozen_on(self, context: Any) -> list[Any]:
+        """Copied to the replica's device once; on their own device they share the variables' memory."""
+        devices = self._strategy.extended.worker_devices
+        with tf.device(devices[context.replica_id_in_sync_group % len(devices)]):
+            return [tf.identity(each.value) for each in self._network.frozen.values()]
 
-    def run(self, batches: Any, step: int, count: int, stop: bool, wish: int) -> Steps:
-        """Take `count` steps, or fewer once any worker asks to `stop` or the loss is not finite.
+    def _read(self, name: str) -> Array:
+        return np.asarray(self._strategy.experimental_local_results(self._variables[name])[0].numpy())
+
+    def weights(self) -> Weights:
+        state = self._network.state.unpack(self._read("state")) if "state" in self._variables else {}
+        return self._network.trainable.unpack(self._read("trainable")) | state
+
+    def tensors(self) -> dict[str, Weights]:
+        """For a checkpoint."""
+        moments = {name: self._network.trainable.unpack(self._read(name)) for name in ("mean", "square")}
+        return moments | {"latest": self.weights(), "scaling": {"loss": self._read("scaling")}}
+
+    def run(self, batches: Any, step: int, count: int, stop: bool, vote: int) -> Steps:
+        """Take `count` steps, whose sums stay on the device until the last.
 
         A collective is known by its place in the loop, so `count` must be the same on all workers. Each may
-        `wish` for the next call's.
+        `vote` on the next call's, and ask all to `stop` after this one.
         """
-        totals = self._run(
-            batches, np.array([step, step + count], np.int32), np.array([stop, wish], np.float32)
-        ).numpy()
-        taken, loss, examples, stops, wishes, own, waited = totals.tolist()
-        wish = round(wishes / taken / self._strategy.num_replicas_in_sync)
-        return Steps(round(taken), loss, round(examples), bool(stops), wish, round(own), waited)
+        totals, waited = self._run(
+            batches, np.array([step, step + count], np.int32), np.array([stop, vote], np.float32)
+        )
+        loss, examples, stops, votes, own = totals.numpy().tolist()
+        vote = round(votes / count / self._strategy.num_replicas_in_sync)
+        return Steps(count, loss, round(examples), bool(stops), vote, round(own), float(waited))
 
     def _steps(self, batches: Any, bounds: Any, votes: Any) -> Any:
-        def one(step: Any, totals: Any) -> tuple[Any, Any]:
+        def one(step: Any, totals: Any, waited: Any) -> tuple[Any, Any, Any]:
             with tf.control_dependencies([totals]):
                 asked = tf.timestamp()
             with tf.control_dependencies([asked]):
                 batch = next(batches)
             with tf.control_dependencies(list(self._strategy.experimental_local_results(batch[WEIGHT]))):
-                waited = tf.timestamp() - asked
+                waited += tf.timestamp() - asked
             results = self._strategy.experimental_local_results(
-                self._strategy.run(self._replica_step, (batch, step, votes))
+                self._strategy.run(self._replica_step, (batch, self._frozen, step, votes))
             )
             own = tf.add_n([result[1] for result in results])
-            counted = tf.cast(tf.concat([[1.0], results[0][0], [own]], 0), tf.float64)
-            return step + 1, totals + tf.concat([counted, [waited]], 0)
+            return step + 1, totals + tf.cast(tf.concat([results[0][0], [own]], 0), tf.float64), waited
 
-        def goes_on(step: Any, totals: Any) -> Any:
-            return (step < bounds[1]) & tf.math.is_finite(totals[1]) & (totals[3] == 0)
+        first = (bounds[0], tf.zeros(5, tf.float64), tf.zeros((), tf.float64))
+        return tf.while_loop(lambda step, *_: step < bounds[1], one, first, parallel_iterations=1)[1:]
 
-        return tf.while_loop(goes_on, one, (bounds[0], tf.zeros(7, tf.float64)), parallel_iterations=1)[1]
-
-    def _forward_and_back(self, trainable: Any, other: Any, batch: Any, weights: Any, seed: Any, scale: Any) -> Any:
-        """This replica's sums over its examples: the gradient, the loss, and the model's other variables."""
+    def _forward_and_back(self, trainable: Any, state: Any, frozen: Any, batch: Any, seed: Any, scale: Any) -> Any:
+        """This replica's sums over its examples: the gradient, the loss, and the model's state."""
         count = tf.reduce_sum(batch[WEIGHT])
         with tf.GradientTape() as tape:
             tape.watch(trainable)
-            outputs, other, penalty = self._model(trainable, other, model_inputs(batch), seed)
+            outputs, state, penalty = self._network.training_call(trainable, state, frozen, model_inputs(batch), seed)
             members = ensemble.members_outputs(outputs, self._job.model.members)
-            losses = tf.add_n([objective.losses(self._job, each, batch["target"], weights) for each in members])
+            losses = tf.add_n([self._loss(batch, each) for each in members])
             loss = (tf.reduce_sum(tf.where(batch[WEIGHT] > 0, losses, 0)) + count * penalty) / len(members)
             scaled = loss * (scale / self._job.train.batch_size)
         gradient = tape.gradient(scaled, trainable, unconnected_gradients=tf.UnconnectedGradients.ZERO)
-        return gradient, tf.stack([loss, count]), other * count
+        return gradient, tf.stack([loss, count]), state * count
 
-    def _replica_step(self, batch: Any, step: Any, votes: Any) -> tuple[Any, Any]:
-        context, state, train = tf.distribute.get_replica_context(), self._state, self._job.train
-        trainable, scale = tf.identity(state["trainable"]), state["scaling"][0]
-        other = tf.identity(state["other"]) if "other" in state else tf.zeros(0)
-        weights = None if self._series_weights is None else tf.gather(self._series_weights, batch[SERIES])
+    def _replica_step(self, batch: Any, frozen: Any, step: Any, votes: Any) -> tuple[Any, Any]:
+        context, variables, train = tf.distribute.get_replica_context(), self._variables, self._job.train
+        trainable, scale = tf.identity(variables["trainable"]), variables["scaling"][0]
+        state = tf.identity(variables["state"]) if "state" in variables else tf.zeros(0)
         seed = tf.stack([step, context.replica_id_in_sync_group * 65_537 + train.seed % (1 << 30)])
-        gradient, own, other = self._gradients(trainable, other, batch, weights, seed, scale)
+        gradient, own, state = self._gradients(trainable, state, frozen, batch, seed, scale)
 
-        packed = context.all_reduce("SUM", tf.concat([gradient, own, votes, other], 0))
-        gradient, totals, other = tf.split(packed, [trainable.shape[0], 4, other.shape[0]])
+        packed = context.all_reduce("SUM", tf.concat([gradient, own, votes, state], 0))
+        gradient, totals, state = tf.split(packed, [trainable.shape[0], 4, state.shape[0]])
         gradient *= train.batch_size / (scale * totals[1])
-        updated = self._updated(trainable, gradient, tf.cast(step, tf.float32)) | {"other": other / totals[1]}
+        updated = self._updated(trainable, gradient, tf.cast(step, tf.float32)) | {"state": state / totals[1]}
         if train.precision == "mixed_float16":
             # The summed gradient is the same everywhere, so all skip an overflowed step together.
             fine = tf.reduce_all(tf.math.is_finite(gradient))
-            updated = {name: tf.where(fine, value, state[name]) for name, value in updated.items() if name in state}
-            streak = tf.where(fine, state["scaling"][1] + 1, 0)
+            updated = {
+                name: tf.where(fine, value, variables[name]) for name, value in updated.items() if name in variables
+            }
+            streak = tf.where(fine, variables["scaling"][1] + 1, 0)
             factor = tf.where(fine, tf.where(streak >= _STEPS_TO_DOUBLE, 2.0, 1.0), 0.5)
             updated["scaling"] = tf.stack([tf.maximum(scale * factor, 1), streak % _STEPS_TO_DOUBLE])
-        for name in updated.keys() & state.keys():
-            state[name].assign(updated[name])
+        for name in updated.keys() & variables.keys():
+            variables[name].assign(updated[name])
         return totals, own[1]
 
     def _updated(self, trainable: Any, gradient: Any, step: Any) -> dict[str, Any]:
@@ -145,10 +177,10 @@ class Engine:
         if train.schedule == "cosine":
             rate *= (1 + tf.cos(step * (math.pi / self._total_steps))) / 2
         if train.optimizer == "adam":
-            mean = updated["mean"] = _BETA_1 * self._state["mean"] + (1 - _BETA_1) * gradient
-            square = updated["square"] = _BETA_2 * self._state["square"] + (1 - _BETA_2) * tf.square(gradient)
+            mean = updated["mean"] = _BETA_1 * self._variables["mean"] + (1 - _BETA_1) * gradient
+            square = updated["square"] = _BETA_2 * self._variables["square"] + (1 - _BETA_2) * tf.square(gradient)
             correction = tf.sqrt(1 - _BETA_2 ** (step + 1)) / (1 - _BETA_1 ** (step + 1))
             gradient = correction * mean / (tf.sqrt(square) + _EPSILON)
         if train.weight_decay:
             gradient += train.weight_decay * trainable
-        return updated | {"trainable": self._model.constrained(trainable - rate * gradient)}
+        return updated | {"trainable": self._network.trainable.constrained(trainable - rate * gradient)}

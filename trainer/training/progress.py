@@ -1,9 +1,25 @@
-"""Where a run stands: all that must be restored, besides the arrays, for it to go on as if unbroken."""
+"""Where a fit stands: all that must be restored, besides the tensors, for it to go on as if unbroken."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypedDict
 
 from trainer.config import Train
+
+
+class Epoch(TypedDict):
+    epoch: int
+    examples: int
+    train_loss: float | None  # none in epoch 0
+    validation_loss: float | None
+    seconds: float
+
+
+class Throughput(TypedDict):
+    examples_per_second: float
+    input_wait_share: float
+    replicas: int
+    blocks: int
+    blocks_read: list[int]  # by each worker, in the first epoch
 
 
 @dataclass
@@ -12,25 +28,35 @@ class Progress:
     loss: float = 0  # these three of the epoch so far
     examples: int = 0
     seconds: float = 0
-    history: list[dict[str, Any]] = field(default_factory=list)
+    history: list[Epoch] = field(default_factory=list)  # a pretrained model's begins with epoch 0
     best_epoch: int = 0
+    cut_short: bool = False
+
+    @property
+    def epochs(self) -> int:
+        """That have ended."""
+        return self.history[-1]["epoch"] if self.history else 0
+
+    @property
+    def best_loss(self) -> float | None:
+        return next((each["validation_loss"] for each in self.history if each["epoch"] == self.best_epoch), None)
 
     def close_epoch(self, validation_loss: float | None) -> bool:
         """Returns whether this epoch is the best so far. Without validation, the last one is."""
-        best = self.history[self.best_epoch - 1]["validation_loss"] if self.best_epoch else None
+        best = self.best_loss
         self.history.append(
             {
-                "epoch": len(self.history) + 1,
+                "epoch": self.epochs + 1 if self.step else 0,
                 "examples": self.examples,
-                "train_loss": self.loss / self.examples,
+                "train_loss": self.loss / self.examples if self.examples else None,
                 "validation_loss": validation_loss,
                 "seconds": round(self.seconds, 3),
             }
         )
         self.loss = self.examples = self.seconds = 0
         if validation_loss is None or best is None or validation_loss < best:
-            self.best_epoch = len(self.history)
-        return self.best_epoch == len(self.history)
+            self.best_epoch = self.epochs
+        return self.best_epoch == self.epochs
 
     def is_done(self, train: Train) -> bool:
-        return len(self.history) >= train.epochs or 0 < train.patience <= len(self.history) - self.best_epoch
+        return self.cut_short or self.epochs >= train.epochs or 0 < train.patience <= self.epochs - self.best_epoch

@@ -8,21 +8,22 @@ from trainer.codec import Array
 from trainer.data.frame import Frame
 from trainer.data.prepare import Prepared
 from trainer.formats import SEPARATOR
+from trainer.models.inference import Inference
+from trainer.models.network import Network
 from trainer.pipeline.views import SERIES
 from trainer.scoring.scores import Scorer, observed_in
-from trainer.serving.served import Served
 
 _POINTS = 730
 
 
-def samples(prepared: Prepared, served: Served, scorer: Scorer) -> list[dict[str, Any]]:
+def samples(prepared: Prepared, network: Network, scorer: Scorer) -> list[dict[str, Any]]:
     """Of the first target, at the last step of the horizon."""
     job, quantiles = prepared.job, prepared.job.model.quantiles
     if job.classifies:
         return []
     skill = scorer.by_series()["nse"][:, 0]
     ranks = _ranks(skill, np.flatnonzero(scorer.sums["examples"]))
-    series, times, observed, bands = _newest_examples(prepared, served, list(ranks))
+    series, times, observed, bands = _newest_examples(prepared, network, list(ranks))
     results = []
     for index, rank in ranks.items():
         rows = np.flatnonzero(series == index)
@@ -59,7 +60,7 @@ def _ranks(skill: Array, scored: Array) -> dict[int, str]:
     return ranks
 
 
-def _newest_examples(prepared: Prepared, served: Served, chosen: list[int]) -> list[Array]:
+def _newest_examples(prepared: Prepared, network: Network, chosen: list[int]) -> list[Array]:
     """For the last test examples of these series: the series, the time, the observed value and the quantiles."""
     wanted = dict.fromkeys(chosen, _POINTS)
 
@@ -72,7 +73,7 @@ def _newest_examples(prepared: Prepared, served: Served, chosen: list[int]) -> l
 
     blocks = (block for block in np.flatnonzero(prepared.counts("test"))[::-1].tolist() if any(wanted.values()))
     pieces = []
-    for batch, predicted in served.over(prepared, blocks, choose):
+    for batch, predicted in Inference(prepared, network).over(blocks, choose):
         count, targets = len(predicted), len(prepared.job.columns.target)
         times = batch["target_time"].reshape(count, -1)
         observed = observed_in(prepared.job, batch).reshape(count, -1, targets)

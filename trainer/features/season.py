@@ -1,0 +1,17 @@
+"""The length of a season, for MASE and the seasonal models."""
+
+from trainer.config import Job
+from trainer.config.times import DAY
+from trainer.data.timeline import Step
+
+
+def season_of(job: Job, step: Step) -> int:
+    """In steps: `window.season`, or else a day of shorter steps, a week of days, or a year of longer ones."""
+    if not job.window or job.window.season or not step.dated:
+        return (job.window and job.window.season) or 1
+    if step.months:
+        return max(12 // step.months, 1)
+    if step.length == DAY:
+        return 7 if step.observed is None else 5
+    period = DAY if step.length < DAY else 364 * DAY
+    return period // step.length if period % step.length == 0 else 1

@@ -1,0 +1,105 @@
+"""A job's Keras model, with its weights by name."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from trainer.codec import Array, Weights
+from trainer.models import objective
+from trainer.models.spec import Spec
+from trainer.models.variables import Packed, Role, named_variables
+from trainer.pipeline.datasets import flat_fields, flatten, model_inputs
+from trainer.pipeline.gather import Batch
+from trainer.tensorflow_import import tf
+
+CALIBRATION = "calibration"  # among the weights: [step, level], the factor on each quantile's distance from the median
+
+
+class Network:
+    def __init__(self, model: Any, spec: Spec) -> None:
+        self.model, self.spec = model, spec
+        self.job, self.preprocessing = spec.job, spec.preprocessing
+        self.devices: Sequence[str | None] = [None]  # that share a batch in `predict`
+        self._variables = named_variables(model)
+        self.trainable, self.state = Packed(self._with_role("trainable")), Packed(self._with_role("state"))
+        self.frozen = self._with_role("frozen", "source")
+        self._stored = self._with_role("trainable", "state", "frozen")
+        self.calibration = None
+        if self.job.model.calibrate is True and self.job.model.quantiles:
+            shape = (self.job.window.horizon if self.job.window else 1, len(self.job.model.quantiles))
+            self.calibration = self._stored[CALIBRATION] = tf.Variable(tf.ones(shape), trainable=False)
+
+    def _with_role(self, *roles: Role) -> dict[str, Any]:
+        return {name: variable for name, (variable, role) in self._variables.items() if role in roles}
+
+    def weights(self) -> Weights:
+        """All but those that `model.source` holds."""
+        return {name: np.asarray(each.numpy()) for name, each in self._stored.items()}
+
+    def assign(self, weights: Weights) -> None:
+        for name, value in weights.items():
+            self._stored[name].assign(value)
+
+    def mismatch(self, weights: Weights) -> str | None:
+        """Why these weights, which may lack frozen ones, are not this network's."""
+        for name, value in weights.items():
+            if name not in self._stored:
+                return f"the model no longer has the weight {name}"
+            if value.shape != (shape := tuple(self._stored[name].shape)):
+                return f"the weight {name} had the shape {value.shape}, and now has {shape}"
+        absent = [name for name in self._with_role("trainable", "state") if name not in weights]
+        return f"the model has a new weight, {absent[0]}" if absent else None
+
+    def upgraded(self, weights: Weights) -> Weights:
+        """By name. Format 1 held two nameless vectors; ones of other sizes are left for `mismatch` to refuse."""
+        vectors = {"trainable": self.trainable, "other": Packed(self._with_role("state", "frozen"))}
+        if not set(weights) <= set(vectors) or any(each.size != vectors[name].size for name, each in weights.items()):
+            return weights
+        return {name: value for kind, flat in weights.items() for name, value in vectors[kind].unpack(flat).items()}
+
+    def training_call(
+        self, trainable: Any, state: Any, frozen: Sequence[Any], inputs: Mapping[str, Any], seed: Any
+    ) -> tuple[Any, Any, Any]:
+        """As a pure function of the flat vectors: the outputs, the new state and the model's own penalties."""
+        given, values = {"state": iter(self.state.split(state)), "frozen": iter(frozen)}, []
+        others = [(each, role) for each, role in self._variables.values() if role != "trainable"]
+        for index, (variable, role) in enumerate(others):
+            if role == "seed":
+                values.append(
+                    tf.cast(tf.abs(tf.random.experimental.stateless_fold_in(seed, index) // 2), variable.dtype)
+                )
+            else:
+                values.append(next(given["state" if role == "state" else "frozen"]))
+        outputs, values, penalties = self.model.stateless_call(
+            self.trainable.split(trainable), values, dict(inputs), training=True, return_losses=True
+        )
+        kept = [value for value, (_, role) in zip(values, others, strict=True) if role == "state"]
+        state = tf.concat([tf.cast(tf.reshape(value, [-1]), tf.float32) for value in kept], 0) if kept else state
+        return outputs, state, sum((tf.cast(tf.reduce_sum(each), tf.float32) for each in penalties), tf.zeros(()))
+
+    def outputs(self, inputs: Mapping[str, Any]) -> Any:
+        """On the scaled target, and calibrated."""
+        outputs = tf.cast(self.model(dict(inputs), training=False), tf.float32)
+        return outputs if self.calibration is None else objective.calibrated(self.job, outputs, self.calibration)
+
+    def predict(self, batch: Batch) -> Array:
+        """The `outputs` of a scaled batch."""
+        return np.asarray(self._predict(flatten(batch, self.spec.fields)).numpy())
+
+    @cached_property
+    def _predict(self) -> Any:
+        def on_devices(flat: Mapping[str, Any]) -> Any:
+            if len(self.devices) == 1:
+                return self.outputs(model_inputs(flat))
+            rows, shares = tf.shape(next(iter(flat.values())))[0], []
+            for index, device in enumerate(self.devices):
+                begin, end = rows * index // len(self.devices), rows * (index + 1) // len(self.devices)
+                # cuDNN refuses an empty batch, so an empty share borrows a row.
+                share = {name: each[begin : tf.maximum(end, begin + 1)] for name, each in flat.items()}
+                with tf.device(device):
+                    shares.append(self.outputs(model_inputs(share))[: end - begin])
+            return tf.concat(shares, 0)
+
+        return tf.function(on_devices, input_signature=[flat_fields(self.spec.fields)], autograph=False)

@@ -1,0 +1,52 @@
+"""What `summary.json` holds."""
+
+from typing import Any, Literal, TypedDict
+
+from trainer.data.prepare import RowCounts
+from trainer.scoring.scores import Scores
+from trainer.training.progress import Epoch, Throughput
+
+
+class Compared(TypedDict):
+    run_id: str  # of the model in service
+    examples: int
+    new: Scores
+    current: Scores
+
+
+class Verdict(TypedDict):
+    promoted: bool
+    reason: str
+    metric: str
+    compared: Compared | None
+    version: int | None
+
+
+class Summary(TypedDict, total=False):
+    """A finished run has all but `error` and `same_as`."""
+
+    format: int
+    name: str
+    run_id: str
+    status: Literal["finished", "failed", "unchanged"]
+    error: str
+    same_as: str
+    started: str
+    finished: str
+    workers: int
+    device: str
+    resumed_from_step: int
+    warm_start: str | None  # the run whose weights it began with
+    cold_start: str | None  # why it did not, although the job asked for that
+    data: RowCounts
+    loss: str
+    best_epoch: int
+    history: list[Epoch]
+    throughput: Throughput
+    test: Scores | None
+    validation: Scores | None  # only without a test part
+    baseline: Scores | None  # on the same part
+    below_baseline: str | None  # in words, if the model loses to it
+    refit: bool  # whether the run's model has also learnt from the held-out rows
+    drift: Any
+    promotion: Verdict

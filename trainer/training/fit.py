@@ -1,0 +1,98 @@
+"""`fit`: prepared data and a network in, weights out. It resumes from its checkpoints, and all workers call it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from trainer import models
+from trainer.cluster import signals
+from trainer.data.order import LANES
+from trainer.data.prepare import Prepared
+from trainer.errors import InputError
+from trainer.models.network import Network
+from trainer.monitoring import kube, log
+from trainer.pipeline.gather import scan_part, values_per_example
+from trainer.pipeline.views import ScaledView
+from trainer.training.checkpoints import Checkpoint, Checkpoints, Saver
+from trainer.training.engine import check_memory, first_tensors
+from trainer.training.loop import Loop
+from trainer.training.progress import Progress, Throughput
+from trainer.training.worker import Worker
+
+SAMPLE_EXAMPLES, SAMPLE_VALUES = 200_000, 1 << 25  # the most that a model is solved from
+
+
+@dataclass(frozen=True)
+class Fit:
+    """How it went. The weights are in the network."""
+
+    progress: Progress
+    resumed_from: int  # the step
+    throughput: Throughput
+
+
+def fit(
+    prepared: Prepared,
+    network: Network,
+    worker: Worker,
+    checkpoints: Checkpoints,
+    lanes: int = LANES,
+    is_poor: Callable[[Progress], bool] | None = None,
+) -> Fit:
+    """Train on from the network's weights, and leave the best epoch's in it.
+
+    `is_poor` is asked after each epoch, on every worker, whether to give up.
+    """
+    job, team = network.job, worker.team
+    network.devices = worker.devices
+    url = team.from_chief(checkpoints.newest_whole)
+    if not url and models.kind_of(job).solve:
+        url = team.from_chief(lambda: _solve(prepared, network, worker, checkpoints))
+    checkpoint = _restored(url, network) if url else None
+    step = checkpoint.progress.step if checkpoint else 0
+    if team.is_chief:
+        message = f"Resumed at step {step}" if step else "Started"
+        message += f" on {team.size} worker{'s' * (team.size > 1)} with {worker.device}: "
+        message += f"{job.model_kind}, {network.trainable.size:,} weights to train"
+        log.info(message, step=step, device=worker.device)
+        kube.post_event("Resumed" if step else "Started", message)
+    throughput = Throughput(
+        examples_per_second=0,
+        input_wait_share=0,
+        replicas=worker.strategy.num_replicas_in_sync,
+        blocks=0,
+        blocks_read=[],
+    )
+    if network.trainable.size and job.train.epochs and not (checkpoint and checkpoint.progress.is_done(job.train)):
+        check_memory(network, worker)
+        checkpoint = checkpoint or Checkpoint(Progress(), first_tensors(network))
+        with signals.deferred():
+            team.gather(None)  # from here on a signal stops all at one step
+            throughput = Loop(prepared, network, worker, checkpoints, checkpoint, lanes, is_poor).run()
+        signals.check()
+    if checkpoint:
+        network.assign(checkpoint.tensors["best"])
+    return Fit(checkpoint.progress if checkpoint else Progress(), step, throughput)
+
+
+def _restored(url: str, network: Network) -> Checkpoint:
+    checkpoint = Checkpoint.read(url)
+    checkpoint.tensors = {group: network.upgraded(named) for group, named in checkpoint.tensors.items()}
+    if reason := network.mismatch(checkpoint.tensors["best"]):
+        raise InputError(f"Cannot resume from {url}: {reason}. Choose a new --run-id.")
+    return checkpoint
+
+
+def _solve(prepared: Prepared, network: Network, worker: Worker, checkpoints: Checkpoints) -> str:
+    """On a seeded sample that does not depend on the workers. They get the result as a checkpoint, at this url."""
+    view, solve = ScaledView(prepared, network.preprocessing), models.kind_of(network.job).solve
+    assert solve
+    most = min(SAMPLE_EXAMPLES, max(SAMPLE_VALUES // values_per_example(view.fields), 1))
+    batches = list(scan_part(prepared, view, "train", most=most))
+    sample = {name: np.concatenate([batch.pop(name) for batch in batches]) for name in view.fields}
+    solve(network.model, network.spec, sample, sample.pop("target"))
+    saver = Saver(checkpoints, worker.metrics)
+    saver.save(Checkpoint(Progress(), {"best": network.weights()}))
+    saver.wait()
+    return checkpoints.urls()[-1]

@@ -1,0 +1,48 @@
+"""How fast the steps go: for the metrics, the summary and the length of the next call."""
+
+import math
+
+import numpy as np
+
+from trainer.monitoring.metrics import Metrics
+from trainer.tensorflow_import import tf
+from trainer.training.engine import Steps
+
+_CALL_SECONDS = 0.25  # steps are taken several to a call, for about this long
+_PROFILED_CALLS = (3, 8)
+
+
+class Pace:
+    def __init__(self, metrics: Metrics, profile: str | None) -> None:
+        self.steps = self.vote = 1  # the next call's steps, and this worker's vote on those of the one after
+        self._metrics, self._profile = metrics, profile
+        self._calls, self._examples, self._seconds, self._waited = 0, 0, 0.0, 0.0
+
+    def note(self, steps: Steps, seconds: float, step: int, loss: float) -> None:
+        metrics = self._metrics
+        metrics.examples.inc(steps.own_examples)
+        metrics.step.set(step)
+        metrics.loss.labels("train").set(loss)
+        self._calls += 1
+        if self._calls > 1:  # the first call traces and compiles
+            self.steps, self.vote = steps.vote, int(np.clip(_CALL_SECONDS * steps.count / seconds, 1, 256))
+            self._examples, self._seconds = self._examples + steps.own_examples, self._seconds + seconds
+            self._waited += steps.waited
+            metrics.input_wait.inc(steps.waited)
+            metrics.examples_per_second.set(steps.own_examples / seconds)
+            for _ in range(steps.count):
+                metrics.step_seconds.observe(seconds / steps.count)
+        if self._profile and self._calls == _PROFILED_CALLS[0]:
+            tf.profiler.experimental.start(self._profile)
+        if self._calls == _PROFILED_CALLS[1]:
+            self.stop_profile()
+
+    def stop_profile(self) -> None:
+        if self._profile and self._calls >= _PROFILED_CALLS[0]:
+            tf.profiler.experimental.stop()
+            self._profile = None
+
+    def summary(self) -> tuple[float, float]:
+        """Examples a second, and the share of the time spent waiting for them."""
+        seconds = self._seconds or math.inf
+        return self._examples / seconds, self._waited / seconds

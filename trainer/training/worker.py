@@ -1,0 +1,96 @@
+"""This process as one of a run's workers: its devices, and the strategy that keeps them in step with the others'."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from trainer.cluster import signals
+from trainer.cluster.team import Team
+from trainer.errors import InputError, RetryableError, out_of_resources
+from trainer.monitoring.metrics import Metrics
+from trainer.tensorflow_import import tf
+
+_PEER_ERRORS = ("Unavailable", "Aborted", "Cancelled", "DeadlineExceeded", "FailedPrecondition")
+
+
+@dataclass(frozen=True)
+class Worker:
+    team: Team
+    strategy: Any
+    metrics: Metrics
+    profile: str | None = None  # a folder for a trace of some steps
+
+    @classmethod
+    def start(cls, team: Team, gpus: int, metrics: Metrics, profile: str | None = None) -> "Worker":
+        """`gpus` is how many it must find."""
+        with signals.deferred(), translate_tf_errors(team):  # the strategy takes SIGTERM over, and this takes it back
+            _use_own_cores()
+            if (found := len(tf.config.get_visible_devices("GPU"))) < gpus:
+                raise InputError(f"distribution.gpus is {gpus}, and worker {team.rank} finds {found}. {_cause(found)}")
+            if len(set(counts := team.gather(found))) > 1:
+                raise InputError(f"The workers have different numbers of GPUs ({counts}); give each the same.")
+            worker = cls(team, _strategy(team.size > 1, found > 0), metrics, profile)
+        signals.check()
+        metrics.device.labels(worker.device).set(len(worker.devices))
+        return worker
+
+    @property
+    def devices(self) -> list[str]:
+        return list(self.strategy.extended.worker_devices)
+
+    @property
+    def device(self) -> str:
+        """`CPU`, or the GPUs' name."""
+        gpus = tf.config.get_visible_devices("GPU")
+        return f"GPU {tf.config.experimental.get_device_details(gpus[0]).get('device_name', '')}" if gpus else "CPU"
+
+
+def _use_own_cores() -> None:
+    import joblib  # its count heeds a container's CPU limit
+
+    cores = int(os.environ.get("TF_NUM_INTRAOP_THREADS") or joblib.cpu_count())
+    with contextlib.suppress(RuntimeError):  # TensorFlow may have started already
+        tf.config.threading.set_intra_op_parallelism_threads(cores)
+        tf.config.threading.set_inter_op_parallelism_threads(max(cores, 2))
+
+
+def _cause(found: int) -> str:
+    if not tf.test.is_built_with_cuda():
+        return "This TensorFlow is built for CPUs: use the image built with FLAVOR=cuda, or install for GPUs."
+    if found or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
+        return "Check CUDA_VISIBLE_DEVICES and the pod's GPU limit, or lower distribution.gpus."
+    if not os.path.exists("/dev/nvidiactl"):
+        return "No NVIDIA driver is in reach: install it on the node, and give the container its GPUs."
+    return "The driver may be too old, or CUDA's libraries absent; TF_CPP_MIN_LOG_LEVEL=0 shows which."
+
+
+@functools.cache  # TensorFlow allows no second one beside several workers or GPUs
+def _strategy(several_workers: bool, on_gpus: bool) -> Any:
+    if several_workers:
+        kinds = tf.distribute.experimental.CommunicationImplementation
+        options = tf.distribute.experimental.CommunicationOptions(implementation=kinds.NCCL if on_gpus else kinds.RING)
+        strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
+    else:
+        devices = [device.name for device in tf.config.list_logical_devices("GPU" if on_gpus else "CPU")]
+        strategy = tf.distribute.MirroredStrategy(devices, None if on_gpus else tf.distribute.ReductionToOneDevice())
+    # No replica runs out of data, so they need not ask each other before each step.
+    strategy.extended.experimental_enable_get_next_as_optional = False
+    return strategy
+
+
+@contextlib.contextmanager
+def translate_tf_errors(team: Team) -> Iterator[None]:
+    """TensorFlow's errors as what lies behind them."""
+    try:
+        yield
+    except tf.errors.OpError as error:
+        if known := out_of_resources(error):
+            raise known from None
+        team.check(wait=2)
+        reason = error.message.strip().splitlines()[-1][:300]
+        if team.size > 1 and type(error).__name__.removesuffix("Error") in _PEER_ERRORS:
+            raise RetryableError(f"Lost a worker ({reason}). Run again with the same run id to resume.") from None
+        raise
