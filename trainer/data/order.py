@@ -22,7 +22,7 @@ class Order:
     batch: int
     seed: int | None  # None keeps the stored order
     lanes: int = LANES
-    _sequence: dict[int, tuple[Array, Array]] = field(default_factory=dict, init=False, repr=False)
+    _sequence: dict[int, tuple[Array, Array, Array]] = field(default_factory=dict, init=False, repr=False)
     _shuffles: dict[tuple[int, int], Array] = field(default_factory=dict, init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -43,35 +43,48 @@ class Order:
         real = slot < np.where(step < self.steps - 1, self.batch, np.where(step < self.steps, self.last_batch, 0))
         slot = np.minimum(slot, self.batch - 1)
         positions = (self._offsets[slot] + step * self._strides[slot]).T[real.T]  # ascending, lane by lane
-        blocks, starts = self._blocks_in(epoch)
-        if self.seed is not None:
-            positions = self._shuffled(epoch, positions, np.append(starts[:-1:POOL], starts[-1]))
-        places = np.searchsorted(starts, positions, "right") - 1
+        blocks, starts, pool_starts = self._blocks_in(epoch)
+        pools, counts = _runs(pool_starts, positions)
+        if self.seed is not None and len(positions):
+            positions = self._shuffled(epoch, positions, pools, counts)
+        firsts = pools * POOL
+        places = np.repeat(firsts, counts)
+        for later in range(1, POOL):
+            places += positions >= np.repeat(starts[np.minimum(firsts + later, len(blocks))], counts)
         block, number = np.full(real.shape, -1), np.zeros(real.shape, np.int64)
         block.T[real.T], number.T[real.T] = blocks[places], positions - starts[places]
         return block, number
 
-    def _blocks_in(self, epoch: int) -> tuple[Array, Array]:
-        """The epoch's sequence of blocks, and the position at which each starts."""
+    def _blocks_in(self, epoch: int) -> tuple[Array, Array, Array]:
+        """The epoch's sequence of blocks, the position at which each starts, and the same for each pool."""
         if epoch not in self._sequence:
             blocks = np.flatnonzero(self.counts)
             if self.seed is not None:
                 blocks = blocks[permutation(len(blocks), self.seed, epoch)]
-            self._sequence = {epoch: (blocks, np.append(0, np.cumsum(self.counts[blocks])))}
+            starts = np.append(0, np.cumsum(self.counts[blocks]))
+            self._sequence = {epoch: (blocks, starts, np.append(starts[:-1:POOL], starts[-1]))}
         return self._sequence[epoch]
 
-    def _shuffled(self, epoch: int, positions: Array, pool_starts: Array) -> Array:
+    def _shuffled(self, epoch: int, positions: Array, pools: Array, counts: Array) -> Array:
         assert self.seed is not None
-        pools = np.searchsorted(pool_starts, positions, "right") - 1
-        order = np.argsort(pools, kind="stable")
-        present, firsts = np.unique(pools[order], return_index=True)
-        shuffled, shuffles = np.empty_like(positions), {}
-        for pool, theirs in zip(present.tolist(), np.split(order, firsts[1:]), strict=False):
-            start, stop = pool_starts[pool : pool + 2]
+        pool_starts = self._blocks_in(epoch)[2]
+        starts = np.repeat(pool_starts[pools], counts)
+        within, shuffles, first = positions - starts, {}, 0
+        for pool, count in zip(pools.tolist(), counts.tolist(), strict=True):
             shuffle = self._shuffles.get((epoch, pool))
             if shuffle is None:
-                shuffle = permutation(stop - start, self.seed, epoch, pool).astype(np.int32)
+                shuffle = permutation(pool_starts[pool + 1] - pool_starts[pool], self.seed, epoch, pool).astype(
+                    np.int32
+                )
             shuffles[epoch, pool] = shuffle
-            shuffled[theirs] = start + shuffle[positions[theirs] - start]
+            within[first : first + count] = shuffle[within[first : first + count]]
+            first += count
         self._shuffles = shuffles  # the next steps most likely draw on the same pools
-        return shuffled
+        return np.asarray(starts + within)
+
+
+def _runs(pool_starts: Array, positions: Array) -> tuple[Array, Array]:
+    """The pools that these ascending positions lie in, and how many lie in each."""
+    pools = np.searchsorted(pool_starts, positions, "right") - 1
+    firsts = np.flatnonzero(np.diff(pools, prepend=-1))
+    return pools[firsts], np.diff(firsts, append=len(pools))

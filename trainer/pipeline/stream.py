@@ -10,6 +10,7 @@ from trainer.codec import Array
 from trainer.config import Part
 from trainer.data.examples import window_of
 from trainer.data.order import LANES, POOL, Order
+from trainer.data.partition.sketch import run_starts
 from trainer.data.prepare import Prepared
 from trainer.pipeline.gather import Batch, gather
 from trainer.pipeline.views import WEIGHT, View
@@ -28,6 +29,9 @@ class Stream:
         self._lock = threading.Lock()
         self._resident: OrderedDict[int, int] = OrderedDict()  # block: its place, oldest use first
         self._rows = prepared.block_rows
+        self._first_rows = np.zeros(
+            len(order.counts) + 1, np.int64
+        )  # of each resident block; a filler's -1 is the last
         self._arena: dict[str, Array] = {}
         self._origins = np.zeros((0, self._rows), np.int32)  # [place, number]
         self._planned: tuple[range, range, Array] = (range(0), range(0), np.zeros(0))
@@ -56,16 +60,14 @@ class Stream:
         epoch, first = divmod(step, self.order.steps)
         count = min(max(_PLANNED_EXAMPLES // len(slots) // multiple, 1) * multiple, self.order.steps - first)
         blocks, numbers = self.order.locate(epoch, range(first, first + count), slots)
-        while len(needed := np.flatnonzero(np.bincount(blocks[blocks >= 0]))) > RESIDENT_BLOCKS and len(blocks) > 1:
+        while len(needed := _distinct(blocks)) > RESIDENT_BLOCKS and len(blocks) > 1:
             blocks, numbers = blocks[: len(blocks) // 2], numbers[: len(blocks) // 2]
         self._load(needed.tolist())
         if self._first_epoch in (None, epoch):
             self._first_epoch = epoch
             self.blocks_read.update(needed.tolist())
-        place_of = np.zeros(len(self.order.counts) + 1, np.int64)  # a filler's -1 is the last
-        place_of[needed] = [self._resident[block] for block in needed.tolist()]
-        places = place_of[blocks]
-        self._planned = (range(step, step + len(blocks)), slots, places * self._rows + self._origins[places, numbers])
+        firsts = self._first_rows[blocks]
+        self._planned = (range(step, step + len(blocks)), slots, firsts + self._origins.take(firsts + numbers))
 
     def _make_room(self, blocks: int) -> None:
         """Place 0 stays zeros, for fillers. Memory is taken only as places are written."""
@@ -93,4 +95,11 @@ class Stream:
             self._origins[place, : len(origins)] = origins
             for name, rows in arrays.items():
                 self._arena[name][place * self._rows :][: len(rows)] = rows
-            self._resident[block] = place
+            self._resident[block], self._first_rows[block] = place, place * self._rows
+
+
+def _distinct(blocks: Array) -> Array:
+    """In order, without the fillers' -1."""
+    ordered = np.sort(blocks.astype(np.int32), axis=None)
+    distinct = ordered[run_starts(ordered)]
+    return np.asarray(distinct[distinct >= 0])
