@@ -13,7 +13,8 @@ def _model(spec, *layers):
 def frozen(spec):
     """Trainable, frozen and moving weights take turns, so that a wrong order of stored weights shows."""
     normalise = [keras.layers.BatchNormalization(momentum=0.8)] * getattr(spec.model, "normalise", True)
-    return _model(spec, keras.layers.Dense(4), *normalise, keras.layers.Dense(4, "tanh", trainable=False))
+    first = keras.layers.Dense(4, use_bias=not normalise)  # that bias' gradient would be nothing but rounding noise
+    return _model(spec, first, *normalise, keras.layers.Dense(4, "tanh", trainable=False))
 
 
 def regularised(spec):
