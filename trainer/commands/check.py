@@ -38,7 +38,7 @@ def check(job: Job) -> Checked:
     return {
         **prepared.row_counts,
         "step": str(prepared.step) if job.window and job.columns.time else None,
-        "split": prepared.split.describe(prepared.step.dated),
+        "split": prepared.split.describe(prepared.step),
         "columns": {name: _column(prepared, name) for name in prepared.statistics.columns},
         "warnings": [*advice.warnings(prepared), *find_leaks(prepared)],
         "errors": errors,

@@ -151,7 +151,7 @@ def _keys_set(section: object) -> object:
 def _column_faults(job: Job) -> Iterator[str]:
     columns = job.columns
     inputs, learnt = columns.inputs, columns.inputs + columns.target
-    if not inputs and not columns.calendar:
+    if not inputs and not columns.from_time:
         yield "there is no input column; list some under columns.features."
     seen: set[str] = set()
     for name in inputs:
@@ -218,6 +218,7 @@ def _window_faults(job: Job) -> Iterator[str]:
         "columns.fill": columns.fill,
         "columns.known_future": columns.known_future,
         "columns.calendar": columns.calendar,
+        "columns.holidays": columns.holidays,
         "data.gaps: fill": job.data.gaps == "fill",
         "data.duplicates: last": job.data.duplicates == "last",
         f"model.kind: {job.model.kind}": job.model.kind in ("lstm", "forecaster"),
@@ -228,6 +229,7 @@ def _window_faults(job: Job) -> Iterator[str]:
     needing_time = {
         "window.step": window and window.step,
         "columns.calendar": columns.calendar,
+        "columns.holidays": columns.holidays,
         "data.gaps: fill": job.data.gaps == "fill",
         "split.start": job.split.start and not window,
         "split.end": job.split.end and not window,
@@ -240,7 +242,7 @@ def _window_faults(job: Job) -> Iterator[str]:
         yield f"window.min_length is {window.min_length}, and a window has only {window.length} steps; lower it."
     if window and job.data.gaps == "fill" and not window.step:
         yield "data.gaps: fill needs window.step, such as 1h or 1d, to know which steps are absent."
-    if window and job.model_kind == "lstm" and not (columns.features or columns.known_future or columns.calendar):
+    if window and job.model_kind == "lstm" and not (columns.features or columns.known_future or columns.from_time):
         yield "an lstm needs an input over time; list some under columns.features, or set model.kind=mlp."
     for key, used in {"data.static": job.data.static, "scaling.per_series": job.scaling.per_series}.items():
         if used and not columns.series:

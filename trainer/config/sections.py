@@ -2,6 +2,7 @@
 
 import codecs
 import re
+import zoneinfo
 from collections.abc import Callable
 from datetime import date
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
@@ -20,7 +21,8 @@ from pydantic import (
 )
 
 from trainer import limits
-from trainer.config.times import parse_date, parse_duration, parse_number
+from trainer.config.holidays import holiday_dates
+from trainer.config.times import parse_date, parse_duration, parse_number, parse_zone
 from trainer.errors import suggestion
 
 Part = Literal["train", "validation", "test"]
@@ -98,6 +100,14 @@ class Data(Section):
             raise ValueError(f"{text!r} cannot part cells; give one character, such as ';', or tab")
         return text
 
+    @field_validator("timezone")
+    @classmethod
+    def _known_zone(cls, name: str | None) -> str | None:
+        if name is not None and not parse_zone(name):
+            near = suggestion(name, sorted(zoneinfo.available_timezones()))
+            raise ValueError(f"{name!r} is no time zone; give one such as Europe/Madrid, UTC or +01:00.{near}")
+        return name
+
     @field_validator("encoding")
     @classmethod
     def _known_encoding(cls, name: str) -> str:
@@ -116,7 +126,7 @@ class Columns(Section):
     static: Names = ()
     known_future: Names = ()
     calendar: Many[Literal["hour", "weekday", "yearday"]] = ()
-    holidays: Many[Text] = ()  # countries and regions, such as DE-BY
+    holidays: Many[Text] = ()  # countries, regions and markets, such as DE-BY
     keep: Names = ()
     types: dict[Text, ColumnType] = {}
     recode: dict[Text, dict[Text, Text | None]] = {}
@@ -133,6 +143,18 @@ class Columns(Section):
             groups: list[Any] = [_as_list(given.get(group)) for group in ("features", "known_future")]
             return {**given, "fill": {str(name): given["fill"] for group in groups for name in group}}
         return given
+
+    @field_validator("holidays")
+    @classmethod
+    def _known_holidays(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in names:
+            holiday_dates(name)
+        return tuple(dict.fromkeys(names))
+
+    @property
+    def from_time(self) -> str | None:
+        """The key, if any, that asks for inputs made from the time."""
+        return "columns.calendar" if self.calendar else "columns.holidays" if self.holidays else None
 
     @property
     def inputs(self) -> tuple[str, ...]:

@@ -18,7 +18,13 @@ _EXACT_INTEGERS = 1 << 24  # float32 has them all up to here
 
 def warnings(prepared: Prepared) -> list[str]:
     found = (loss_warning(prepared), *_precision_warnings(prepared), *_spelling_warnings(prepared))
-    return [warning for warning in found if warning]
+    return [warning for warning in (*found, _calendar_warning(prepared)) if warning]
+
+
+def _calendar_warning(prepared: Prepared) -> str:
+    """Why the times of the next forecast may be wrong."""
+    step, window = prepared.step, prepared.job.window
+    return step.doubt(step.shift(np.array([prepared.last_time]), window.reach)) if window and window.reach else ""
 
 
 def loss_warning(prepared: Prepared) -> str | None:
@@ -116,7 +122,7 @@ def why_empty(prepared: Prepared, part: Part) -> str:
     if job.window and not job.masks and longest < job.window.span:
         spans = f"A window spans {job.window.span} rows, and the longest series has {longest}"
         return f"{message} {spans}; shorten window.length, or set window.min_length."
-    if cuts := prepared.split.describe(prepared.step.dated):
+    if cuts := prepared.split.describe(prepared.step):
         message += " The split is at " + ", ".join(f"{name} {time}" for name, time in cuts.items()) + "."
     way = "Make split.validation and split.test smaller." if part == "train" else f"Widen split.{part}, or set it to 0."
     return f"{message} {loss_warning(prepared) or way}"

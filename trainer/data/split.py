@@ -15,7 +15,7 @@ from trainer.data.cache import Cache
 from trainer.data.frame import Frame
 from trainer.data.partition import sketch
 from trainer.data.partition.build import Built
-from trainer.data.timeline import EARLIEST, LATEST, Step, add_months, show
+from trainer.data.timeline import EARLIEST, LATEST, Step, add_months
 from trainer.errors import InputError
 
 OUTSIDE = len(PARTS)  # the part of a row before split.start or from split.end on
@@ -55,9 +55,9 @@ class Split:
         cuts = (self.start, self.validation_from, self.test_from, self.end)
         return [[min(max(cut, first), last + 1) for cut in cuts], self.shares, self.by, self.held]
 
-    def describe(self, dated: bool) -> dict[str, str]:
+    def describe(self, step: Step) -> dict[str, str]:
         cuts = {"start": self.start, "validation": self.validation_from, "test": self.test_from, "end": self.end}
-        return {name: show(cut, dated) for name, cut in cuts.items() if EARLIEST < cut < LATEST}
+        return {name: step.show(cut) for name, cut in cuts.items() if EARLIEST < cut < LATEST}
 
 
 def resolve(job: Job, held: dict[str, list[str]], built: Sequence[Built], step: Step, last: int, cache: Cache) -> Split:

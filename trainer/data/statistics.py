@@ -206,7 +206,7 @@ class Measurer:
             lost = lost[~examples.too_short(job, frame, lost)]
             left_out["lead_in"] = int(frame["own"].sum() - frame["own"][kept + reach].sum()) - len(lost)
         future = np.zeros(len(lost), bool)
-        if job.window and job.columns.time and (job.columns.known_future or job.columns.calendar or job.masks):
+        if job.window and job.columns.time and (job.columns.known_future or job.columns.from_time or job.masks):
             future = examples.in_future(job, frame, lost, self.last_target)
         parts = examples.parts_of(job, frame, row_parts, kept)
         places = np.searchsorted(block_ends, kept + reach, "right") * (OUTSIDE + 1) + parts

@@ -1,7 +1,7 @@
 """Scalers and vocabularies: fitted on the training part, stored with the run, applied as blocks are loaded."""
 
 import io
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,7 @@ from trainer.data.moments import Moments
 from trainer.data.prepare import Prepared
 from trainer.errors import InputError
 from trainer.features import sklearn_scalers
+from trainer.features.calendar import CalendarInputs
 from trainer.features.inputs import numbers_of
 from trainer.features.scaler import Scaler
 from trainer.features.season import season_of
@@ -38,6 +39,7 @@ class Preprocessing:
     classes: list[str]
     series: pa.RecordBatch  # by key: key, series, and under scaling.per_series each group's centres and scales
     season: int = 1  # in steps
+    calendar: CalendarInputs = field(default_factory=CalendarInputs)
 
     @cached_property
     def _value_sets(self) -> dict[str, pa.Array]:
@@ -70,12 +72,14 @@ class Preprocessing:
     def to_json(self) -> dict[str, Any]:
         """All but `series`, which can be large."""
         scalers = {name: scaler.to_json() for name, scaler in self.scalers.items()}
-        return {"scalers": scalers, "vocabularies": self.vocabularies, "classes": self.classes, "season": self.season}
+        of_time = {"season": self.season, "calendar": asdict(self.calendar)}
+        return {"scalers": scalers, "vocabularies": self.vocabularies, "classes": self.classes} | of_time
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], series: pa.RecordBatch) -> "Preprocessing":
         scalers = {name: Scaler.from_json(scaler) for name, scaler in stored["scalers"].items()}
-        return cls(scalers, stored["vocabularies"], stored["classes"], series, stored.get("season", 1))
+        calendar = CalendarInputs(**stored.get("calendar", {}))
+        return cls(scalers, stored["vocabularies"], stored["classes"], series, stored.get("season", 1), calendar)
 
 
 def fit(prepared: Prepared) -> Preprocessing:
@@ -104,8 +108,10 @@ def fit(prepared: Prepared) -> Preprocessing:
         commonest = counts.sort_by([("train", "descending"), ("value", "ascending")])[: job.columns.max_categories]
         vocabularies[name] = commonest["value"].to_pylist()
     classes = _classes(job.columns.target[0], statistics.categories[job.columns.target[0]]) if job.classifies else []
-    season = season_of(job, prepared.step)
-    return Preprocessing(scalers, dict(sorted(vocabularies.items())), classes, pa.record_batch(series), season)
+    season, calendar = season_of(job, prepared.step), CalendarInputs.of(prepared.step)
+    return Preprocessing(
+        scalers, dict(sorted(vocabularies.items())), classes, pa.record_batch(series), season, calendar
+    )
 
 
 def _loaded(job: Job, group: Group, names: tuple[str, ...]) -> Scaler:

@@ -1,7 +1,10 @@
 """The length of a season, for MASE and the seasonal models."""
 
+from collections import Counter
+
 from trainer.config import Job
-from trainer.config.times import DAY
+from trainer.config.times import DAY, WEEK
+from trainer.data.schedule import Monthly
 from trainer.data.timeline import Step
 
 
@@ -11,7 +14,12 @@ def season_of(job: Job, step: Step) -> int:
         return (job.window and job.window.season) or 1
     if step.months:
         return max(12 // step.months, 1)
+    if isinstance(rule := step.schedule, Monthly):
+        return max(12 * len(rule.days) // rule.months, 1)
+    if rule and rule.period == WEEK and step.length < WEEK:  # the open days of a week, or hours of a usual day
+        [(usual, _)] = Counter(Counter(slot // DAY for slot in rule.slots).values()).most_common(1)
+        return usual if usual > 1 else len(rule.slots)
     if step.length == DAY:
-        return 7 if step.observed is None else 5
+        return 7 if step.observed is None or rule else 5
     period = DAY if step.length < DAY else 364 * DAY
     return period // step.length if period % step.length == 0 else 1

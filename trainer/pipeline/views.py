@@ -13,7 +13,6 @@ from trainer.data.frame import Frame
 from trainer.data.partition.assemble import TARGET
 from trainer.data.partition.parse import VALUE
 from trainer.data.prepare import Prepared
-from trainer.features import calendar
 from trainer.features.inputs import Field, input_fields, numbers_of, raw_fields, target_field
 from trainer.features.preprocessing import Preprocessing, list_scaler
 
@@ -72,7 +71,7 @@ class ScaledView:
         if names:
             packed[: len(names)] = self._scaled(packed[: len(names)].T, group, frame).T
         if len(names) < len(packed):
-            packed[len(names) :] = calendar.waves(self._job.columns.calendar, frame["time"] // MILLION * 1.0).T
+            packed[len(names) :] = self._preprocessing.calendar(self._job.columns, frame["time"] // MILLION).T
         return packed.T
 
     def _scaled(self, values: Array, name: str, frame: Frame) -> Array:

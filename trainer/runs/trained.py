@@ -53,7 +53,7 @@ class Trained:
         series = prepared.statistics.series.select(["key", "series"])
         run.write_table("series", series.append_column("last", pa.array(last_times(prepared))))
         record = {
-            "step": [prepared.step.length, prepared.step.dated, prepared.step.months],
+            "step": prepared.step.to_json(),
             "split": asdict(prepared.split),
             "last_time": prepared.last_time,
             "warm_start": warm_start,
@@ -67,7 +67,7 @@ class Trained:
         return cls(
             run=run,
             job=Job.model_validate(run.need("job")["job"]),
-            step=Step(*record["step"]),
+            step=Step.from_json(record["step"]),
             split=Split(**record["split"]),
             last_time=record["last_time"],
             preprocessing=Preprocessing.from_json(record, run.read_table("scalers/series")),

@@ -14,7 +14,9 @@ from trainer.runs.start import differences, own_code_changed
 from trainer.runs.trained import Trained, training_end
 
 _MUST_MATCH: dict[str, Any] = {
-    "columns": {"target", "features", "static", "known_future", "calendar", "types", "recode", "series", "time"},
+    "data": {"timezone"},
+    "columns": {"target", "features", "static", "known_future", "types", "recode"}
+    | {"series", "time", "calendar", "holidays"},
     "window": True,
     "scaling": True,
     "model": True,

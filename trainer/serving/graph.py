@@ -8,7 +8,6 @@ import numpy as np
 
 from trainer.config import Job
 from trainer.data.examples import INPUT_GROUPS, Group
-from trainer.features import calendar
 from trainer.features.inputs import input_fields
 from trainer.features.preprocessing import FIRST_CATEGORY, MISSING, UNSEEN, list_scaler
 from trainer.formats import SEPARATOR
@@ -189,9 +188,8 @@ class Predictor:
         parts = []
         if scaler := self._preprocessing.scalers.get(group):
             parts.append(self._scaled(group, tf.stack([values[name] for name in scaler.columns], -1), series))
-        if group == "known_future" and self._job.columns.calendar:
-            seconds = tf.cast(values[time_input(self._job)], tf.float64)
-            parts.append(tf.cast(calendar.waves(self._job.columns.calendar, seconds, tf), tf.float32))
+        if group == "known_future" and self._job.columns.from_time:
+            parts.append(self._preprocessing.calendar(self._job.columns, values[time_input(self._job)], tf))
         return tf.concat(parts, -1)
 
     def _scaled(self, group: str, values: Any, series: Any) -> Any:

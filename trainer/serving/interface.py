@@ -31,7 +31,7 @@ class Interface:
 
 
 def time_input(job: Job) -> str:
-    """The input that takes seconds since 1970, for `columns.calendar`."""
+    """The input that takes seconds since 1970, for `columns.calendar` and `columns.holidays`."""
     name = job.columns.time[0] if len(job.columns.time) == 1 else "time"
     return "_time" if name in job.columns.inputs + job.columns.series else name
 
@@ -41,7 +41,7 @@ def _fields(job: Job) -> dict[str, Field]:
     if job.scaling.per_series:
         for name in job.columns.series:
             fields.setdefault(name, Field(reach_of(job, "static"), "string"))
-    if job.columns.calendar:
+    if job.columns.from_time:
         fields[time_input(job)] = Field(reach_of(job, "known_future"), "int64")
     return fields
 

@@ -16,8 +16,9 @@ from trainer.data.frame import id_parts
 from trainer.data.listing import kinds_of
 from trainer.data.partition.assemble import TARGET, missing
 from trainer.data.prepare import Prepared
-from trainer.data.timeline import EARLIEST, Clock, coarsest_unit
+from trainer.data.timeline import EARLIEST
 from trainer.formats import ARROW_TYPES
+from trainer.monitoring import log
 from trainer.pipeline.gather import Batch
 from trainer.pipeline.views import SERIES
 from trainer.serving import tables
@@ -35,10 +36,8 @@ class Predictions:
         self._prepared, self._job, self._classes = prepared, prepared.job, classes
         self._window, self._folder = window_of(prepared.job), prepared.cache.scratch
         self._files = FileNames(prepared)
-        self._clock = prepared.clock
-        if prepared.job.window and not prepared.step.months:  # a step on from midnight need not be midnight
-            unit = min(prepared.clock.unit, coarsest_unit(np.array([prepared.step.length])))
-            self._clock = Clock(prepared.clock.dated, unit)
+        self._clock = prepared.clock.stepping(prepared.step) if prepared.job.window else prepared.clock
+        self._caveat = ""
         self._fields: list[pa.Field] = []
         self._target_places: list[int] = []
 
@@ -53,6 +52,9 @@ class Predictions:
             times = batch["target_time"].ravel()
         else:
             times = self._prepared.step.shift(batch["time"][:, None], window.lead + np.arange(window.horizon)).ravel()
+            if not self._caveat and (caveat := self._prepared.step.doubt(times)):
+                self._caveat = caveat
+                log.warning(caveat)
         columns = self._leading(batch, examples, times)
         self._target_places = []
         for index, name in enumerate(job.columns.target):
@@ -73,12 +75,10 @@ class Predictions:
 
     def _leading(self, batch: Batch, examples: Array, times: Array) -> Columns:
         """The columns that say what a row is about."""
-        job, observed = self._job, self._prepared.step.observed
+        job = self._job
         ids = self._prepared.series.ids.take(batch[SERIES][examples])
         series = list(id_parts(job, ids).items()) if len(job.columns.series) > 1 else [("series", ids)]
-        time = self._clock.column(times)
-        if observed is not None:  # the next trading day is not known
-            time = _blanked(time, times > observed[-1])
+        time = _blanked(self._clock.column(times), self._prepared.step.unknown(times))
         if job.window:
             steps = np.arange(len(examples)) % job.window.horizon + 1
             return [*series, ("time", time), ("step", pa.array(steps))]
