@@ -5,7 +5,7 @@ import re
 
 import hypothesis
 
-pytest_plugins = ["tests.servers"]
+pytest_plugins = ["tests.servers", "tests.clouds"]
 
 # What steers shardfit, TensorFlow, Python's own output, or a cloud's client.
 _STEERING = re.compile(

@@ -1,4 +1,4 @@
-"""What storage promises on a disk, on the emulator, and on a server that fails one request in six."""
+"""What storage promises on a disk, a GCS emulator, a GCS that fails one request in six, MinIO and Azurite."""
 
 import gzip
 import json
@@ -17,7 +17,7 @@ from trainer.errors import InputError, ShardfitError
 from trainer.storage import gcs_client
 
 
-@pytest.fixture(params=["disk", "bucket", "faulty_bucket"])
+@pytest.fixture(params=["disk", "bucket", "faulty_bucket", "s3_bucket", "az_bucket"])
 def root(request, tmp_path):
     if request.param == "disk":
         return str(tmp_path / "root")
@@ -91,6 +91,12 @@ def test_folders(root, tmp_path):
     assert storage.list_folders(root) == ["a", "c", "f"]
 
 
+def test_copying_a_folder(root):
+    fill(f"{root}/from", "graph", "v/1", "v/2")
+    storage.copy_folder(f"{root}/from", f"{root}/to/1", last="graph")
+    assert [storage.read(entry.url) for entry in storage.list_under(f"{root}/to")] == [b"graph", b"v/1", b"v/2"]
+
+
 def test_a_file_larger_than_an_upload_chunk(root, tmp_path):
     data = random.Random(0).randbytes(17 << 20)
     (tmp_path / "big").write_bytes(data)
@@ -108,6 +114,62 @@ def test_swap_needs_the_present_version(root):
     assert not storage.swap(url, b"4", version)
     assert storage.read(url) == b"3"
     assert len(storage.list_under(root)) == 1
+
+
+def test_racing_writers_lose_no_update(root, request):
+    if request.node.callspec.params["root"] == "bucket":
+        pytest.skip("the emulator ignores preconditions; the faulty server stands for GCS")
+    if root.startswith("gs://"):  # A write whose answer is lost, and which is then replaced, counts as not done.
+        request.getfixturevalue("faulty_server").misbehave(1 / 6, faults=[429, 503, "reset"])
+
+    def append(letter):
+        for _ in range(8):
+            done = False
+            while not done:
+                data, version = storage.read_versioned(f"{root}/log") or (b"", None)
+                done = storage.swap(f"{root}/log", data + letter, version)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(append, [b"a", b"b"]))
+    assert sorted(storage.read(f"{root}/log")) == sorted(b"ab" * 8)
+
+
+def test_odd_names(root):
+    names = [
+        "a b",
+        "a+b",
+        "a%20b",
+        "a%2Fb",
+        "100%",
+        "a#b?c=d&e",
+        "é/日本",
+        "[x]{y}^~|",
+        "'q'\"r\"<s>",
+        "a;b:c@d$,",
+        "ab/c",
+    ]
+    fill(root, *names)
+    entries = storage.list_under(root)
+    assert [entry.url for entry in entries] == [f"{root}/{name}" for name in sorted(names)]
+    assert [storage.read(entry.url).decode() for entry in entries] == sorted(names)
+    assert storage.list_folders(root) == ["ab", "é"]
+    for entry in entries:
+        storage.delete(entry.url)
+    assert storage.list_under(root) == []
+
+
+@pytest.mark.parametrize(
+    ("server", "count"),
+    [("faulty_bucket", 1010), ("s3_bucket", 1010), pytest.param("az_bucket", 5010, marks=pytest.mark.slow)],
+)
+def test_a_listing_longer_than_a_page(server, count, request):
+    root, names = request.getfixturevalue(server), [f"{number:04}" for number in range(count)]
+    if server == "faulty_bucket":
+        request.getfixturevalue("faulty_server").page_size = 1000
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda name: fill(root, f"{name}/a.csv"), names))
+    assert found(root, "") == [f"{name}/a.csv" for name in names]
+    assert storage.list_folders(root) == names
 
 
 def test_fetched_is_the_listed_version(root):
@@ -205,9 +267,9 @@ def test_a_pattern_costs_one_listing_and_the_log_shows_downloads(bucket, emulato
         assert emulator.downloads() == [f"{bucket}/d/2.csv"]
 
 
-@pytest.mark.parametrize("url", ["s3://bucket/a.csv", "gs://", "gs:///a.csv", "gs://a*/b.csv"])
+@pytest.mark.parametrize("url", ["ftp://bucket/a.csv", "gs://", "gs:///a.csv", "gs://a*/b.csv", "s3://", "az://a*/b"])
 def test_urls_that_name_no_store(url):
-    with pytest.raises(InputError, match="gs://"):
+    with pytest.raises(InputError, match=r"s3:// and az:// URLs|Write it as (gs|s3|az)://"):
         storage.find_files([url])
 
 

@@ -97,14 +97,6 @@ def test_lasting_faults(fault, kind, words, faulty_server, faulty_bucket, monkey
             operation(f"{faulty_bucket}/a")
 
 
-@pytest.mark.parametrize("server", ["bucket", "faulty_bucket"])
-def test_no_such_bucket(server, request):
-    request.getfixturevalue(server)
-    for operation in OPERATIONS:
-        with pytest.raises(InputError, match="gs://absent does not exist"):
-            operation("gs://absent/a")
-
-
 def test_no_credentials(tmp_path, monkeypatch):
     monkeypatch.delenv("STORAGE_EMULATOR_HOST", raising=False)
     monkeypatch.setenv("GOOGLE_APPLICATION_CREDENTIALS", str(tmp_path / "absent.json"))  # Ends the search.

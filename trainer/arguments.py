@@ -62,7 +62,7 @@ def parser() -> argparse.ArgumentParser:
         sub.add_argument("--profile", metavar="DIR", help="write a TensorFlow profiler trace of some steps")
 
     predict = command("predict", "write predictions from the current model")
-    predict.add_argument("--to", required=True, metavar="FILE", help=".csv, .csv.gz or .parquet; local or gs://")
+    predict.add_argument("--to", required=True, metavar="FILE", help=".csv, .csv.gz or .parquet; local, or in a bucket")
     predict.add_argument(
         "--input", nargs="+", action="extend", default=[], metavar="FILES", help="instead of data.files"
     )

@@ -1,7 +1,8 @@
-"""Local paths and gs:// URLs behind one small interface."""
+"""Local paths and gs://, s3:// and az:// URLs behind one small interface."""
 
-from trainer.storage.entries import ChangedError, Entry, NotFoundError, TooShortError, is_remote, join
+from trainer.storage.entries import ChangedError, DiskFullError, Entry, NotFoundError, TooShortError, is_remote, join
 from trainer.storage.operations import (
+    copy_folder,
     delete,
     download,
     download_folder,
@@ -25,9 +26,11 @@ from trainer.storage.patterns import DataFile, find_files
 __all__ = [
     "ChangedError",
     "DataFile",
+    "DiskFullError",
     "Entry",
     "NotFoundError",
     "TooShortError",
+    "copy_folder",
     "delete",
     "download",
     "download_folder",

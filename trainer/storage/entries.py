@@ -1,5 +1,6 @@
 """What every store has in common: URLs, entries, failures, and the operations that it offers."""
 
+import mimetypes
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
@@ -16,7 +17,7 @@ class Entry:
 
     url: str
     size: int
-    version: str  # The generation in a bucket; made of the size and times on a disk.
+    version: str  # The generation or the ETag in a bucket; made of the size and times on a disk.
     modified: float  # Seconds since the epoch.
 
 
@@ -26,6 +27,10 @@ class NotFoundError(RetryableError):
     @classmethod
     def at(cls, url: str) -> "NotFoundError":
         return cls(f"{url} does not exist.")
+
+
+class DiskFullError(RetryableError):
+    """There is no room for a write."""
 
 
 class TooShortError(ShardfitError):
@@ -49,7 +54,7 @@ def too_short(url: str, length: int, end: int) -> ShardfitError:
 
 
 def is_remote(url: str) -> bool:
-    return url.startswith("gs://")
+    return url.startswith(("gs://", "s3://", "az://"))
 
 
 def join(url: str, *parts: str) -> str:
@@ -61,6 +66,11 @@ def join(url: str, *parts: str) -> str:
 def tidy(url: str) -> str:
     """The URL as listings spell it."""
     return url.rstrip("/") if "://" in url else os.path.abspath(url)
+
+
+def content_type(name: str) -> str:
+    kind, compression = mimetypes.guess_type(name)
+    return kind if kind and not compression else "application/octet-stream"
 
 
 class Store(Protocol):

@@ -2,10 +2,8 @@
 
 import base64
 import io
-import mimetypes
 import os
 import re
-import tempfile
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -17,11 +15,11 @@ from google.api_core import exceptions as api_errors
 
 from trainer.errors import InputError
 from trainer.storage.encoding import undo_gzip_encoding
-from trainer.storage.entries import ChangedError, Entry, NotFoundError, too_short
-from trainer.storage.gcs_client import DamagedTransferError, client, once, retried
-from trainer.storage.local import explained
+from trainer.storage.entries import ChangedError, Entry, NotFoundError, content_type, too_short
+from trainer.storage.gcs_client import client, once, retried
+from trainer.storage.local import scratch_copy
+from trainer.storage.retries import UPLOAD_CHUNK, DamagedTransferError
 
-_UPLOAD_CHUNK = 16 << 20  # Held in memory; the client's default is 100 MiB.
 _LISTED = "items(name,size,generation,updated),prefixes,nextPageToken"
 _WRITER = "shardfit-writer"  # Metadata by which a swap knows its own write.
 
@@ -85,19 +83,19 @@ def _receive(blob: Any, target: BinaryIO) -> None:
 
 def _send(url: str, source: BinaryIO, writer: str | None = None, generation: int | None = None) -> None:
     bucket, name = _split(url)
-    blob = bucket.blob(name, chunk_size=_UPLOAD_CHUNK)
+    blob = bucket.blob(name, chunk_size=UPLOAD_CHUNK)
     if writer:
         blob.metadata = {_WRITER: writer}
-    kind, compression = mimetypes.guess_type(name)
+    size = source.seek(0, os.SEEK_END)
     try:
         blob.upload_from_file(
             source,
-            size=source.seek(0, os.SEEK_END),
+            size=size,
             rewind=True,
-            content_type=kind if kind and not compression else "application/octet-stream",
+            content_type=content_type(name),
             if_generation_match=generation,
             checksum="crc32c",
-            **once(),
+            **once(size),
         )
     except api_errors.NotFound:
         raise _no_bucket(bucket) from None
@@ -233,15 +231,13 @@ class BucketStore:
 
     @contextmanager
     def fetched(self, entry: Entry) -> Iterator[Path]:
-        with explained("write", "a temporary folder"):
-            scratch = tempfile.TemporaryDirectory(prefix="shardfit-")
-        with scratch as folder:
-            path = Path(folder, entry.url.rpartition("/")[2][-60:])  # Readers go by its suffixes.
-            with explained(f"copy {entry.url} to", path):
-                with path.open("w+b") as file:
-                    blob = self._download(entry.url, file, int(entry.version))
-                if blob is None:
-                    raise ChangedError.since(entry, self.stat(entry.url))
-                if blob.content_encoding == "gzip":
-                    undo_gzip_encoding(path, entry.url)
+        def fill(path: Path) -> None:
+            with path.open("w+b") as file:
+                blob = self._download(entry.url, file, int(entry.version))
+            if blob is None:
+                raise ChangedError.since(entry, self.stat(entry.url))
+            if blob.content_encoding == "gzip":
+                undo_gzip_encoding(path, entry.url)
+
+        with scratch_copy(entry.url, fill) as path:
             yield path

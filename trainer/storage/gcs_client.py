@@ -1,22 +1,22 @@
 """The connection to Google Cloud Storage: credentials, retries, and failures as messages."""
 
 import functools
-import math
+import http.client
 import os
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import requests
+import urllib3
 from google.api_core import exceptions as api_errors
-from google.api_core.retry import Retry
 from google.auth import exceptions as auth_errors
 from google.auth.credentials import AnonymousCredentials
 from google.cloud.storage import Client
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
-from google.cloud.storage.retry import DEFAULT_RETRY
 
-from trainer.errors import InputError, RetryableError, ShardfitError
+from trainer.errors import AccessError, InputError, ShardfitError
+from trainer.storage.retries import request_timeout, retry
 
 T = TypeVar("T")
 
@@ -25,28 +25,23 @@ _SIGN_IN = (
     "Run `gcloud auth application-default login`, set GOOGLE_APPLICATION_CREDENTIALS to a key file, "
     "or on GKE give the pod's service account Workload Identity."
 )
+_PASSING = (
+    ConnectionError,
+    TimeoutError,
+    DataCorruption,
+    http.client.HTTPException,
+    requests.ConnectionError,
+    requests.Timeout,
+    requests.JSONDecodeError,
+    requests.exceptions.ChunkedEncodingError,
+    urllib3.exceptions.HTTPError,
+)
 _connecting = threading.Lock()
 
 
-class DamagedTransferError(Exception):
-    """What arrived is not what is stored; another attempt may do better."""
-
-
-def patience() -> float:
-    """Seconds for which a failing operation is tried again."""
-    text = os.environ.get("SHARDFIT_STORAGE_TIMEOUT") or "60"
-    try:
-        seconds = float(text)
-    except ValueError:
-        seconds = math.nan
-    if not 0 < seconds < math.inf:
-        raise InputError(f"SHARDFIT_STORAGE_TIMEOUT={text!r} must be a positive number of seconds.")
-    return seconds
-
-
-def once() -> dict[str, Any]:
+def once(upload_size: int = 0) -> dict[str, Any]:
     """Arguments for a single request, since `retried` repeats whole operations."""
-    return {"retry": None, "timeout": max(1.0, patience() / 3)}
+    return {"retry": None, "timeout": request_timeout(upload_size)}
 
 
 def client() -> Any:
@@ -70,40 +65,33 @@ def _connect(emulator: str | None, process: int) -> Any:
     return connected
 
 
-def _is_transient(error: Exception) -> bool:
-    if isinstance(error, auth_errors.GoogleAuthError):
-        return isinstance(error, auth_errors.TransportError) or bool(error.retryable)
-    if isinstance(error, api_errors.ServerError):
-        return True
-    damaged = (DamagedTransferError, DataCorruption, requests.JSONDecodeError)
-    return isinstance(error, damaged) or bool(DEFAULT_RETRY._predicate(error))
+def _is_transient(error: BaseException) -> bool:
+    status = None
+    if isinstance(error, auth_errors.TransportError):
+        # A metadata server that answers with a refusal is no longer starting up.
+        status = getattr(error.args[-1], "status", 503) if error.args else 503
+    elif isinstance(error, auth_errors.GoogleAuthError):
+        # A RefreshError for a metadata server out of reach is not marked as retryable.
+        causes = (error.__cause__, *error.args)
+        return bool(error.retryable) or any(_is_transient(cause) for cause in causes if isinstance(cause, Exception))
+    elif isinstance(error, api_errors.GoogleAPICallError):
+        status = error.code
+    elif isinstance(error, InvalidResponse):
+        status = error.response.status_code
+    return status in (408, 429) or (status or 0) >= 500 or isinstance(error, _PASSING)
 
 
 def retried(action: str, url: str, operation: Callable[[], T]) -> T:
-    """Runs an operation that is safe to repeat, until it works or patience runs out."""
-    seconds = patience()
-    first_wait = min(0.25, seconds / 1000)
-    retry = Retry(_is_transient, initial=first_wait, maximum=seconds / 8, multiplier=2, timeout=seconds)
+    """Runs an operation that is safe to repeat, and turns what it fails with into a message."""
     what = f"Cannot {action} {url}"
     try:
-        try:
-            return operation()
-        except Exception as error:  # The clock starts here, so that a long transfer is retried too.
-            if not _is_transient(error):
-                raise
-        result: T = retry(operation)()
-        return result
-    except api_errors.RetryError as error:
-        raise RetryableError(
-            f"{what}: still failing after {seconds:g} s of retries ({_cause(error.cause)}). "
-            "Run again, or set SHARDFIT_STORAGE_TIMEOUT to wait longer."
-        ) from error
+        return retry(what, operation, _is_transient, _cause)
     except auth_errors.GoogleAuthError as error:
-        raise InputError(f"{what}: no usable Google credentials ({_cause(error)}). {_SIGN_IN}") from error
+        raise AccessError(f"{what}: no usable Google credentials ({_cause(error)}). {_SIGN_IN}") from error
     except api_errors.Unauthorized as error:
-        raise InputError(f"{what}: the credentials were refused ({_cause(error)}). {_SIGN_IN}") from error
+        raise AccessError(f"{what}: the credentials were refused ({_cause(error)}). {_SIGN_IN}") from error
     except api_errors.Forbidden as error:
-        raise InputError(
+        raise AccessError(
             f"{what}: access is denied ({_cause(error)}). On that bucket, the account needs "
             "roles/storage.objectViewer to read data, and roles/storage.objectUser to write output."
         ) from error

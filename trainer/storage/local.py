@@ -12,22 +12,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
-from trainer.errors import InputError, RetryableError
-from trainer.storage.entries import ChangedError, Entry, NotFoundError, too_short
+from trainer.errors import AccessError, InputError, RetryableError
+from trainer.storage.entries import ChangedError, DiskFullError, Entry, NotFoundError, too_short
 
 PRIVATE = ".shardfit-"  # Begins the names of locks and half-written files, which listings leave out.
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
-_WRONG_PATH = {
-    errno.EACCES,
-    errno.EPERM,
-    errno.EROFS,
-    errno.ENOENT,
-    errno.ENOTDIR,
-    errno.EISDIR,
-    errno.EEXIST,
-    errno.ENAMETOOLONG,
-    errno.ELOOP,
-}
+_REFUSED = {errno.EACCES, errno.EPERM, errno.EROFS}
+_WRONG_PATH = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.EEXIST, errno.ENAMETOOLONG, errno.ELOOP}
 _CREATE_ATTEMPTS = 100
 
 
@@ -39,10 +30,13 @@ def explained(action: str, path: str | Path) -> Iterator[None]:
     except OSError as error:
         what = f"Cannot {action} {path}"
         if error.errno in (errno.ENOSPC, errno.EDQUOT):
-            raise RetryableError(f"{what}: the disk is full. Free some space, then run again.") from error
-        if error.errno in _WRONG_PATH:
+            raise DiskFullError(f"{what}: the disk is full. Free some space, then run again.") from error
+        if error.errno == errno.EFBIG:
+            raise DiskFullError(f"{what}: the file is too large. Raise `ulimit -f`, then run again.") from error
+        if error.errno in _REFUSED | _WRONG_PATH:
             cause = "a file stands where a folder should" if error.errno == errno.EEXIST else error.strerror
-            raise InputError(f"{what}: {cause}. Choose another path, or change its permissions.") from error
+            kind = AccessError if error.errno in _REFUSED else InputError
+            raise kind(f"{what}: {cause}. Choose another path, or change its permissions.") from error
         raise RetryableError(f"{what}: {error.strerror or error}.") from error
 
 
@@ -63,6 +57,18 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             raise
 
 
+@contextmanager
+def scratch_copy(url: str, fill: Callable[[Path], None]) -> Iterator[Path]:
+    """A temporary file that `fill` makes. It is named as the URL ends, since readers go by its suffixes."""
+    with explained("write", "a temporary folder"):
+        scratch = tempfile.TemporaryDirectory(prefix="shardfit-")
+    with scratch as folder:
+        path = Path(folder, url.rpartition("/")[2][-60:])
+        with explained(f"copy {url} to", path):
+            fill(path)
+        yield path
+
+
 def _create(path: Path) -> int:
     """Opens a file, making its folders again if a concurrent `delete` finds them empty first."""
     for _ in range(_CREATE_ATTEMPTS):
@@ -74,7 +80,7 @@ def _create(path: Path) -> int:
 
 
 @contextmanager
-def _locked(path: Path) -> Iterator[None]:
+def locked(path: Path) -> Iterator[None]:
     """Keeps other threads and processes out. The kernel frees the lock of a process that dies."""
     lock = path.with_name(f"{PRIVATE}{path.name}.lock")
     while True:
@@ -181,7 +187,7 @@ class LocalStore:
             shutil.copyfileobj(source, file, 1 << 20)
 
     def swap(self, url: str, data: bytes, version: str | None) -> bool:
-        with explained("write", url), _locked(Path(url)):
+        with explained("write", url), locked(Path(url)):
             # Opened, not merely looked up: only that makes NFS drop its cached attributes.
             found = self.read_versioned(url)
             if (found[1] if found else None) != version:

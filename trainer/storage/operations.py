@@ -4,6 +4,7 @@ import functools
 import io
 import json
 import math
+import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -13,22 +14,28 @@ from typing import Any
 from trainer.errors import InputError, ShardfitError
 from trainer.storage.entries import Entry, NotFoundError, Store, is_remote, join, tidy
 from trainer.storage.local import LocalStore, explained, replacing
+from trainer.storage.staging import staged
 
 _TRANSFERS = 8  # Of a folder's files at once, to hide a bucket's delay.
 
 
 @functools.cache
-def _buckets() -> Store:
-    from trainer.storage.gcs import BucketStore  # Local jobs do without its slow import.
+def _buckets(scheme: str) -> Store:
+    """Imported late, since each client takes a while, and most jobs need one or none."""
+    if scheme == "gs":
+        from trainer.storage.gcs import BucketStore
 
-    return BucketStore()
+        return BucketStore()
+    from trainer.storage.s3_azure import ObjectStore
+
+    return ObjectStore()
 
 
 def store_of(url: str) -> Store:
     if is_remote(url):
-        return _buckets()
+        return _buckets(url.partition(":")[0])
     if "://" in url and not url.startswith("/"):
-        raise InputError(f"Cannot use {url}: only local paths and gs:// URLs are supported.")
+        raise InputError(f"Cannot use {url}: only local paths and gs://, s3:// and az:// URLs are supported.")
     if "\0" in url:
         raise InputError(f"Cannot use {url!r}: a path cannot hold a NUL character.")
     return LocalStore()
@@ -141,6 +148,21 @@ def download_folder(url: str, path: Path) -> None:
         if name.startswith("/") or ".." in name.split("/"):
             raise InputError(f"Cannot download {url}: the object {name!r} would land outside {path}.")
     _each(lambda name: download(join(url, name), path / name), names)
+
+
+def copy_folder(source: str, url: str, last: str) -> None:
+    """Copies a folder within one store, for readers who take the file `last` as the sign that it is complete.
+
+    On a disk the copy appears whole, and a failure leaves nothing behind. A bucket has no such rename, so there
+    `last` comes after all the others, and nothing is written before all has been read. Several may copy at once.
+    """
+    if is_remote(url):
+        with explained("write", "a temporary folder"), tempfile.TemporaryDirectory(prefix="shardfit-") as folder:
+            download_folder(source, Path(folder))
+            upload_folder(Path(folder), url, last)
+    else:
+        with staged(Path(url), _names_under(source), last) as staging:
+            upload_folder(Path(source), str(staging), last)
 
 
 def _names_under(folder: str) -> list[str]:

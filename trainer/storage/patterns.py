@@ -72,7 +72,7 @@ def _divide(pattern: str) -> tuple[str, list[str]]:
     store = store_of(pattern)
     levels = tidy(pattern).split("/")
     if is_remote(pattern) and len(levels) < 3:
-        raise InputError(f"{pattern} does not name a bucket. Write it as gs://BUCKET/PATH.")
+        raise InputError(f"{pattern} does not name a bucket. Write it as {pattern[:5]}BUCKET/PATH.")
     for depth in range(3 if is_remote(pattern) else 1, len(levels)):
         level, path = levels[depth], "/".join(levels[: depth + 1])
         if WILDCARD.search(level) and ("*" in level or not (store.stat(path) or store.is_folder(path))):

@@ -1,0 +1,58 @@
+"""How long every bucket is waited for."""
+
+import math
+import os
+import random
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from trainer.errors import InputError, RetryableError
+
+T = TypeVar("T")
+
+UPLOAD_CHUNK = 8 << 20  # The most that one request sends, and so holds in memory.
+_BYTES_PER_TIMEOUT = 512 << 10
+
+
+class DamagedTransferError(Exception):
+    """What arrived is not what is stored; another attempt may do better."""
+
+
+def patience() -> float:
+    """Seconds for which a failing operation is tried again."""
+    text = os.environ.get("SHARDFIT_STORAGE_TIMEOUT") or "60"
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 < seconds < math.inf:
+        raise InputError(f"SHARDFIT_STORAGE_TIMEOUT={text!r} must be a positive number of seconds.")
+    return seconds
+
+
+def request_timeout(upload_size: int = 0) -> float:
+    """Seconds to wait for an answer. HTTP clients count the sending in, so an upload gets more for its size."""
+    return max(1.0, patience() / 3) * (1 + min(upload_size, UPLOAD_CHUNK) // _BYTES_PER_TIMEOUT)
+
+
+def retry(
+    what: str, operation: Callable[[], T], is_transient: Callable[[Exception], bool], cause: Callable[[Exception], str]
+) -> T:
+    """Runs an operation that is safe to repeat, until it works, fails for good, or patience runs out."""
+    seconds, deadline = patience(), None
+    pause = min(0.25, seconds / 1000)
+    while True:
+        try:
+            return operation()
+        except Exception as error:
+            if not (isinstance(error, DamagedTransferError) or is_transient(error)):
+                raise
+            deadline = deadline or time.monotonic() + seconds  # From here, so that a long transfer is retried too.
+            if time.monotonic() >= deadline:
+                raise RetryableError(
+                    f"{what}: still failing after {seconds:g} s of retries ({cause(error)}). "
+                    "Run again, or set SHARDFIT_STORAGE_TIMEOUT to wait longer."
+                ) from error
+        time.sleep(random.SystemRandom().uniform(0, pause))  # Not the caller's seeded generator.
+        pause = min(2 * pause, seconds / 8)

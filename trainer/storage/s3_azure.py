@@ -1,0 +1,183 @@
+"""Objects in S3, in stores that speak its protocol, and in Azure Blob Storage. A version is an ETag."""
+
+import io
+import os
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+from obstore import exceptions
+
+from trainer.storage.encoding import undo_gzip_encoding
+from trainer.storage.entries import ChangedError, Entry, NotFoundError, content_type, too_short
+from trainer.storage.globs import is_hidden
+from trainer.storage.local import scratch_copy
+from trainer.storage.retries import UPLOAD_CHUNK, DamagedTransferError
+from trainer.storage.s3_azure_client import Client, retried, split, status_of
+
+if TYPE_CHECKING:
+    from obstore import GetOptions, GetResult, ObjectMeta, PutMode
+
+_WRITER = "shardfitwriter"  # Metadata by which a swap knows its own write. Azure allows no dash.
+_PARTS_AT_ONCE = 2
+
+
+def _version(meta: "ObjectMeta") -> str:
+    return (meta["e_tag"] or "").strip('"')  # Azure's listings leave the quotes out.
+
+
+def _entry(url: str, meta: "ObjectMeta") -> Entry:
+    scheme, bucket, _ = split(url)
+    modified = meta["last_modified"].replace(microsecond=0)  # Only a listing has fractions.
+    return Entry(f"{scheme}://{bucket}/{meta['path']}", meta["size"], _version(meta), modified.timestamp())
+
+
+class ObjectStore:
+    """See `entries.Store`."""
+
+    def __init__(self) -> None:
+        self._known_buckets: set[str] = set()
+
+    def _get(self, client: Client, url: str, options: "GetOptions | None" = None) -> "GetResult | None":
+        """None when the object is absent."""
+        scheme, bucket, name = split(url)
+        with suppress(FileNotFoundError):
+            if name and not name.endswith("/"):
+                try:
+                    return client.get(name, options=options)
+                except exceptions.PermissionDeniedError:
+                    if options and options.get("head"):  # Its answer has no body to say why.
+                        client.get(name, options={"range": (0, 1)})
+                    raise
+        if (known := f"{scheme}://{bucket}") not in self._known_buckets:  # It may be the bucket that is missing.
+            try:
+                next(client.list(name.rstrip("/") or None, chunk_size=1), None)
+            except exceptions.BaseError as error:
+                if status_of(error) != 403:  # It exists, though this account may not list it.
+                    raise
+            self._known_buckets.add(known)
+        return None
+
+    def stat(self, url: str) -> Entry | None:
+        found = retried("read", url, lambda client, _: self._get(client, url, {"head": True}))
+        return _entry(url, found.meta) if found else None
+
+    def is_folder(self, url: str) -> bool:
+        return bool(retried("list", url, lambda client, name: next(client.list(name or None, chunk_size=1), None)))
+
+    def children(self, folder: str, limit: int | None = None) -> list[str]:
+        found = retried("list", folder, lambda client, name: client.list_with_delimiter(name or None))
+        own = split(folder)[2]  # The name of its own placeholder.
+        paths = [meta["path"] for meta in found["objects"] if meta["path"] != own]
+        folders = [path.rpartition("/")[2] + "/" for path in found["common_prefixes"]]
+        return sorted([path.rpartition("/")[2] for path in paths] + folders)[:limit]
+
+    def walk(self, folder: str, start: str = "", enter: Callable[[str], bool] | None = None) -> Iterator[Entry]:
+        listed = retried("list", folder, lambda client, name: client.list(name or None).collect())
+        entries = [_entry(folder, meta) for meta in listed]
+        parents = {entry.url.rpartition("/")[0] for entry in entries}
+        for entry in entries:
+            # obstore drops the slash that ends a folder's placeholder, which then looks like an empty file.
+            if entry.url.startswith(f"{folder}/{start}") and (entry.size or self._is_file(entry.url, parents)):
+                yield entry
+
+    def _is_file(self, url: str, parents: set[str]) -> bool:
+        return url not in parents and (is_hidden(url.rpartition("/")[2]) or self.stat(url) is not None)
+
+    def read(self, url: str, start: int, size: int | None) -> bytes:
+        def attempt(client: Client, _: str) -> bytes:
+            options: GetOptions = {"range": (start, start + size)} if size else {"head": True}
+            try:
+                found = self._get(client, url, None if size is None and not start else options)
+            except exceptions.GenericError as error:
+                if status_of(error) != 416:  # It starts past the end.
+                    raise
+                found = self._get(client, url, {"head": True})
+            if found is None:
+                raise NotFoundError.at(url)
+            length = found.meta["size"]
+            end = max(start, length) if size is None else start + size
+            if end > length:
+                raise too_short(url, length, end)
+            if end == start:
+                return b""
+            data = self.read(url, start, end - start) if start and size is None else bytes(found.bytes())
+            if len(data) != end - start:
+                raise DamagedTransferError(f"{len(data):,} bytes arrived in place of {end - start:,}")
+            return data
+
+        return retried("read", url, attempt)
+
+    def _download(self, url: str, target: BinaryIO, version: str | None = None) -> tuple[str, str | None] | None:
+        """Fills `target` and returns its version and encoding; None when the object, or that version, is absent."""
+
+        def attempt(client: Client, _: str) -> tuple[str, str | None] | None:
+            found = self._get(client, url)
+            if found is None or version not in (None, _version(found.meta)):
+                return None
+            meta, encoding = found.meta, found.attributes.get("Content-Encoding")
+            target.truncate(target.seek(0))
+            target.writelines(found.stream(1 << 20))
+            if target.tell() != meta["size"]:
+                raise DamagedTransferError(f"only {target.tell():,} of {meta['size']:,} bytes arrived")
+            return _version(meta), encoding
+
+        return retried("read", url, attempt)
+
+    def read_versioned(self, url: str) -> tuple[bytes, str] | None:
+        data = io.BytesIO()
+        found = self._download(url, data)
+        return (data.getvalue(), found[0]) if found else None
+
+    def download(self, url: str, target: BinaryIO) -> None:
+        if self._download(url, target) is None:
+            raise NotFoundError.at(url)
+
+    def write(self, url: str, source: BinaryIO) -> None:
+        def attempt(client: Client, name: str) -> None:
+            source.seek(0)
+            kind = {"Content-Type": content_type(name)}
+            client.put(name, source, attributes=kind, chunk_size=UPLOAD_CHUNK, max_concurrency=_PARTS_AT_ONCE)
+
+        retried("write", url, attempt, source.seek(0, os.SEEK_END))
+
+    def swap(self, url: str, data: bytes, version: str | None) -> bool:
+        writer = uuid.uuid4().hex
+        mode: PutMode = "create" if version is None else {"e_tag": f'"{version}"'}
+
+        def attempt(client: Client, name: str) -> bool:
+            # Looking first finds a write whose answer was lost, and serves stores that let If-Match pass for
+            # an absent object. It is the precondition that decides a race.
+            found = self._get(client, url, {"head": True})
+            if (_version(found.meta) if found else None) == version:
+                with suppress(exceptions.AlreadyExistsError, exceptions.PreconditionError):
+                    client.put(name, data, attributes={"Content-Type": content_type(name), _WRITER: writer}, mode=mode)
+                    return True
+                found = self._get(client, url, {"head": True})
+                if found is None and version is None:  # S3 may refuse both of two writers.
+                    raise DamagedTransferError("it met another write")
+            return found is not None and found.attributes.get(_WRITER) == writer
+
+        return retried("write", url, attempt)
+
+    def delete(self, url: str) -> None:
+        def attempt(client: Client, name: str) -> None:
+            with suppress(FileNotFoundError):
+                client.delete(name)
+
+        retried("delete", url, attempt)
+
+    @contextmanager
+    def fetched(self, entry: Entry) -> Iterator[Path]:
+        def fill(path: Path) -> None:
+            with path.open("w+b") as file:
+                found = self._download(entry.url, file, entry.version)
+            if found is None:
+                raise ChangedError.since(entry, self.stat(entry.url))
+            if found[1] == "gzip":
+                undo_gzip_encoding(path, entry.url)
+
+        with scratch_copy(entry.url, fill) as path:
+            yield path

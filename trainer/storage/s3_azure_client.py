@@ -1,0 +1,211 @@
+"""The connections to S3 and Azure: credentials, retries, and failures as messages."""
+
+import functools
+import os
+import re
+import shutil
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, TypeVar
+
+import botocore.exceptions as aws_errors
+from obstore import exceptions
+from obstore.store import AzureStore, S3Store
+
+from trainer.errors import AccessError, InputError
+from trainer.storage.local import explained
+from trainer.storage.retries import request_timeout, retry
+
+T = TypeVar("T")
+Client = S3Store | AzureStore
+_Settings = tuple[tuple[str, str], ...]
+
+_connecting = threading.Lock()
+# obstore's name for a setting: its field in a connection string, and the variables that may hold it.
+_AZURE_KEYS = {
+    "account_name": ("accountname", "AZURE_STORAGE_ACCOUNT_NAME", "AZURE_STORAGE_ACCOUNT"),
+    "account_key": ("accountkey", "AZURE_STORAGE_ACCOUNT_KEY", "AZURE_STORAGE_KEY"),
+    "sas_key": ("sharedaccesssignature", "AZURE_STORAGE_SAS_TOKEN"),
+    "endpoint": ("blobendpoint", "AZURE_STORAGE_ENDPOINT", "AZURE_STORAGE_SERVICE_ENDPOINT"),
+    "use_emulator": ("usedevelopmentstorage", "AZURE_STORAGE_USE_EMULATOR"),
+}
+
+
+class _NoCredentialsError(Exception):
+    pass
+
+
+@functools.lru_cache(maxsize=4)
+def _aws_session(variables: _Settings, process: int) -> Any:
+    """AWS's own search for credentials, since obstore reads neither profiles nor single sign-on."""
+    import botocore.session
+
+    return botocore.session.Session()
+
+
+def _s3_settings(variables: _Settings) -> dict[str, str | None]:
+    session, given = _aws_session(variables, os.getpid()), dict(variables)
+    settings = {
+        "region": given.get("AWS_REGION") or session.get_config_variable("region"),
+        "endpoint": given.get("AWS_ENDPOINT_URL") or session.get_scoped_config().get("endpoint_url"),
+        "ca_bundle": session.get_config_variable("ca_bundle"),
+        "disable_bulk_delete": "true",  # Not every S3-compatible store has it.
+    }
+    if given.get("AWS_SKIP_SIGNATURE", "").lower() in ("true", "1"):
+        return settings
+    if not (credentials := session.get_credentials()):
+        raise _NoCredentialsError("none were found")
+    keys = credentials.get_frozen_credentials()  # Renews them when they are about to expire.
+    return settings | {"access_key_id": keys.access_key, "secret_access_key": keys.secret_key, "token": keys.token}
+
+
+def _azure_settings(variables: _Settings) -> dict[str, str | None]:
+    given = dict(variables)
+    pairs = (pair.partition("=") for pair in given.get("AZURE_STORAGE_CONNECTION_STRING", "").split(";"))
+    given |= {name.strip().lower(): value for name, _, value in pairs}
+    settings = {key: next(filter(None, map(given.get, names)), None) for key, names in _AZURE_KEYS.items()}
+    if not (settings["account_name"] or settings["use_emulator"]):
+        raise _NoCredentialsError("no storage account is named")
+    if not settings["endpoint"] and (suffix := given.get("endpointsuffix")):
+        settings["endpoint"] = f"https://{settings['account_name']}.blob.{suffix}"
+    # It ranks below every credential in a variable, and above the machine's managed identity.
+    return settings | {"use_azure_cli": given.get("AZURE_USE_AZURE_CLI") or (shutil.which("az") and "true")}
+
+
+@dataclass(frozen=True)
+class _Cloud:
+    name: str
+    bucket: str  # Its word for one.
+    client: type[Client]
+    settings: Callable[[_Settings], dict[str, str | None]]
+    sign_in: str
+    rights: str
+
+
+_CLOUDS = {
+    "s3": _Cloud(
+        "AWS",
+        "bucket",
+        S3Store,
+        _s3_settings,
+        "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE, "
+        "or on EKS give the pod's service account a role.",
+        "s3:ListBucket and s3:GetObject to read data, and s3:PutObject and s3:DeleteObject to write output",
+    ),
+    "az": _Cloud(
+        "Azure",
+        "container",
+        AzureStore,
+        _azure_settings,
+        "Set AZURE_STORAGE_CONNECTION_STRING, or AZURE_STORAGE_ACCOUNT_NAME with AZURE_STORAGE_ACCOUNT_KEY, "
+        "`az login` or AKS's workload identity.",
+        "the right key, or Storage Blob Data Reader to read data and Storage Blob Data Contributor to write output",
+    ),
+}
+_WRONG_KEY = re.compile(r"InvalidAccessKeyId|SignatureDoesNotMatch|Authentication|Token|token request|az.* login")
+
+
+def split(url: str) -> tuple[str, str, str]:
+    """The scheme, the bucket and the object's name."""
+    scheme, _, rest = url.partition("://")
+    bucket, _, name = rest.partition("/")
+    if not re.fullmatch(r"[a-zA-Z0-9]([\w.-]*[a-zA-Z0-9])?", bucket, re.ASCII):
+        word = _CLOUDS[scheme].bucket
+        raise InputError(f"{url} does not name a {word}. Write it as {scheme}://{word.upper()}/PATH.")
+    return scheme, bucket, name
+
+
+def _connect(scheme: str, bucket: str, timeout: float) -> Client:
+    cloud = _CLOUDS[scheme]
+    variables = tuple(item for item in os.environ.items() if item[0].startswith(cloud.name.upper()))
+    with _connecting:
+        # A Secret made from a file ends in a line break.
+        settings = tuple((key, value.strip()) for key, value in cloud.settings(variables).items() if value)
+        return _client(scheme, bucket, timeout, settings, variables, os.getpid())
+
+
+@functools.lru_cache(maxsize=64)
+def _client(
+    scheme: str, bucket: str, timeout: float, settings: _Settings, variables: _Settings, process: int
+) -> Client:
+    """obstore reads further `variables` itself. A forked child must not share its parent's sockets."""
+    config: Any = dict(settings)
+    for key, value in settings:
+        if key != "ca_bundle" and not re.fullmatch(r"[!-~]*", value):  # obstore would panic.
+            raise _NoCredentialsError(f"the {key} holds a space or a character that is not ASCII")
+    options: Any = {
+        "allow_http": True,  # Only an endpoint that the user has named can be one.
+        "read_timeout": timedelta(seconds=timeout),
+        "timeout": timedelta(days=1),  # A download may take as long as its bytes keep coming.
+    }
+    if bundle := config.pop("ca_bundle", None):
+        with explained("read the certificates in", bundle):
+            options["root_certificate"] = Path(bundle).read_bytes()
+    if "endpoint" in config and not re.fullmatch(r"https?://[^\s/]+\S*", config["endpoint"]):
+        raise InputError(f"The endpoint for {scheme}:// is {config['endpoint']!r}. Write it as https://HOST:PORT.")
+    # These few retries save a listing's pages and an upload's parts; `retried` repeats whole operations.
+    retries: Any = {"max_retries": 3, "retry_timeout": timedelta(seconds=timeout)}
+    try:
+        return _CLOUDS[scheme].client(bucket, config=config, client_options=options, retry_config=retries)
+    except exceptions.BaseError as error:
+        raise _NoCredentialsError(_cause(error)) from None
+
+
+def status_of(error: Exception) -> int | None:
+    """obstore has the HTTP status only in its message."""
+    found = re.search(r"status code: (\d{3})", str(error))
+    return int(found[1]) if found else None
+
+
+def _is_transient(error: Exception) -> bool:
+    if isinstance(error, aws_errors.CredentialRetrievalError):
+        return bool(error.kwargs["provider"] == "container-role")  # EKS's agent may start after the pod.
+    if isinstance(error, aws_errors.ConnectionError | aws_errors.HTTPClientError):
+        return True
+    if not isinstance(error, exceptions.GenericError):
+        return False
+    if status := status_of(error):
+        return status in (408, 409, 429) or status >= 500 or "<Code>RequestTimeout<" in str(error)
+    return bool(re.search(r"HTTP error|HttpError|response body", str(error)))
+
+
+def retried(action: str, url: str, operation: Callable[[Client, str], T], upload_size: int = 0) -> T:
+    """Runs `operation(client, name)`, which is safe to repeat. An absent object is its own to handle."""
+    scheme, bucket, name = split(url)
+    cloud, what, timeout = _CLOUDS[scheme], f"Cannot {action} {url}", request_timeout(upload_size)
+    try:
+        return retry(what, lambda: operation(_connect(scheme, bucket, timeout), name), _is_transient, _cause)
+    except (_NoCredentialsError, aws_errors.BotoCoreError, aws_errors.ClientError) as error:
+        raise AccessError(f"{what}: no usable {cloud.name} credentials ({_cause(error)}). {cloud.sign_in}") from None
+    except (exceptions.BaseError, FileNotFoundError, ValueError) as error:
+        if isinstance(error, InputError):
+            raise
+        status, cause = status_of(error), _cause(error)
+        if status == 404:
+            message = (
+                f"The {cloud.bucket} {scheme}://{bucket} does not exist. Check its name, or create it in {cloud.name}."
+            )
+        elif status == 401 or _WRONG_KEY.search(cause):
+            message = f"{what}: the credentials were refused ({cause}). {cloud.sign_in}"
+        elif status == 403:
+            message = f"{what}: access is denied ({cause}). On that {cloud.bucket}, the account needs {cloud.rights}."
+        elif "region" in cause:
+            message = f"{what}: the bucket is in another region ({cause}). Set AWS_REGION."
+        else:
+            message = f"{what}: the request was refused ({cause}). Check the URL and the endpoint."
+        kind = AccessError if status in (401, 403) or _WRONG_KEY.search(cause) else InputError
+        raise kind(message) from None  # obstore's own message may hold a signed URL.
+
+
+def _cause(error: Exception) -> str:
+    """A failure in one short line, without the query of any URL: it may hold a secret."""
+    text, _, debug = str(error).partition("\n\nDebug source")
+    if status := status_of(error):
+        details = re.findall(r"<(?:Code|Message)>([^<\n]*)", text) or ["token request"] * ("token request" in text)
+        text = ": ".join([f"HTTP {status}", *details])
+    elif reason := re.search(r'(?<=message: ")[^"]+|TimedOut', debug):
+        text = re.sub(r"Error performing \w+ (\S+) in .*", rf"\1: {reason[0]}", text)
+    return " ".join(re.sub(r"\?[^\s)]+", "", text).split())[:300].rstrip(".")
