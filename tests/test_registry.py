@@ -1,6 +1,8 @@
 """Publishing, rolling back and pruning, with a crash or a rival at every storage operation."""
 
+import errno
 import itertools
+import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
@@ -20,11 +22,12 @@ class Crash(BaseException):
     pass
 
 
-@pytest.fixture(params=["disk", "faulty_bucket"])
+@pytest.fixture(params=["disk", "faulty_bucket", "s3_bucket"])
 def output(request, tmp_path):
     if request.param == "disk":
         return str(tmp_path / "out")
-    request.getfixturevalue("faulty_server").page_size = 20
+    if request.param == "faulty_bucket":
+        request.getfixturevalue("faulty_server").page_size = 20
     return request.getfixturevalue(request.param) + "/out"
 
 
@@ -196,7 +199,7 @@ def test_concurrent_runs_each_get_a_version(output, request):
         return published.version, run_id
 
     finish(output, *"abcd")
-    if storage.is_remote(output):
+    if output.startswith("gs://"):
         request.getfixturevalue("faulty_server").misbehave(0.1)
     with ThreadPoolExecutor(4) as pool:
         versions = dict(pool.map(insist, "abcd"))
@@ -213,6 +216,75 @@ def test_a_half_published_run_that_was_deleted_blocks_nothing(output):
     promote(output, "b")
     assert loadable(output) == {2: "b"}
     assert registry.published_version(output, "a") is None
+
+
+def test_a_watcher_on_a_disk_sees_a_version_whole_or_not_at_all(tmp_path):
+    seen = set()
+    for step in itertools.count():
+        folder = tmp_path / str(step)
+        finish(str(folder), "a")
+
+        def watch(version=folder / "models/1"):
+            files = frozenset(str(path.relative_to(version)) for path in version.rglob("*.*"))
+            seen.add(files if version.exists() else None)
+
+        with before_operation(step, watch) as reached:
+            registry.publish(str(folder), "a", None)
+        assert os.listdir(folder / "models") == ["1"]
+        if not reached:
+            break
+    assert seen == {None, frozenset(FILES)}
+
+
+def test_what_a_killed_copy_left_is_cleared(tmp_path):
+    finish(str(tmp_path), "a")
+    with before_operation(1, crash, CHANGES):
+        registry.publish(str(tmp_path), "a", None)
+    for name in ("1/variables/half", ".shardfit-1.0123.tmp/variables/half"):
+        storage.write(f"{tmp_path}/models/{name}", b"half")
+    registry.finish_pending(str(tmp_path))
+    assert (loadable(str(tmp_path)), os.listdir(tmp_path / "models")) == ({1: "a"}, ["1"])
+
+
+def fill_up(folder, monkeypatch, spare):
+    """Runs a and b were promoted, and c's model finds no room: the disk has `spare` bytes after its decision."""
+
+    def used():
+        return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+    def fsync(_):
+        if used() > room:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    output = str(folder)
+    promote(output, "a", "b")
+    finish(output, "c")
+    for run_id in "ac":
+        storage.write(f"{output}/runs/{run_id}/model/variables/variables.index", bytes(1000))
+    room = used() + (folder / "history/2.json").stat().st_size + spare
+    monkeypatch.setattr(os, "fsync", fsync)
+    monkeypatch.setattr(operations, "_TRANSFERS", 1)
+    with pytest.raises(RetryableError, match=r"Cannot write .*/models/3/.*the disk is full"):
+        registry.publish(output, "c", registry.current(output))
+    assert (used(), sorted(os.listdir(folder / "models"))) == (room - spare, ["1", "2"])
+    return output
+
+
+@pytest.mark.parametrize("spare", [0, 500])
+def test_on_a_full_disk_readers_go_on_and_pruning_frees_the_room(spare, tmp_path, monkeypatch, caplog):
+    output = fill_up(tmp_path, monkeypatch, spare)
+    registry.try_finish_pending(output)
+    assert "Version 3 (run c) is not in service yet" in caplog.text
+    assert [run["current"] for run in runs.list_runs(output)] == [False, True, False]
+    assert runs.prune(output, keep=0) == ["a"]
+    registry.try_finish_pending(output)
+    assert (registry.current(output), storage.list_folders(f"{output}/models")) == (Current(3, "c", 2), ["2", "3"])
+
+
+def test_rolling_back_a_model_that_found_no_room_withdraws_it(tmp_path, monkeypatch):
+    output = fill_up(tmp_path, monkeypatch, 500)
+    assert registry.rollback(output) == Current(2, "b", 1)
+    assert (registry.published_version(output, "c"), loadable(output)) == (None, {1: "a", 2: "b"})
 
 
 def test_files_from_elsewhere(output):

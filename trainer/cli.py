@@ -152,9 +152,9 @@ def _runs(args: Namespace) -> None:
     from trainer.commands import runs
     from trainer.runs import registry
 
-    registry.finish_pending(output)
     for run_id in runs.prune(output, args.prune) if args.prune is not None else ():
         log.info(f"Deleted the run {run_id}")
+    registry.try_finish_pending(output)
     listed = runs.list_runs(output)
     print(json.dumps(listed, indent=2, ensure_ascii=False) if args.json else runs.table(listed))
 

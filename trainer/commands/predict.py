@@ -52,7 +52,7 @@ def predict(
 
 def _model(output: str, run_id: str | None) -> Trained:
     if not run_id:
-        registry.finish_pending(output)
+        registry.try_finish_pending(output)
         if not (current := registry.current(output)):
             raise InputError(f"No model is in service under {output}. Train one, or name a run with --run-id.")
         run_id = current.run_id

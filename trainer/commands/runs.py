@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -93,7 +94,8 @@ def prune(output: str, keep: int) -> list[str]:
     """
     if keep < 0:
         raise InputError(f"Cannot keep {keep} runs: give 0 or more.")
-    registry.finish_pending(output)
+    with suppress(ShardfitError):  # It may need the room that is about to be freed.
+        registry.finish_pending(output)
     ended = [run["run_id"] for run in list_runs(output) if not _may_be_training(output, run)]
     pruned = registry.withdraw(output, ended[: max(0, len(ended) - keep)])
     for run_id in pruned:

@@ -11,7 +11,7 @@ import threading
 import time
 import weakref
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,7 +22,8 @@ from trainer import codec, storage
 from trainer.cluster.team import threaded
 from trainer.config import Job
 from trainer.config.times import MILLION, parse_duration
-from trainer.errors import RetryableError
+from trainer.errors import AccessError, InputError, RetryableError
+from trainer.monitoring import log
 
 FORMAT = 1  # part of every entry's name: another format is simply not found
 Span = Sequence[int]  # offset, size and checksum of one batch in a pack
@@ -60,22 +61,45 @@ class Pack:
 
 
 class Cache:
-    def __init__(self, job: Job, private: bool = False) -> None:
-        """A private cache, and that of a job without an output, lasts as long as this object."""
+    def __init__(self, job: Job, private: bool = False, alone: bool = False) -> None:
+        """A private cache, and that of a job without an output, lasts as long as this object.
+
+        So does whatever a worker that is `alone` cannot add to a full or read-only output.
+        """
         self.scratch = Path(tempfile.mkdtemp(prefix="shardfit-"))
         weakref.finalize(self, shutil.rmtree, self.scratch, ignore_errors=True)
         self.root = storage.join(str(self.scratch) if private or not job.output else job.output, "cache")
         self.threads = 8 if storage.is_remote(self.root) else 1  # to hide a bucket's first-byte delay
-        self._settings = job.cache
+        self._settings, self._alone = job.cache, alone
+        self._refused = False
+        self._unshared: set[str] = set()  # the entries in the scratch folder
         self._copies: OrderedDict[str, int] = OrderedDict()  # local file name: size, oldest use first
         self._copied = 0
         self._lock = threading.Lock()
 
+    def _url(self, name: str, suffix: str) -> str:
+        return storage.join(str(self.scratch / "unshared") if name in self._unshared else self.root, name + suffix)
+
+    def _share(self, write: Callable[[], None]) -> bool:
+        """Writes to the output, and says whether that could be done."""
+        if not self._refused:
+            try:
+                write()
+                return True
+            except (AccessError, storage.DiskFullError) as error:
+                if not self._alone:
+                    raise
+                self._refused = True
+                log.info(f"Going on without adding to the cache. {str(error).partition('. ')[0]}.")
+        return False
+
     def meta(self, name: str) -> dict[str, Any] | None:
         """The metadata of a complete entry, or None."""
         try:
-            meta: dict[str, Any] = codec.loads(storage.read(storage.join(self.root, f"{name}.json")))
-        except (storage.NotFoundError, ValueError):
+            meta: dict[str, Any] = codec.loads(storage.read(self._url(name, ".json")))
+        except (storage.NotFoundError, ValueError) as error:
+            if isinstance(error, InputError):  # a refusal proves nothing about the entry
+                raise
             return None
         return meta
 
@@ -85,8 +109,14 @@ class Cache:
             pack = Pack(file)
             yield pack
             file.flush()
-            storage.upload(Path(file.name), storage.join(self.root, f"{name}.arrow"))
-        storage.write(storage.join(self.root, f"{name}.json"), codec.dumps(pack.meta))
+
+            def store() -> None:
+                storage.upload(Path(file.name), self._url(name, ".arrow"))
+                storage.write(self._url(name, ".json"), codec.dumps(pack.meta))
+
+            if not self._share(store):
+                self._unshared.add(name)
+                store()
 
     def batches(self, name: str, spans: Sequence[Span]) -> list[pa.RecordBatch]:
         """Neighbouring batches of one entry, in one request."""
@@ -97,7 +127,7 @@ class Cache:
 
     def block(self, name: str, span: Span) -> pa.RecordBatch:
         """A batch that will be wanted again: one from a bucket is kept on the local disk, within a bound."""
-        if not storage.is_remote(self.root):
+        if not storage.is_remote(self.root) or name in self._unshared:
             return self.batch(name, span)
         copy = f"{os.path.basename(name)}-{span[0]}"
         with self._lock:
@@ -116,20 +146,21 @@ class Cache:
         return deserialize(data)
 
     def _read(self, name: str, spans: Sequence[Span]) -> list[bytes]:
-        url, start = storage.join(self.root, f"{name}.arrow"), spans[0][0]
+        url, start = self._url(name, ".arrow"), spans[0][0]
         try:
             data = storage.read(url, start, spans[-1][0] + spans[-1][1] - start)
         except (storage.NotFoundError, storage.TooShortError):
             data = b""
         parts = [data[offset - start : offset - start + size] for offset, size, _ in spans]
         if any(google_crc32c.value(part) != span[2] for part, span in zip(parts, spans, strict=True)):
-            storage.delete(storage.join(self.root, f"{name}.json"))
+            storage.delete(self._url(name, ".json"))
             raise RetryableError(f"The cache entry {url} is damaged or gone. Run again, and it is made anew.")
         return parts
 
     def mark_used(self, names: Sequence[str]) -> None:
         """Shield these entries from any run's pruning, for `cache.keep`."""
-        storage.write(storage.join(self.root, "uses", f"{codec.digest(names)}.json"), codec.dumps(names))
+        url = storage.join(self.root, "uses", f"{codec.digest(names)}.json")
+        self._share(lambda: storage.write(url, codec.dumps(names)))
 
     def prune(self, since: float) -> int:
         """Delete what nothing has used in the `cache.keep` before the time `since`; returns how many objects."""

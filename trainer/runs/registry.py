@@ -1,17 +1,18 @@
 """Which model is in service, and how another takes its place.
 
 A publication has three steps: create `history/N.json`, which only one writer can do; copy the run's
-model to `models/N/`, `saved_model.pb` last; move `current.json` up to N. The first step decides, so a
-loser writes nothing. The other two follow from it, so anyone may finish them, any number of times.
+model to `models/N/`, so that a server never loads a part of it; move `current.json` up to N. The first
+step decides, so a loser writes nothing. The other two follow from it, so anyone may finish them, any
+number of times.
 """
 
-import tempfile
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
-from pathlib import Path
 from typing import Any, TypeVar
 
 from trainer import storage
 from trainer.errors import InputError, RetryableError, ShardfitError
+from trainer.monitoring import log
 
 FORMAT = 1
 GRAPH = "saved_model.pb"  # A model server loads a folder as soon as this file is in it.
@@ -66,7 +67,15 @@ def rollback(output: str) -> Current:
     pending = _pending(output, _versions(output))
     if pending and pending.restores is not None and _complete(output, pending):
         return pending.in_service
-    now, version = _settle(output)
+    try:
+        now, version = _settle(output)
+    except storage.DiskFullError:
+        if not (pending and (now := current(output))) or _is_copied(output, pending.version):
+            raise
+        # The model before one that found no room is still in service.
+        _rewrite(output, replace(pending, withdrawn=True))
+        log.warning(f"Version {pending.version} (run {pending.run_id}) found no room on the disk, and is withdrawn.")
+        return now
     if now is None:
         raise InputError(f"There is nothing to roll back: no model has been published under {output}.")
     earlier = _before(output, now.version)
@@ -92,6 +101,15 @@ def finish_pending(output: str) -> None:
         _complete(output, pending)
 
 
+def try_finish_pending(output: str) -> None:
+    """For commands that must also work on an output that is full or read-only."""
+    if pending := _pending(output, _versions(output)):
+        try:
+            _complete(output, pending)
+        except ShardfitError as error:
+            log.warning(f"Version {pending.version} (run {pending.run_id}) is not in service yet. {error}")
+
+
 def published_version(output: str, run_id: str) -> int | None:
     """The version that a run's promotion was given, whether or not it is still in service."""
     for version in reversed(_versions(output)):
@@ -112,18 +130,19 @@ def withdraw(output: str, run_ids: list[str]) -> list[str]:
         own = [release for release in releases if release.run_id == run_id]
         if _is_needed(output, run_id):
             continue
-        for release in own:
-            _rewrite(output, replace(release, withdrawn=True))
+        for release in own:  # Before any write, which may need the room. A rollback copies the run's own model.
+            folder = _published_model(output, release.version)
+            storage.delete(storage.join(folder, GRAPH))
+            for entry in storage.list_under(folder):
+                storage.delete(entry.url)
+        with suppress(storage.DiskFullError):  # Where this mark finds no room, neither does a rollback.
+            for release in own:
+                _rewrite(output, replace(release, withdrawn=True))
         # A rollback makes its entry and then looks for that mark, so one of us sees the other.
         if _is_needed(output, run_id):
             for release in own:
                 _rewrite(output, release)
             continue
-        for release in own:
-            folder = _published_model(output, release.version)
-            storage.delete(storage.join(folder, GRAPH))
-            for entry in storage.list_under(folder):
-                storage.delete(entry.url)
         freed.append(run_id)
     return freed
 
@@ -180,9 +199,7 @@ def _copy(output: str, release: _Release) -> bool:
     origin = release if release.restores is None else _read_release(output, release.restores)
     if release.withdrawn or origin is None or origin.withdrawn or not _has_model(output, release.run_id):
         return False
-    with tempfile.TemporaryDirectory(prefix="shardfit-") as folder:
-        storage.download_folder(_run_model(output, release.run_id), Path(folder))
-        storage.upload_folder(Path(folder), _published_model(output, release.version), last=GRAPH)
+    storage.copy_folder(_run_model(output, release.run_id), _published_model(output, release.version), last=GRAPH)
     return True
 
 
