@@ -9,6 +9,7 @@ from trainer.data.order import LANES
 from trainer.data.prepare import Prepared, apply_split
 from trainer.data.split import Split
 from trainer.features.preprocessing import Preprocessing
+from trainer.models import pretrained
 from trainer.models.inference import Inference
 from trainer.models.network import CALIBRATION, Network
 from trainer.monitoring import log
@@ -42,8 +43,11 @@ class Learner:
 
     def learn(self, prepared: Prepared, is_poor: Callable[[Progress], bool] | None = None) -> Learnt:
         """Fit on the training part, and calibrate on validation."""
-        network, team = self._started(models.build(prepared.job, self.preprocessing)), self.worker.team
-        learnt = Learnt(network, fit(prepared, network, self.worker, self.checkpoints, self.lanes, is_poor))
+        job, team = prepared.job, self.worker.team
+        source = pretrained.fetch(job, prepared.cache, team) if models.kind_of(job).pretrained else None
+        network = self._started(models.build(job, self.preprocessing, source))
+        summary = Summary(pretrained=source.origin) if source else Summary()
+        learnt = Learnt(network, fit(prepared, network, self.worker, self.checkpoints, self.lanes, is_poor), summary)
         if network.calibration is not None:
             calibrate(network, Inference(prepared, network).outputs("validation", team), team)
         return learnt

@@ -7,7 +7,7 @@ from typing import Any
 from trainer.codec import Array
 from trainer.config import Job
 from trainer.features.preprocessing import Preprocessing
-from trainer.models import ensemble, forecaster, lstm, mlp, own
+from trainer.models import ensemble, forecaster, lstm, mlp, own, pretrained
 from trainer.models.network import Network
 from trainer.models.spec import Spec
 from trainer.tensorflow_import import keras, tf
@@ -25,6 +25,7 @@ _KINDS = {
     "lstm": Kind(lstm.build),
     "mlp": Kind(mlp.build),
     "forecaster": Kind(forecaster.build),
+    "pretrained": Kind(pretrained.build, pretrained=True),
 }
 
 

@@ -22,6 +22,9 @@ class Network:
         self.model, self.spec = model, spec
         self.job, self.preprocessing = spec.job, spec.preprocessing
         self.devices: Sequence[str | None] = [None]  # that share a batch in `predict`
+        self.pieces = getattr(
+            model, "pieces", None
+        )  # of a model too large for a batch: its examples' numbers, in parts
         self._variables = named_variables(model)
         self.trainable, self.state = Packed(self._with_role("trainable")), Packed(self._with_role("state"))
         self.frozen = self._with_role("frozen", "source")

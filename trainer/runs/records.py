@@ -1,10 +1,13 @@
 """What `summary.json` holds."""
 
-from typing import Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from trainer.data.prepare import RowCounts
 from trainer.scoring.scores import Scores
 from trainer.training.progress import Epoch, Throughput
+
+if TYPE_CHECKING:  # it would start TensorFlow
+    from trainer.models.pretrained.source import Origin
 
 
 class Compared(TypedDict):
@@ -40,6 +43,7 @@ class Summary(TypedDict, total=False):
     cold_start: str | None  # why it did not, although the job asked for that
     data: RowCounts
     loss: str
+    pretrained: "Origin"  # only of a model that has such weights
     best_epoch: int
     history: list[Epoch]
     throughput: Throughput

@@ -81,7 +81,8 @@ class Engine:
             local = {"synchronization": tf.VariableSynchronization.ON_READ, "trainable": False}
             self._variables = {name: tf.Variable(value, **local) for name, value in flat.items() if value.size}
         self._frozen = strategy.experimental_distribute_values_from_function(self._frozen_on)
-        self._gradients = tf.function(self._forward_and_back, jit_compile=uses_xla(self._job), autograph=False)
+        gradients = self._in_pieces if network.pieces else self._forward_and_back
+        self._gradients = tf.function(gradients, jit_compile=uses_xla(self._job), autograph=False)
         self._run = tf.function(self._steps, autograph=False)
 
     def _frozen_on(self, context: Any) -> list[Any]:
@@ -144,6 +145,20 @@ class Engine:
             scaled = loss * (scale / self._job.train.batch_size)
         gradient = tape.gradient(scaled, trainable, unconnected_gradients=tf.UnconnectedGradients.ZERO)
         return gradient, tf.stack([loss, count]), state * count
+
+    def _in_pieces(self, trainable: Any, state: Any, frozen: Any, batch: Any, seed: Any, scale: Any) -> Any:
+        """The same sums, over one piece of the batch after another."""
+        assert self._network.pieces
+        pieces = self._network.pieces(model_inputs(batch))
+
+        def one(index: Any, sums: Any) -> Any:
+            with tf.control_dependencies(list(sums)):
+                piece = {name: tf.gather(each, pieces[index]) for name, each in batch.items()}
+            added = self._forward_and_back(trainable, state, frozen, piece, seed, scale)
+            return index + 1, tf.nest.map_structure(tf.add, sums, added)
+
+        first = (0, (tf.zeros_like(trainable), tf.zeros(2), tf.zeros_like(state)))
+        return tf.while_loop(lambda index, _: index < pieces.nrows(tf.int32), one, first, parallel_iterations=1)[1]
 
     def _replica_step(self, batch: Any, frozen: Any, step: Any, votes: Any) -> tuple[Any, Any]:
         context, variables, train = tf.distribute.get_replica_context(), self._variables, self._job.train

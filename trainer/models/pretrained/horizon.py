@@ -1,0 +1,74 @@
+"""The network's quantiles over any horizon, and at any levels."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from trainer.codec import Array
+from trainer.models.pretrained.network import Network
+from trainer.tensorflow_import import tf
+
+PATHS = tuple(np.arange(1, 10) / 10)  # the levels that are fed back beyond the network's own horizon
+
+
+def at_levels(values: Any, given: Sequence[float], wanted: Sequence[float]) -> Any:
+    """[..., wanted] from [..., given]: linear between the given levels, and constant beyond them."""
+    place = np.interp(wanted, given, np.arange(len(given)))
+    low, high = (tf.gather(values, rounded(place).astype(np.int32), axis=-1) for rounded in (np.floor, np.ceil))
+    return low + (high - low) * (place % 1)
+
+
+def forecast(network: Network, past: Any, future: Any, targets: int) -> Any:
+    """[example, target, step, level], however many steps `future` has.
+
+    Beyond its own horizon the network continues several of its own quantiles, and the results are pooled, as its
+    makers do. Those steps are not learnt from.
+    """
+    own, variates, steps = network.sizes.horizon, past.shape[1], future.shape[-1]
+    if steps <= own:
+        return network(past, future, targets)
+    first, levels = network(past, future[..., :own], variates), network.sizes.levels
+    network = replace(network, weights={name: tf.stop_gradient(each) for name, each in network.weights.items()})
+    shares = np.outer(_shares(PATHS), _shares(levels)).ravel().astype(np.float32)
+
+    def further(start: Any, paths: Any, last: Any, found: Any) -> Any:
+        known = future[..., start - own : start]
+        fed_back = tf.transpose(at_levels(last, levels, PATHS), [3, 0, 1, 2])
+        paths = tf.concat([paths, tf.where(tf.math.is_nan(known), fed_back, known)], -1)[..., -network.sizes.context :]
+        each = tf.map_fn(
+            lambda path: network(
+                tf.ensure_shape(path, [None, variates, None]), future[..., start : start + own], variates
+            ),
+            paths,
+            parallel_iterations=1,
+        )
+        pooled = tf.reshape(tf.transpose(each, [1, 2, 3, 0, 4]), [-1, len(shares)])
+        last = tf.reshape(_weighted_quantiles(pooled, shares, levels), [tf.shape(past)[0], variates, -1, len(levels)])
+        return start + own, paths, last, tf.concat([found, last[:, :targets]], 2)
+
+    begun = (own, tf.stack([past] * len(PATHS)), tf.stop_gradient(first), tf.stop_gradient(first[:, :targets, :0]))
+    shapes = (tf.TensorShape([]), *[tf.TensorShape([None] * 4)] * 3)
+    rest = tf.while_loop(lambda start, *_: start < steps, further, begun, shapes)[-1]
+    return tf.concat([first[:, :targets], tf.stop_gradient(rest)], 2)
+
+
+def _shares(levels: Sequence[float]) -> Array:
+    """The probability that each level stands for: half of the way to each neighbour."""
+    edges = np.array([0, *levels, 1])
+    widths: Array = edges[2:] - edges[:-2]
+    return np.asarray(widths / widths.sum())
+
+
+def _weighted_quantiles(samples: Any, shares: Array, levels: Sequence[float]) -> Any:
+    """[row, level] from [row, sample]."""
+    order = tf.argsort(samples)
+    values, reached = tf.gather(samples, order, batch_dims=1), tf.cumsum(tf.gather(shares, order), -1)
+    wanted = tf.tile(tf.constant([levels], tf.float32), [tf.shape(samples)[0], 1])
+    above = tf.searchsorted(reached, wanted, side="right")
+    (start, low), (end, high) = (
+        [tf.gather(each, tf.clip_by_value(place, 0, len(shares) - 1), batch_dims=1) for each in (reached, values)]
+        for place in (above - 1, above)
+    )
+    return low + (high - low) * tf.math.divide_no_nan(wanted - start, end - start)

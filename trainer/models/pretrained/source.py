@@ -1,0 +1,201 @@
+"""Where pretrained weights come from: a hub or a folder, once, and from then on the output's cache."""
+
+import hashlib
+import logging
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypedDict, cast
+
+from pydantic import ValidationError
+from safetensors import SafetensorError, safe_open
+
+from trainer import codec, storage
+from trainer.cluster.team import Team
+from trainer.config import Job
+from trainer.data.cache import Cache, entry_name
+from trainer.errors import InputError, RetryableError
+from trainer.models.pretrained.architecture import Architecture
+from trainer.monitoring import log
+
+_CONFIG, _WEIGHTS, _CARD = "config.json", "model.safetensors", "README.md"
+_WAY_OUT = (
+    f"Set model.source to amazon/chronos-2, or to a folder on a disk or in a bucket with its {_CONFIG} and {_WEIGHTS}."
+)
+
+
+class Origin(TypedDict):
+    """What a run records of its pretrained weights."""
+
+    source: str
+    revision: str | None  # the hub's commit
+    sha256: str
+    license: str | None  # as the model card states it
+
+
+class _Entry(TypedDict):
+    origin: Origin
+    config: str
+    size: int
+
+
+@dataclass(frozen=True)
+class Source:
+    origin: Origin
+    architecture: Architecture
+    path: Path  # of the weights, on this machine
+
+
+def fetch(job: Job, cache: Cache, team: Team) -> Source:
+    """The job's pretrained weights, for as long as `cache` lives. If there are none, all workers get one InputError."""
+
+    def on_chief() -> _Entry | str:
+        try:
+            return _cached(job, cache)
+        except InputError as error:
+            return f"model.source: {error}"
+
+    if isinstance(entry := team.from_chief(on_chief), str):
+        raise InputError(entry)
+    url = _weights_url(cache, entry)
+    path = cache.scratch / _WEIGHTS if storage.is_remote(url) else Path(url)
+    if storage.is_remote(url):
+        storage.download(url, path)
+    if _sha256(path) != entry["origin"]["sha256"]:
+        storage.delete(url)
+        raise RetryableError(f"The cache entry {url} is damaged. Run again, and it is made anew.")
+    return Source(entry["origin"], Architecture.model_validate_json(entry["config"]), path)
+
+
+def _weights_name(entry: _Entry) -> str:
+    return f"pretrained/{entry['origin']['sha256']}"
+
+
+def _weights_url(cache: Cache, entry: _Entry) -> str:
+    return storage.join(cache.root, f"{_weights_name(entry)}.safetensors")
+
+
+def _is_stored(cache: Cache, entry: _Entry) -> bool:
+    stored = storage.stat(_weights_url(cache, entry))
+    return stored is not None and stored.size == entry["size"]
+
+
+def _cached(job: Job, cache: Cache) -> _Entry:
+    source = job.model.source
+    name = entry_name("pretrained", source, [] if job.model.source_is_id else _versions(source))
+    entry = cast("_Entry | None", cache.meta(name))
+    if not entry or not _is_stored(cache, entry):
+        log.info(f"Fetching the pretrained weights {source} into {cache.root}")
+        files = _Hub(source) if job.model.source_is_id else _Folder(source, cache.scratch)
+        config = _config(files.get(_CONFIG), source)
+        weights = _checked(files.get(_WEIGHTS), Architecture.model_validate_json(config), source)
+        origin = Origin(source=source, revision=files.revision, sha256=_sha256(weights), license=_license(files))
+        entry = _Entry(origin=origin, config=config, size=weights.stat().st_size)
+        if not _is_stored(cache, entry):
+            storage.upload(weights, _weights_url(cache, entry))
+        storage.write(storage.join(cache.root, f"{name}.json"), codec.dumps(entry))
+    cache.mark_used([name, _weights_name(entry)])
+    return entry
+
+
+def _versions(folder: str) -> list[str | None]:
+    """A folder's files can be replaced, and are then fetched again."""
+    entries = [storage.stat(storage.join(folder, name)) for name in (_CONFIG, _WEIGHTS)]
+    return [entry.version if entry else None for entry in entries]
+
+
+class _Folder:
+    revision = None
+
+    def __init__(self, url: str, scratch: Path) -> None:
+        self._url, self._scratch = url, scratch
+
+    def get(self, name: str) -> Path | None:
+        if not storage.stat(url := storage.join(self._url, name)):
+            return None
+        if not storage.is_remote(url):
+            return Path(url)
+        storage.download(url, self._scratch / name)
+        return self._scratch / name
+
+
+class _Hub:
+    def __init__(self, source: str) -> None:
+        self._id, _, self._wanted = source.partition("@")
+        self.revision: str | None = None
+
+    def get(self, name: str) -> Path | None:
+        from huggingface_hub import errors, hf_hub_download
+        from huggingface_hub.utils.tqdm import disable_progress_bars
+
+        disable_progress_bars()
+        logging.getLogger("huggingface_hub").setLevel(logging.ERROR)
+        try:
+            path = Path(hf_hub_download(self._id, name, revision=self._wanted or None))
+        except errors.RemoteEntryNotFoundError:
+            return None
+        except errors.RevisionNotFoundError:
+            raise InputError(
+                f"{self._id} has no revision {self._wanted!r}; name a branch, a tag or a commit."
+            ) from None
+        except errors.RepositoryNotFoundError:
+            raise InputError(
+                f"{self._id} is no folder, and Hugging Face has no such model, or wants an HF_TOKEN for it. {_WAY_OUT}"
+            ) from None
+        except Exception as error:  # of the client, or of whichever HTTP library it uses
+            reason = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
+            raise InputError(
+                f"cannot fetch {self._id} from Hugging Face ({reason}). Check the name. Without access to "
+                f"huggingface.co, run `hf download {self._id} --local-dir FOLDER` elsewhere, copy the folder to a "
+                "disk or a bucket, and set model.source to it."
+            ) from None
+        self.revision = path.parent.name
+        return path
+
+
+def _config(path: Path | None, source: str) -> str:
+    if not path:
+        raise InputError(f"{source} has no {_CONFIG}. {_WAY_OUT}")
+    text = path.read_text("utf-8-sig", "replace")
+    try:
+        Architecture.model_validate_json(text)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        key = ".".join(part for part in fault["loc"] if isinstance(part, str))
+        found = f"{key} is {fault['input']!r:.60}" if fault["type"] == "literal_error" else f"{key} {fault['msg']}"
+        raise InputError(
+            f"{source} is not of the Chronos-2 architecture ({_CONFIG}: {found.strip()}). {_WAY_OUT}"
+        ) from None
+    return text
+
+
+def _checked(path: Path | None, architecture: Architecture, source: str) -> Path:
+    if not path:
+        raise InputError(f"{source} has no {_WEIGHTS}. {_WAY_OUT}")
+    try:
+        with safe_open(path, "np") as file:
+            names = file.keys()
+            shapes = {name: tuple(file.get_slice(name).get_shape()) for name in names}
+    except SafetensorError as error:
+        raise InputError(
+            f"the {_WEIGHTS} of {source} is cut short or damaged ({path.stat().st_size:,} bytes: {error}). "
+            "Delete it, and copy or download it again."
+        ) from None
+    for name, shape in architecture.shapes().items():
+        if shapes.get(name) != shape:
+            raise InputError(
+                f"the {_WEIGHTS} of {source} does not fit its {_CONFIG}: {name} is "
+                f"{shapes.get(name, 'absent')}, and should be {shape}. Take both files from one model."
+            )
+    return path
+
+
+def _license(files: _Folder | _Hub) -> str | None:
+    card = files.get(_CARD)
+    found = card and re.search(r"^license: *['\"]?([\w.+-]+)", card.read_text("utf-8", "replace"), re.MULTILINE)
+    return found[1] if found else None
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
