@@ -2,24 +2,21 @@
 
 import tempfile
 from collections import Counter
-from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from trainer import storage
 from trainer.config import Job
 from trainer.data.listing import Listing, list_files, reading_for
-from trainer.data.partition.parse import check_bad_rows, report_bad_rows
+from trainer.data.partition.bad_rows import BadRows, add_bad_rows, report_bad_rows
 from trainer.data.static import static_columns
 from trainer.errors import InputError
 from trainer.formats import Reading
+from trainer.formats.conventions import Conventions, Evidence, pooled, settle
 from trainer.formats.files import read_with_cells
 from trainer.formats.stored import stored_columns
 from trainer.monitoring import log
 from trainer.storage import DataFile
 from trainer.storage.entries import tidy
-
-_REPORTED = 1000  # bad rows listed for one file; the rest are counted
 
 
 def convert(job: Job, to: str) -> dict[str, int]:
@@ -27,18 +24,27 @@ def convert(job: Job, to: str) -> dict[str, int]:
     listing, to = list_files(job), tidy(to)
     reading = reading_for(job, static_columns(job, listing))
     shards = _shards(listing, to)
-    faulty: list[dict[str, Any]] = []
+    faulty: list[BadRows] = []
+    evidence: dict[str, Evidence] = {}
     rows = 0
     with tempfile.TemporaryDirectory(prefix="shardfit-convert-") as folder:
         scratch = Path(folder, "shard.tfrecord")
         for url, file in shards.items():
-            rows += _write(file, reading, scratch, faulty)
-            storage.upload(scratch, url)
+            written = _write(file, reading, conventions := Conventions(file.url, {}), scratch, faulty)
+            evidence[url] = conventions.evidence
+            if not evidence[url]["doubts"]:  # else the other files must tell its spelling first
+                rows += written
+                storage.upload(scratch, url)
+        overall = pooled(evidence.values())
+        for url, file in shards.items():
+            if evidence[url]["doubts"]:
+                rows += _write(file, reading, Conventions(file.url, settle(evidence[url], overall)), scratch, [])
+                storage.upload(scratch, url)
     report_bad_rows(faulty)
     others = [entry.url for entry in storage.list_under(to) if entry.url.endswith(".tfrecord")]
     if stale := [url for url in others if url not in shards]:
         log.warning(f"{to} also holds {len(stale):,} shards that this job did not write, such as {stale[0]}.")
-    return {"files": len(shards), "rows": rows, "bad_rows": sum(meta["bad_count"] for meta in faulty)}
+    return {"files": len(shards), "rows": rows, "bad_rows": sum(file["count"] for file in faulty)}
 
 
 def _shards(listing: Listing, to: str) -> dict[str, DataFile]:
@@ -59,21 +65,15 @@ def _shards(listing: Listing, to: str) -> dict[str, DataFile]:
     return shards
 
 
-def _write(file: DataFile, reading: Reading, shard: Path, faulty: list[dict[str, Any]]) -> int:
+def _write(file: DataFile, reading: Reading, conventions: Conventions, shard: Path, faulty: list[BadRows]) -> int:
     """Returns the number of rows written, and adds the file to `faulty` if some were left out."""
     from trainer.formats.examples import serialised
     from trainer.tensorflow_import import tf
 
-    meta: dict[str, Any] = {"url": file.url, "bad": [], "bad_count": 0}
     rows, constants = 0, {**file.folders, "_file": file.name}
     with storage.fetched(file) as path, tf.io.TFRecordWriter(str(shard)) as writer:
-        for chunk, cells in read_with_cells(path, file.url, reading, constants):
-            if chunk.bad_count:
-                if not meta["bad_count"]:
-                    faulty.append(meta)
-                meta["bad"] = (meta["bad"] + [asdict(row) for row in chunk.bad])[:_REPORTED]
-                meta["bad_count"] += chunk.bad_count
-                check_bad_rows(faulty, reading.data.max_bad_rows)
+        for chunk, cells in read_with_cells(path, file.url, reading, constants, conventions):
+            add_bad_rows(faulty, file.url, chunk, reading.data.max_bad_rows)
             for message in serialised(stored_columns(chunk, cells, reading)):
                 writer.write(message)
             rows += len(chunk.lines)

@@ -16,9 +16,11 @@ from trainer.data.frame import Frame, Series
 from trainer.data.listing import Listing, reading_for
 from trainer.data.partition import sketch
 from trainer.data.partition.assemble import numbers_in, with_minimum, without_nulls
+from trainer.data.partition.bad_rows import check_bad_rows, report_bad_rows
 from trainer.data.partition.build import Built, Partitioner
 from trainer.data.partition.padding import Padding
-from trainer.data.partition.parse import Parsed, Parser, check_bad_rows, parse_files, report_bad_rows
+from trainer.data.partition.parse import Parsed, Parser
+from trainer.data.partition.pieces import check_dated
 from trainer.data.partition.time_index import TimeIndex, index_times
 from trainer.data.split import Split
 from trainer.data.static import StaticTable, load_static, show_id
@@ -137,24 +139,24 @@ def partition(
     static = load_static(job, listing.static, cache)
     reading = reading_for(job, static.columns, targets_needed=not trained_step)
     parser = Parser(job, reading, cache)
+    held = frozenset(url for urls in listing.held.values() for url in urls)
     if source is None:
-        parsed, times = parse_files(parser, listing.files, team)
+        files = parser.files(listing.files, held, team)
     else:
-        with cache.writing("source") as pack:
-            in_order = [name for name in job.columns.inputs if name not in static.columns]
-            parser.fill(pack, "source", SOURCE_URL, read_source(source, reading, in_order, job.columns.target))
-        parsed, times = [pack.meta], pack.meta["sketch"]
-    bad_rows = check_bad_rows(parsed, job.data.max_bad_rows)
+        in_order = [name for name in job.columns.inputs if name not in static.columns]
+        files = parser.source(SOURCE_URL, read_source(source, reading, in_order, job.columns.target))
+    parsed, times = files.units, files.sketch
+    faulty = [file for meta in parsed for file in meta["bad"]]
+    bad_rows = check_bad_rows(faulty, job.data.max_bad_rows)
     if team.is_chief:
-        report_bad_rows(parsed)
+        report_bad_rows(faulty)
     if not times:
-        raise InputError(f"There are no rows in {parsed[0]['url']}{' or any other file' * (len(parsed) > 1)}.")
+        raise InputError(f"There are no rows in {files.urls[0]}{' or any other file' * (len(files.urls) > 1)}.")
     dated = _dated(job, parsed)
     time_index, counted = index_times(job, parsed, cache, team)
     if counted and team.is_chief:
         cache.mark_used(counted)
-    held = frozenset(url for urls in listing.held.values() for url in urls)
-    partitioner = Partitioner(job, reading, parsed, held, time_index, cache, team)
+    partitioner = Partitioner(job, reading, files, held, time_index, cache, team)
     built, step = partitioner.build(times, dated, _given_step(job, dated, time_index, trained_step))
     return Partitioned(
         listing=listing,
@@ -244,11 +246,7 @@ def _refuse_negative(job: Job, negative: dict[str, tuple[float, str]]) -> None:
 
 def _dated(job: Job, parsed: Sequence[Parsed]) -> bool:
     example = {meta["dated"]: meta["url"] for meta in parsed if meta["rows"]}
-    if len(example) > 1:
-        raise InputError(
-            f"The times in {example[True]} are dates, and those in {example[False]} are numbers. "
-            "Make them alike, or set data.time_format."
-        )
+    check_dated(example)
     if job.columns.calendar and True not in example:
         raise InputError("columns.calendar needs dates, and the times are numbers. Remove it, or set data.time_format.")
     return True in example

@@ -1,7 +1,7 @@
 """The static table: one row per series, joined by id."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from trainer.config import Data, Job
 from trainer.data import hashing
 from trainer.data.cache import Cache, entry_name
 from trainer.data.listing import Listing, kinds_of
-from trainer.data.partition.parse import check_bad_rows
+from trainer.data.partition.bad_rows import add_bad_rows
 from trainer.errors import InputError
 from trainer.formats import ARROW_TYPES, SEPARATOR, Reading, column_names, first_column, read_file
 
@@ -90,8 +90,7 @@ def _read(job: Job, files: Sequence[storage.DataFile]) -> pa.RecordBatch:
                 names = names or found
                 reading = Reading(_settings(job), {name: kinds[name] for name in names}, ids, (), job.columns.recode)
                 for chunk in read_file(path, file.url, reading, {}):
-                    bad = [asdict(row) for row in chunk.bad]
-                    check_bad_rows([{"url": file.url, "bad": bad, "bad_count": chunk.bad_count}], 0)
+                    add_bad_rows([], file.url, chunk, 0)
                     chunks.append(chunk)
         except storage.ChangedError:
             raise InputError(

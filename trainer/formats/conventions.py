@@ -6,6 +6,7 @@ from typing import TypedDict
 from trainer.errors import InputError
 
 DAY_ORDER, DAY_FIRST, MONTH_FIRST = "day order", "the day first", "the month first"
+REPEATED_HOUR = "repeated hour"  # of a changed clock; the order of a file's rows tells its two passes apart
 
 
 class Doubt(TypedDict):
@@ -27,6 +28,18 @@ class Conventions:
     def __init__(self, url: str, answers: Mapping[str, str] | None = None) -> None:
         self._url, self._answers = url, answers
         self.evidence: Evidence = {"shown": {}, "doubts": {}}
+
+    def of(self, url: str) -> "Conventions":
+        """Those of another file, with the same answers."""
+        return Conventions(url, self._answers)
+
+    def add(self, other: "Conventions") -> None:
+        self.evidence = pooled([self.evidence, other.evidence])
+
+    @property
+    def depends_on_order(self) -> bool:
+        """Whether the rows mean what they do only in their own file, whole."""
+        return REPEATED_HOUR in self.evidence["shown"]
 
     def show(self, question: str, answer: str) -> None:
         self.evidence["shown"].setdefault(question, {answer: self._url})
@@ -50,6 +63,10 @@ def pooled(evidence: Iterable[Evidence]) -> Evidence:
             if question not in pool["doubts"] or (pool["doubts"][question]["usual"] and not doubt["usual"]):
                 pool["doubts"][question] = doubt
     return pool
+
+
+def alike_throughout(evidence: Evidence) -> bool:
+    return all(len(answers) == 1 for answers in evidence["shown"].values())
 
 
 def settle(evidence: Evidence, *others: Evidence) -> dict[str, str]:

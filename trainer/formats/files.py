@@ -15,6 +15,7 @@ from trainer.formats.conventions import Conventions
 from trainer.formats.csv.delimited import CsvTable
 from trainer.formats.names import candidates, locate
 from trainer.formats.reading import Chunk, Reading
+from trainer.formats.streams import Content
 from trainer.formats.values.typed import Typist
 from trainer.formats.wide import Wide, made_names
 
@@ -29,7 +30,7 @@ def is_csv(url: str) -> bool:
     return not re.search(r"(?i)\.(parquet|tfrecords?(\.gz)?)$", url)
 
 
-def open_table(path: Path, url: str, data: Data, wanted: Collection[str], needed: Collection[str]) -> Table:
+def open_table(path: Content, url: str, data: Data, wanted: Collection[str], needed: Collection[str]) -> Table:
     """The file by the format of its name. The columns asked for tell a header from a title."""
     if is_csv(url):
         return CsvTable(path, url, data, wanted, needed)
@@ -48,14 +49,14 @@ def column_names(path: Path, url: str, data: Data, expected: Collection[str]) ->
 
 
 def read_file(
-    path: Path, url: str, reading: Reading, constants: Constants, conventions: Conventions | None = None
+    path: Content, url: str, reading: Reading, constants: Constants, conventions: Conventions | None = None
 ) -> Iterator[Chunk]:
-    """The file's rows. `path` is a local copy of `url`."""
+    """The file's rows. `path` is a local copy of `url`, or its bytes."""
     return (chunk for chunk, _ in read_with_cells(path, url, reading, constants, conventions))
 
 
 def read_with_cells(
-    path: Path, url: str, reading: Reading, constants: Constants, conventions: Conventions | None = None
+    path: Content, url: str, reading: Reading, constants: Constants, conventions: Conventions | None = None
 ) -> Iterator[tuple[Chunk, Cells]]:
     """Each chunk beside the cells that it was made from, those of its bad rows included."""
     return read_table(partial(open_table, path, url, reading.data), url, reading, [constants], conventions)

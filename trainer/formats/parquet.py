@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -13,37 +12,52 @@ from trainer.compression import check_inflation
 from trainer.errors import InputError
 from trainer.formats.arrays import usual
 from trainer.formats.cells import CHUNK_BYTES, Cells
-from trainer.formats.values import periods
+from trainer.formats.streams import Content
 
 
 class ParquetTable:
-    def __init__(self, path: Path, url: str) -> None:
-        self._path, self._url, self._size = path, url, path.stat().st_size
+    """`part` is which of how many runs of the file's row groups to read."""
+
+    def __init__(self, content: Content, url: str, part: tuple[int, int] = (0, 1)) -> None:
+        self._content, self._url = content, url
+        self._size = len(content) if isinstance(content, bytes) else content.stat().st_size
         self.names: list[str] = []
         if self._size:
-            with self._damage_named(), pq.ParquetFile(path) as file:
+            with self._damage_named(), pq.ParquetFile(self._source()) as file:
                 self.names, self._metadata = file.schema_arrow.names, file.metadata
                 self._paths = [column.path for column in file.schema]
-                periods.register_pandas_types(file.schema_arrow)
+            self._groups = np.array_split(np.arange(self._metadata.num_row_groups), part[1])[part[0]].tolist()
+
+    def _source(self) -> object:
+        return pa.BufferReader(self._content) if isinstance(self._content, bytes) else self._content
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """Where the part's bytes start and stop."""
+        groups = map(self._metadata.row_group, self._groups)
+        columns = [group.column(leaf) for group in groups for leaf in range(group.num_columns)]
+        starts = [min(each.dictionary_page_offset or each.data_page_offset, each.data_page_offset) for each in columns]
+        stops = [start + each.total_compressed_size for start, each in zip(starts, columns, strict=True)]
+        return min(starts, default=0), max(stops, default=0)
 
     def cells(self, columns: Mapping[str, int], numbers: Collection[str] = ()) -> Iterator[Cells]:
-        if not self.names:
+        if not self.names or not self._groups:
             return
         read = list(dict.fromkeys(self.names[place] for place in columns.values()))
-        line, inflated = 1, 0
+        line, inflated = 1 + sum(self._metadata.row_group(group).num_rows for group in range(self._groups[0])), 0
         with self._damage_named():
             leaves = self._leaves(read)
             # Texts stay in their dictionaries until it is known how large they are when written out.
             coded = [self._paths[leaf] for leaf in leaves]
             with pq.ParquetFile(
-                self._path,
+                self._source(),
                 metadata=self._metadata,
                 read_dictionary=coded,
                 buffer_size=1 << 20,
                 pre_buffer=False,
                 page_checksum_verification=True,
             ) as file:
-                for group in range(self._metadata.num_row_groups):
+                for group in self._groups:
                     rows = self._batch_rows(group, leaves)
                     for batch in file.iter_batches(rows, [group], read, use_threads=False):
                         size = sum(map(_written_out, batch.columns))

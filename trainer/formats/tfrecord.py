@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Collection, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import google_crc32c
@@ -16,7 +15,7 @@ from trainer.errors import InputError
 from trainer.formats.arrays import usual
 from trainer.formats.cells import CHUNK_BYTES, Cells
 from trainer.formats.names import candidates
-from trainer.formats.streams import opened
+from trainer.formats.streams import Content, opened
 from trainer.tensorflow_import import tf
 
 _HEAD = struct.Struct("<QI")  # a record's length, and the checksum of that
@@ -36,7 +35,7 @@ def _is_head(data: bytes) -> bool:
 class RecordTable:
     """The records are cut here, since TensorFlow's reader puts no bound on their size or inflation."""
 
-    def __init__(self, path: Path, url: str, wanted: Collection[str]) -> None:
+    def __init__(self, path: Content, url: str, wanted: Collection[str]) -> None:
         self._path, self._url = path, url
         self._kinds: dict[str, str | None] = {}
         # A record may leave out a feature, or its kind, so the search goes on until all are known.
@@ -98,7 +97,7 @@ class RecordTable:
 
     def _runs(self, most_bytes: int, most_records: int = CHUNK_BYTES) -> Iterator[tuple[int, list[bytes]]]:
         """Runs of records, each with the number of its first."""
-        with open(self._path, "rb") as stored:
+        with opened(self._path, self._url, may_be_gzip=False) as stored:
             compressed = not _is_head(stored.read(_HEAD.size))
         line, held = 1, 0
         records: list[bytes] = []

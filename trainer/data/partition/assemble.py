@@ -143,10 +143,15 @@ class Assembler:
             ours["run"] = np.minimum(place_in_run(gaps) + 1, self.job.window.span).astype(np.int32)
         elif not self.job.window:
             routes = rows["route"].to_numpy()
+            copies = rows["copy"].to_numpy() if "copy" in rows.schema.names else place_in_run(run_starts(routes))
             ours["line"] = rows["line"]
-            ours["draw"] = hashing.mix(routes + place_in_run(run_starts(routes)).astype(np.uint64))
+            ours["draw"] = hashing.mix(routes + copies.astype(np.uint64))
         values, meta["carried"], meta["defaults"] = self._completed(rows, breaks, own)
         return pa.record_batch(ours | values), meta
+
+    def deduplicated(self, partition: Partition, rows: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
+        """Some of a partition's rows without their duplicates, and how many of those it owned."""
+        return self._without_duplicates(self._ordered(rows), partition)
 
     def _no_rows(self) -> pa.RecordBatch:
         types = {"series": pa.string(), "key": pa.uint64(), "route": pa.uint64(), "time": pa.int64()}

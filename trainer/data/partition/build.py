@@ -1,8 +1,9 @@
 """Parsed files to partitions of blocks in the cache: unscaled, unsplit, and shared among the workers."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import astuple, dataclass
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -12,11 +13,11 @@ from trainer.cluster.team import Team
 from trainer.config import Job
 from trainer.data import hashing
 from trainer.data.cache import Cache, Span, entry_name
-from trainer.data.partition import layout, padding, sketch
+from trainer.data.partition import copies, layout, padding, sketch
 from trainer.data.partition.assemble import Assembler, Changes
 from trainer.data.partition.layout import Partition
-from trainer.data.partition.parse import Parsed
-from trainer.data.partition.routing import Pieces, route
+from trainer.data.partition.parse import ParsedFiles
+from trainer.data.partition.routing import Pieces, Spill, in_file_order, route
 from trainer.data.partition.sketch import run_starts
 from trainer.data.partition.time_index import TimeIndex
 from trainer.data.timeline import EARLIEST, LATEST, Step, show
@@ -25,7 +26,7 @@ from trainer.formats import Reading
 
 _FILL_FREE_ROWS = 1_000_000
 _FILL_FACTOR = 1000
-_FORMAT = 2  # of a partition's entry
+_FORMAT = 3  # of a partition's entry
 
 
 class Built(Changes):
@@ -40,13 +41,18 @@ class Built(Changes):
     start: int  # it owns the times from here
     overlap: int  # the first time that it holds
     last: int  # and the last
+    slices: int  # the entries that it takes: one, unless it holds very many copies of a row
+
+
+def _slice_entry(entry: str, number: int) -> str:
+    return f"{entry}-{number}" if number else entry
 
 
 @dataclass(frozen=True)
 class Partitioner:
     job: Job
     reading: Reading
-    parsed: Sequence[Parsed]
+    parsed: ParsedFiles
     held: frozenset[str]  # urls that the split gives to a part as a whole
     time_index: TimeIndex
     cache: Cache
@@ -71,13 +77,11 @@ class Partitioner:
             {"number": 4, "category": 16, "text": 24}.get(kind, 64) for kind in self.reading.values.values()
         )
 
-    def _build(self, times: sketch.Sketch, step: Step) -> list[Built]:
-        job, pieces = self.job, Pieces(self.parsed)
+    def _build(self, times: sketch.Histogram, step: Step) -> list[Built]:
+        job, pieces = self.job, Pieces(self.parsed.units, self.cache)
         last = int(pieces.times.max())
-        last_target = max(meta["last_target"] for meta in self.parsed) if job.columns.known_future else LATEST
-        assembler = Assembler(
-            job, self.reading, step, self.time_index, [n["url"] for n in self.parsed], last, last_target
-        )
+        last_target = max(meta["last_target"] for meta in self.parsed.units) if job.columns.known_future else LATEST
+        assembler = Assembler(job, self.reading, step, self.time_index, self.parsed.urls, last, last_target)
         target = layout.partition_rows(self._row_bytes)
         if self.time_index.starts is not None:
             times = self._filled(times, pieces, step)
@@ -85,31 +89,55 @@ class Partitioner:
             lookback = max(job.window.span - 1 + max(job.columns.fill.values(), default=0), 1)
             partitions = layout.by_time(times, step, lookback, target, job.masks)
         else:
-            partitions = layout.by_value(sum(meta["rows"] for meta in self.parsed), target)
+            partitions = layout.by_value(sum(meta["rows"] for meta in self.parsed.units), target)
 
         entries = dict(
             zip(partitions, self.team.map(lambda p: self._entry(p, pieces, assembler), partitions), strict=True)
         )
         if self.team.is_chief:
             self.cache.mark_used(list(entries.values()))
-        metas = dict(
-            zip(partitions, self.team.map(self.cache.meta, list(entries.values()), self.cache.threads), strict=True)
-        )
-        mine = pieces.share([partition for partition in partitions if not metas[partition]], self.team)
-        made = []
-        for partition, rows in zip(mine, route(pieces, mine, self.cache), strict=True):
-            self.team.check()
-            assembled, changes = assembler.assemble(partition, rows)
-            if job.masks:
-                assembled = padding.plan(job, step, partition, assembled, last)
-            made.append(self._write(entries[partition], partition, step, assembled, changes))
-        fresh = {meta["entry"]: meta for share in self.team.gather(made) for meta in share}
-        built = [cast(Built | None, metas[partition]) or fresh[entries[partition]] for partition in partitions]
+        stored = self.team.map(self._stored, list(entries.values()), self.cache.threads)
+        mine = pieces.share([each for each, metas in zip(partitions, stored, strict=True) if not metas], self.team)
+        made: dict[str, list[Built]] = {}
+        for partition, spill in zip(mine, route(pieces, mine, self.cache), strict=True):
+            metas = made[entries[partition]] = []
+            for slices, (rows, changes) in self._assembled(assembler, partition, spill, target):
+                self.team.check()
+                if job.masks:
+                    rows = padding.plan(job, step, partition, rows, last)
+                entry = _slice_entry(entries[partition], len(metas))
+                metas.append(self._write(entry, slices, partition, step, rows, changes))
+        made = {entry: metas for share in self.team.gather(made) for entry, metas in share.items()}
+        built = [meta for entry, metas in zip(entries.values(), stored, strict=True) for meta in metas or made[entry]]
+        if self.team.is_chief and len(built) > len(partitions):
+            self.cache.mark_used([meta["entry"] for meta in built])
         return [meta for meta in built if meta["blocks"]]
+
+    def _stored(self, entry: str) -> list[Built]:
+        """A partition's entries, if the cache has them all."""
+        first = self.cache.meta(entry)
+        metas = [first, *(self.cache.meta(_slice_entry(entry, n)) for n in range(1, first["slices"]))] if first else []
+        return cast(list[Built], metas) if all(metas) else []
+
+    def _assembled(
+        self, assembler: Assembler, partition: Partition, spill: Spill, target: int
+    ) -> Iterator[tuple[int, tuple[pa.RecordBatch, Changes]]]:
+        """The partition's slices, each with their number."""
+        if spill.rows <= 2 * target or (self.job.window and not self.job.columns.time):
+            yield 1, assembler.assemble(partition, in_file_order(spill.batches()) if spill.rows else None)
+        elif self.job.window:
+            rows, dropped = copies.thinned(spill, target, partial(assembler.deduplicated, partition))
+            rows, changes = assembler.assemble(partition, rows)
+            changes["duplicates"] += dropped
+            yield 1, (rows, changes)
+        else:
+            size = max(target // self._block_rows, 1) * self._block_rows
+            for rows in copies.slices(spill, size):
+                yield -(-spill.rows // size), assembler.assemble(partition, rows)
 
     def _entry(self, partition: Partition, pieces: Pieces, assembler: Assembler) -> str:
         job, columns = self.job, self.job.columns
-        feeding = [self.parsed[index] for index in np.unique(pieces.files[pieces.feeding(partition)]).tolist()]
+        feeding = [self.parsed.units[index] for index in np.unique(pieces.units[pieces.feeding(partition)]).tolist()]
         filling = None
         if self.time_index.starts is not None:
             starts = assembler.starts_in(partition)
@@ -130,11 +158,13 @@ class Partitioner:
     def _block_rows(self) -> int:
         return layout.block_rows(self._row_bytes, self.job.window.span if self.job.window else 1)
 
-    def _write(self, entry: str, partition: Partition, step: Step, rows: pa.RecordBatch, changes: Changes) -> Built:
+    def _write(
+        self, entry: str, slices: int, partition: Partition, step: Step, rows: pa.RecordBatch, changes: Changes
+    ) -> Built:
         own = rows["own"].to_numpy(zero_copy_only=False)
         keys, times, files = (rows[name].to_numpy() for name in ("key", "time", "file"))
         used = np.unique(files[run_starts(files)])
-        urls = [self.parsed[index]["url"] if index >= 0 else "" for index in used.tolist()]
+        urls = [self.parsed.urls[index] if index >= 0 else "" for index in used.tolist()]
         which = np.searchsorted(used, files)
         divided = own & ~np.array([url in self.held for url in urls], bool)[which]
         distinct, counts = np.unique(times[divided], return_counts=True)
@@ -155,6 +185,7 @@ class Partitioner:
                 "start": partition.start,
                 "overlap": int(times.min(initial=LATEST)),
                 "last": int(times.max(initial=EARLIEST)),
+                "slices": slices,
             }
             for block, size in self._blocks(rows):
                 meta["blocks"].append(pack.add(block))
@@ -178,7 +209,7 @@ class Partitioner:
                 block = rows.slice(begin, len(owned))
                 yield block.set_column(block.schema.get_field_index("own"), "own", pa.array(owned)), len(owned)
 
-    def _filled(self, times: sketch.Sketch, pieces: Pieces, step: Step) -> sketch.Sketch:
+    def _filled(self, times: sketch.Histogram, pieces: Pieces, step: Step) -> sketch.Histogram:
         """The rows by time after gap filling, unless a stray time would make them absurdly many."""
         assert self.time_index.starts is not None
         first, last = int(pieces.times.min()), int(pieces.times.max())
@@ -190,7 +221,10 @@ class Partitioner:
             if holes[widest] > max(0.75 * (last - first), 1000 * step.length):
                 late = times["counts"][: widest + 1].sum() >= rows / 2
                 piece = np.argmax(pieces.times[:, 1]) if late else np.argmin(pieces.times[:, 0])
-                url = self.parsed[pieces.files[piece]]["url"]
+                found = pieces.load(int(piece))
+                url = self.parsed.urls[
+                    found["file"].to_numpy()[found["time"].to_numpy() == (last if late else first)][0]
+                ]
                 raise InputError(
                     f"{url} has the time {show(last if late else first, step.dated)}, "
                     f"far from the rest of the data, and data.gaps: fill would add about {wanted - rows:,} rows to "

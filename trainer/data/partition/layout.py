@@ -53,7 +53,7 @@ def by_value(rows: int, target: int) -> list[Partition]:
     return [Partition(EARLIEST, LATEST, EARLIEST, bits, bucket) for bucket in range(1 << bits)]
 
 
-def by_time(times: sketch.Sketch, step: Step, lookback: int, target: int, padded: bool = False) -> list[Partition]:
+def by_time(times: sketch.Histogram, step: Step, lookback: int, target: int, padded: bool = False) -> list[Partition]:
     """Partitions of about `target` rows, each holding the `lookback` steps before its own.
 
     If `padded`, windows may end on absent steps, and so in a range that has no row of its own.
@@ -93,7 +93,7 @@ def by_time(times: sketch.Sketch, step: Step, lookback: int, target: int, padded
     ]
 
 
-def filled_times(firsts: Array, last: int, step: Step) -> sketch.Sketch:
+def filled_times(firsts: Array, last: int, step: Step) -> sketch.Histogram:
     """The rows by time once every series runs from its first time to `last`."""
     first = int(firsts.min())
     shift = _log2((last - first + 1) / 64)

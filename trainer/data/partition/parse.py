@@ -1,177 +1,270 @@
-"""Each shard is parsed once, into typed pieces in the cache."""
+"""The workers share the files, and each is parsed once, into typed pieces in the cache."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+import tempfile
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import cast
 
-import numpy as np
-import pyarrow as pa
-
-from trainer import storage
+from trainer import codec, storage
 from trainer.cluster.team import Team, threaded
+from trainer.codec import Array
 from trainer.config import Job
-from trainer.config.times import DAY, MILLION
-from trainer.data import hashing
-from trainer.data.cache import Cache, Pack, entry_name
-from trainer.data.partition import sketch
-from trainer.data.timeline import EARLIEST, coarsest_unit
+from trainer.data.cache import Cache, entry_name
+from trainer.data.partition import sketch, units
+from trainer.data.partition.pieces import VALUE as VALUE
+from trainer.data.partition.pieces import Contents, PieceWriter, identifying
+from trainer.data.partition.units import Unit
 from trainer.errors import InputError
 from trainer.formats import Chunk, Reading, read_file
-from trainer.monitoring import log
+from trainer.formats.conventions import Conventions, Evidence, alike_throughout, pooled, settle
+from trainer.formats.csv.records import OpenQuoteError
+from trainer.formats.files import Constants, is_csv
+from trainer.formats.joined import SmallFile, read_files
+from trainer.formats.parts import MARGIN_BYTES, Part, UncuttableError, count_parts
 from trainer.storage import DataFile
 
-VALUE = "v:"  # before a user's column name in a batch, so that none can pass for one of ours
-_REPORTED = 1000  # bad rows listed for one file; the rest are counted
-_SMALL_FILE = 1 << 20
-_PARSED_BY = {"missing", "names", "skip_rows", "comment", "delimiter", "decimal", "encoding"}
-_PARSED_BY |= {"time_format", "list_separator"}
+_FORMAT = 2  # of an entry
+_NOT_PARSED_BY = {"files", "static", "ready_marker", "max_bad_rows", "duplicates", "gaps"}
+_FETCHES = 16  # of a group's files at once, from a bucket
 
-# `url`, `entry`, `rows`, `bad`, `bad_count`, `dated`, `unit`, `last_target`, `sketch`, `absent` columns, and `pieces`:
-# for each its span in the pack, the lowest and highest time, and the lowest and highest routing key.
-Parsed = dict[str, Any]
+Answers = Mapping[str, str]
+
+
+class Stored(Contents):
+    """A unit's entry."""
+
+    evidence: Evidence
+    lines: int  # of a part whose lines are counted from its own start
+    ids: list[str]  # of its files
+
+
+class Parsed(Stored, Unit):
+    """A unit among the others of a listing. Its `sketch` and `ids` are dropped, so that little travels."""
+
+    url: str  # of its first file
+    lines_above: int
 
 
 @dataclass(frozen=True)
+class ParsedFiles:
+    urls: list[str]
+    units: list[Parsed]
+    sketch: sketch.Sketch | None  # of them all
+
+
 class Parser:
-    job: Job
-    reading: Reading
-    cache: Cache
+    def __init__(self, job: Job, reading: Reading, cache: Cache) -> None:
+        self._job, self._reading, self._cache = job, reading, cache
+        self._named = {name.lower() for name in reading.columns()[0]}
+        self._head: tuple[DataFile, bytes] | None = None
+        self._uncuttable: set[str] = set()
+        settings = {each.name: getattr(reading, each.name) for each in fields(reading) if each.name != "optional"}
+        settings["data"] = reading.data.model_dump(exclude=_NOT_PARSED_BY)
+        self._stem = entry_name(
+            "files", _FORMAT, settings, bool(job.window), job.columns.target, identifying(job, reading)
+        )
 
-    def constants(self, file: DataFile) -> dict[str, str | None]:
-        named = {name.lower() for name in (*self.reading.values, *self.reading.series, *self.reading.time)}
+    def source(self, url: str, chunks: Iterable[Chunk]) -> ParsedFiles:
+        """The rows of a Python source."""
+        stored = self._write("source", ((chunk, url, 0) for chunk in chunks), Conventions(url), [])
+        return ParsedFiles(
+            [url], [_placed(stored, Unit(entry="source", files=[0], part=0, parts=1), url)], stored["sketch"]
+        )
+
+    def files(self, files: Sequence[DataFile], held: Collection[str], team: Team) -> ParsedFiles:
+        """`held` has the urls that the split gives to a part as a whole."""
+        urls = [file.url for file in files]
+        sketches: dict[str, sketch.Sketch | None] = {}  # of this worker's entries
+
+        def share(tasks: Sequence[tuple[Unit, Answers]]) -> list[Parsed | None]:
+            if team.is_chief and tasks:
+                self._cache.mark_used([unit["entry"] for unit, _ in tasks])
+            done: dict[str, Parsed] = {}
+            for unit, stored in self._parse_share(files, tasks, team):
+                if stored:
+                    sketches[unit["entry"]] = stored["sketch"]
+                    done[unit["entry"]] = _placed(stored, unit, urls[unit["files"][0]])
+            done = {entry: meta for theirs in team.gather(done) for entry, meta in theirs.items()} if tasks else {}
+            return [done.get(unit["entry"]) for unit, _ in tasks]
+
+        planned = team.from_chief(lambda: self._plan(files, held))
+        by_file: dict[int, list[Parsed | None]] = defaultdict(list)  # by a unit's first file
+        for unit, meta in zip(planned, share([(unit, {}) for unit in planned]), strict=True):
+            by_file[unit["files"][0]].append(meta)
+        uncut = [index for index, parts in by_file.items() if not _fit_together(parts)]
+        wholes = [units.whole(self._stem, {index: self._id(files[index])}, [index]) for index in uncut]
+        by_file |= {index: [meta] for index, meta in zip(uncut, share([(unit, {}) for unit in wholes]), strict=True)}
+        parsed = [meta for parts in by_file.values() for meta in parts if meta]
+
+        misread = _misread(parsed)
+        again = [(_with_answers(parsed[place], answers), answers) for place, answers in misread.items()]
+        for place, meta in zip(misread, share(again), strict=True):
+            if not meta:
+                raise InputError(f"{parsed[place]['url']} changed while it was read. Start a new run.")
+            parsed[place] = meta
+        _number_lines(parsed)
+        mine = sketch.merged(sketches.get(meta["entry"]) for meta in parsed)
+        return ParsedFiles(urls, parsed, team.reduce(mine, sketch.merged))
+
+    def _constants(self, file: DataFile) -> Constants:
         given = {**file.folders, "_file": file.name}
-        return {name: value for name, value in given.items() if name.lower() in named}
+        return {name: value for name, value in given.items() if name.lower() in self._named}
 
-    def entries(self, files: Sequence[DataFile]) -> list[str]:
-        job, reading = self.job, self.reading
-        settings = entry_name(
-            "settings",
-            reading.data.model_dump(include=_PARSED_BY),
-            [reading.values, reading.series, reading.time, reading.recode],
-            [bool(job.window), job.columns.target, [] if job.window else self._identifying],
+    def _id(self, file: DataFile) -> str:
+        return units.file_id(file, self._constants(file))
+
+    def _plan(self, files: Sequence[DataFile], held: Collection[str]) -> list[Unit]:
+        by_position = self._job.window and not self._job.columns.time  # a part would not know its rows' positions
+        parts = [1 if by_position else count_parts(file.url, file.size, self._job.data) for file in files]
+        return units.plan(self._stem, files, dict(enumerate(map(self._id, files))), parts, held, self._cache)
+
+    def _parse_share(
+        self, files: Sequence[DataFile], tasks: Sequence[tuple[Unit, Answers]], team: Team
+    ) -> Iterator[tuple[Unit, Stored | None]]:
+        """This worker's share of the units, by their size."""
+        sizes = [sum(files[index].size for index in unit["files"]) // unit["parts"] for unit, _ in tasks]
+        mine = sorted(sorted(range(len(tasks)), key=lambda place: -sizes[place])[team.rank :: team.size])
+        remote = self._cache.threads > 1 or any(storage.is_remote(file.url) for file in files)
+
+        def parse(place: int) -> tuple[Unit, Stored | None]:
+            unit, answers = tasks[place]
+            return unit, self._unit(unit, [files[index] for index in unit["files"]], answers)
+
+        small = {place for place in mine if sizes[place] < units.SMALL_FILE and len(tasks[place][0]["files"]) == 1}
+        for threads, places in ((3, [place for place in mine if place not in small]), (8, sorted(small))):
+            for done in threaded(parse, places, threads if remote else 1):  # to hide the wait for a bucket
+                team.check()
+                yield done
+
+    def _unit(self, unit: Unit, files: Sequence[DataFile], answers: Answers) -> Stored | None:
+        """None for a part that cannot be read apart from the others."""
+        entry, first = unit["entry"], files[0]
+        if first.url in self._uncuttable and unit["parts"] > 1:
+            return None
+        stored = cast(Stored | None, self._cache.meta(entry))
+        if stored and set(stored["absent"]) <= self._reading.optional:
+            return stored
+        conventions, ids = Conventions(first.url, answers), [self._id(file) for file in files]
+        if unit["parts"] > 1:
+            return self._part(unit, first, conventions)
+        if len(files) > 1:
+            contents = threaded(self._small_file, files, _FETCHES if storage.is_remote(first.url) else 1)
+            chunks = read_files(contents, self._reading, conventions)
+            return self._write(
+                entry, ((chunk, files[at].url, places) for chunk, at, places in chunks), conventions, ids
+            )
+        return self._write(
+            entry, ((chunk, first.url, 0) for chunk in self._whole(first, conventions)), conventions, ids
         )
-        return [entry_name("files", settings, file.url, file.version, self.constants(file)) for file in files]
 
-    @property
-    def _identifying(self) -> list[str]:
-        columns = self.job.columns
-        return sorted(name for name in columns.inputs + columns.target if name in self.reading.values)
+    def _whole(self, file: DataFile, conventions: Conventions) -> Iterator[Chunk]:
+        with _as_listed(file) as path:
+            yield from read_file(path, file.url, self._reading, self._constants(file), conventions)
 
-    def file(self, file: DataFile, entry: str) -> Parsed:
-        if (meta := self.cache.meta(entry)) and set(meta["absent"]) <= self.reading.optional:
-            return meta
+    def _small_file(self, file: DataFile) -> SmallFile:
+        with _as_listed(file) as path:
+            return SmallFile(file.url, path.read_bytes(), self._constants(file))
+
+    def _part(self, unit: Unit, file: DataFile, conventions: Conventions) -> Stored | None:
+        part = Part(file.url, file.size, unit["part"], unit["parts"], lambda *span: storage.read(file.url, *span))
+        how = self._reading, self._constants(file), conventions
+
+        def checked(chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, str, int]]:
+            yield from ((chunk, file.url, 0) for chunk in chunks)
+            if conventions.depends_on_order or not _is_unchanged(file):
+                raise UncuttableError
+
         try:
-            with self.cache.writing(entry) as pack, storage.fetched(file) as path:
-                self.fill(pack, entry, file.url, read_file(path, file.url, self.reading, self.constants(file)))
-        except storage.ChangedError:
-            now = storage.stat(file.url)
-            state = f"is now version {now.version} ({now.size:,} bytes)" if now else "is now gone"
-            raise InputError(
-                f"{file.url} was version {file.version} ({file.size:,} bytes) when the run began, {state}, "
-                "and is not in the cache. Start a new run, with another --run-id."
-            ) from None
-        return pack.meta
+            if is_csv(file.url):
+                head = self._head
+                if not head or head[0] != file:
+                    self._head = head = file, part.read(0, min(MARGIN_BYTES, file.size))
+                chunks, lines = part.of_csv(head[1], *how)
+                return self._write(unit["entry"], checked(chunks), conventions, [], lines)
+            with tempfile.TemporaryDirectory(dir=self._cache.scratch) as folder:
+                path = Path(folder, "part") if storage.is_remote(file.url) else Path(file.url)
+                return self._write(unit["entry"], checked(part.of_parquet(path, *how)), conventions, [])
+        except (InputError, UncuttableError, storage.NotFoundError, storage.TooShortError) as error:
+            # Only the first part knows its true lines. Any other fault is named when the whole file is read.
+            certain = isinstance(error, InputError) and not isinstance(error, OpenQuoteError) and not unit["part"]
+            if certain and _is_unchanged(file):
+                raise
+            self._uncuttable.add(file.url)
+            return None
 
-    def fill(self, pack: Pack, entry: str, url: str, chunks: Iterable[Chunk]) -> None:
-        meta = pack.meta
-        meta |= {"url": url, "entry": entry, "rows": 0, "bad": [], "bad_count": 0, "pieces": []}
-        meta |= {"dated": False, "unit": DAY, "last_target": EARLIEST, "sketch": None, "absent": []}
-        positions = _Positions()
-        for chunk in chunks:
-            meta["bad"] = (meta["bad"] + [asdict(row) for row in chunk.bad])[:_REPORTED]
-            meta["bad_count"] += chunk.bad_count
-            check_bad_rows([meta], self.job.data.max_bad_rows)
-            if not len(chunk.lines):
-                continue
-            series = pa.repeat("", len(chunk.lines)) if chunk.series is None else chunk.series
-            keys = hashing.of_column(series)
-            if chunk.time is not None:
-                times = chunk.time.to_numpy()
-            else:
-                times = positions.of(keys) * MILLION if self.job.window else np.zeros(len(keys), np.int64)
-            # Rows are routed to partitions by series or, without a window, by their values.
-            routes = keys
-            if not self.job.window:
-                identity = {VALUE + name: chunk.values[name] for name in self._identifying}
-                routes = hashing.of_rows(identity | {"series": series, "time": pa.array(times)})
-            ours = {"series": series, "key": keys, "route": routes, "time": times, "line": chunk.lines}
-            batch = pa.record_batch(ours | {VALUE + name: chunk.values[name] for name in sorted(chunk.values)})
-            bounds = [int(bound) for values in (times, routes) for bound in (values.min(), values.max())]
-            meta["pieces"].append([pack.add(batch, "lz4" if self.cache.threads > 1 else None), *bounds])
-            meta["rows"] += len(batch)
-            meta["dated"], meta["absent"] = chunk.dated, sorted(chunk.absent)
-            meta["unit"] = min(meta["unit"], coarsest_unit(times))
-            meta["sketch"] = sketch.merged([meta["sketch"], sketch.of_rows(keys, times)])
-            for name in set(self.job.columns.target) & set(chunk.values):
-                known = ~chunk.values[name].is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
-                meta["last_target"] = int(times.max(where=known, initial=meta["last_target"]))
+    def _write(
+        self,
+        entry: str,
+        chunks: Iterable[tuple[Chunk, str, Array | int]],
+        conventions: Conventions,
+        ids: list[str],
+        lines: int = 0,
+    ) -> Stored:
+        with self._cache.writing(entry) as pack:
+            writer = PieceWriter(self._job, self._reading, pack, "lz4" if self._cache.threads > 1 else None)
+            stored: Stored = {**writer.write(chunks), "evidence": conventions.evidence, "lines": lines, "ids": ids}
+            pack.meta = dict(stored)
+        return stored
 
 
-class _Positions:
-    """Each row's number among its series' rows in one file, from 1."""
-
-    def __init__(self) -> None:
-        self._keys = np.zeros(0, np.uint64)
-        self._counts = np.zeros(0, np.int64)
-
-    def of(self, keys: Any) -> Any:
-        known = np.union1d(self._keys, keys)
-        before = np.zeros(len(known), np.int64)
-        before[np.searchsorted(known, self._keys)] = self._counts
-        series = np.searchsorted(known, keys)
-        counts = np.bincount(series, minlength=len(known))
-        positions = np.empty(len(keys), np.int64)
-        starts = np.repeat(np.cumsum(counts) - counts - before, counts)
-        positions[np.argsort(series, kind="stable")] = np.arange(1, len(keys) + 1) - starts
-        self._keys, self._counts = known, before + counts
-        return positions
-
-
-def parse_files(parser: Parser, files: Sequence[DataFile], team: Team) -> tuple[list[Parsed], sketch.Sketch | None]:
-    """Share the files out by size. Returns each file's metadata, and one sketch of them all."""
-    entries = parser.entries(files)
-    if team.is_chief:
-        parser.cache.mark_used(entries)
-    mine = sorted(range(len(files)), key=lambda index: -files[index].size)[team.rank :: team.size]
-    metas: dict[str, Parsed] = {}
-    sketches: list[sketch.Sketch | None] = []
-    for small in (False, True):  # small files wait on storage; large ones would only crowd memory
-        chosen = sorted(index for index in mine if (files[index].size < _SMALL_FILE) == small)
-        remote = parser.cache.threads > 1 or any(storage.is_remote(files[index].url) for index in chosen)
-        threads = 1 if not remote else 8 if small else 2
-        for meta in threaded(lambda index: parser.file(files[index], entries[index]), chosen, threads):
-            team.check()
-            sketches.append(meta.pop("sketch"))
-            sketches = [sketch.merged(sketches)] if len(sketches) > 256 else sketches
-            metas[meta["url"]] = meta
-    metas = {url: meta for theirs in team.gather(metas) for url, meta in theirs.items()}
-    return [metas[file.url] for file in files], team.reduce(sketch.merged(sketches), sketch.merged)
-
-
-def bad_row_messages(metas: Iterable[Mapping[str, Any]]) -> list[str]:
-    """`metas` have a `url` and its `bad` rows, as dicts."""
-    messages = []
-    for meta in metas:
-        for row in meta["bad"]:
-            column = f", column {row['column']!r}" if row["column"] else ""
-            messages.append(f"{meta['url']}, line {row['line']}{column}: {row['problem'].rstrip('.')}.")
-    return messages
-
-
-def check_bad_rows(metas: Collection[Mapping[str, Any]], allowed: int) -> int:
-    """Refuse more unreadable rows than allowed; returns their number. `metas` also have a `bad_count`."""
-    count: int = sum(meta["bad_count"] for meta in metas)
-    if count > allowed:
+@contextmanager
+def _as_listed(file: DataFile) -> Iterator[Path]:
+    try:
+        with storage.fetched(file) as path:
+            yield path
+    except storage.ChangedError:
+        now = storage.stat(file.url)
+        state = f"is now version {now.version} ({now.size:,} bytes)" if now else "is now gone"
         raise InputError(
-            "\n".join(bad_row_messages(metas)[:3])
-            + f"\nAt least {count:,} of the rows cannot be read, and data.max_bad_rows lets {allowed:,} be skipped."
-        )
-    return count
+            f"{file.url} was version {file.version} ({file.size:,} bytes) when the run began, {state}, "
+            "and is not in the cache. Start a new run, with another --run-id."
+        ) from None
 
 
-def report_bad_rows(metas: Iterable[Parsed]) -> None:
-    for meta in metas:
-        for row, message in zip(meta["bad"], bad_row_messages([meta]), strict=True):
-            log.warning(f"Skipped {message}", file=meta["url"], line=row["line"], column=row["column"])
-        if unlisted := meta["bad_count"] - len(meta["bad"]):
-            log.warning(f"Skipped {unlisted:,} more unreadable rows of {meta['url']}.", file=meta["url"])
+def _is_unchanged(file: DataFile) -> bool:
+    now = storage.stat(file.url)
+    return now is not None and now.version == file.version
+
+
+def _placed(stored: Stored, unit: Unit, url: str) -> Parsed:
+    return {**stored, **unit, "url": url, "lines_above": 0, "sketch": None, "ids": []}
+
+
+def _fit_together(parts: Sequence[Parsed | None]) -> bool:
+    """Whether a file's parts give what reading it as a whole would."""
+    read = [meta for meta in parts if meta]
+    if len(read) < len(parts):
+        return False
+    kinds = {meta["dated"] for meta in read if meta["rows"]}
+    return len(parts) == 1 or (len(kinds) < 2 and alike_throughout(pooled(meta["evidence"] for meta in read)))
+
+
+def _misread(parsed: Sequence[Parsed]) -> dict[int, Answers]:
+    """By place, the units that guessed at a spelling otherwise than the rest of their file, or the others, show."""
+    parts = defaultdict(list)
+    for meta in parsed:
+        if meta["parts"] > 1:
+            parts[meta["url"]].append(meta["evidence"])
+    by_url = {url: [pooled(evidence)] for url, evidence in parts.items()}
+    overall = pooled(meta["evidence"] for meta in parsed)
+    settled = (settle(meta["evidence"], *by_url.get(meta["url"], ()), overall) for meta in parsed)
+    return {place: answers for place, answers in enumerate(settled) if answers}
+
+
+def _with_answers(meta: Parsed, answers: Answers) -> Unit:
+    entry = f"{meta['entry']}-{codec.digest(answers)[:12]}"
+    return {"entry": entry, "files": meta["files"], "part": meta["part"], "parts": meta["parts"]}
+
+
+def _number_lines(parsed: Iterable[Parsed]) -> None:
+    """Tell each part the lines above it, and give its bad rows their true ones."""
+    above = 0
+    for meta in parsed:
+        meta["lines_above"] = above = above if meta["part"] else 0
+        for file in meta["bad"]:
+            for row in file["listed"]:
+                row["line"] += above
+        above += meta["lines"]

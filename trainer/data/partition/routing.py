@@ -1,7 +1,7 @@
 """One streaming pass that sorts parsed pieces into the partitions that a worker makes, on its local disk."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,15 +17,24 @@ _BUFFER_BYTES = 16 << 20
 
 
 class Pieces:
-    """Every piece of every parsed file, with the times and the routing keys that it spans."""
+    """Every piece of every parsed unit, with the times and the routing keys that it spans."""
 
-    def __init__(self, parsed: Sequence[Parsed]) -> None:
+    def __init__(self, parsed: Sequence[Parsed], cache: Cache) -> None:
         listed = [(index, piece) for index, meta in enumerate(parsed) for piece in meta["pieces"]]
-        self.parsed = parsed
-        self.files = np.array([index for index, _ in listed])
-        self.spans = [piece[0] for _, piece in listed]
-        self.times = np.array([piece[1:3] for _, piece in listed], np.int64)
-        self.keys = np.array([piece[3:5] for _, piece in listed], np.uint64)
+        self._parsed, self._cache = parsed, cache
+        self._spans = [piece["span"] for _, piece in listed]
+        self.units = np.array([index for index, _ in listed])
+        self.times = np.array([piece["times"] for _, piece in listed], np.int64)
+        self.keys = np.array([piece["routes"] for _, piece in listed], np.uint64)
+
+    def load(self, index: int) -> pa.RecordBatch:
+        """With each row's true `line`, and as its `file` the place in the listing."""
+        meta = self._parsed[self.units[index]]
+        rows = self._cache.batch(meta["entry"], self._spans[index])
+        files = np.array(meta["files"], np.int32)[rows["file"].to_numpy()]
+        for name, values in {"file": files, "line": rows["line"].to_numpy() + meta["lines_above"]}.items():
+            rows = rows.set_column(rows.schema.get_field_index(name), name, pa.array(values))
+        return rows
 
     def feeding(self, partition: Partition) -> Array:
         """Which pieces may hold rows of this partition."""
@@ -43,35 +52,56 @@ class Pieces:
         return [ordered[index] for index in team.run_of(len(ordered))]
 
 
-def route(pieces: Pieces, partitions: Sequence[Partition], cache: Cache) -> Iterator[pa.RecordBatch | None]:
-    """Each partition's rows in turn, in the order of their files and lines; `file` is the file's index."""
+class Spill:
+    """Rows on the local disk."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.rows = 0
+        self._schema: pa.Schema = None
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        self._schema, self.rows = batch.schema, self.rows + len(batch)
+        with self.path.open("ab") as file:
+            file.write(batch.serialize())
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        with pa.OSFile(str(self.path)) as file:
+            for message in pa.ipc.MessageReader.open_stream(file):
+                yield pa.ipc.read_record_batch(message, self._schema)
+
+
+def in_file_order(batches: Iterable[pa.RecordBatch]) -> pa.RecordBatch:
+    """A group of small files need not be neighbours in the listing."""
+    rows = pa.concat_batches(list(batches))
+    files = rows["file"].to_numpy()
+    return rows.take(np.argsort(files, kind="stable")) if (files[1:] < files[:-1]).any() else rows
+
+
+def route(pieces: Pieces, partitions: Sequence[Partition], cache: Cache) -> Iterator[Spill]:
+    """Each partition's rows in turn. Those of one file are in the order of their lines."""
     if not partitions:
         return
     wanted = np.flatnonzero(sum(pieces.feeding(partition) for partition in partitions))
-
-    def load(index: int) -> pa.RecordBatch:
-        file = int(pieces.files[index])
-        batch = cache.batch(pieces.parsed[file]["entry"], pieces.spans[index])
-        return batch.append_column("file", pa.array(np.full(len(batch), file, np.int32)))
-
     with tempfile.TemporaryDirectory(dir=cache.scratch) as folder:
-        paths = [Path(folder, str(index)) for index in range(len(partitions))]
-        schema, buffer, size = None, [], 0
-        for count, batch in enumerate(threaded(load, wanted.tolist(), min(cache.threads, 4)), 1):
-            schema, size = batch.schema, size + batch.get_total_buffer_size()
+        spills = [Spill(Path(folder, str(index))) for index in range(len(partitions))]
+        buffer, size = [], 0
+        for count, batch in enumerate(threaded(pieces.load, wanted.tolist(), cache.threads), 1):
+            size += batch.get_total_buffer_size()
             buffer.append(batch)
             if size >= _BUFFER_BYTES or count == len(wanted):
-                _spill(pa.concat_batches(buffer), partitions, paths)
+                _spill(pa.concat_batches(buffer), partitions, spills)
                 buffer, size = [], 0
-        for path in paths:
-            yield _unspill(path, schema) if path.exists() else None
+        for spill in spills:
+            yield spill
+            spill.path.unlink(missing_ok=True)
 
 
-def _spill(batch: pa.RecordBatch, partitions: Sequence[Partition], paths: Sequence[Path]) -> None:
+def _spill(batch: pa.RecordBatch, partitions: Sequence[Partition], spills: Sequence[Spill]) -> None:
     times, keys = batch["time"].to_numpy(), batch["route"].to_numpy()
     first, last = times.min(), times.max()
     in_range: dict[int, tuple[Array, Array]] = {}  # a range's rows, and their keys
-    for partition, path in zip(partitions, paths, strict=True):
+    for partition, spill in zip(partitions, spills, strict=True):
         if partition.overlap > last or partition.stop <= first:
             continue
         if partition.start not in in_range:
@@ -83,13 +113,4 @@ def _spill(batch: pa.RecordBatch, partitions: Sequence[Partition], paths: Sequen
         rows, buckets = in_range[partition.start]
         begin, end = np.searchsorted(buckets, np.array([partition.bucket, partition.bucket + 1], buckets.dtype))
         if begin < end:
-            with path.open("ab") as file:
-                file.write((batch if end - begin == len(batch) else batch.take(rows[begin:end])).serialize())
-
-
-def _unspill(path: Path, schema: pa.Schema) -> pa.RecordBatch:
-    with pa.OSFile(str(path)) as file:
-        messages = pa.ipc.MessageReader.open_stream(file)
-        batch = pa.concat_batches([pa.ipc.read_record_batch(message, schema) for message in messages])
-    path.unlink()
-    return batch
+            spill.add(batch if end - begin == len(batch) else batch.take(rows[begin:end]))

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -12,9 +12,20 @@ _BINS = 64
 _SERIES = 4
 _TIMES = 64
 
-# `shift`, `bins`, `counts`: rows by `time >> shift`, at the finest shift that leaves few bins.
-# `keys`, `times`: the earliest times of the series with the lowest keys.
-Sketch = dict[str, Any]
+
+class Histogram(TypedDict):
+    """Rows by `time >> shift`, at the finest shift that leaves few bins."""
+
+    shift: int
+    bins: Array
+    counts: Array
+
+
+class Sketch(Histogram):
+    """With the earliest times of the series with the lowest keys."""
+
+    keys: Array
+    times: Array
 
 
 def shift_for(bins: Array, most: int) -> int:
@@ -48,8 +59,8 @@ def _trimmed(shift: int, bins: Array, counts: Array, keys: Array, times: Array) 
     bins, counts = regroup(bins >> more, counts)
     lowest = _least(keys, _SERIES)
     earliest = [_least(times[keys == key], _TIMES) for key in lowest]
-    sample = {"keys": np.repeat(lowest, [len(each) for each in earliest]), "times": np.concatenate(earliest)}
-    return {"shift": shift + more, "bins": bins, "counts": counts, **sample}
+    keys, times = np.repeat(lowest, [len(each) for each in earliest]), np.concatenate(earliest)
+    return {"shift": shift + more, "bins": bins, "counts": counts, "keys": keys, "times": times}
 
 
 def of_rows(keys: Array, times: Array) -> Sketch:
@@ -62,7 +73,8 @@ def merged(sketches: Iterable[Sketch | None]) -> Sketch | None:
         return present[0] if present else None
     shift = max(sketch["shift"] for sketch in present)
     bins = np.concatenate([sketch["bins"] >> (shift - sketch["shift"]) for sketch in present])
-    counts, keys, times = (np.concatenate([each[name] for each in present]) for name in ("counts", "keys", "times"))
+    columns = zip(*((each["counts"], each["keys"], each["times"]) for each in present), strict=True)
+    counts, keys, times = map(np.concatenate, columns)
     return _trimmed(shift, *regroup(bins, counts), keys, times)
 
 

@@ -51,7 +51,7 @@ def index_times(job: Job, parsed: Sequence[Parsed], cache: Cache, team: Team) ->
         entry = entry_name("time_index", wants_starts, wants_times, [meta["entry"] for meta in metas])
         if not (done := cache.meta(entry)):
             starts, times = _earliest([]), np.zeros(0, np.int64)
-            pieces = [(meta["entry"], piece[0]) for meta in metas for piece in meta["pieces"]]
+            pieces = [(meta["entry"], piece["span"]) for meta in metas for piece in meta["pieces"]]
             for piece in threaded(lambda piece: cache.batch(*piece), pieces, cache.threads):
                 starts = _earliest([starts, piece.select(_STARTS.names)]) if wants_starts else starts
                 times = _with_times(times, piece["time"].to_numpy()) if wants_times else times

@@ -1,5 +1,6 @@
 """CSV files to cells. Arrow cuts a regular block as it stands; any other is tidied first."""
 
+import codecs
 import itertools
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
@@ -31,6 +32,11 @@ def blocks_of(
         if skipped < count:
             yield block, line + skipped, count - skipped
         line += count
+
+
+def can_be_cut(data: Data) -> bool:
+    """Whether the text may be cut and joined at its line feeds before it is decoded."""
+    return codecs.lookup(data.encoding).name.startswith(("utf-8", "ascii", "cp125", "iso8859"))
 
 
 class CsvTable:

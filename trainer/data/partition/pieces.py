@@ -1,0 +1,139 @@
+"""Typed chunks to the pieces of a cache entry, each row with its key and its route."""
+
+from collections.abc import Iterable
+from typing import TypedDict
+
+import numpy as np
+import pyarrow as pa
+
+from trainer.codec import Array
+from trainer.config import Job
+from trainer.config.times import DAY, MILLION
+from trainer.data import hashing
+from trainer.data.cache import Pack, Span
+from trainer.data.partition import sketch
+from trainer.data.partition.bad_rows import BadRows, add_bad_rows
+from trainer.data.timeline import EARLIEST, coarsest_unit
+from trainer.errors import InputError
+from trainer.formats import Chunk, Reading
+
+VALUE = "v:"  # before a user's column name in a batch, so that none can pass for one of ours
+_PIECE_BYTES = 1 << 20  # smaller chunks are joined
+
+
+class Piece(TypedDict):
+    span: Span
+    times: list[int]  # the lowest and the highest
+    routes: list[int]
+
+
+class Contents(TypedDict):
+    """What the pieces of an entry hold."""
+
+    pieces: list[Piece]
+    rows: int
+    bad: list[BadRows]
+    dated: bool
+    unit: int  # that all times are multiples of
+    last_target: int  # the last time with a target
+    absent: list[str]  # optional columns that a file lacks
+    sketch: sketch.Sketch | None
+
+
+def identifying(job: Job, reading: Reading) -> list[str]:
+    """The columns by whose values a row is routed. With a window, it goes by its series."""
+    learnt = () if job.window else job.columns.inputs + job.columns.target
+    return sorted(name for name in learnt if name in reading.values)
+
+
+def check_dated(examples: dict[bool, str]) -> None:
+    """`examples` has a file for each kind of time: dates, and numbers."""
+    if len(examples) > 1:
+        raise InputError(
+            f"The times in {examples[True]} are dates, and those in {examples[False]} are numbers. "
+            "Make them alike, or set data.time_format."
+        )
+
+
+class PieceWriter:
+    def __init__(self, job: Job, reading: Reading, pack: Pack, compression: str | None) -> None:
+        self._job, self._pack, self._compression = job, pack, compression
+        self._identifying = identifying(job, reading)
+        self._positions = Occurrences()
+        self._contents = Contents(
+            pieces=[], rows=0, bad=[], dated=False, unit=DAY, last_target=EARLIEST, absent=[], sketch=None
+        )
+
+    def write(self, chunks: Iterable[tuple[Chunk, str, Array | int]]) -> Contents:
+        """Each chunk comes with the url for its messages, and with its rows' places among the entry's files."""
+        contents, size = self._contents, 0
+        waiting: list[pa.RecordBatch] = []
+        dated: dict[bool, str] = {}
+        for chunk, url, files in chunks:
+            add_bad_rows(contents["bad"], url, chunk, self._job.data.max_bad_rows)
+            if not (count := len(chunk.lines)):
+                continue
+            contents["dated"], dated[chunk.dated] = chunk.dated, url
+            check_dated(dated)
+            contents["absent"] = sorted({*contents["absent"], *chunk.absent})
+            columns = {
+                "series": pa.repeat("", count) if chunk.series is None else chunk.series,
+                "time": np.zeros(count, np.int64) if chunk.time is None else chunk.time,
+                "line": chunk.lines,
+                "file": np.zeros(count, np.int32) + np.asarray(files, np.int32),
+            }
+            waiting.append(
+                pa.record_batch(columns | {VALUE + name: chunk.values[name] for name in sorted(chunk.values)})
+            )
+            if (size := size + waiting[-1].get_total_buffer_size()) >= _PIECE_BYTES:
+                self._add(waiting)
+                waiting, size = [], 0
+        if waiting:
+            self._add(waiting)
+        return contents
+
+    def _add(self, batches: list[pa.RecordBatch]) -> None:
+        job, contents = self._job, self._contents
+        rows = pa.concat_batches(batches) if len(batches) > 1 else batches[0]
+        routes = keys = hashing.of_column(rows["series"])
+        if job.window and not job.columns.time:  # a row's time is its number within its series and its file
+            positions = self._positions.of(keys + hashing.mix(rows["file"].to_numpy())) + 1
+            rows = rows.set_column(rows.schema.get_field_index("time"), "time", pa.array(positions * MILLION))
+        if not job.window:
+            names = ("series", "time", *(VALUE + name for name in self._identifying))
+            routes = hashing.of_rows({name: rows[name] for name in names})
+        times = rows["time"].to_numpy()
+        span = self._pack.add(
+            rows.append_column("key", pa.array(keys)).append_column("route", pa.array(routes)), self._compression
+        )
+        contents["pieces"].append({"span": span, "times": _bounds(times), "routes": _bounds(routes)})
+        contents["rows"] += len(rows)
+        contents["unit"] = min(contents["unit"], coarsest_unit(times))
+        contents["sketch"] = sketch.merged([contents["sketch"], sketch.of_rows(keys, times)])
+        for name in {VALUE + name for name in job.columns.target} & set(rows.schema.names):
+            known = ~rows[name].is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+            contents["last_target"] = int(times.max(where=known, initial=contents["last_target"]))
+
+
+def _bounds(values: Array) -> list[int]:
+    return [int(values.min()), int(values.max())]
+
+
+class Occurrences:
+    """How often each key has come before, over several calls."""
+
+    def __init__(self) -> None:
+        self._keys = np.zeros(0, np.uint64)
+        self._counts = np.zeros(0, np.int64)
+
+    def of(self, keys: Array) -> Array:
+        known = np.union1d(self._keys, keys)
+        before = np.zeros(len(known), np.int64)
+        before[np.searchsorted(known, self._keys)] = self._counts
+        places = np.searchsorted(known, keys)
+        counts = np.bincount(places, minlength=len(known))
+        earlier = np.empty(len(keys), np.int64)
+        starts = np.repeat(np.cumsum(counts) - counts - before, counts)
+        earlier[np.argsort(places, kind="stable")] = np.arange(len(keys)) - starts
+        self._keys, self._counts = known, before + counts
+        return earlier

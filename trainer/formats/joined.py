@@ -1,0 +1,134 @@
+"""Many small files in one call: those that begin with the same header are read as if they were one."""
+
+import codecs
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from trainer.compression import SIGNATURE
+from trainer.errors import InputError
+from trainer.formats.cells import CHUNK_BYTES, Cells, Integers
+from trainer.formats.conventions import Conventions
+from trainer.formats.csv.delimited import CsvTable, can_be_cut
+from trainer.formats.csv.header import Header
+from trainer.formats.files import Constants, header_names, is_csv, read_file, read_table
+from trainer.formats.reading import Chunk, Reading
+from trainer.formats.streams import line_ends, opened
+
+
+class SmallFile(NamedTuple):
+    url: str
+    content: bytes
+    constants: Constants
+
+
+@dataclass(frozen=True)
+class _Head:
+    """All that stands above a file's rows."""
+
+    text: bytes
+    lines: int
+    header: Header
+
+
+class _JoinedCsv:
+    """The rows of several files under one header."""
+
+    def __init__(self, head: _Head, urls: Sequence[str], bodies: Sequence[bytes], reading: Reading) -> None:
+        self._head, self._urls, self._data = head, urls, reading.data
+        self._text = b"".join(bodies)
+        sizes = np.array([len(body) for body in bodies])
+        self._above = np.flatnonzero(line_ends(self._text)).searchsorted(np.cumsum(sizes) - sizes)  # lines, by file
+        self._firsts = self._above[sizes > 0] + 1
+        self.names = head.header.names
+
+    def cells(self, columns: Mapping[str, int], numbers: Collection[str] = ()) -> Iterator[Cells]:
+        table = CsvTable(self._text, self._urls[0], self._data, (), (), header=self._head.header)
+        unseen = self._firsts if b'"' in self._text else self._firsts[:0]
+        for cells in table.cells(columns, numbers):
+            unseen = np.setdiff1d(unseen, cells.lines, assume_unique=True)
+            files = self._above.searchsorted(cells.lines) - 1
+            yield replace(
+                cells, lines=cells.lines - self._above[files] + self._head.lines, files=files, urls=self._urls
+            )
+        if len(unseen):
+            raise InputError(f"A quote may run from one file into the next, after {self._urls[0]}.")
+
+
+def read_files(
+    files: Iterable[SmallFile], reading: Reading, conventions: Conventions
+) -> Iterator[tuple[Chunk, int, Integers]]:
+    """Each chunk, the place of the file that its bad rows are in, and that of each row's file."""
+    first = 0
+    for head, run, bodies in _runs(files, reading):
+        own = conventions.of(f"one of {run[0].url} to {run[-1].url}")
+        if head and len(run) > 1 and (chunks := _together(head, run, bodies, reading, own)) is not None:
+            conventions.add(own)
+            yield from ((chunk, first, first + places) for chunk, places in chunks)
+        else:
+            for place, file in enumerate(run, first):
+                own = conventions.of(file.url)
+                for chunk in read_file(file.content, file.url, reading, file.constants, own):
+                    yield chunk, place, np.full(len(chunk.lines), place)
+                conventions.add(own)
+        first += len(run)
+
+
+def _together(
+    head: _Head, run: Sequence[SmallFile], bodies: Sequence[bytes], reading: Reading, conventions: Conventions
+) -> list[tuple[Chunk, Integers]] | None:
+    """None if anything is amiss: the files may differ in their spelling, and each alone names its own faults."""
+    table, chunks = _JoinedCsv(head, [file.url for file in run], bodies, reading), []
+    try:
+        for chunk, cells in read_table(lambda *_: table, run[0].url, reading, [f.constants for f in run], conventions):
+            if chunk.bad_count or cells.files is None:
+                return None
+            chunks.append((chunk, cells.files))
+    except InputError:
+        return None
+    return None if conventions.depends_on_order else chunks
+
+
+def _runs(files: Iterable[SmallFile], reading: Reading) -> Iterator[tuple[_Head | None, list[SmallFile], list[bytes]]]:
+    """Neighbours with one head, and the text of each below that."""
+    head, size, joinable = None, 0, can_be_cut(reading.data)
+    run: list[SmallFile] = []
+    bodies: list[bytes] = []
+    for file in files:
+        text = _text(file) if joinable else None
+        alike = bool(head and text is not None and text.startswith(head.text))
+        if run and not (alike and size < CHUNK_BYTES and file.constants.keys() == run[0].constants.keys()):
+            yield head, run, bodies
+            run, bodies, size = [], [], 0
+        if not run:
+            head = _head(text, file, reading) if text else None
+        run.append(file)
+        if head and text is not None:
+            body = text[len(head.text) :].rstrip(b"\r\n")
+            body = body if head.text else body.removeprefix(codecs.BOM_UTF8)
+            bodies.append(body + b"\n" if body else b"")
+            size += len(body)
+    if run:
+        yield head, run, bodies
+
+
+def _text(file: SmallFile) -> bytes | None:
+    """Of a CSV file that is small when inflated, too."""
+    if not is_csv(file.url):
+        return None
+    if not file.content.startswith(SIGNATURE):
+        return file.content
+    with opened(file.content, file.url) as content:
+        text = content.read(CHUNK_BYTES)
+    return text if len(text) < CHUNK_BYTES else None
+
+
+def _head(text: bytes, file: SmallFile, reading: Reading) -> _Head | None:
+    table = CsvTable(text, file.url, reading.data, *header_names(reading, file.constants))
+    ends, lines = np.flatnonzero(line_ends(text)), table.rows_line - 1
+    if not table.header or lines >= len(ends):
+        return None
+    above = text[: ends[lines - 1] + 1 if lines else 0]
+    return None if above.endswith(b"\r") else _Head(above, lines, table.header)

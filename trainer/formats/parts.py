@@ -1,0 +1,103 @@
+"""One of several parts of a large file, so that workers can share it: a run of CSV lines or of Parquet row groups.
+
+A part of a CSV file starts at what looks like the start of a row. That is proved afterwards: the first part starts
+rightly, and so does each one after a part that leaves no quote open.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from trainer.compression import SIGNATURE
+from trainer.config import Data
+from trainer.formats.conventions import Conventions
+from trainer.formats.csv.delimited import CsvTable, can_be_cut
+from trainer.formats.files import Constants, header_names, is_csv, read_table
+from trainer.formats.reading import Chunk, Reading
+from trainer.formats.streams import count_lines
+
+PART_BYTES = 8 << 20
+MARGIN_BYTES = 128 << 10  # read of a file's start for its header, and past a part's end for the end of its last row
+_PARQUET_PARTS = 256  # at most, since each reads the footer
+_REST_OF_ROW = re.compile(rb'(?:[^"\n]++|"[^"]*+")*+\n')
+
+
+class UncuttableError(Exception):
+    """The file must be read as a whole."""
+
+
+def count_parts(url: str, size: int, data: Data) -> int:
+    parts = size // PART_BYTES if size >= 2 * PART_BYTES else 1
+    if url.lower().endswith(".parquet"):
+        return min(parts, _PARQUET_PARTS)
+    return parts if is_csv(url) and not url.lower().endswith(".gz") and can_be_cut(data) else 1
+
+
+@dataclass(frozen=True)
+class Part:
+    url: str
+    size: int  # of the file
+    number: int
+    count: int
+    read: Callable[[int, int], bytes]  # so many bytes of the file, given their start and their number
+
+    def of_csv(
+        self, head: bytes, reading: Reading, constants: Constants, conventions: Conventions
+    ) -> tuple[Iterator[Chunk], int]:
+        """The rows, with lines counted from the part's own start, and its number of lines. `head` starts the file."""
+        if head.startswith(SIGNATURE):
+            raise UncuttableError
+        head = head[: head.rfind(b"\n") + 1]
+        if not (header := CsvTable(head, self.url, reading.data, *header_names(reading, constants)).header):
+            raise UncuttableError
+        start, stop = (self.size * number // self.count for number in (self.number, self.number + 1))
+        text = self.read(start, min(stop + MARGIN_BYTES, self.size) - start)
+        begin = _row_start(text[:MARGIN_BYTES], header.delimiter) if start else 0
+        end = stop - start + (_row_start(text[stop - start :], header.delimiter) if stop < self.size else 0)
+        text = text[begin:end]
+
+        def table(wanted: Collection[str], needed: Collection[str]) -> CsvTable:
+            found = CsvTable(text, self.url, reading.data, wanted, needed, header=header if start else None)
+            if found.header != header:
+                raise UncuttableError
+            return found
+
+        return (chunk for chunk, _ in read_table(table, self.url, reading, [constants], conventions)), count_lines(text)
+
+    def of_parquet(
+        self, path: Path, reading: Reading, constants: Constants, conventions: Conventions
+    ) -> Iterator[Chunk]:
+        """The rows, with their true numbers. If there is no file at `path`, only the bytes needed are put there."""
+        from trainer.formats.parquet import ParquetTable
+
+        if sparse := not path.exists():
+            tail = self._copy(path, max(self.size - MARGIN_BYTES, 0), self.size)
+            footer = int.from_bytes(tail[-8:-4], "little") + 8
+            if not tail.endswith(b"PAR1") or footer > self.size:
+                raise UncuttableError
+            self._copy(path, self.size - footer, self.size - len(tail))
+        table = ParquetTable(path, self.url, (self.number, self.count))
+        if sparse:
+            self._copy(path, *table.span)
+        return (chunk for chunk, _ in read_table(lambda *_: table, self.url, reading, [constants], conventions))
+
+    def _copy(self, path: Path, start: int, stop: int) -> bytes:
+        """Returns the last piece."""
+        piece = b""
+        with path.open("r+b" if path.exists() else "wb") as file:
+            file.seek(start)
+            for first in range(start, stop, 2 * PART_BYTES):
+                file.write(piece := self.read(first, min(2 * PART_BYTES, stop - first)))
+        return piece
+
+
+def _row_start(text: bytes, delimiter: str) -> int:
+    """Where a row seems to start, in text cut from anywhere. A quote that can only open or only close a cell tells."""
+    edge = re.escape(delimiter) + r"\r\n"
+    telling = rf'"(?:(?<=[{edge}]")(?=[^{edge}"])(?P<opens>)|(?<=[^{edge}" ]")(?=[{edge}]))'
+    quote = re.search(telling.encode(), text)
+    row = _REST_OF_ROW.match(text, 0 if not quote else quote.end() if quote["opens"] is None else quote.start())
+    if not row and b"\n" not in text:
+        raise UncuttableError
+    return row.end() if row else text.index(b"\n") + 1
