@@ -176,6 +176,6 @@ class Cache:
             for path, entry in entries.items()
             if entry.modified < cutoff and os.path.splitext(path)[0] not in used
         ]
-        for suffix in (".json", ".arrow"):  # metadata never outlives its pack
-            list(threaded(storage.delete, [url for url in stale if url.endswith(suffix)], self.threads))
+        for suffixes in (".json", (".arrow", ".safetensors", ".parquet")):  # metadata never outlives its pack
+            list(threaded(storage.delete, [url for url in stale if url.endswith(suffixes)], self.threads))
         return len(stale)

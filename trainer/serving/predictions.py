@@ -1,5 +1,6 @@
 """A model's predictions as the rows of a file: gathered on disk, sorted there, and written a piece at a time."""
 
+import secrets
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from trainer import storage
+from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.data.examples import window_of
 from trainer.data.frame import id_parts
@@ -43,7 +45,23 @@ class Predictions:
 
     def gather(self, batches: Iterable[tuple[Batch, Array]]) -> int:
         """Returns the number of rows."""
-        return _spool((self._rows(*each) for each in batches), self._folder / "predicted")
+        return _spool((self._rows(*each) for each in batches), self._folder / "predicted-0")
+
+    def collect(self, count: int, team: Team) -> int:
+        """Hand the `count` rows that each worker has gathered to the chief, through the cache. Returns their sum."""
+        folder = storage.join(self._prepared.cache.root, "predictions", team.from_chief(lambda: secrets.token_hex(8)))
+        if count and not team.is_chief:
+            storage.upload(self._folder / "predicted-0", storage.join(folder, f"{team.rank}.parquet"))
+        shares = team.gather((count, pa.schema(self._fields).serialize().to_pybytes().hex(), self._target_places))
+        for rank, (rows, schema, places) in enumerate(shares):
+            if rows and rank and team.is_chief:
+                storage.download(url := storage.join(folder, f"{rank}.parquet"), self._folder / f"predicted-{rank}")
+                storage.delete(url)
+                self._fields, self._target_places = (
+                    list(pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(schema)))),
+                    places,
+                )
+        return sum(rows for rows, _, _ in shares)
 
     def _rows(self, batch: Batch, predicted: Array) -> pa.Table:
         job, window = self._job, self._window
@@ -144,7 +162,8 @@ class Predictions:
         }
         with duckdb.connect(config=settings) as connection:
             for name in spooled:
-                connection.read_parquet(str(self._folder / name), hive_partitioning=False).create_view(name)
+                paths = [str(path) for path in self._folder.glob(f"{name}*")]
+                connection.read_parquet(paths, hive_partitioning=False).create_view(name)
             query = f"SELECT {', '.join(selected)} FROM {source} ORDER BY {self._order()}"
             reader: Any = connection.sql(query).to_arrow_reader(_PIECE_ROWS)
             pieces = (pa.table(piece.columns, schema.names).cast(schema) for piece in reader)

@@ -1,0 +1,23 @@
+"""Who predicts what, when there are several workers."""
+
+from collections.abc import Callable
+
+from trainer.cluster.team import Team
+from trainer.codec import Array
+from trainer.data.frame import Frame
+from trainer.serving.origins import Chooser
+
+_BLOCKS_EACH = 8  # with fewer, whole blocks would make uneven shares
+
+
+def share(chooser: Chooser, team: Team) -> tuple[list[int], Callable[[Frame], Array]]:
+    """The blocks that this worker reads, and its origins in each, when asked in that order.
+
+    The chief shows `chooser` every block, and so knows what nobody predicts.
+    """
+    if len(chooser.blocks) < _BLOCKS_EACH * team.size:
+        return chooser.blocks, lambda frame: chooser.choose(frame)[team.rank :: team.size]
+    if not team.is_chief:
+        return chooser.blocks[team.rank :: team.size], chooser.choose
+    places = iter(range(len(chooser.blocks)))
+    return chooser.blocks, lambda frame: chooser.choose(frame)[: 0 if next(places) % team.size else None]
