@@ -52,6 +52,7 @@ VARIANTS = {
     "gpu": EVERYTHING,
     "gpu-nightly": EVERYTHING | {"schedule": "@daily"},
     "bare": BARE,
+    "backtest": EVERYTHING | {"command": "backtest"},
 }
 
 
@@ -120,6 +121,9 @@ def test_lint_and_the_kubernetes_schemas_accept_it(values, tmp_path):
         ({"labels": {"spot": True}}, "spot"),
         ({"files": {"../up.py": ""}}, "up.py"),
         ({"job": JOB, "predictTo": "forecast.csv"}, "predictTo"),
+        ({"job": JOB, "command": "predict"}, "command"),
+        ({"command": "tune"}, "--set-file job=job.yaml"),
+        ({"job": JOB, "command": "backtest", "predictTo": "/data/a.csv"}, "backtest.to"),
         ({"monitoring": {"port": 2222}}, "port"),
         ({"schedule": "@daily"}, "--set-file job=job.yaml"),
         ({"job": JOB, "files": {"job.yaml": JOB}}, "give it as the value `job`"),
@@ -139,7 +143,7 @@ def test_a_worker_gets_its_place_its_run_id_and_the_users_text_unchanged(tmp_pat
     objects = render({"job": JOB, "workers": 3, "overrides": [text], "predictTo": "/data/{run_id} $(A).csv"})
     args, tf_config = start(objects, tmp_path, "night-7", 2)
     assert args == [
-        *("train", "/etc/shardfit/job.yaml", "--metrics-port=9090", "--predict-to=/data/{run_id} $(A).csv"),
+        *("train", "/etc/shardfit/job.yaml", "--metrics-port=9090", "--brief", "--predict-to=/data/{run_id} $(A).csv"),
         *(f"--set={text}", "--run-id", "night-7-0a1b2c3d"),
     ]
     service = objects["Service"]["metadata"]["name"]
@@ -148,6 +152,30 @@ def test_a_worker_gets_its_place_its_run_id_and_the_users_text_unchanged(tmp_pat
         "cluster": {"worker": [f"night-7-{index}.{service}:2222" for index in range(3)]},
         "task": {"type": "worker", "index": 2},
     }
+
+
+@pytest.mark.parametrize(
+    ("command", "own"),
+    [
+        ("train", ["--brief", "--if-changed", "--pushgateway=http://gateway:9091"]),
+        ("backtest", ["--origins=4", "--every=28d", "--fit-once", "--to=s3://b/past.csv"]),
+        ("tune", []),
+    ],
+)
+def test_each_command_gets_its_own_arguments(command, own, tmp_path):
+    backtest = {"origins": 4, "every": "28d", "fitOnce": True, "to": "s3://b/past.csv"}
+    values = EVERYTHING | {"command": command, "backtest": backtest, "schedule": "@daily", "overrides": ["a=1"]}
+    args, _ = start(render(values), tmp_path, "night", 0)
+    shared = ["--set=distribution.gpus=2", "--set=a=1", "--run-id", "night-0a1b2c3d"]
+    assert args == [command, "/etc/shardfit/job.yaml", "--metrics-port=9090", *own, *shared]
+
+
+def test_pods_on_eks_and_aks_get_their_identity():
+    role, client = {"eks.amazonaws.com/role-arn": "arn"}, {"azure.workload.identity/client-id": "id"}
+    for annotations, predict_to, label in ((role, "s3://b/a.csv", None), (client, "az://c/a.csv", "true")):
+        objects = render({"job": JOB, "serviceAccount": {"annotations": annotations}, "predictTo": predict_to})
+        assert objects["ServiceAccount"]["metadata"]["annotations"] == annotations
+        assert pod_of(objects)["metadata"]["labels"].get("azure.workload.identity/use") == label
 
 
 @pytest.mark.parametrize("schedule", ["", "@daily"])
@@ -260,6 +288,18 @@ def test_the_operators_objects_hold_the_charts_rules_and_dashboard():
     ports = [each["name"] for each in pod["spec"]["containers"][0]["ports"]]
     assert monitor["spec"]["podMetricsEndpoints"][0]["port"] in ports
     assert "annotations" not in pod["metadata"], "a pod would be scraped twice"
+
+
+def test_managed_prometheus_finds_the_pods_and_labels_them_as_the_dashboard_needs():
+    objects = render({"monitoring": {"podMonitoring": {"enabled": True}}})
+    pod, monitoring = pod_of(objects), objects["PodMonitoring"]
+    assert monitoring["apiVersion"] == "monitoring.googleapis.com/v1"
+    spec = monitoring["spec"]
+    assert spec["selector"]["matchLabels"] == pod["metadata"]["labels"]
+    assert {"name": spec["endpoints"][0]["port"], "containerPort": 9090} in pod["spec"]["containers"][0]["ports"]
+    copied = {each["to"]: pod["metadata"]["labels"][each["from"]] for each in spec["targetLabels"]["fromPod"]}
+    assert copied == {"app_kubernetes_io_instance": "a"}
+    assert "pod" in spec["targetLabels"]["metadata"]
 
 
 def test_the_plain_manifests_are_current(tmp_path):

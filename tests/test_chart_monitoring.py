@@ -27,6 +27,21 @@ def test_the_dashboards_queries_parse(tmp_path):
     assert f"{len(QUERIES)} rules found" in run(program("promtool"), "check", "rules", tmp_path / "rules.yaml").stdout
 
 
+def test_every_panel_has_data_when_pods_are_scraped_once_a_minute(tmp_path):
+    labels = 'namespace="a", app_kubernetes_io_instance="b", job="shardfit", name="c", pod="d"'
+    names = set(re.findall(r"shardfit_\w+", " ".join(QUERIES)))
+    series = [
+        {"series": f"{name}{{{labels}{more}}}", "values": "1+1x10"}
+        for name in names
+        for more in ((', le="1"', ', le="+Inf"') if name.endswith("_bucket") else ("",))
+    ]
+    expected = [{"labels": "{}", "value": 1}]
+    checks = [{"expr": f"count(({query}) >= 0)", "eval_time": "9m30s", "exp_samples": expected} for query in QUERIES]
+    case = {"interval": "1m", "input_series": series, "promql_expr_test": checks}
+    (tmp_path / "panels.yaml").write_text(yaml.safe_dump({"tests": [case]}))
+    run(program("promtool"), "test", "rules", tmp_path / "panels.yaml")
+
+
 def leaves(value, path=()):
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):

@@ -10,17 +10,24 @@ job:
 files: {}
 # Changes to the job, each as `shardfit train --set` takes it: [train.epochs=5].
 overrides: []
+# What the workers do with the job: train, backtest or tune. The chief prints the result last.
+command: train
+backtest:
+  origins: 3
+  every: "" # The time between origins, such as 28d.
+  fitOnce: false # Train for the first origin only.
+  to: "" # Write the predictions of every origin here.
 # After training, write the current model's predictions here. {run_id} is replaced.
 predictTo: ""
 
 workers: 2
-gpusPerWorker: 0 # Needs the image's CUDA flavour.
+gpusPerWorker: 0 # Needs the image's CUDA flavour. A worker that finds fewer fails the Job.
 resources: # Of each worker.
   requests:
     cpu: 500m
     memory: 2Gi
 scratch: # Each worker's /tmp: its copy of the blocks (cache.local_mb) and what sorting spills.
-  size: 8Gi
+  size: 8Gi # At most 10Gi on GKE Autopilot, unless storageClass is set.
   storageClass: "" # When set, a volume of this class in place of the node's disk.
 
 retries: 3 # Crashes of one worker. A lost peer or an eviction is not counted, and a wrong job is not retried.
@@ -38,8 +45,8 @@ cron:
 serviceAccount:
   create: true
   name: "" # shardfit-RELEASE when empty.
-  annotations: {} # Such as iam.gke.io/gcp-service-account.
-credentials: # A Google service account's key, for clusters without Workload Identity.
+  annotations: {} # iam.gke.io/gcp-service-account, eks.amazonaws.com/role-arn or azure.workload.identity/client-id.
+credentials: # A Google service account's key, for clusters without Workload Identity. For S3 and Azure, see envFrom.
   secretName: ""
   key: key.json
 claim: # A PersistentVolumeClaim that every worker mounts at /data, in place of a bucket.
@@ -60,6 +67,10 @@ monitoring:
     enabled: false
     interval: 15s
     labels: {}
+  podMonitoring: # For GKE's managed Prometheus, which ignores the annotations and a PodMonitor.
+    enabled: false
+    interval: 30s
+    labels: {}
   # The next two cover all releases, so enable them in one.
   rules: # A PrometheusRule; needs the Prometheus Operator.
     enabled: false
@@ -76,7 +87,7 @@ tolerations: []
 affinity: {}
 priorityClassName: ""
 env: []
-envFrom: []
+envFrom: [] # Such as a Secret of AWS_* or AZURE_* variables: [{secretRef: {name: my-keys}}].
 volumes: []
 volumeMounts: []
 

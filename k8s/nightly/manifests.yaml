@@ -178,6 +178,7 @@ spec:
                 - train
                 - /etc/shardfit/job.yaml
                 - --metrics-port=9090
+                - --brief
                 - --if-changed
                 - --predict-to=gs://my-bucket/forecasts/rivers/{run_id}.csv
               env:

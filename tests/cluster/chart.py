@@ -34,7 +34,7 @@ def run(*command, stdin=None, check=True):
 
 def dashboard_queries(**variables):
     """Each panel's title and queries, with Grafana's variables filled in."""
-    variables["__rate_interval"] = "1m"
+    variables["__rate_interval"] = "1m"  # What Grafana makes of it until it is told the scrape interval.
     for panel in DASHBOARD["panels"]:
         for target in panel.get("targets", ()):
             yield panel["title"], re.sub(r"\$(\w+)", lambda found: variables[found[1]], target["expr"])

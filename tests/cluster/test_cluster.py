@@ -26,6 +26,7 @@ train: {epochs: 3, batch_size: 4, patience: 0}
 output: gs://data/models/rivers
 """
 QUICK_JOB = JOB.replace('"own_model:build"', "mlp")
+SEARCH = "tune: {trials: 2, space: {train.learning_rate: {low: 0.001, high: 0.01}}}\n"
 START = date(2020, 1, 1)
 OWN_MODEL = """\
 import math
@@ -135,6 +136,15 @@ def test_two_pods_match_a_local_run_and_again_when_reinstalled_and_one_is_delete
 
     # Only a second run has a model to measure drift against.
     wait_for("the pushed drift", lambda: query(prometheus, "shardfit_drift_distance{name='rivers'}"), 60)
+
+    # Only a search or a backtest has rounds.
+    current = read_json(bucket, "models/rivers/current.json")
+    namespace.deploy("upgrade", "rivers", values | {"command": "tune", "job": JOB + SEARCH})
+    (search,) = (each for each in namespace.jobs("rivers") if each.uid != again.uid)
+    search.completes()
+    assert re.search(r"(?m)^[^{\n].*learning_rate", search.logs()), "it did not print the tuned job"
+    assert read_json(bucket, "models/rivers/current.json") == current
+
     queries = dashboard_queries(namespace=namespace.name, release="rivers", name="rivers")
     assert not [title for title, expression in queries if not query(prometheus, expression)]
 

@@ -28,10 +28,20 @@ groups:
           summary: "The last run of {{ $labels.name }} failed."
 
       - alert: ShardfitJobFailed
-        # A run ended by its deadline or for memory pushes nothing. A failed Job stays listed, hence the day.
+        # A run ended by its deadline or for memory pushes nothing. A Job started by hand has any name, but is
+        # owned by our CronJob. A failed Job stays listed, so one that had failed a day ago is left out, unless it
+        # began since: then it is another of the same name.
         expr: |
-          max by (namespace, job_name) (kube_job_failed{condition="true", job_name=~"shardfit-.*"}) == 1
-          and on (namespace, job_name) time() - kube_job_status_start_time < 24 * 3600
+          max by (namespace, job_name) (kube_job_failed{condition="true"}) == 1
+          and on (namespace, job_name) (
+            kube_job_failed{job_name=~"shardfit-.*"}
+            or kube_job_owner{owner_kind="CronJob", owner_name=~"shardfit(-.*)?"}
+            or kube_job_labels{label_app_kubernetes_io_name="shardfit"}
+          )
+          unless on (namespace, job_name) (
+            max_over_time(kube_job_failed{condition="true"}[30m] offset 1d) == 1
+            unless on (namespace, job_name) time() - kube_job_status_start_time < 24 * 3600
+          )
         labels:
           severity: critical
         annotations:
@@ -43,6 +53,13 @@ groups:
           severity: warning
         annotations:
           summary: "No run of {{ $labels.name }} has succeeded for two days."
+
+      - alert: ShardfitBelowBaseline
+        expr: max by (name) (shardfit_below_baseline{job="shardfit"}) == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: "The last model of {{ $labels.name }} is worse than its baseline: a simple rule predicts better."
 
       - alert: ShardfitDrift
         expr: max by (name, column) (shardfit_drift_moved{job="shardfit"}) == 1

@@ -17,16 +17,28 @@
 
 {{/* The arguments of `shardfit`, but for the run id, as a YAML list. */}}
 {{- define "shardfit.args" -}}
+{{- $command := .Values.command | default "train" -}}
 {{- $args := list "demo" "/data/demo" -}}
 {{- if .Values.job -}}
-  {{- $args = list "train" "/etc/shardfit/job.yaml" -}}
-{{- else if or .Values.schedule .Values.predictTo -}}
-  {{- fail "schedule and predictTo need a job; add --set-file job=job.yaml." -}}
+  {{- $args = list $command "/etc/shardfit/job.yaml" -}}
+{{- else if or .Values.schedule .Values.predictTo (ne $command "train") -}}
+  {{- fail "schedule, predictTo, backtest and tune need a job; add --set-file job=job.yaml." -}}
 {{- end -}}
 {{- $args = append $args (printf "--metrics-port=%d" (int .Values.monitoring.port)) -}}
-{{- if and .Values.schedule .Values.cron.ifChanged }}{{ $args = append $args "--if-changed" }}{{ end -}}
-{{- with .Values.monitoring.pushgateway }}{{ $args = append $args (print "--pushgateway=" .) }}{{ end -}}
-{{- with .Values.predictTo }}{{ $args = append $args (print "--predict-to=" .) }}{{ end -}}
+{{- if eq $command "train" -}}
+  {{- if .Values.job }}{{ $args = append $args "--brief" }}{{ end -}}
+  {{- if and .Values.schedule .Values.cron.ifChanged }}{{ $args = append $args "--if-changed" }}{{ end -}}
+  {{- with .Values.monitoring.pushgateway }}{{ $args = append $args (print "--pushgateway=" .) }}{{ end -}}
+  {{- with .Values.predictTo }}{{ $args = append $args (print "--predict-to=" .) }}{{ end -}}
+{{- else if .Values.predictTo -}}
+  {{- fail (printf "predictTo needs a published model, and %s makes none; remove it. A backtest writes to backtest.to." $command) -}}
+{{- else if eq $command "backtest" -}}
+  {{- $args = append $args (printf "--origins=%d" (int .Values.backtest.origins)) -}}
+  {{- with .Values.backtest.every }}{{ $args = append $args (print "--every=" (kindIs "string" . | ternary . (int .))) }}{{ end -}}
+  {{- if .Values.backtest.fitOnce }}{{ $args = append $args "--fit-once" }}{{ end -}}
+  {{- with .Values.backtest.to }}{{ $args = append $args (print "--to=" .) }}{{ end -}}
+{{- end -}}
+{{- with .Values.gpusPerWorker }}{{ $args = append $args (printf "--set=distribution.gpus=%d" (int .)) }}{{ end -}}
 {{- range .Values.overrides }}{{ $args = append $args (print "--set=" .) }}{{ end -}}
 {{- /* Kubernetes would expand $(NAME), and reads $$ as $. */ -}}
 {{- $escaped := list -}}

@@ -17,6 +17,10 @@ change them under a scheduled run whose pod is yet to be replaced.
 metadata:
   labels:
     {{- include "shardfit.labels" . | nindent 4 }}
+    {{- $azure := "azure.workload.identity/" }}
+    {{- if and (hasKey .Values.serviceAccount.annotations (print $azure "client-id")) (not (hasKey .Values.labels (print $azure "use"))) }}
+    {{ $azure }}use: "true" # Without it, AKS ignores the service account's identity.
+    {{- end }}
   {{- with mergeOverwrite $annotations .Values.podAnnotations }}
   annotations:
     {{- toYaml . | nindent 4 }}

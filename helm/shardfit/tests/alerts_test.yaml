@@ -83,6 +83,50 @@ tests:
             exp_annotations: {summary: The Job ml/shardfit-a-1 failed.}
       - {eval_time: 25h, alertname: ShardfitJobFailed, exp_alerts: []}
 
+  - name: so does one started by hand from our CronJob, but not from another
+    interval: 1m
+    input_series:
+      - {series: 'kube_job_failed{namespace="ml", job_name="rivers-now", condition="true"}', values: 1x9}
+      - {series: 'kube_job_failed{namespace="ml", job_name="backup-now", condition="true"}', values: 1x9}
+      - {series: 'kube_job_owner{namespace="ml", job_name="rivers-now", owner_kind="CronJob", owner_name="shardfit-rivers"}', values: 1x9}
+      - {series: 'kube_job_owner{namespace="ml", job_name="backup-now", owner_kind="CronJob", owner_name="backup"}', values: 1x9}
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: ShardfitJobFailed
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: ml, job_name: rivers-now}
+            exp_annotations: {summary: The Job ml/rivers-now failed.}
+
+  - name: the day counts from the failure, also for a Job that takes the name of an old failed one
+    interval: 5m
+    input_series: # Both fail after 30 hours.
+      - {series: 'kube_job_failed{namespace="ml", job_name="shardfit-long", condition="true"}', values: _x360 1x320}
+      - {series: 'kube_job_status_start_time{namespace="ml", job_name="shardfit-long"}', values: 0x680}
+      - {series: 'kube_job_failed{namespace="ml", job_name="shardfit-now", condition="true"}', values: 1x347 stale _x11 1x320}
+      - {series: 'kube_job_status_start_time{namespace="ml", job_name="shardfit-now"}', values: 0x347 104400x332}
+    alert_rule_test:
+      - {eval_time: 28h, alertname: ShardfitJobFailed, exp_alerts: []}
+      - eval_time: 31h
+        alertname: ShardfitJobFailed
+        exp_alerts:
+          - exp_labels: {severity: critical, namespace: ml, job_name: shardfit-long}
+            exp_annotations: {summary: The Job ml/shardfit-long failed.}
+          - exp_labels: {severity: critical, namespace: ml, job_name: shardfit-now}
+            exp_annotations: {summary: The Job ml/shardfit-now failed.}
+      - {eval_time: 55h, alertname: ShardfitJobFailed, exp_alerts: []}
+
+  - name: a model that loses to its baseline alerts until one beats it
+    interval: 1m
+    input_series:
+      - {series: 'shardfit_below_baseline{job="shardfit", name="rivers"}', values: 1x4 0x4}
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: ShardfitBelowBaseline
+        exp_alerts:
+          - exp_labels: {severity: warning, name: rivers}
+            exp_annotations: {summary: "The last model of rivers is worse than its baseline: a simple rule predicts better."}
+      - {eval_time: 7m, alertname: ShardfitBelowBaseline, exp_alerts: []}
+
   - name: two days without a success alert; a running pod's unset gauge does not
     interval: 5m
     input_series:
