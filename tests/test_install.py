@@ -2,16 +2,24 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 import sysconfig
 import venv
+import zipfile
 
 import pytest
 
 from tests.support import ROOT
 from tests.test_docs import snippets
+
+IMPORT_ALL = """
+import importlib, pkgutil, trainer
+for module in pkgutil.walk_packages(trainer.__path__, "trainer."):
+    module.name.endswith("__main__") or importlib.import_module(module.name)
+"""
 
 
 def run(*command, **options):
@@ -26,6 +34,7 @@ def repository(tmp_path_factory):
     """The files that a build needs, as they are now, in a repository of their own."""
     folder = tmp_path_factory.mktemp("repository")
     shutil.copytree(ROOT / "trainer", folder / "trainer", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(ROOT / "gpu", folder / "gpu", ignore=shutil.ignore_patterns("build", "*.egg-info"))
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, folder)
     who = ("-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false")
@@ -64,3 +73,34 @@ def test_the_demo_from_a_git_url(repository, tmp_path):
     programs = installed(tmp_path / "environment", f"git+{repository.as_uri()}")
     run(programs / "shardfit", "demo", "--workers=1", "--set=train.epochs=1", cwd=tmp_path)
     assert next(tmp_path.glob("shardfit-demo/output/runs/*/report.html")).stat().st_size
+
+
+def test_the_gpu_install_differs_only_in_its_tensorflow(repository, tmp_path):
+    def wheel(source):
+        out = tmp_path / source
+        run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", out, repository / source)
+        with zipfile.ZipFile(next(out.glob("*.whl"))) as files:
+            code = {name: files.read(name) for name in files.namelist() if re.search("^trainer/|entry_points", name)}
+            [metadata] = (files.read(name).decode() for name in files.namelist() if name.endswith("/METADATA"))
+        return code, set(re.findall(r"(?m)^Requires-Dist: (?!.*extra ==)([^;\n]*)", metadata))
+
+    (cpu_code, cpu), (gpu_code, gpu) = wheel("."), wheel("gpu")
+    assert gpu_code == cpu_code
+    [cuda] = gpu - cpu
+    assert cpu - gpu == {cuda.replace("tensorflow[and-cuda]", name) for name in ("tensorflow", "tensorflow-cpu")}
+
+
+@pytest.mark.slow
+def test_the_demo_on_the_lowest_declared_versions(repository, tmp_path):
+    """It needs the package index, and 2 GB of disk while it runs."""
+    venv.create(environment := tmp_path / "environment", symlinks=True)
+    try:
+        lowest = ("--resolution=lowest-direct", "--only-binary=:all:", "--no-binary=shardfit", "--no-cache")
+        into = ("--python", environment / "bin/python", "--requirements=pyproject.toml", ".")
+        run(sys.executable, "-m", "uv", "pip", "install", *lowest, *into, cwd=repository)
+        assert next(environment.glob("lib/*/site-packages/matplotlib-3.10.0.*"))
+        assert "Promoted to version 1" in run(environment / "bin/shardfit", "demo", cwd=tmp_path)
+        assert next(tmp_path.glob("shardfit-demo/output/runs/*/report.html")).stat().st_size
+        run(environment / "bin/python", "-c", IMPORT_ALL, cwd=tmp_path)
+    finally:
+        shutil.rmtree(environment)
