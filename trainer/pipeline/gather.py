@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 import pyarrow as pa
-from numpy.lib.stride_tricks import as_strided
 
 from trainer.cluster.team import threaded
 from trainer.codec import Array
@@ -20,14 +19,14 @@ _BATCH_VALUES = 1 << 21
 
 
 def gather(rows: Array, origins: Array, field: Field) -> Array:
-    """`rows` is C-contiguous, so that each window is one copy."""
+    """`rows` is C-contiguous, so that each window is one run of bytes, and is copied as one item."""
     steps, starts = field.reach.steps, origins + field.reach.offset
     if steps is None:
         return np.asarray(rows.take(starts, axis=0))
     if rows.dtype.hasobject:
         return np.asarray(rows[starts[:, None] + np.arange(steps)])
-    windows = as_strided(rows, (len(rows) - steps + 1, steps, *rows.shape[1:]), (rows.strides[0], *rows.strides))
-    return np.asarray(windows[starts])
+    windows = np.ndarray(len(rows) - steps + 1, f"V{steps * rows[:1].nbytes}", rows, strides=rows[:1].nbytes)
+    return np.asarray(windows[starts].view(rows.dtype).reshape(len(starts), steps, *rows.shape[1:]))
 
 
 def unnest(lists: Array, dtype: str) -> tuple[Array, Array]:
