@@ -17,7 +17,6 @@ from trainer import storage
 from trainer.commands.predict import predict
 from trainer.data.partition import layout
 from trainer.errors import InputError
-from trainer.serving import origins
 from trainer.tensorflow_import import tf
 
 SERIES = {"window": {"length": 3, "lead": 1, "horizon": 2}, "scaling": {"per_series": True}}
@@ -47,7 +46,8 @@ class Model:
             files = [str(self.folder / "given.csv")]
             given.to_csv(files[0], index=False)
         to = name if "://" in name else str(self.folder / name)
-        self.result = predict(job_at(self.folder, **self.changes | changes), to, files, part)
+        left_out = str(self.folder / "left-out.csv")
+        self.result = predict(job_at(self.folder, **self.changes | changes), to, files, part, left_out=left_out)
         return to
 
     def predict(self, given=None, part=None, **changes):
@@ -131,17 +131,19 @@ def test_small_blocks_change_nothing(shops, monkeypatch):
         assert shops.result["not_predicted"] == 0
 
 
-def test_each_series_left_out_is_named_with_its_reason(series, caplog):
-    given = pd.concat([rows(0, 10, "ABC"), rows(0, 2, "D")]).set_index(["station", "date"]).drop(("B", day(8)))
+def test_what_is_left_out_is_logged_once_for_each_reason_and_can_be_listed(series, caplog):
+    given = pd.concat([rows(0, 10, "ABC"), rows(0, 2, "DEFG")]).set_index(["station", "date"]).drop(("B", day(8)))
     given.loc[("C", day(7)), "heat"] = None
     assert series.predict(given.reset_index()).series.tolist() == ["A", "A"]
-    assert series.result["not_predicted"] == 3
+    assert series.result["not_predicted"] == 6
     assert reasons(caplog) == [
-        f"No prediction for the series 'B': at {day(9)} it has 1 of the 3 consecutive rows that a window needs.",
-        f"No prediction for the series 'C': at {day(9)} it has no value for 'heat'; supply it, "
-        "or train with columns.fill or columns.defaults.",
-        f"No prediction for the series 'D': at {day(1)} it has 2 of the 3 consecutive rows that a window needs.",
+        "No prediction for 5 series ('B'; 'D'; 'E'; ...): fewer than the 3 consecutive rows that a window needs. "
+        "Train with window.min_length: 1 to forecast from what there is.",
+        "No prediction for 1 series ('C'): no value for 'heat'. "
+        "Supply it, or train with window.min_length: 1, columns.fill or columns.defaults.",
     ]
+    listed = pd.read_csv(series.folder / "left-out.csv").set_index("series").reason
+    assert (sorted(listed.index), listed["C"]) == (list("BCDEFG"), "no value for 'heat'")
 
 
 def test_the_known_future_quantiles_and_keys_of_several_columns(shops, caplog):
@@ -157,7 +159,7 @@ def test_the_known_future_quantiles_and_keys_of_several_columns(shops, caplog):
     served = shops.serve(flow=[own.flow[7:10].tolist()], rain=[own.rain[7:12].tolist()])
     np.testing.assert_allclose(table[quantiles][:2], served["flow_quantiles"][0], rtol=1e-5)
     assert table.flow.equals(table["flow:q0.5"])
-    lacks_rows, lacks_value = reasons(caplog)
+    lacks_value, lacks_rows = reasons(caplog)
     assert "'north/C'" in lacks_rows and "columns.known_future needs 'rain' for 2 more steps" in lacks_rows
     assert "'north/D'" in lacks_value and "no value for 'rain'" in lacks_value
 
@@ -188,15 +190,15 @@ def test_rows_and_classes(classes):
     assert everything.state_actual.tolist() == classes.table.state.tolist()
 
 
-def test_every_row_is_predicted_or_accounted_for(classes, caplog, monkeypatch):
-    monkeypatch.setattr(origins, "NAMED_ROWS", 2)
+def test_every_row_is_predicted_or_accounted_for(classes, caplog):
     given = pd.DataFrame({"rain": [1, 1, None, None, None, 2], "heat": 0})
     table = classes.predict(given)
     assert (table.line.tolist(), classes.result["not_predicted"]) == ([2, 3, 7], 3)
     assert table.note.isna().all()
-    *named, rest = reasons(caplog)
-    assert [f"{classes.folder / 'given.csv'}, line " in each and "'rain'" in each for each in named] == [True, True]
-    assert rest == "No prediction for 1 more rows."
+    [reason] = reasons(caplog)
+    assert reason.startswith(f"No prediction for 3 rows ({classes.folder / 'given.csv'}, line 4; ")
+    assert "no value for 'rain'." in reason
+    assert sorted(pd.read_csv(classes.folder / "left-out.csv").line) == [4, 5, 6]
 
 
 def test_columns_to_keep_can_be_added_after_training(series):
@@ -234,7 +236,7 @@ def test_named_files_need_no_marker(series, tmp_path):
         ("data/all.csv", rows(0, 5), "is one of the data files"),
         ("given.csv", rows(0, 5), "is one of the data files"),
         ("none.csv", rows(0, 5).drop(columns="heat"), "given.csv.*'heat'"),
-        ("none.csv", rows(0, 2), "nothing to predict. For the series 'A': .* 2 of the 3 consecutive rows"),
+        ("none.csv", rows(0, 2), "nothing to predict. No prediction for 3 series .* fewer than the 3 consecutive rows"),
         ("none.csv", rows(0, 5).assign(date=range(15)), "trained on times that are dates"),
     ],
 )
@@ -276,7 +278,8 @@ def test_train_predicts_from_the_model_in_service(series, tmp_path):
     job = job_file(tmp_path, tmp_path, **SERIES, train=BAD)
     done = shardfit("train", job, "--run-id", "worse", "--predict-to", tmp_path / "{run_id}.csv")
     assert not json.loads(done.stdout)["promotion"]["promoted"]
-    assert [line["message"] for line in log_lines(done.stderr) if line["severity"] != "INFO"] == []
+    [warning] = (line["message"] for line in log_lines(done.stderr) if line["severity"] != "INFO")
+    assert warning.startswith("The model loses to its baseline")
     pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "worse.csv"), series.predict(), rtol=1e-5)
     done = shardfit("predict", job, "--run-id", "worse", "--part", "test", "--to", "test.csv", cwd=tmp_path)
     assert json.loads(done.stdout) == {

@@ -137,7 +137,8 @@ def _predict(args: Namespace) -> None:
     job = _job(args)
     from trainer.commands.predict import predict
 
-    _print(predict(job, _place(args.to), [_place(each) for each in args.input], args.part, args.run_id))
+    files, left_out = [_place(each) for each in args.input], args.left_out and _place(args.left_out)
+    _print(predict(job, _place(args.to), files, args.part, args.run_id, left_out))
 
 
 def _convert(args: Namespace) -> None:

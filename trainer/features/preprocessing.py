@@ -21,6 +21,7 @@ from trainer.features.calendar import CalendarInputs
 from trainer.features.inputs import numbers_of
 from trainer.features.scaler import Scaler
 from trainer.features.season import season_of
+from trainer.features.series_scales import UsualSpread, for_series
 from trainer.monitoring import log
 
 UNSEEN, MISSING, FIRST_CATEGORY = 0, 1, 2  # codes of an input category
@@ -37,7 +38,7 @@ class Preprocessing:
     scalers: dict[str, Scaler]  # by group, and one for each list of numbers
     vocabularies: dict[str, list[str]]  # of the input categories, most frequent first
     classes: list[str]
-    series: pa.RecordBatch  # by key: key, series, and under scaling.per_series each group's centres and scales
+    series: pa.RecordBatch  # by key: key, series, and under scaling.per_series `trained`, centres and scales
     season: int = 1  # in steps
     calendar: CalendarInputs = field(default_factory=CalendarInputs)
 
@@ -68,6 +69,19 @@ class Preprocessing:
             self.series[f"{group}.{each}"].flatten().to_numpy().reshape(len(known), -1) for each in ("center", "scale")
         )
         return np.where(seen, center[rows], scaler.center), np.where(seen, scale[rows], scaler.scale)
+
+    def is_new(self, keys: Array) -> Array:
+        """Under `scaling.per_series`, whether training saw no target of each of these series."""
+        return np.asarray(~np.isin(keys, self.series["key"].to_numpy()[self._trained]))
+
+    def usual_spread(self, group: str) -> UsualSpread:
+        return UsualSpread.of(self.scalers[group], *self.affine(group, self.series["key"].to_numpy()[self._trained]))
+
+    @property
+    def _trained(self) -> Array:
+        if "trained" not in self.series.schema.names:  # format 1
+            return np.ones(len(self.series), bool)
+        return np.asarray(self.series["trained"].to_numpy(zero_copy_only=False))
 
     def to_json(self) -> dict[str, Any]:
         """All but `series`, which can be large."""
@@ -100,8 +114,10 @@ def fit(prepared: Prepared) -> Preprocessing:
             scalers[group] = Scaler.fitted(names, job.scaling.log, method, moments)
         if names and job.scaling.per_series and group in PER_SERIES:
             moments = Moments(np.stack([statistics.series_moments[group, name].table for name in names], 1))
-            for each, values in zip(("center", "scale"), scalers[group].for_series(moments), strict=True):
+            for each, values in zip(("center", "scale"), for_series(job, scalers[group], moments), strict=True):
                 series[f"{group}.{each}"] = pa.FixedSizeListArray.from_arrays(values.ravel(), len(names))
+            if group == "target":
+                series["trained"] = pa.array(moments.count.any(1))
     vocabularies = {}
     for name in set(statistics.categories) & set(job.columns.inputs):
         counts = statistics.categories[name].filter(pc.field("train") > 0)

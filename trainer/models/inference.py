@@ -11,7 +11,7 @@ from trainer.data.examples import Reach
 from trainer.data.frame import Frame
 from trainer.data.prepare import Prepared
 from trainer.features.inputs import Field
-from trainer.models import objective
+from trainer.models import new_series, objective
 from trainer.models.network import Network
 from trainer.pipeline.gather import Batch, scan, scan_part
 from trainer.pipeline.views import SERIES, Both, RawView, ScaledView
@@ -22,11 +22,19 @@ _BATCH = 512  # for each device
 class Inference:
     """Its batches hold the scaled fields, and the raw targets."""
 
-    def __init__(self, prepared: Prepared, network: Network) -> None:
+    def __init__(self, prepared: Prepared, network: Network, scale_new_series: bool = True) -> None:
         self._prepared, self._network, job = prepared, network, network.job
         self._scaled = ScaledView(prepared, network.preprocessing, with_series=True)
         self._size = _BATCH * len(network.devices)
         self._affine = [] if job.classifies else list(network.preprocessing.affine("target", prepared.series.keys))
+        self._new = np.zeros(len(prepared.series), bool)
+        if scale_new_series and new_series.applies(network.spec):
+            self._new = network.preprocessing.is_new(prepared.series.keys)
+
+    def _outputs(self, batch: Batch) -> Array:
+        if not (new := self._new[batch[SERIES]]).any():
+            return self._network.predict(batch)
+        return np.asarray(new_series.outputs(self._network.spec, self._network.predict, batch, new))
 
     def outputs(self, part: Part, team: Team) -> Iterator[tuple[Batch, Array]]:
         """This worker's share of a part, within `split.max_examples`, with the network's outputs."""
@@ -34,7 +42,7 @@ class Inference:
         view, size = Both(self._scaled, RawView(job, inputs=False)), max(job.train.batch_size // team.size, self._size)
         for batch in scan_part(self._prepared, view, part, team.rank, team.size, size, job.split.max_examples):
             team.check()
-            yield batch, self._network.predict(batch)
+            yield batch, self._outputs(batch)
 
     def predictions(self, batch: Batch, outputs: Array) -> Array:
         """In real units."""
@@ -51,4 +59,4 @@ class Inference:
         if not targets:
             del view.fields["target"]
         for batch in scan(self._prepared, view, blocks, choose, self._size):
-            yield batch, self.predictions(batch, self._network.predict(batch))
+            yield batch, self.predictions(batch, self._outputs(batch))

@@ -1,5 +1,6 @@
 """A user's own model, named in the job as `package.module:function`."""
 
+import functools
 import importlib
 import math
 import os
@@ -9,7 +10,9 @@ from collections.abc import Callable
 from typing import Any
 
 from trainer.errors import InputError
+from trainer.models.encoding import unmasked
 from trainer.models.spec import Spec
+from trainer.monitoring import log
 from trainer.tensorflow_import import keras
 
 
@@ -63,13 +66,38 @@ def _place(error: Exception, kind: str) -> str:
 
 
 def _arguments(model: Any, spec: Spec) -> Any:
-    """The job's inputs in the form that the model takes: all of them, some by name, or the only one."""
-    only = next(iter(spec.inputs.values())) if len(spec.inputs) == 1 else None
+    """The job's inputs in the form that the model takes: all of them, some by name, or the only one.
+
+    Under `window.min_length` an unknown number is 0, and inputs such as `features_known` tell which are known.
+    """
+    inputs, flags = dict(spec.inputs), {}
+    for name, field in spec.fields.items() if spec.job.masks else ():
+        if field.column is None:
+            inputs[name], flags[f"{name}_known"] = unmasked(inputs[name])
+    only = next(iter(inputs.values())) if len(inputs) == 1 else None
+    taken = None if isinstance(model, keras.Sequential) else getattr(model, "input", None)
+    names = (
+        list(taken)
+        if isinstance(taken, dict)
+        else [each.name for each in keras.tree.flatten(taken) if each is not None]
+    )
+    if flags and (names or isinstance(model, keras.Sequential)) and not set(names) & set(flags):
+        _say_once(
+            f"model.kind: {spec.job.model_kind} is given 0, on the scaled axis, for each absent or missing number. "
+            f"To tell them from known ones, give it a keras.Input of the same shape named {next(iter(flags))}."
+        )
     if isinstance(model, keras.Sequential) and only is not None:
         return only
-    taken = getattr(model, "input", None)
+    inputs = flags | inputs
     if isinstance(taken, dict):
-        return {name: spec.inputs[name] for name in taken}
+        return {name: inputs[name] for name in taken}
     if taken is None:
-        return spec.inputs
-    return keras.tree.map_structure(lambda each: spec.inputs[each.name] if only is None else only, taken)
+        return inputs
+    return keras.tree.map_structure(
+        lambda each: inputs[each.name] if only is None or each.name in flags else only, taken
+    )
+
+
+@functools.cache
+def _say_once(message: str) -> None:
+    log.warning(message)

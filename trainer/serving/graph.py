@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from trainer.config import Job
-from trainer.data.examples import INPUT_GROUPS, Group
+from trainer.data.examples import INPUT_GROUPS, Group, window_of
 from trainer.features.inputs import input_fields
 from trainer.features.preprocessing import FIRST_CATEGORY, MISSING, UNSEEN, list_scaler
 from trainer.formats import SEPARATOR
 from trainer.formats.values.numbers import PLAIN, marker_values, number
 from trainer.formats.values.texts import HARD_SPACE, plain_word
-from trainer.models import objective
+from trainer.models import new_series, objective
 from trainer.models.network import Network
 from trainer.pipeline.datasets import ragged
 from trainer.serving.interface import Interface, time_input
@@ -45,7 +45,7 @@ class Tables:
 
 
 class Cleaner:
-    """What reading and preparing do to a file's cells: markers, `recode`, `fill` within the window, `defaults`."""
+    """What preparing does to a file's cells: markers, `recode`, `minimum`, `fill` within the window, `defaults`."""
 
     def __init__(self, job: Job, interface: Interface, tables: Tables) -> None:
         self._job, self._fields = job, interface.fields
@@ -55,20 +55,41 @@ class Cleaner:
                 self._recodes[name] = tables.places(list(changes)), list(changes.values())
 
     def __call__(self, raw: Columns) -> Columns:
-        cleaned = Columns(dict(raw.values), {})
+        columns, cleaned = self._job.columns, Columns(dict(raw.values), {})
         for name, field in self._fields.items():
             if field.dtype == "int64":
                 continue
             recode = self._texts if field.dtype == "string" else self._numbers
-            values = recode(name, raw.values[name])
+            given = values = recode(name, raw.values[name])
             if field.is_list:
                 values, cleaned.lengths[name] = _without_absent(name, values, raw.lengths[name])
-            elif field.reach.steps and (limit := self._job.columns.fill.get(name)):
-                values = _carried_forward(values, field.reach.steps, limit)
-            if (default := self._job.columns.defaults.get(name)) is not None:
+            elif field.reach.steps and (limit := columns.fill.get(name)):
+                values = self._filled(values, field.reach.steps, limit)
+            if (default := columns.defaults.get(name)) is not None:
                 values = tf.where(_absent(values), default if field.dtype == "string" else float(default), values)
+            if self._job.masks and values is not given and field.reach.steps and not field.is_list:
+                values = tf.where(self._present_steps(raw)[:, : field.reach.steps], values, given)
             cleaned.values[name] = values
         return cleaned
+
+    def _filled(self, values: Any, steps: int, limit: int) -> Any:
+        """Ahead of the window, `fill` bridges a hole in a plan but replaces none; under masks, not even that."""
+        filled, ahead = _carried_forward(values, steps, limit), np.arange(steps) >= window_of(self._job).length
+        if not ahead.any():
+            return filled
+        unplanned = True if self._job.masks else tf.reduce_all(_absent(values) | ~ahead, 1, keepdims=True)
+        return tf.where(unplanned & tf.constant(ahead), values, filled)
+
+    def _present_steps(self, raw: Columns) -> Any:
+        """[batch, span]: the steps that stand for rows, and so are completed. One with no value at all is absent.
+
+        Under `data.gaps: fill`, or where one column is all that tells, only those before the first value are.
+        """
+        job, span = self._job, window_of(self._job).span
+        names = job.columns.features + job.columns.known_future
+        known = [tf.cast(_known(raw, name), tf.int32) for name in names]
+        counts = tf.add_n([tf.pad(each, [[0, 0], [0, span - each.shape[1]]]) for each in known])
+        return (tf.cumsum(counts, 1) if job.data.gaps == "fill" or len(names) == 1 else counts) > 0
 
     def _markers(self, name: str) -> tuple[str, ...]:
         return () if name in self._job.columns.series else self._job.data.missing
@@ -101,11 +122,16 @@ class Cleaner:
             else:
                 continue  # a word, which a float input cannot hold
             values = tf.where(matches, np.nan if replacement is None else replacement, values)
-        return values
+        lowest = self._job.columns.minimum.get(name)
+        return values if lowest is None else tf.where(values < lowest, lowest, values)
 
 
 def _absent(values: Any) -> Any:
     return values == "" if values.dtype == tf.string else tf.math.is_nan(values)
+
+
+def _known(columns: Columns, name: str) -> Any:
+    return columns.lengths[name] > 0 if name in columns.lengths else ~_absent(columns.values[name])
 
 
 def _without_absent(name: str, items: Any, lengths: Any) -> tuple[Any, Any]:
@@ -130,13 +156,18 @@ def _carried_forward(values: Any, steps: int, limit: int) -> Any:
     return tf.gather(values, tf.where(places - last_known <= limit, last_known, places), batch_dims=1)
 
 
-def _unknown_where_missing(outputs: Any, inputs: Mapping[str, Any]) -> Any:
-    """NaN for an example with a missing number. A ReLU would turn it into 0, and so into a likely answer."""
-    for group in INPUT_GROUPS:
-        if (packed := inputs.get(group)) is not None:
-            missing = tf.reduce_any(tf.math.is_nan(packed), list(range(1, packed.shape.rank)))
-            outputs = tf.where(tf.reshape(missing, [-1, *[1] * (outputs.shape.rank - 1)]), np.nan, outputs)
-    return outputs
+def _unusable(job: Job, columns: Columns, inputs: Mapping[str, Any]) -> Any:
+    """Whether each example has a missing number or, under masks, too few known steps."""
+    if job.masks:
+        window = window_of(job)
+        known = [_known(columns, name)[:, : window.length] for name in job.history_columns]
+        return tf.math.count_nonzero(tf.reduce_any(known, 0), 1) < window.min_length if known else False
+    packed = [inputs[group] for group in INPUT_GROUPS if group in inputs]
+    return (
+        tf.reduce_any([tf.reduce_any(tf.math.is_nan(each), list(range(1, each.shape.rank))) for each in packed], 0)
+        if packed
+        else False
+    )
 
 
 class Predictor:
@@ -154,7 +185,14 @@ class Predictor:
         """By the outputs' names."""
         series = self._series_places(columns.values) if self._job.scaling.per_series else None
         inputs = self._inputs(columns, series)
-        outputs = _unknown_where_missing(self._network.outputs(inputs), inputs)
+        if new_series.applies(self._network.spec):
+            new = np.append(self._preprocessing.is_new(self._preprocessing.series["key"].to_numpy()), True)
+            outputs = new_series.outputs(self._network.spec, self._network.outputs, inputs, tf.gather(new, series))
+        else:
+            outputs = self._network.outputs(inputs)
+        # A ReLU would turn a NaN into 0, and so into a likely answer.
+        unusable = tf.reshape(_unusable(self._job, columns, inputs), [-1, *[1] * (outputs.shape.rank - 1)])
+        outputs = tf.where(unusable, np.nan, outputs)
         return self._classes(outputs) if self._job.classifies else self._real_units(outputs, series)
 
     def _series_places(self, values: Mapping[str, Any]) -> Any:

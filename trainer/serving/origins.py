@@ -1,18 +1,23 @@
 """Where `predict` predicts from, and why it cannot where it cannot."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pyarrow as pa
 
 from trainer.codec import Array
 from trainer.config import PARTS, Part
 from trainer.data import examples, hashing
+from trainer.data.examples import Reach
 from trainer.data.frame import Frame
+from trainer.data.partition.assemble import CARRIED, empty
 from trainer.data.prepare import Prepared
-from trainer.data.static import show_id
-from trainer.data.timeline import show
+from trainer.data.timeline import EARLIEST
 from trainer.runs.trained import last_times
+from trainer.serving.coverage import Coverage, Reason
 
-NAMED_ROWS = 1000  # of a row job; further rows without a prediction are only counted
+ENDED = "ended"
+_MASK = "window.min_length: 1"
 
 
 class FileNames:
@@ -29,30 +34,18 @@ class FileNames:
 
 
 class Chooser:
-    """Give `choose` the frame of each of `blocks`, then ask what was `not_predicted`."""
+    """Give `choose` the frame of each of `blocks`, then ask for the `coverage`."""
 
     def __init__(self, prepared: Prepared) -> None:
         self.prepared, self.job = prepared, prepared.job
         self.blocks = list(range(len(prepared.blocks)))
+        self._coverage = Coverage(prepared)
 
     def choose(self, frame: Frame) -> Array:
         raise NotImplementedError
 
-    def not_predicted(self) -> tuple[dict[str, str], int]:
-        """The reason for each series or row, and their number."""
-        return {}, 0
-
-    def _holes(self, frame: Frame) -> list[tuple[str, examples.Reach, Array]]:
-        """Each input that has missing values: its name, the rows that an example reads, and the missing ones."""
-        return [
-            (name, examples.reach_of(self.job, group), absent)
-            for group in examples.INPUT_GROUPS
-            for name, absent in examples.holes(self.job, frame, group).items()
-        ]
-
-
-def _no_value(names: list[str], remedies: str) -> str:
-    return f"it has no value for {', '.join(map(repr, names))}; supply it, or train with {remedies}"
+    def coverage(self) -> Coverage:
+        return self._coverage
 
 
 class _OfPart(Chooser):
@@ -69,82 +62,181 @@ class _EveryRow(Chooser):
     def __init__(self, prepared: Prepared) -> None:
         super().__init__(prepared)
         self._files = FileNames(prepared)
-        self._reasons: dict[str, str] = {}
-        self._skipped = 0
 
     def choose(self, frame: Frame) -> Array:
         origins = examples.from_inputs(self.job, frame)
         skipped = np.setdiff1d(np.flatnonzero(frame["own"]), origins)
-        self._skipped += len(skipped)
-        named, holes = skipped[: NAMED_ROWS - len(self._reasons)], self._holes(frame)
-        places = zip(self._files.of(frame["file"][named]).to_pylist(), frame["line"][named].tolist(), strict=True)
-        for (url, line), row in sorted(zip(places, named.tolist(), strict=True)):
-            lacking = [name for name, _, absent in holes if absent[row]]
-            self._reasons[f"{url}, line {line}"] = _no_value(lacking, "columns.defaults")
+        faults = {
+            name: absent[skipped]
+            for group in examples.INPUT_GROUPS
+            for name, absent in examples.holes(self.job, frame, group).items()
+        }
+        reason = Reason("missing", "no value for {columns}", "Supply it, or train with columns.defaults.")
+        self._coverage.add_rows(reason, self._files.of(frame["file"][skipped]), frame["line"][skipped], faults)
         return origins
 
-    def not_predicted(self) -> tuple[dict[str, str], int]:
-        return self._reasons, self._skipped
+
+def _any(faults: Mapping[str, Array], count: int) -> Array:
+    return np.asarray(np.logical_or.reduce([np.zeros(count, bool), *faults.values()]))
 
 
-class _EveryWindow(Chooser):
-    def __init__(self, prepared: Prepared) -> None:
+class _Windows(Chooser):
+    """Each series' last window, which ends at its time in `last`; or, if `every`, all its windows."""
+
+    def __init__(self, prepared: Prepared, every: bool, last: Array) -> None:
         super().__init__(prepared)
-        self._window = examples.window_of(self.job)
-        self._last = self._last_origins()
+        self._window, self._every = examples.window_of(self.job), every
+        self._ahead = Reach(1, self._window.reach)
+        self._explained = np.zeros(len(prepared.series), bool)
         self._predicted = np.zeros(len(prepared.series), bool)
-        self._reasons: dict[int, str] = {}
+        self._last = last
+        if not every:
+            self.blocks = np.flatnonzero(prepared.block_times >= last.min()).tolist()
 
-    def _last_origins(self) -> Array:
-        """The time at which each series' last window ends."""
-        columns, last = self.job.columns, last_times(self.prepared)
-        if columns.known_future and not columns.features:  # nothing tells the past from the future
-            last = self.prepared.step.shift(last, -self._window.reach)
-        return np.full_like(last, last.max()) if self.job.data.gaps == "fill" else last
+    def _shown(self, time: int) -> str:
+        return self.prepared.step.show(int(time))
 
-    def _wanted(self, origins: Array, is_last: Array) -> Array:
-        return origins
+    def _note(self, reason: Reason, series: Array, faults: Mapping[str, Array] | None = None) -> Array:
+        """Of these series, those that have one of the `faults`, if any are given. Returns which they are."""
+        chosen = np.ones(len(series), bool) if faults is None else _any(faults, len(series))
+        noted = chosen & ~(self._explained | self._predicted)[series] if reason.left_out else chosen
+        self._coverage.add_series(reason, series[noted], {name: each[noted] for name, each in (faults or {}).items()})
+        self._explained[series[noted]] |= reason.left_out
+        return chosen
+
+    def coverage(self) -> Coverage:
+        reason = Reason("no window", "no whole window of inputs", "Check its last rows and their times.")
+        self._note(reason, np.arange(len(self._predicted)))
+        return self._coverage
+
+
+class _WholeWindows(_Windows):
+    """Without `window.min_length`, each series is continued from its own last row, if no input is missing."""
+
+    def __init__(self, prepared: Prepared, every: bool) -> None:
+        job, last = prepared.job, last_times(prepared)
+        if job.columns.known_future and not job.columns.features:  # nothing tells the past from the future
+            last = prepared.step.shift(last, -examples.window_of(job).reach)
+        super().__init__(prepared, every, np.full_like(last, last.max()) if job.data.gaps == "fill" else last)
+        self._pending: list[tuple[Array, dict[str, Array]]] = []  # series, and the columns that each lacks
 
     def choose(self, frame: Frame) -> Array:
         is_last = frame["time"] == self._last[frame.series]
-        origins = self._wanted(examples.from_inputs(self.job, frame), is_last)
+        origins = examples.from_inputs(self.job, frame)
+        lasts = origins[is_last[origins]]
+        lasts = lasts[self._planned(frame, lasts)]
+        origins = np.union1d(origins[~is_last[origins]], lasts) if self._every else lasts
         self._predicted[frame.series[origins]] = True
         if len(failed := np.flatnonzero(is_last & frame["own"] & ~self._predicted[frame.series])):
-            holes = self._holes(frame)
-            for row in failed.tolist():  # one for a series
-                time = show(int(frame["time"][row]), self.prepared.step.dated)
-                self._reasons[int(frame.series[row])] = f"at {time} {self._reason(frame, row, holes)}"
+            self._failed(frame, failed)
         return origins
 
-    def _reason(self, frame: Frame, origin: int, holes: list[tuple[str, examples.Reach, Array]]) -> str:
-        if (run := frame["run"][origin]) < self._window.length:
-            return f"it has {run} of the {self._window.length} consecutive rows that a window needs"
-        lacking = []
-        for name, reach, absent in holes:
-            rows = slice(origin + reach.offset, origin + reach.offset + (reach.steps or 1))
-            if absent[rows][frame.series[rows] == frame.series[origin]].any():
-                lacking.append(name)
-        if lacking:
-            return _no_value(lacking, "columns.fill or columns.defaults")
-        known_future = ", ".join(map(repr, self.job.columns.known_future))
-        return f"it lacks future rows: columns.known_future needs {known_future} for {self._window.reach} more steps"
+    def _planned(self, frame: Frame, origins: Array) -> Array:
+        """Whether each has a plan of its own: `columns.fill` may bridge a hole in it, but not replace it."""
+        names = [
+            name for name in self.job.columns.known_future if self.job.columns.fill.get(name) and self._ahead.steps
+        ]
+        carried = {name: examples.count_within(frame[CARRIED + name], origins, self._ahead) for name in names}
+        unknown = Reason(
+            "no plan",
+            "{columns} is unknown in all the steps ahead, and the last value is not carried there",
+            f"Add the future rows, or train with {_MASK} to forecast without them.",
+        )
+        series = frame.series[origins]
+        planned = ~self._note(unknown, series, {name: count == self._ahead.steps for name, count in carried.items()})
+        bridged = Reason(
+            "carried",
+            "columns.fill carried {columns} into steps ahead that lack it",
+            "Supply it there.",
+            left_out=False,
+        )
+        self._note(bridged, series, {name: (count > 0) & planned for name, count in carried.items()})
+        return planned
 
-    def not_predicted(self) -> tuple[dict[str, str], int]:
-        reasons = {}
-        for series in np.flatnonzero(~self._predicted).tolist():
-            name = f"the series {show_id(self.prepared.series.ids[series].as_py())}"
-            reason = self._reasons.get(series, "it has no whole window of inputs")
-            reasons[name if self.job.columns.series else "the data"] = reason
-        return dict(sorted(reasons.items())), len(reasons)
+    def _failed(self, frame: Frame, origins: Array) -> None:
+        """Note why these last windows cannot be used, as far as this block tells."""
+        window = self._window
+        short = frame["run"][origins] < window.length
+        reason = Reason(
+            "short",
+            f"fewer than the {window.length} consecutive rows that a window needs",
+            f"Train with {_MASK} to forecast from what there is.",
+        )
+        self._note(reason, frame.series[origins[short]])
+        origins = origins[~short]
+        series, faults = frame.series[origins], {}
+        ends = np.append(np.flatnonzero(np.diff(frame.series)) + 1, len(frame))
+        stops = ends[np.searchsorted(ends, origins, "right")]
+        for group in examples.INPUT_GROUPS:
+            reach = examples.reach_of(self.job, group)
+            for name, absent in examples.holes(self.job, frame, group).items():
+                before, first = np.append(0, np.cumsum(absent)), origins + reach.offset
+                faults[name] = before[np.minimum(first + (reach.steps or 1), stops)] > before[first]
+        self._pending.append((series, faults))
+
+    def coverage(self) -> Coverage:
+        """A window's last rows can lie in a later block than its origin, so only now is it known which have failed."""
+        remedy = f"Supply it, or train with {_MASK}, columns.fill or columns.defaults."
+        for series, faults in self._pending:
+            self._note(Reason("missing", "no value for {columns}", remedy), series, faults)
+        if names := self.job.columns.known_future:
+            needs = f"columns.known_future needs {', '.join(map(repr, names))} for {self._window.reach} more steps"
+            reason = Reason("no future", f"future rows are lacking: {needs}", f"Add them, or train with {_MASK}.")
+            for series, _ in self._pending:
+                self._note(reason, series)
+        if self.job.columns.time and not self._every and self._predicted.any():
+            end = int(self._last.max())
+            late = np.flatnonzero(self._predicted)
+            late = late[self.prepared.step.shift(self._last[late], 1) <= end]
+            text = f"from before the data's end, {self._shown(end)}, and so for earlier times than the others"
+            remedy = f"Train with {_MASK} to forecast all live series for the same times."
+            self._note(Reason("late", text, remedy, left_out=False), late)
+        return super().coverage()
 
 
-class _LastWindow(_EveryWindow):
-    def __init__(self, prepared: Prepared) -> None:
-        super().__init__(prepared)
-        self.blocks = np.flatnonzero(prepared.block_times >= self._last.min()).tolist()
+class _MaskedWindows(_Windows):
+    """Under `window.min_length`, all live series are continued from the data's end."""
 
-    def _wanted(self, origins: Array, is_last: Array) -> Array:
-        return np.asarray(origins[is_last[origins]])
+    def __init__(self, prepared: Prepared, every: bool) -> None:
+        columns, window, series = prepared.job.columns, examples.window_of(prepared.job), prepared.statistics.series
+        seen: Array = series["last_seen"].to_numpy()
+        if not columns.features and (not window.lead or seen.max() == EARLIEST):  # nothing tells past from future
+            seen = prepared.step.shift(series["last"].to_numpy(), -window.reach * bool(columns.known_future))
+        super().__init__(prepared, every, np.full_like(seen, seen.max()) if columns.time else seen)
+        self._seen, self._live = seen, seen > EARLIEST
+        if self.job.columns.time and self._live.any():
+            self._live &= self._seen > prepared.step.shift(self._last[:1], -self._window.length)
+
+    def choose(self, frame: Frame) -> Array:
+        origins = examples.unbroken(self.job, frame, self._window.reach)
+        times, last = frame["time"][origins], self._last[frame.series[origins]]
+        origins, times, last = (each[times <= last] for each in (origins, times, last))
+        is_last = self._live[frame.series[origins]] & (self.prepared.step.shift(times, 1) > last)
+        if not self._every:
+            origins, is_last = origins[is_last], is_last[is_last]
+        short = examples.too_short(self.job, frame, origins)
+        self._predicted[frame.series[origins[~short]]] = True
+        text = f"fewer than {self._window.min_length} known steps in the last window"
+        reason = Reason("short", text, "Train with a lower window.min_length to forecast from fewer.")
+        self._note(reason, frame.series[origins[short & is_last]])
+
+        lasts, names = origins[~short & is_last], self.job.columns.known_future if self._ahead.steps else ()
+        holes = {name: examples.count_within(empty(frame.column(name)), lasts, self._ahead) > 0 for name in names}
+        holes = {name: each for name, each in holes.items() if not self.job.columns.type_of(name).endswith("list")}
+        remedy = "If it is known, add it to the future rows; if a missing one has a meaning, set columns.defaults."
+        reason = Reason("holed plan", "{columns} is unknown in steps ahead, and masked there", remedy, left_out=False)
+        self._note(reason, frame.series[lasts], holes)
+        return np.asarray(origins[~short])
+
+    def coverage(self) -> Coverage:
+        names = ", ".join(map(repr, self.job.history_columns if self.job.columns.features else self.job.columns.target))
+        never = Reason("unknown", f"no value for {names} at any time", "A series needs one known step.")
+        self._note(never, np.flatnonzero(self._seen == EARLIEST))
+        if not self._every and len(ended := np.flatnonzero(~self._live & (self._seen > EARLIEST))):
+            end = self._shown(self._last[0])
+            text = f"ended, with no value for {names} in the {self._window.length} steps up to {end}"
+            self._note(Reason(ENDED, text, "A longer window.length would keep it live."), ended)
+        return super().coverage()
 
 
 def chooser(prepared: Prepared, part: str | None) -> Chooser:
@@ -153,4 +245,4 @@ def chooser(prepared: Prepared, part: str | None) -> Chooser:
             return _OfPart(prepared, known)
     if not prepared.job.window:
         return _EveryRow(prepared)
-    return _EveryWindow(prepared) if part == "all" else _LastWindow(prepared)
+    return (_MaskedWindows if prepared.job.masks else _WholeWindows)(prepared, every=part == "all")

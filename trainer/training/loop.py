@@ -53,7 +53,9 @@ class Loop:
             network.job.distribution.auto_shard,
         )
         self._batches = iter(strategy.experimental_distribute_dataset(self._sharded.dataset))
-        self._loss, self._inference = Loss(prepared, network.spec), Inference(prepared, network)
+        self._loss = Loss(prepared, network.spec)
+        # A job without masks stops at the same epoch as in earlier releases.
+        self._inference = Inference(prepared, network, scale_new_series=prepared.job.masks)
         self._engine = Engine(network, self._loss, strategy, checkpoint.tensors, train.epochs * self._epoch_steps)
         self._saver, self._pace = Saver(folder, worker.metrics), Pace(worker.metrics, worker.profile)
 

@@ -1,0 +1,115 @@
+"""What `predict` leaves out, or predicts with a caveat: one log line for each reason, and the whole list on request."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from trainer import storage
+from trainer.codec import Array
+from trainer.data.frame import id_parts
+from trainer.data.prepare import Prepared
+from trainer.data.static import show_id
+from trainer.monitoring import log
+from trainer.serving import tables
+
+_NAMED = 3  # series or rows in a log line
+
+
+@dataclass(frozen=True)
+class Reason:
+    name: str
+    text: str  # `{columns}` stands for the columns at fault
+    remedy: str
+    left_out: bool = True
+
+    def naming(self, columns: list[str]) -> str:
+        return self.text.replace("{columns}", ", ".join(map(repr, columns)))
+
+
+@dataclass
+class _Tally:
+    count: int = 0
+    named: list[str] = field(default_factory=list)
+    columns: list[str] = field(default_factory=list)
+
+
+class Coverage:
+    """The list grows on disk, as a job without a window can leave out any number of rows."""
+
+    def __init__(self, prepared: Prepared) -> None:
+        self._prepared, self._job = prepared, prepared.job
+        self._tallies: dict[Reason, _Tally] = {}
+        self._spool: Path = prepared.cache.scratch / "left-out"
+        self._spool.write_bytes(b"")
+        keys = self._job.columns.series if len(self._job.columns.series) > 1 else ("series",)
+        place = (
+            [(name, pa.string()) for name in keys]
+            if self._job.window
+            else [("file", pa.string()), ("line", pa.int64())]
+        )
+        self._schema = pa.schema([*place, ("reason_" if "reason" in keys else "reason", pa.string())])
+
+    def add_series(self, reason: Reason, series: Array, faults: Mapping[str, Array] | None = None) -> None:
+        """`faults` tells, by column, for which of these series it is at fault."""
+        if len(series):
+            ids = self._prepared.series.ids.take(series)
+            named = [show_id(each) for each in ids.take(pc.bottom_k_unstable(ids, _NAMED)).to_pylist()]
+            self._add(reason, list(id_parts(self._job, ids).values()) or [ids], named, faults or {})
+
+    def add_rows(self, reason: Reason, files: pa.Array, lines: Array, faults: Mapping[str, Array]) -> None:
+        if len(lines):
+            named = [f"{files[row].as_py()}, line {lines[row]}" for row in np.argsort(lines)[:_NAMED].tolist()]
+            self._add(reason, [files, pa.array(lines)], named, faults)
+
+    def _add(self, reason: Reason, place: list[pa.Array], named: list[str], faults: Mapping[str, Array]) -> None:
+        tally, count = self._tallies.setdefault(reason, _Tally()), len(place[0])
+        tally.count += count
+        tally.named = sorted(tally.named + named)[:_NAMED]
+        tally.columns += [name for name, at_fault in faults.items() if at_fault.any() and name not in tally.columns]
+        if reason.left_out:
+            kinds, which = np.unique(
+                np.stack([*faults.values(), np.zeros(count, bool)], 1), axis=0, return_inverse=True
+            )
+            texts = [
+                reason.naming([name for name, marked in zip(faults, kind, strict=False) if marked]) for kind in kinds
+            ]
+            with self._spool.open("ab") as file:
+                file.write(pa.record_batch([*place, pa.array(texts).take(which)], self._schema).serialize())
+
+    def count(self, name: str | None = None) -> int:
+        """Of those left out, or of those left out for the reason of this name."""
+        return sum(
+            each.count for reason, each in self._tallies.items() if reason.left_out and name in (None, reason.name)
+        )
+
+    def _message(self, reason: Reason) -> str:
+        tally = self._tallies[reason]
+        what = f"{tally.count:,} {'series' if self._job.window else 'row' if tally.count == 1 else 'rows'}"
+        what += f" ({'; '.join(tally.named)}{'; ...' * (tally.count > len(tally.named))})"
+        what = "the data" if self._job.window and not self._job.columns.series else what
+        outcome = "No prediction" if reason.left_out else "Predicted"
+        return f"{outcome} for {what}: {reason.naming(tally.columns)}. {reason.remedy}"
+
+    def messages(self) -> list[str]:
+        return [self._message(reason) for reason in self._tallies]
+
+    def log(self) -> None:
+        for reason, tally in self._tallies.items():
+            log.warning(
+                self._message(reason),
+                what=", ".join(tally.named),
+                reason=reason.naming(tally.columns),
+                count=tally.count,
+            )
+
+    def write(self, to: str) -> None:
+        """Each series or row that was left out, with its reason."""
+        output = self._spool.with_suffix(".output")
+        with pa.OSFile(str(self._spool)) as file:
+            batches = (pa.ipc.read_record_batch(each, self._schema) for each in pa.ipc.MessageReader.open_stream(file))
+            tables.write(map(pa.table, batches), self._schema, output, like=to)
+        storage.upload(output, to)
