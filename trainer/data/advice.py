@@ -17,7 +17,12 @@ _EXACT_INTEGERS = 1 << 24  # float32 has them all up to here
 
 
 def warnings(prepared: Prepared) -> list[str]:
-    found = (loss_warning(prepared), *_precision_warnings(prepared), *_spelling_warnings(prepared))
+    found = (
+        loss_warning(prepared),
+        _unused_warning(prepared.job),
+        *_precision_warnings(prepared),
+        *_spelling_warnings(prepared),
+    )
     return [warning for warning in (*found, _calendar_warning(prepared)) if warning]
 
 
@@ -25,6 +30,18 @@ def _calendar_warning(prepared: Prepared) -> str:
     """Why the times of the next forecast may be wrong."""
     step, window = prepared.step, prepared.job.window
     return step.doubt(step.shift(np.array([prepared.last_time]), window.reach)) if window and window.reach else ""
+
+
+def _unused_warning(job: Job) -> str | None:
+    columns = job.columns
+    unused = [repr(name) for name in columns.inputs if name in columns.static or columns.type_of(name).endswith("list")]
+    unused += ["columns.calendar"] * bool(columns.calendar)
+    if job.model.kind != "pretrained" or not unused:
+        return None
+    return (
+        f"model.kind: pretrained does not use {', '.join(unused)}: it reads numbers and categories over time. "
+        "Remove them, or set model.kind=auto."
+    )
 
 
 def loss_warning(prepared: Prepared) -> str | None:

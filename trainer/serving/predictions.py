@@ -1,6 +1,5 @@
 """A model's predictions as the rows of a file: gathered on disk, sorted there, and written a piece at a time."""
 
-import secrets
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -10,8 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from trainer import storage
-from trainer.cluster.team import Team
+from trainer import codec, storage
 from trainer.codec import Array
 from trainer.data.examples import window_of
 from trainer.data.frame import id_parts
@@ -32,7 +30,10 @@ _PIECE_ROWS = 1 << 16
 
 
 class Predictions:
-    """On disk the columns are c0, c1, …, so that no user's text is part of the SQL."""
+    """On disk the columns are c0, c1, …, so that no user's text is part of the SQL.
+
+    A file's metadata holds their names and types, and the places of the targets among them.
+    """
 
     def __init__(self, prepared: Prepared, classes: list[str]) -> None:
         self._prepared, self._job, self._classes = prepared, prepared.job, classes
@@ -40,30 +41,27 @@ class Predictions:
         self._files = FileNames(prepared)
         self._clock = prepared.clock.stepping(prepared.step) if prepared.job.window else prepared.clock
         self._caveat = ""
-        self._fields: list[pa.Field] = []
-        self._target_places: list[int] = []
+        self._spooled: list[Path] = []
 
-    def gather(self, batches: Iterable[tuple[Batch, Array]]) -> int:
-        """Returns the number of rows."""
-        return _spool((self._rows(*each) for each in batches), self._folder / "predicted-0")
+    def gather(self, batches: Iterable[tuple[Batch, Array]], origin: int | None = None) -> int:
+        """Returns the number of rows. With an `origin`, a time, they get a column of it, and are ordered by it."""
+        path = self._folder / "predicted"
+        if count := _spool((self._rows(*each, origin) for each in batches), path):
+            self._spooled.append(path)
+        return count
 
-    def collect(self, count: int, team: Team) -> int:
-        """Hand the `count` rows that each worker has gathered to the chief, through the cache. Returns their sum."""
-        folder = storage.join(self._prepared.cache.root, "predictions", team.from_chief(lambda: secrets.token_hex(8)))
-        if count and not team.is_chief:
-            storage.upload(self._folder / "predicted-0", storage.join(folder, f"{team.rank}.parquet"))
-        shares = team.gather((count, pa.schema(self._fields).serialize().to_pybytes().hex(), self._target_places))
-        for rank, (rows, schema, places) in enumerate(shares):
-            if rows and rank and team.is_chief:
-                storage.download(url := storage.join(folder, f"{rank}.parquet"), self._folder / f"predicted-{rank}")
-                storage.delete(url)
-                self._fields, self._target_places = (
-                    list(pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(schema)))),
-                    places,
-                )
-        return sum(rows for rows, _, _ in shares)
+    def share(self, url: str) -> None:
+        """Store what was gathered, if anything was, for another process to `join`."""
+        if self._spooled:
+            storage.upload(self._spooled[0], url)
 
-    def _rows(self, batch: Batch, predicted: Array) -> pa.Table:
+    def join(self, urls: Iterable[str]) -> None:
+        """Add what was shared at these places. Where there is no file, there were no rows."""
+        for url in filter(storage.stat, urls):
+            self._spooled.append(self._folder / f"joined-{len(self._spooled)}")
+            storage.download(url, self._spooled[-1])
+
+    def _rows(self, batch: Batch, predicted: Array, origin: int | None) -> pa.Table:
         job, window = self._job, self._window
         examples = np.repeat(np.arange(len(predicted)), window.horizon)
         if "target_time" in batch:
@@ -74,16 +72,20 @@ class Predictions:
                 self._caveat = caveat
                 log.warning(caveat)
         columns = self._leading(batch, examples, times)
-        self._target_places = []
+        targets = []
         for index, name in enumerate(job.columns.target):
-            self._target_places.append(len(columns))
+            targets.append(len(columns))
             prediction, *details = self._of_target(index, predicted.reshape(len(examples), -1))
             actual = [(f"{name}_actual", pa.array(batch[TARGET + name].ravel()))] if TARGET + name in batch else []
             columns += [prediction, *actual, *details]
         columns += self._kept(batch, examples)
-        self._fields = [pa.field(name, column.type) for name, column in columns]
+        if origin is not None:
+            columns.append(("origin", self._clock.column(np.full(len(examples), origin))))
+        fields = pa.schema([pa.field(name, column.type) for name, column in columns]).serialize().to_pybytes()
         place = self._place(batch[SERIES][examples], times, batch["file"][examples], batch.get("line"))
-        return pa.table(place | {f"c{index}": column for index, (_, column) in enumerate(columns)})
+        values = {f"c{index}": column for index, (_, column) in enumerate(columns)}
+        values["origin"] = np.full(len(examples), origin or 0)
+        return pa.table(place | values, metadata={"fields": fields.hex(), "targets": codec.dumps(targets)})
 
     def _place(self, series: Array, times: Array, files: Array, lines: Array | None) -> dict[str, Any]:
         """The data row that a prediction is for. Without a time column, a position counts within its file."""
@@ -143,12 +145,13 @@ class Predictions:
 
     def write(self, to: str, look_up_actuals: bool) -> None:
         """`look_up_actuals` adds the observed value wherever the data has one, if it has any."""
-        fields, selected = list(self._fields), [f"c{index}" for index in range(len(self._fields))]
-        spooled = ["predicted"]
+        metadata = pq.read_schema(self._spooled[0]).metadata
+        fields = list(pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(metadata[b"fields"].decode()))))
+        selected, spooled = [f"c{index}" for index in range(len(fields))], {"predicted": self._spooled}
         if look_up_actuals and self._prepared.last_time > EARLIEST:
-            spooled.append("actual")
+            spooled["actual"] = [self._folder / "actual"]
             _spool(self._actuals(), self._folder / "actual")
-            for index, place in reversed(list(enumerate(self._target_places))):
+            for index, place in reversed(list(enumerate(codec.loads(metadata[b"targets"])))):
                 fields.insert(place + 1, fields[place].with_name(f"{fields[place].name}_actual"))
                 selected.insert(place + 1, f"t{index}")
         source = "predicted LEFT JOIN actual USING (series, file, position)" if "actual" in spooled else "predicted"
@@ -161,10 +164,9 @@ class Predictions:
             "autoload_known_extensions": False,
         }
         with duckdb.connect(config=settings) as connection:
-            for name in spooled:
-                paths = [str(path) for path in self._folder.glob(f"{name}*")]
-                connection.read_parquet(paths, hive_partitioning=False).create_view(name)
-            query = f"SELECT {', '.join(selected)} FROM {source} ORDER BY {self._order()}"
+            for name, paths in spooled.items():
+                connection.read_parquet(list(map(str, paths)), hive_partitioning=False).create_view(name)
+            query = f"SELECT {', '.join(selected)} FROM {source} ORDER BY origin, {self._order()}"
             reader: Any = connection.sql(query).to_arrow_reader(_PIECE_ROWS)
             pieces = (pa.table(piece.columns, schema.names).cast(schema) for piece in reader)
             tables.write(pieces, schema, self._folder / "output", like=to)

@@ -1,11 +1,15 @@
-"""Who predicts what, when there are several workers."""
+"""Who predicts what, when there are several workers, and how the chief gets it all."""
 
+import secrets
 from collections.abc import Callable
 
+from trainer import storage
 from trainer.cluster.team import Team
 from trainer.codec import Array
+from trainer.data.cache import Cache
 from trainer.data.frame import Frame
 from trainer.serving.origins import Chooser
+from trainer.serving.predictions import Predictions
 
 _BLOCKS_EACH = 8  # with fewer, whole blocks would make uneven shares
 
@@ -21,3 +25,16 @@ def share(chooser: Chooser, team: Team) -> tuple[list[int], Callable[[Frame], Ar
         return chooser.blocks[team.rank :: team.size], chooser.choose
     places = iter(range(len(chooser.blocks)))
     return chooser.blocks, lambda frame: chooser.choose(frame)[: 0 if next(places) % team.size else None]
+
+
+def collect(predictions: Predictions, cache: Cache, team: Team) -> None:
+    """Join to the chief's predictions those of the others, by way of the cache."""
+    folder = storage.join(cache.root, "predictions", team.from_chief(lambda: secrets.token_hex(8)))
+    urls = [storage.join(folder, f"{rank}.parquet") for rank in range(1, team.size)]
+    if not team.is_chief:
+        predictions.share(urls[team.rank - 1])
+    team.gather(None)
+    if team.is_chief:
+        predictions.join(urls)
+        for url in urls:
+            storage.delete(url)
