@@ -43,7 +43,7 @@ class BoardSet:
             changes = self.given.groupby(series)[self.target].diff(self.season).abs()
             scales = changes.groupby([self.given[name] for name in series]).mean()
             error = (errors.groupby([both[name] for name in series]).mean() / scales).mean()
-        scores = {self.metric: error, "without_forecast": errors.isna().sum()}
+        scores = {self.metric: np.nan if errors.isna().any() else error, "without_forecast": errors.isna().sum()}
         scores["negative"] = (both.filter(["low", "median", "high"]) < 0).sum().sum()
         if "low" in both:
             scores["coverage"] = observed.between(both["low"], both["high"]).mean()

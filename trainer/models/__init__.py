@@ -7,9 +7,13 @@ from typing import Any
 from trainer.codec import Array
 from trainer.config import Job
 from trainer.features.preprocessing import Preprocessing
-from trainer.models import ensemble, forecaster, lstm, mlp, own, pretrained
+from trainer.models import blend, cropped, ensemble, forecaster, lstm, mlp, own, pretrained, solved
+from trainer.models.linear import Linear
+from trainer.models.naive import SeasonalNaive
 from trainer.models.network import Network
+from trainer.models.smoothing import Smoothing
 from trainer.models.spec import Spec
+from trainer.models.trees import Trees
 from trainer.tensorflow_import import keras, tf
 
 
@@ -26,6 +30,12 @@ _KINDS = {
     "mlp": Kind(mlp.build),
     "forecaster": Kind(forecaster.build),
     "pretrained": Kind(pretrained.build, pretrained=True),
+    "trees": Kind(Trees.model, solved.solve),
+    # Only as candidates of auto.
+    "seasonal naive": Kind(SeasonalNaive.model, solved.solve),
+    "smoothing": Kind(Smoothing.model, solved.solve),
+    "linear": Kind(Linear.model, solved.solve),
+    "cropped forecaster": Kind(cropped.build),
 }
 
 
@@ -35,6 +45,9 @@ def kind_of(job: Job) -> Kind:
 
 def build(job: Job, preprocessing: Preprocessing, source: Any = None, portable: bool = False) -> Network:
     """The job's model with its first weights. A `portable` one runs on any CPU, in float32."""
+    if job.model_kind == "auto":
+        networks = {each.name: build(each.job, preprocessing, each.source, portable) for each in source}
+        return blend.of(job, networks, {each.name: each.weight for each in source})
     policy = keras.config.dtype_policy()
     keras.utils.set_random_seed(job.train.seed)
     keras.config.set_dtype_policy("float32" if portable else job.train.precision)

@@ -25,6 +25,15 @@ class Verdict(TypedDict):
     version: int | None
 
 
+class Standing(TypedDict):
+    """A candidate of `model.kind: auto`."""
+
+    model: str
+    validation: float | None  # its loss
+    weight: float
+    seconds: float
+
+
 class Summary(TypedDict, total=False):
     """A finished run has all but `error` and `same_as`."""
 
@@ -44,6 +53,7 @@ class Summary(TypedDict, total=False):
     data: RowCounts
     loss: str
     pretrained: "Origin"  # only of a model that has such weights
+    leaderboard: list[Standing]  # of auto, best first
     best_epoch: int
     history: list[Epoch]
     throughput: Throughput

@@ -1,0 +1,52 @@
+"""The classical forecasters: each continues one target at a time, and takes its quantiles from its errors."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from trainer.codec import Array
+from trainer.data.examples import window_of
+from trainer.models import past
+from trainer.models.solved import Solved, as_outputs, batches, thinned
+from trainer.models.spec import Spec
+from trainer.tensorflow_import import tf
+
+_BAND_SERIES = 4096  # windows whose errors give the quantiles
+
+
+class Continuation(Solved):
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        self.offsets = self.learnt("offsets", window_of(spec.job).horizon, len(spec.model.quantiles) or 1)
+
+    def forecast(self, history: Any) -> tuple[Any, Any]:
+        """From [batch, target, length]: [batch, target, horizon], and the unit of its errors, [batch, target, 1]."""
+        raise NotImplementedError
+
+    def call(self, inputs: Mapping[str, Any]) -> Any:
+        point, unit = self.forecast(past.of_targets(self.spec, inputs))
+        values = point[..., None] + unit[..., None] * tf.convert_to_tensor(self.offsets)
+        return as_outputs(self.spec, tf.transpose(values, (0, 2, 1, 3)))
+
+    def solve(self, inputs: Mapping[str, Array], target: Array) -> None:
+        if not (levels := self.spec.model.quantiles):
+            return
+        errors = [
+            (observed - point) / unit
+            for (point, unit), observed in self.applied(self.forecast, inputs, target, _BAND_SERIES)
+        ]
+        by_step = np.concatenate(errors).reshape(-1, target.shape[1])
+        by_step[:, np.isnan(by_step).all(0)] = 0
+        offsets = np.nanquantile(by_step, levels, 0).T
+        self.offsets.assign(offsets - offsets[:, [levels.index(0.5)]])
+
+    def applied(
+        self, function: Callable[[Any], Any], inputs: Mapping[str, Array], target: Array, most: int
+    ) -> Iterator[tuple[list[Array], Array]]:
+        """A function of the past, and what followed it, [batch, target, horizon], for at most so many windows."""
+        rows = thinned(len(target), most // target.shape[-1])
+        for chosen, results in batches(
+            self.spec, lambda batch: function(past.of_targets(self.spec, batch)), inputs, rows
+        ):
+            yield results, target[chosen].transpose(0, 2, 1)

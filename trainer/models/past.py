@@ -1,0 +1,85 @@
+"""The targets' own past, in which NaN stands for an unknown step, and what the solved kinds measure on it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from trainer.codec import Array
+from trainer.data.examples import window_of
+from trainer.models.spec import Spec
+from trainer.tensorflow_import import tf
+
+TINY = 1e-6  # the least spread, on the scaled axis
+
+
+def of_targets(spec: Spec, inputs: Mapping[str, Any]) -> Any:
+    """[batch, target, length], on the targets' own scale."""
+    features, target = (spec.preprocessing.scalers[group] for group in ("features", "target"))
+    places = [features.columns.index(name) for name in target.columns]
+    gain = (features.scale[places] / target.scale).astype(np.float32)
+    offset = ((features.center[places] - target.center) / target.scale).astype(np.float32)
+    return tf.transpose(tf.gather(inputs["features"], places, axis=-1) * gain + offset, (0, 2, 1))
+
+
+def zero_of(spec: Spec) -> Array:
+    """[target, 1]: where 0 lies on the scaled axis. NaN where ratios to it mean nothing, or it differs by series."""
+    target = spec.preprocessing.scalers["target"]
+    unknown = target.log | spec.job.scaling.per_series
+    return np.where(unknown, np.nan, -target.center / target.scale).astype(np.float32)[:, None]
+
+
+def season_of(spec: Spec) -> int:
+    """1 if the window is too short for the season."""
+    return spec.preprocessing.season if spec.preprocessing.season <= window_of(spec.job).length else 1
+
+
+def steps_ahead(spec: Spec) -> Array:
+    """How far each step to predict lies past the window."""
+    window = window_of(spec.job)
+    return window.lead + np.arange(window.horizon)
+
+
+def recent_steps(spec: Spec) -> int:
+    """How much of a long window to learn from: a few horizons and seasons, but little more than most examples have.
+
+    Where a window is mostly empty, how empty tells the date, and a model would learn the past by heart.
+    """
+    window, season, preprocessing = window_of(spec.job), season_of(spec), spec.preprocessing
+    usual = int(preprocessing.scalers["target"].count.max()) // max(len(preprocessing.series), 1)
+    return min(window.length, max(min(max(5 * window.reach, 4 * season, 32), usual // 2), season + 1, 8))
+
+
+def otherwise(values: Any, fallback: Any) -> Any:
+    return tf.where(tf.math.is_nan(values), fallback, values)
+
+
+def count(values: Any, axis: int = -1) -> Any:
+    return tf.reduce_sum(tf.cast(~tf.math.is_nan(values), tf.float32), axis, keepdims=True)
+
+
+def mean(values: Any, axis: int = -1) -> Any:
+    """Of the known values, keeping the axis. NaN if there is none."""
+    return tf.reduce_sum(otherwise(values, 0.0), axis, keepdims=True) / count(values, axis)
+
+
+def latest(values: Any) -> Any:
+    """[..., 1]: the last known value; NaN if there is none."""
+    places = tf.argmax(tf.where(tf.math.is_nan(values), 0, tf.range(1, values.shape[-1] + 1)), -1)
+    return tf.gather(values, places[..., None], batch_dims=values.shape.rank - 1)
+
+
+def by_season(values: Any, season: int) -> Any:
+    """[..., cycle, season], with unknown steps added on the left."""
+    extra = -values.shape[-1] % season
+    padded = tf.pad(values, [(0, 0)] * (values.shape.rank - 1) + [(extra, 0)], constant_values=np.nan)
+    return tf.reshape(padded, (-1, *values.shape[1:-1], padded.shape[-1] // season, season))
+
+
+def level_and_spread(past: Any, steps: int, zero: Array) -> tuple[Any, Any]:
+    """The mean of the last steps, and their mean distance from it. With few of them, the level's size stands in."""
+    recent = past[..., -steps:]
+    level = otherwise(mean(recent), otherwise(latest(past), 0.0))
+    distance = tf.reduce_sum(otherwise(tf.abs(recent - level), 0.0), -1, keepdims=True)
+    size = tf.where(tf.abs(level - zero) > TINY, tf.abs(level - zero), 1.0)
+    return level, (distance + 0.2 * size) / (count(recent) + 1)

@@ -1,0 +1,66 @@
+"""Models that are fitted in one go on a sample of the training examples, without gradient descent."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from trainer.codec import Array
+from trainer.models.spec import Spec
+from trainer.pipeline.datasets import flatten, model_inputs
+from trainer.tensorflow_import import keras, tf
+
+_BATCH = 1024
+
+
+class Solved(keras.layers.Layer):  # type: ignore[misc]
+    """A whole model as one layer: `call` takes all inputs, and `solve` assigns what it has learnt."""
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(dtype="float32", autocast=False, trainable=False)
+        self.spec, self.seed = spec, spec.job.train.seed
+
+    @classmethod
+    def model(cls, spec: Spec) -> Any:
+        return keras.Model(spec.inputs, cls(spec)(spec.inputs))
+
+    def learnt(self, name: str, *shape: int) -> Any:
+        return self.add_weight(shape=shape, initializer="zeros", trainable=False, name=name)
+
+    def compute_output_shape(self, _: Any) -> tuple[int | None, ...]:
+        return (None, *self.spec.output_shape)
+
+    def solve(self, inputs: Mapping[str, Array], target: Array) -> None:
+        raise NotImplementedError
+
+
+def solve(model: Any, _: Spec, inputs: Mapping[str, Array], target: Array) -> None:
+    """Each of `model.members` has a seed of its own."""
+    for index, layer in enumerate(each for each in model._flatten_layers() if isinstance(each, Solved)):
+        layer.seed += index
+        layer.solve(inputs, target)
+
+
+def as_outputs(spec: Spec, values: Any) -> Any:
+    """Values of the scaled target in the shape of a model's outputs, and before the Poisson loss's softplus."""
+    if spec.job.loss == "poisson":
+        rates = tf.maximum(values, 1e-4)
+        values = rates + tf.math.log(-tf.math.expm1(-rates))
+    return tf.reshape(values, (-1, *spec.output_shape))
+
+
+def batches(
+    spec: Spec, function: Callable[[Mapping[str, Any]], Any], inputs: Mapping[str, Array], rows: Array
+) -> Iterator[tuple[Array, list[Array]]]:
+    """The tensors that a function makes of these examples' inputs, a batch at a time."""
+    for first in range(0, len(rows), _BATCH):
+        chosen = rows[first : first + _BATCH]
+        flat = flatten({name: inputs[name][chosen] for name in spec.fields}, spec.fields)
+        results = function(model_inputs({name: tf.constant(each) for name, each in flat.items()}))
+        yield chosen, [each.numpy() for each in results]
+
+
+def thinned(examples: int, most: int) -> Array:
+    """At most so many, evenly spread."""
+    count = max(1, min(examples, most))
+    return np.arange(count) * examples // count

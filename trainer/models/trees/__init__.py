@@ -1,0 +1,153 @@
+"""Gradient-boosted trees, on plain rows or on a window's lags and covariates, shared by all steps and targets."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from trainer.codec import Array
+from trainer.data.examples import window_of
+from trainer.models.solved import Solved, as_outputs, batches, thinned
+from trainer.models.spec import Spec
+from trainer.models.trees import features
+from trainer.models.trees.forest import LEAVES, Forest
+from trainer.tensorflow_import import tf
+
+_BUDGETS = {"quick": (60, 40_000), "normal": (200, 120_000), "best": (600, 400_000)}  # rounds and rows, by effort
+_MOST_TREES, _MOST_VALUES = 4000, 30_000_000
+_ROWS_OF_EXAMPLE = 4  # about so many are taken of each, where the budget does not allow all
+_RARE = 10  # rows; a category with fewer counts as missing
+_UNSEEN_LOGIT = -20  # of a class that the sample lacks
+_LOSSES = {"mae": "absolute_error", "huber": "absolute_error", "pinball": "quantile"}
+
+
+class Trees(Solved):
+    def __init__(self, spec: Spec) -> None:
+        super().__init__(spec)
+        classes, levels = len(spec.preprocessing.classes), spec.model.quantiles
+        self.rounds = max(1, min(_BUDGETS[spec.model.effort][0], _MOST_TREES // (classes or len(levels) or 1)))
+        self.outputs = classes or len(levels) or 1
+        trees = sum(map(self._rounds_for, levels)) or self.rounds * (self.outputs if classes > 2 else 1)
+        self.forest = Forest(trees, self.outputs)
+        self.ranks = {
+            name: self.learnt(f"ranks_{index}", codes)
+            for index, (name, codes) in enumerate(spec.categories.items())
+            if not spec.fields[name].is_list
+        }
+        self.rows = (window_of(spec.job).horizon, len(spec.job.columns.target))  # of an example
+        # Quantiles survive the arcsinh, under which far peaks take no more rounds than near ones.
+        self.compressed = spec.job.continues_targets and spec.job.loss in _LOSSES
+
+    def _rounds_for(self, level: float) -> int:
+        return self.rounds if level == 0.5 else -(-self.rounds // 4)
+
+    def call(self, inputs: Mapping[str, Any]) -> Any:
+        found = features.of(self.spec, inputs)
+        ranks = {name: tf.convert_to_tensor(each) for name, each in self.ranks.items()}
+        ranked = [tf.gather(ranks[name], codes) for name, codes in found.categories.items()]
+        parts = [tf.where(each > 0, each, np.nan) for each in ranked] + found.numbers
+        values = tf.reshape(self._predict(parts), (-1, *self.rows, self.outputs))
+        return as_outputs(self.spec, found.level + found.spread * (tf.sinh(values) if self.compressed else values))
+
+    def _predict(self, parts: list[Any]) -> Any:
+        """[rows, outputs]. A few thousand rows at a time stay in the processor's cache, whatever the horizon."""
+        size, examples = max(1, 4096 // int(np.prod(self.rows))), tf.shape(parts[0])[0]
+        chunks = tf.maximum(-(-examples // size), 1)
+
+        def one(index: Any, results: Any) -> tuple[Any, Any]:
+            chosen = [part[index * size : (index + 1) * size] for part in parts]
+            whole = [
+                tf.tile(part, (1, self.rows[0] // part.shape[1], self.rows[1] // part.shape[2], 1)) for part in chosen
+            ]
+            rows = tf.reshape(tf.concat(whole, -1), (-1, sum(part.shape[-1] for part in parts)))
+            return index + 1, results.write(index, tf.transpose(self.forest.predict(tf.transpose(rows))))
+
+        results = tf.TensorArray(tf.float32, chunks, infer_shape=False, element_shape=(None, self.outputs))
+        return tf.while_loop(lambda index, _: index < chunks, one, (0, results), parallel_iterations=1)[1].concat()
+
+    def solve(self, inputs: Mapping[str, Array], target: Array) -> None:
+        import sklearn.ensemble  # noqa: F401  (its threads can be limited only once it is loaded)
+        from threadpoolctl import threadpool_limits
+
+        with threadpool_limits(1):  # sums taken in another order could choose another split
+            rows, labels, spreads = self.table(inputs, target)
+            unseen = ~np.isin(np.arange(self.outputs), labels) & self.spec.job.classifies
+            self.forest.take(self.boosters(rows, labels, spreads), unseen * _UNSEEN_LOGIT)
+
+    def table(self, inputs: Mapping[str, Array], target: Array) -> tuple[Array, Array, Array]:
+        """A seeded choice of the rows, their labels and their spreads. Ranks the categories."""
+        job, generator = self.spec.job, np.random.RandomState(self.seed)
+        target = target.reshape(len(target), *self.rows)
+        budget = _BUDGETS[job.model.effort][1]
+        examples = thinned(len(target), budget // min(int(np.prod(self.rows)), _ROWS_OF_EXAMPLE))
+        known, pieces = target >= 0 if job.classifies else ~np.isnan(target), []
+        total = known[examples].sum()
+
+        def tensors(batch: Mapping[str, Any]) -> list[Any]:
+            found = features.of(self.spec, batch)
+            return [found.level, found.spread, *found.categories.values(), *found.numbers]
+
+        for chosen, parts in batches(self.spec, tensors, inputs, examples):
+            most = min(budget, _MOST_VALUES // sum(part.shape[-1] for part in parts))
+            places = np.nonzero(known[chosen] & (generator.rand(len(chosen), *self.rows) * total < most))
+            picked = [np.broadcast_to(part, (len(chosen), *self.rows, part.shape[-1]))[places] for part in parts]
+            pieces.append(np.concatenate([target[chosen][places][:, None], *picked], 1, dtype=np.float32))
+        table = np.concatenate(pieces)
+        labels, spreads, rows = (table[:, 0] - table[:, 1]) / table[:, 2], table[:, 2], table[:, 3:]
+        labels = np.arcsinh(labels) if self.compressed else labels
+        for column, ranks in zip(rows.T, self.ranks.values(), strict=False):
+            codes = column.astype(int)
+            ranks.assign(order := _ranks(codes, ranks.shape[0], labels, len(self.spec.preprocessing.classes)))
+            column[:] = np.where(order > 0, order, np.nan)[codes]
+        return rows, labels, spreads
+
+    def boosters(self, rows: Array, labels: Array, spreads: Array) -> list[tuple[Any, Sequence[int]]]:
+        """The library's fitted models, each with the outputs that it gives."""
+        from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
+        job = self.spec.job
+        rows[:, np.isnan(rows).all(0)] = 0  # the library refuses a column without values
+
+        def settings(rounds: int) -> dict[str, Any]:
+            return {
+                "max_iter": rounds,
+                "learning_rate": min(0.3, (14 if len(rows) > 2000 else 7) / rounds),
+                "max_leaf_nodes": int(np.clip(len(rows) ** 0.5 / 6, 4, LEAVES)),
+                "min_samples_leaf": int(np.clip(len(rows) // 20, 1, 50 if job.window else 20)),
+                "max_features": 0.4,
+                "l2_regularization": 1.0,
+                "early_stopping": False,
+                "random_state": self.seed,
+            }
+
+        if job.classifies:
+            booster = HistGradientBoostingClassifier(**settings(self.rounds)).fit(rows, labels.astype(int))
+            return [(booster, booster.classes_[-booster.n_trees_per_iteration_ :])]
+        loss, weights = _LOSSES.get(job.loss, "squared_error"), None
+        if job.continues_targets and not job.relative_loss:
+            weights = (spreads / spreads.mean()) ** (1 if job.loss in _LOSSES else 2)
+        elif job.continues_targets and not self.compressed:
+            weights = 100 / np.maximum(labels**2, 100)  # or one break after a flat past would take over
+        return [
+            (
+                HistGradientBoostingRegressor(loss, quantile=level, **settings(self._rounds_for(level))).fit(
+                    rows, labels, weights
+                ),
+                [index],
+            )
+            for index, level in enumerate(job.model.quantiles or [0.5])
+        ]
+
+
+def _ranks(codes: Array, size: int, labels: Array, classes: int) -> Array:
+    """Each category's place from 1 on when they are ordered by their labels, and 0 for a rare one.
+
+    Among several classes, the order is along the direction in which the categories differ most.
+    """
+    counts = np.bincount(codes, minlength=size)
+    sums = np.zeros((size, min(classes, 64) or 1))
+    places = labels.astype(int) % sums.shape[1]
+    np.add.at(sums, (codes, places), 1 if classes else labels)
+    means = (sums - counts[:, None] * sums.sum(0) / len(codes)) / (counts[:, None] + _RARE)
+    scores = means @ np.linalg.eigh((means.T * counts) @ means)[1][:, -1]
+    return np.where(counts >= _RARE, 1 + np.argsort(np.argsort(scores, kind="stable")), 0).astype(np.float32)

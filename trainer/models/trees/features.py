@@ -1,0 +1,132 @@
+"""What the trees split on. They see one row for each example, step to predict and target."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trainer.data.examples import window_of
+from trainer.features import calendar
+from trainer.models import past
+from trainer.models.spec import Spec
+from trainer.tensorflow_import import tf
+
+_LAGS, _CYCLES = 8, 3
+_LIST_ITEMS = 32  # the most frequent ones of a list of categories, each counted
+
+
+@dataclass(frozen=True)
+class Features:
+    """Each tensor is [batch, step or 1, target or 1, width]. The trees predict `(target - level) / spread`."""
+
+    level: Any
+    spread: Any
+    categories: dict[str, Any]  # codes, by input
+    numbers: list[Any]
+
+
+def of(spec: Spec, inputs: Mapping[str, Any]) -> Features:
+    job, window = spec.job, window_of(spec.job)
+    zeros = tf.zeros((next(iter(map(_examples, inputs.values()))), 1, 1, 1))
+    level, spread, normal, categories, numbers = zeros, zeros + 1, None, {}, []
+    if window.horizon > 1:
+        numbers.append(zeros + np.arange(window.horizon, dtype=np.float32)[:, None, None])
+    if len(job.columns.target) > 1:
+        numbers.append(zeros + np.arange(len(job.columns.target), dtype=np.float32)[:, None])
+    if job.continues_targets:
+        history, zero = past.of_targets(spec, inputs), past.zero_of(spec)
+        level, spread = past.level_and_spread(history, past.recent_steps(spec), zero)
+        level = past.otherwise(past.mean(history[..., -max(past.season_of(spec), 4) :]), level)
+        normal = (history - level) / spread
+        sizes = [level, spread, (level - past.otherwise(zero, 0.0)) / spread, past.count(history[..., -16:])]
+        numbers += [tf.concat(sizes, -1)[:, None], *_own_past(spec, normal)]
+        level, spread = level[:, None], spread[:, None]
+    for name, field in spec.fields.items():
+        values = _summary(inputs[name], name in spec.categories) if field.is_list else inputs[name]
+        if name in spec.categories and not field.is_list:
+            steps = -window.horizon if field.group == "known_future" else -1
+            categories[name] = (values[:, steps:] if field.reach.steps else values[:, None])[..., None, None]
+        elif not field.reach.steps:
+            numbers.append(values[:, None, None])
+        elif field.group == "known_future":
+            numbers.append(values[:, -window.horizon :, None])
+            waves = calendar.width(job.columns.calendar, ()) if name == "known_future" else 0
+            if own := values.shape[-1] - waves:
+                numbers += _known_ahead(spec, values[..., :own], normal)
+        elif name != "features" or not job.continues_targets:
+            numbers.append(_trailing_means(values, 2))
+        elif others := [
+            i for i, each in enumerate(spec.preprocessing.scalers[name].columns) if each not in job.columns.target
+        ]:
+            numbers.append(_trailing_means(tf.gather(values, others, axis=-1), 6))
+    return Features(level, spread, categories, numbers)
+
+
+def _examples(values: Any) -> Any:
+    return tf.cast(values.nrows(), tf.int32) if isinstance(values, tf.RaggedTensor) else tf.shape(values)[0]
+
+
+def _own_past(spec: Spec, normal: Any) -> Iterator[Any]:
+    """From [batch, target, length]."""
+    season, length = past.season_of(spec), normal.shape[-1]
+    recent = normal[..., -past.recent_steps(spec) :]
+    changes = tf.abs(recent[..., 1:] - recent[..., :-1])
+    cycles = past.by_season(normal[..., -8 * season :], season)
+    means = past.mean(cycles)
+    overall = [
+        normal[..., -_LAGS:],
+        *(past.mean(normal[..., -steps:]) for steps in (2, 4, 8, 16, 32, 64, 128) if steps < 2 * length),
+        tf.reduce_min(past.otherwise(recent, 9.0), -1, keepdims=True),
+        tf.reduce_max(past.otherwise(recent, -9.0), -1, keepdims=True),
+        past.mean(changes),
+        past.mean(tf.sign(recent)),
+    ]
+    if season > 1:
+        pattern = past.mean((cycles - means)[..., -_CYCLES:, :], -2)
+        adjusted = (cycles[..., -1:, :] - pattern)[..., 0, :]
+        overall += [
+            means[..., -_CYCLES - 1 : -1, 0],
+            past.mean(tf.abs(pattern[..., 0, :])),
+            *(past.mean(adjusted[..., -steps:]) for steps in (1, 3)),
+        ]
+        last = past.otherwise(past.mean(adjusted[..., -3:]), 0.0)[..., None]
+        seasonal = tf.concat([cycles[..., -_CYCLES:, :], pattern, pattern + last, past.mean(cycles - means, -2)], -2)
+        yield tf.transpose(tf.gather(seasonal, (past.steps_ahead(spec) - 1) % season, axis=-1), (0, 3, 1, 2))
+    yield tf.concat(overall, -1)[:, None]
+
+
+def _trailing_means(values: Any, growth: int) -> Any:
+    """From [batch, length, width]: the means of the last step, and of ever more of them."""
+    spans = sorted({min(growth**power, values.shape[1]) for power in range(16)})
+    return tf.concat([past.mean(values[:, -steps:], 1) for steps in spans], -1)[:, None]
+
+
+def _known_ahead(spec: Spec, values: Any, normal: Any) -> Iterator[Any]:
+    """From [batch, span, width]: how each step's values differ from the usual, and what that has meant before."""
+    window = window_of(spec.job)
+    ahead = values[:, -window.horizon :]
+    before = values[:, : window.length][:, -past.recent_steps(spec) :]
+    usual = past.mean(before, 1)
+    padded = tf.pad(values, [(0, 0), (1, 1), (0, 0)], constant_values=np.nan)
+    earlier, later = padded[:, -window.horizon - 2 : -2], padded[:, -window.horizon :]
+    yield tf.concat([ahead - usual, ahead - earlier, later - ahead], -1)[:, :, None]
+    if normal is not None:
+        causes = past.otherwise(before - usual, 0.0)
+        effects = past.otherwise(tf.asinh(normal[..., -before.shape[1] :]), 0.0)
+        slopes = (effects @ causes) / (tf.reduce_sum(causes**2, 1, keepdims=True) + 0.01)  # [batch, target, width]
+        yield (ahead - usual)[:, :, None] * slopes[:, None]
+
+
+def _summary(lists: Any, of_categories: bool) -> Any:
+    """A list's length, and how often it has each frequent category, or its numbers' mean, least and greatest."""
+    innermost = lists.values if lists.ragged_rank == 2 else lists  # one list for each example and step
+    rows, count, items = innermost.value_rowids(), innermost.nrows(), innermost.values
+    if of_categories:
+        summaries = tf.math.unsorted_segment_sum(tf.one_hot(items, _LIST_ITEMS), rows, count)
+    else:
+        ways = (tf.math.unsorted_segment_mean, tf.math.unsorted_segment_min, tf.math.unsorted_segment_max)
+        summaries = tf.stack([way(items, rows, count) for way in ways], -1)
+    lengths = tf.cast(innermost.row_lengths(), tf.float32)[:, None]
+    summary = tf.concat([lengths, tf.where(lengths > 0, summaries, 0)], -1)
+    return tf.reshape(summary, (-1, *lists.shape[1:-1], summary.shape[-1]))

@@ -1,0 +1,86 @@
+"""scikit-learn's boosted trees as TensorFlow operations.
+
+A tree is two matrices (Nakandala et al. 2020): all its splits are tested at once, and a row lies in the leaf whose
+path agrees with every answer.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from trainer.codec import Array
+from trainer.tensorflow_import import keras, tf
+
+LEAVES = 32
+_LARGEST = np.finfo(np.float32).max
+
+
+class Forest(keras.layers.Layer):  # type: ignore[misc]
+    """[width, rows] to [outputs, rows], with room for so many trees."""
+
+    def __init__(self, trees: int, outputs: int) -> None:
+        super().__init__(dtype="float32", trainable=False)
+        shapes = {
+            "used": (),
+            "start": (outputs, 1),
+            "output": (trees,),  # that a tree adds to
+            "column": (trees, LEAVES - 1),  # twice its index, plus 1 if a missing value goes right
+            "threshold": (trees, LEAVES - 1, 1),
+            "path": (trees, LEAVES, LEAVES - 1),  # to a leaf: 1 where it goes left, -1 where it goes right
+            "value": (trees, 1, LEAVES),
+        }
+        self.tables = {
+            name: self.add_weight(shape=shape, initializer="zeros", trainable=False, name=name)
+            for name, shape in shapes.items()
+        }
+
+    def predict(self, columns: Any) -> Any:
+        tables = {name: tf.convert_to_tensor(each) for name, each in self.tables.items()}
+        missing, columns = tf.math.is_nan(columns), tf.clip_by_value(columns, -_LARGEST, _LARGEST)
+        sides = tf.stack([tf.where(missing, side, columns) for side in (-np.inf, np.inf)], 1)
+        sides = tf.reshape(sides, (2 * columns.shape[0], -1))
+
+        def add(index: Any, total: Any) -> tuple[Any, Any]:
+            output, column, threshold, path, value = (
+                tf.gather(tables[name], index) for name in ("output", "column", "threshold", "path", "value")
+            )
+            left = tf.cast(tf.gather(sides, tf.cast(column, tf.int32)) <= threshold, tf.float32)
+            reached = tf.nn.relu(path @ left + (1 - tf.reduce_sum(tf.nn.relu(path), -1, keepdims=True)))
+            return index + 1, tf.tensor_scatter_nd_add(total, [[tf.cast(output, tf.int32)]], value @ reached)
+
+        used, start = tf.cast(tables["used"], tf.int32), tables["start"] + tf.zeros_like(columns[:1])
+        return tf.while_loop(lambda index, _: index < used, add, (0, start), parallel_iterations=1)[1]
+
+    def take(self, boosters: Sequence[tuple[Any, Sequence[int]]], start: Array) -> None:
+        """Copy fitted `HistGradientBoosting` models, each with the outputs that its raw predictions go to.
+
+        The other outputs stay at `start`.
+        """
+        tables = {name: np.zeros(each.shape, np.float32) for name, each in self.tables.items()}
+        index, tables["start"][:, 0] = 0, start
+        for booster, outputs in boosters:
+            tables["start"][list(outputs), 0] = booster._baseline_prediction.ravel()
+            for trees in booster._predictors:
+                for tree, output in zip(trees, outputs, strict=True):
+                    tables["output"][index] = output
+                    _copy(tree.nodes, *(tables[name][index] for name in ("column", "threshold", "path", "value")))
+                    index += 1
+        tables["used"][...] = index
+        for name, table in tables.items():
+            self.tables[name].assign(table)
+
+
+def _copy(nodes: Array, column: Array, threshold: Array, path: Array, value: Array) -> None:
+    is_leaf = nodes["is_leaf"].astype(bool)
+    splits, leaves = nodes[~is_leaf], nodes[is_leaf]
+    column[: len(splits)] = 2 * splits["feature_idx"] + 1 - splits["missing_go_to_left"]
+    exact = np.minimum(splits["num_threshold"], _LARGEST)
+    rounded = exact.astype(np.float32)  # downwards, so that float32 values fall on the same side
+    threshold[: len(splits), 0] = np.where(rounded > exact, np.nextafter(rounded, np.float32(-np.inf)), rounded)
+    paths = np.zeros((len(nodes), LEAVES - 1), np.float32)
+    for place, node in enumerate(np.flatnonzero(~is_leaf)):  # a node comes before its children
+        children = [nodes["left"][node], nodes["right"][node]]
+        paths[children] = paths[node]
+        paths[children, place] = 1, -1
+    path[: len(leaves)], value[0, : len(leaves)] = paths[is_leaf], leaves["value"]
