@@ -259,7 +259,7 @@ def test_a_model_must_exist(series, tmp_path):
     [
         (pd.date_range("2020-01-31", periods=60, freq="ME"), {}, "2025-01-31"),
         (pd.date_range(end="2024-03-01", periods=60, freq="h"), {}, "2024-03-01 01:00:00"),
-        (pd.bdate_range(end="2024-03-01", periods=60), {"window": {"length": 1, "step": "observed"}}, ""),
+        (pd.bdate_range(end="2024-03-01", periods=60), {"window": {"length": 1, "step": "observed"}}, "2024-03-04"),
         (None, {"columns": {"series": "_file", "time": None}}, "61"),
     ],
 )

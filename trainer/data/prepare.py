@@ -9,7 +9,6 @@ import numpy as np
 from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.config import PARTS, Job, Part
-from trainer.config.times import MILLION
 from trainer.data import examples, split
 from trainer.data.cache import Cache, Span
 from trainer.data.frame import Frame, Series
@@ -21,13 +20,16 @@ from trainer.data.partition.build import Built, Partitioner
 from trainer.data.partition.padding import Padding
 from trainer.data.partition.parse import Parsed, Parser
 from trainer.data.partition.pieces import check_dated
-from trainer.data.partition.time_index import TimeIndex, index_times
+from trainer.data.partition.time_index import index_times
 from trainer.data.split import Split
 from trainer.data.static import StaticTable, load_static, show_id
 from trainer.data.statistics import Measurer, Statistics
+from trainer.data.steps import StepFinder
 from trainer.data.timeline import EARLIEST, Clock, Step
 from trainer.errors import InputError
 from trainer.formats import read_source
+from trainer.formats.values.zones import Zone
+from trainer.monitoring import log
 
 SOURCE_URL = "the source"
 
@@ -59,6 +61,7 @@ class Partitioned:
     partitions: list[Built]
     step: Step
     clock: Clock
+    trained_zone: Zone  # that of the stored model that the rows are for, or else their own
     rows: int
     bad_rows: int
     last_time: int  # the last with a target
@@ -152,19 +155,23 @@ def partition(
         report_bad_rows(faulty)
     if not times:
         raise InputError(f"There are no rows in {files.urls[0]}{' or any other file' * (len(files.urls) > 1)}.")
-    dated = _dated(job, parsed)
-    time_index, counted = index_times(job, parsed, cache, team)
+    finder = StepFinder.of(job, times, _dated(parsed), trained_step)
+    if team.is_chief:
+        _report_zone(job, finder, parsed)
+    observed = finder.follows_observed(job, sketch.distances(times["keys"], times["times"]))
+    time_index, counted = index_times(job, parsed, cache, team, observed)
     if counted and team.is_chief:
         cache.mark_used(counted)
     partitioner = Partitioner(job, reading, files, held, time_index, cache, team)
-    built, step = partitioner.build(times, dated, _given_step(job, dated, time_index, trained_step))
+    built, step = partitioner.build(times, finder, finder.given(job, time_index.times))
     return Partitioned(
         listing=listing,
         cache=cache,
         static=static,
         partitions=built,
         step=step,
-        clock=Clock(dated, min(meta["unit"] for meta in parsed)),
+        clock=Clock(step.dated, min(meta["unit"] for meta in parsed), step.zone, bool(times["offsets"])),
+        trained_zone=trained_step.zone if trained_step else step.zone,
         rows=sum(meta["rows"] for meta in parsed),
         bad_rows=bad_rows,
         last_time=max(meta["last_target"] for meta in parsed),
@@ -244,23 +251,19 @@ def _refuse_negative(job: Job, negative: dict[str, tuple[float, str]]) -> None:
             )
 
 
-def _dated(job: Job, parsed: Sequence[Parsed]) -> bool:
+def _dated(parsed: Sequence[Parsed]) -> bool:
     example = {meta["dated"]: meta["url"] for meta in parsed if meta["rows"]}
     check_dated(example)
-    if job.columns.calendar and True not in example:
-        raise InputError("columns.calendar needs dates, and the times are numbers. Remove it, or set data.time_format.")
     return True in example
 
 
-def _given_step(job: Job, dated: bool, time_index: TimeIndex, trained: Step | None) -> Step | None:
-    if trained and trained.dated != dated:
-        kinds = ("numbers", "dates")
-        raise InputError(f"The model was trained on times that are {kinds[not dated]}, and these are {kinds[dated]}.")
-    if not job.window or not job.columns.time:
-        return Step(MILLION, dated)
-    if time_index.times is not None:
-        usual = Step.most_common(sketch.distances(np.zeros(len(time_index.times)), time_index.times), dated)
-        return Step(usual.length, dated, observed=time_index.times)
-    if job.window.step:
-        return Step.given(job.window.step, dated)
-    return trained
+def _report_zone(job: Job, finder: StepFinder, parsed: Sequence[Parsed]) -> None:
+    if finder.remark:
+        say = log.info if finder.zone_fits else log.warning
+        say(f"{finder.remark}. To choose the zone, set data.timezone.")
+    example = {meta["zoned"]: meta["url"] for meta in parsed if meta["rows"]}
+    if len(example) > 1 and not job.data.timezone and finder.zone.name != "UTC":
+        log.warning(
+            f"The times in {example[True]} have offsets, and those in {example[False]} have none and are taken as "
+            "UTC. If they are local times, set data.timezone."
+        )

@@ -21,7 +21,7 @@ from trainer.data import examples
 from trainer.data.cache import Cache, Span, entry_name
 from trainer.data.frame import Frame, Series
 from trainer.data.moments import Moments
-from trainer.data.partition.assemble import empty, missing, numbers_in
+from trainer.data.partition.assemble import empty, missing, numbers_in, takes_future_rows
 from trainer.data.partition.build import Built
 from trainer.data.partition.padding import Padding
 from trainer.data.partition.sketch import run_starts
@@ -206,7 +206,7 @@ class Measurer:
             lost = lost[~examples.too_short(job, frame, lost)]
             left_out["lead_in"] = int(frame["own"].sum() - frame["own"][kept + reach].sum()) - len(lost)
         future = np.zeros(len(lost), bool)
-        if job.window and job.columns.time and (job.columns.known_future or job.columns.from_time or job.masks):
+        if job.window and job.columns.time and (takes_future_rows(job) or job.columns.from_time):
             future = examples.in_future(job, frame, lost, self.last_target)
         parts = examples.parts_of(job, frame, row_parts, kept)
         places = np.searchsorted(block_ends, kept + reach, "right") * (OUTSIDE + 1) + parts
@@ -258,7 +258,7 @@ class Measurer:
         rows = rows[np.argsort(frame.series[rows], kind="stable")]
         starts = np.flatnonzero(run_starts(frame.series[rows]))
         present, times = frame.series[rows[starts]], frame["time"][rows]
-        seen = frame["seen"][rows] if self.job.columns.known_future or self.job.masks else True
+        seen = frame["seen"][rows] if takes_future_rows(self.job) else True
         moments = [
             Moments.of(np.where(training[rows], self._values(frame, *pair, rows), np.nan), starts).table
             for pair in measured(self.job, per_series=True)

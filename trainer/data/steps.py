@@ -7,34 +7,36 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trainer.codec import Array
+from trainer.config import Job
 from trainer.config.times import DAY, HOUR, MILLION, WEEK
 from trainer.data import schedule
 from trainer.data.partition import sketch
 from trainer.data.schedule import Cycle, Monthly, Schedule, first_day, month_of
 from trainer.data.timeline import NO_ZONE, Step
+from trainer.errors import InputError
 from trainer.formats.values.zones import Offsets, Zone, fitting_zone, offset_name
 
 _ADD_ROWS = "add rows for the future times, with the target left empty"
 
 
-def zone_of(offsets: Offsets, trained: Zone = NO_ZONE) -> tuple[Zone, str]:
-    """The zone of times that have offsets, and what there is to say about it."""
+def _zone_of(offsets: Offsets, trained: Zone) -> tuple[Zone, bool, str]:
+    """The zone of times that have offsets, whether it fits them all, and what there is to say about it."""
     if not (zone := fitting_zone(offsets, trained.name)):
         spans = offsets["spans"]
         names = ", ".join(map(offset_name, np.unique(spans[:, 0]).tolist()[:6]))
         # By the easternmost clock, every zone's midnight is on its own day.
         midnights = not ((spans[:, 1:] + spans[:, :1]) % DAY).any()
         zone = Zone.named(offset_name(int(spans[:, 0].max())) if midnights else "UTC")
-        return zone, f"No one zone has the times' offsets ({names}), so they are shown in {zone.name}"
+        return zone, False, f"No one zone has the times' offsets ({names}), so they are shown in {zone.name}"
     if zone.name in (*offsets["zones"], trained.name, "UTC"):
-        return zone, ""
-    if zone.name[0] in "+-":
-        return zone, f"Forecasts keep the times' offset, {zone.name}, and know of no daylight saving"
-    return zone, f"The times' offsets are those of {zone.name}, whose clocks the forecasts follow"
+        return zone, True, ""
+    if zone.is_offset:
+        return zone, True, f"Forecasts keep the times' offset, {zone.name}, and know of no daylight saving"
+    return zone, True, f"The times' offsets are those of {zone.name}, whose clocks the forecasts follow"
 
 
 @dataclass(frozen=True)
-class Calendar:
+class StepFinder:
     """Completes a step from the data's latest distinct times. `trained` is that of a stored model."""
 
     times: Array
@@ -42,6 +44,50 @@ class Calendar:
     zone: Zone = NO_ZONE
     holidays: Sequence[str] = ()
     trained: Step | None = None
+    zone_fits: bool = True
+    remark: str = ""  # on a zone that was told from offsets
+
+    @classmethod
+    def of(cls, job: Job, times: sketch.Sketch, dated: bool, trained: Step | None) -> "StepFinder":
+        """Refuses times that are not what the job, or the stored model, needs."""
+        latest = sketch.latest(times)
+        if trained and trained.dated != dated:
+            was, now = ("numbers", "dates") if dated else ("dates", "numbers")
+            raise InputError(f"The model was trained on times that are {was}, and these are {now}.")
+        if not dated and job.columns.time:
+            if job.window and not trained and not job.data.time_format and like_weeks(latest):
+                raise InputError(
+                    f"The times, such as {latest[-1] // MILLION}, look like a year and a week. Set data.time_format to "
+                    "'%G%V' if they are ISO weeks, or to number if they are a count."
+                )
+            if key := job.columns.from_time or (job.data.timezone and "data.timezone"):
+                raise InputError(f"{key} needs dates, and the times are numbers. Remove it, or set data.time_format.")
+        zone, fits, remark = Zone.named(job.data.timezone if dated else None), True, ""
+        if not zone and times["offsets"]:
+            zone, fits, remark = _zone_of(times["offsets"], trained.zone if trained else NO_ZONE)
+        return cls(latest, dated, zone, job.columns.holidays, trained, fits, remark)
+
+    def follows_observed(self, job: Job, sample: Counter[int]) -> bool:
+        """Whether the steps are the observed times. Masking must not add steps when all is closed, so there they
+        are without being asked for. `sample` has the distances in a few series."""
+        if not job.window or not job.columns.time or job.window.step == "observed":
+            return bool(job.window and job.window.step)
+        if not job.masks or job.data.gaps == "fill":
+            return False
+        if self.trained:
+            return bool(self.trained.schedule and not self.trained.months)
+        step = Step.given(job.window.step, self.dated) if job.window.step else Step.most_common(sample, self.dated)
+        return bool(self.closures(step))
+
+    def given(self, job: Job, observed: Array | None) -> Step | None:
+        """The step, unless it is for the distances between the rows to decide."""
+        if not job.window or not job.columns.time:
+            return Step(MILLION, self.dated, zone=self.zone, by_clock=bool(self.zone))
+        if observed is not None:
+            return replace(self, times=observed).observed()
+        step = Step.given(job.window.step, self.dated) if job.window.step else self.trained
+        step = step and self.regular(step)
+        return replace(step, caveat="") if step and job.data.gaps == "fill" and not step.months else step
 
     def most_common(self, distances: Counter[int]) -> Step:
         return self.regular(Step.most_common(distances, self.dated))
@@ -150,9 +196,9 @@ def sampled_step(series: Array, times: Array, dated: bool, zone: Zone = NO_ZONE)
     order = np.lexsort((times, series))
     distances = sketch.distances(series[order], times[order])
     del distances[0]
-    calendar = Calendar(np.unique(times), dated, zone)
-    step = calendar.most_common(distances)
-    return calendar.observed() if calendar.closures(step) else step
+    finder = StepFinder(np.unique(times), dated, zone)
+    step = finder.most_common(distances)
+    return finder.observed() if finder.closures(step) else step
 
 
 def like_weeks(times: Array) -> bool:

@@ -17,7 +17,6 @@ from trainer.data import hashing
 from trainer.data.frame import Frame
 from trainer.data.partition.assemble import missing
 from trainer.data.prepare import Prepared
-from trainer.data.timeline import show
 from trainer.formats import SEPARATOR
 from trainer.runs.distributions import Distribution, describe, distances
 from trainer.runs.trained import Trained, last_times, training_end
@@ -103,7 +102,7 @@ def _newest(prepared: Prepared, old: Trained) -> tuple[str, _Sample]:
         sample = _Sample.of(
             prepared, blocks, lambda frame: (frame["time"] > old.last_time) & (frame["time"] <= prepared.last_time)
         )
-        return f"the rows after {show(old.last_time, prepared.step.dated)}", sample
+        return f"the rows after {prepared.step.show(old.last_time)}", sample
     known = {(file.url, file.version) for file in old.listing().files}
     if fresh := [file.url for file in prepared.listing.files if (file.url, file.version) not in known]:
         hashes = hashing.of_texts(fresh)

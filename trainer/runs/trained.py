@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from trainer import storage
@@ -9,9 +10,10 @@ from trainer.codec import Array
 from trainer.config import Job
 from trainer.data.examples import GROUPS
 from trainer.data.listing import Listing
+from trainer.data.partition.assemble import takes_future_rows
 from trainer.data.prepare import Prepared
 from trainer.data.split import Split
-from trainer.data.timeline import Step
+from trainer.data.timeline import EARLIEST, LATEST, Step
 from trainer.features import sklearn_scalers
 from trainer.features.preprocessing import Preprocessing
 from trainer.runs.run import Run
@@ -24,7 +26,12 @@ def training_end(split: Split, last_time: int) -> int:
 
 def last_times(prepared: Prepared) -> Array:
     """Each series' last time, not counting the rows that only hold the known future."""
-    times: Array = prepared.statistics.series["last_seen" if prepared.job.columns.features else "last"].to_numpy()
+    job, series = prepared.job, prepared.statistics.series
+    times: Array = series["last_seen" if job.columns.features else "last"].to_numpy()
+    if takes_future_rows(job) and not (job.columns.known_future or job.masks):  # they give nothing but their times
+        end = max(int(series["last_seen"].to_numpy().max()), prepared.last_time)
+        blanks_count = end == EARLIEST or job.columns.defaults.keys() & set(job.columns.target)
+        return np.asarray(np.minimum(series["last"].to_numpy(), LATEST if blanks_count else end))
     return times
 
 

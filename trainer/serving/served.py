@@ -26,6 +26,16 @@ from trainer.tensorflow_import import tf
 _BATCH = 1024
 
 
+def _as_trained(prepared: Prepared, times: Array) -> Array:
+    """For a model trained in another zone. Times without an offset keep their clock time, and so do those whose
+    daylight saving the model has not seen; all others are instants."""
+    ours, theirs = prepared.step.zone, prepared.partitioned.trained_zone
+    clock_times = not prepared.clock.offsets and not (prepared.job.data.time_format or "").startswith("unix")
+    if ours != theirs and (clock_times or (theirs.is_offset and ours.name != "UTC")):
+        return theirs.instants(ours.local(times))
+    return times
+
+
 class Served:
     def __init__(self, job: Job, url: str) -> None:
         self._interface = Interface.of(job)
@@ -51,7 +61,7 @@ class Served:
         field = self._interface.fields[name]
         if field.dtype == "int64":
             steps = field.reach.offset + np.arange(field.reach.steps or 1)
-            return prepared.step.shift(batch["time"][:, None], steps) // MILLION
+            return _as_trained(prepared, prepared.step.shift(batch["time"][:, None], steps)) // MILLION
         if field.column is None:
             return id_parts(prepared.job, prepared.series.ids.take(batch[SERIES]))[name].to_numpy(zero_copy_only=False)
         values = batch[VALUE + name]

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from trainer.codec import Array
 from trainer.config import Job
+from trainer.config.times import DAY, HOUR
 from trainer.data import hashing
 from trainer.data.partition import sketch
 from trainer.data.partition.layout import Partition
@@ -17,7 +18,7 @@ from trainer.data.partition.parse import VALUE
 from trainer.data.partition.sketch import run_starts
 from trainer.data.partition.time_index import TimeIndex
 from trainer.data.static import show_id
-from trainer.data.timeline import Step, show
+from trainer.data.timeline import Step
 from trainer.errors import InputError
 from trainer.formats import ARROW_TYPES, Reading
 
@@ -72,6 +73,11 @@ def with_minimum(job: Job, name: str, column: pa.Array, counted: Array | None = 
     if counted is not None:
         below &= counted if rows is None else counted[rows]
     return raised, int(below.sum())
+
+
+def takes_future_rows(job: Job) -> bool:
+    """Whether rows may give the future: its known inputs, or only its times."""
+    return bool(job.columns.known_future or job.masks or (job.window and job.window.step == "observed"))
 
 
 def place_in_run(starts: Array) -> Array:
@@ -204,8 +210,10 @@ class Assembler:
                 way = (
                     "" if series else " If they belong to different series, set columns.series (_file for one a file)."
                 )
+                if self.step.dated and not self.step.zone and HOUR <= times[row] % DAY < 4 * HOUR:
+                    way += " If the clocks went back in that hour, set data.timezone."
                 raise InputError(
-                    f"Duplicate time: {who} two rows for {show(int(times[row]), self.step.dated)} that differ in "
+                    f"Duplicate time: {who} two rows for {self.step.show(int(times[row]))} that differ in "
                     f"{name!r}, at {self._place(rows, row - 1)} and {self._place(rows, row)}. "
                     f"Remove one, or set data.duplicates: last to take the later.{way}"
                 )
@@ -234,7 +242,7 @@ class Assembler:
         if off_step.any():
             row = int(np.argmax(off_step))
             raise InputError(
-                f"{self._place(rows, row)}: the time {show(int(real[row]), self.step.dated)} is not a whole number "
+                f"{self._place(rows, row)}: the time {self.step.show(int(real[row]))} is not a whole number "
                 f"of steps of {self.step} after its series' first. Correct it or window.step, or set data.gaps: drop."
             )
         source = np.full(len(times), -1)
@@ -254,7 +262,7 @@ class Assembler:
         seen = np.zeros(len(rows), bool)
         for name in sorted(self.reading.values):
             observed = column = rows[VALUE + name]
-            if name in job.columns.features and job.columns.known_future and not job.masks:
+            if name in job.columns.features and takes_future_rows(job) and not job.masks:
                 seen |= ~missing(column) if not pa.types.is_list(column.type) else False
             if job.columns.fill.get(name):
                 absent = missing(column)
@@ -274,6 +282,6 @@ class Assembler:
                 values[VALUE + name] = with_default(job, name, column)
             if job.masks and name in _marking_the_past(job):
                 seen |= ~empty(values.get(TARGET + name, observed))
-        if job.columns.known_future or job.masks:
+        if takes_future_rows(job):
             values["seen"] = seen  # tells the past from the rows that only hold the known future
         return values, carried, defaulted

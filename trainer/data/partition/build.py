@@ -20,7 +20,8 @@ from trainer.data.partition.parse import ParsedFiles
 from trainer.data.partition.routing import Pieces, Spill, in_file_order, route
 from trainer.data.partition.sketch import run_starts
 from trainer.data.partition.time_index import TimeIndex
-from trainer.data.timeline import EARLIEST, LATEST, Step, show
+from trainer.data.steps import StepFinder
+from trainer.data.timeline import EARLIEST, LATEST, Step
 from trainer.errors import InputError
 from trainer.formats import Reading
 
@@ -58,15 +59,15 @@ class Partitioner:
     cache: Cache
     team: Team
 
-    def build(self, times: sketch.Sketch, dated: bool, step: Step | None) -> tuple[list[Built], Step]:
+    def build(self, times: sketch.Sketch, finder: StepFinder, step: Step | None) -> tuple[list[Built], Step]:
         """The partitions that hold rows, in order, and the step. Without one given, the data decides."""
         if step:
             return self._build(times, step), step
         # The layout needs the step, and the step needs ordered rows: guess from a sample, then verify.
-        step = Step.most_common(sketch.distances(times["keys"], times["times"]), dated)
+        step = finder.most_common(sketch.distances(times["keys"], times["times"]))
         built = self._build(times, step)
         distances = sum((Counter(dict(meta["distances"])) for meta in built), Counter[int]())
-        found = Step.most_common(distances, dated)
+        found = finder.most_common(distances)
         if distances and found.identity() != step.identity():
             return self._build(times, found), found
         return built, step
@@ -226,13 +227,13 @@ class Partitioner:
                     found["file"].to_numpy()[found["time"].to_numpy() == (last if late else first)][0]
                 ]
                 raise InputError(
-                    f"{url} has the time {show(last if late else first, step.dated)}, "
+                    f"{url} has the time {step.show(last if late else first)}, "
                     f"far from the rest of the data, and data.gaps: fill would add about {wanted - rows:,} rows to "
                     "reach it. Correct that time, or set data.gaps: drop."
                 )
         if wanted > max(_FILL_FREE_ROWS, _FILL_FACTOR * rows):
             raise InputError(
                 f"data.gaps: fill would turn {rows:,} rows into about {wanted:,}, one each {step} from "
-                f"{show(first, step.dated)} to {show(last, step.dated)}. Correct window.step or the stray time."
+                f"{step.show(first)} to {step.show(last)}. Correct window.step or the stray time."
             )
         return filled

@@ -16,6 +16,7 @@ from trainer.data.partition.bad_rows import BadRows, add_bad_rows
 from trainer.data.timeline import EARLIEST, coarsest_unit
 from trainer.errors import InputError
 from trainer.formats import Chunk, Reading
+from trainer.formats.values.zones import Offsets, Zone, merged_offsets
 
 VALUE = "v:"  # before a user's column name in a batch, so that none can pass for one of ours
 _PIECE_BYTES = 1 << 20  # smaller chunks are joined
@@ -34,7 +35,8 @@ class Contents(TypedDict):
     rows: int
     bad: list[BadRows]
     dated: bool
-    unit: int  # that all times are multiples of
+    zoned: bool  # whether any time has an offset
+    unit: int  # that all times are multiples of, by the local clock
     last_target: int  # the last time with a target
     absent: list[str]  # optional columns that a file lacks
     sketch: sketch.Sketch | None
@@ -51,7 +53,7 @@ def check_dated(examples: dict[bool, str]) -> None:
     if len(examples) > 1:
         raise InputError(
             f"The times in {examples[True]} are dates, and those in {examples[False]} are numbers. "
-            "Make them alike, or set data.time_format."
+            "Make them alike, or set data.time_format: to '%G%V' for a year and a week, such as 202053."
         )
 
 
@@ -60,8 +62,9 @@ class PieceWriter:
         self._job, self._pack, self._compression = job, pack, compression
         self._identifying = identifying(job, reading)
         self._positions = Occurrences()
+        self._offsets: Offsets | None = None
         self._contents = Contents(
-            pieces=[], rows=0, bad=[], dated=False, unit=DAY, last_target=EARLIEST, absent=[], sketch=None
+            pieces=[], rows=0, bad=[], dated=False, zoned=False, unit=DAY, last_target=EARLIEST, absent=[], sketch=None
         )
 
     def write(self, chunks: Iterable[tuple[Chunk, str, Array | int]]) -> Contents:
@@ -75,6 +78,7 @@ class PieceWriter:
                 continue
             contents["dated"], dated[chunk.dated] = chunk.dated, url
             check_dated(dated)
+            self._offsets = merged_offsets([self._offsets, chunk.offsets])
             contents["absent"] = sorted({*contents["absent"], *chunk.absent})
             columns = {
                 "series": pa.repeat("", count) if chunk.series is None else chunk.series,
@@ -108,8 +112,9 @@ class PieceWriter:
         )
         contents["pieces"].append({"span": span, "times": _bounds(times), "routes": _bounds(routes)})
         contents["rows"] += len(rows)
-        contents["unit"] = min(contents["unit"], coarsest_unit(times))
-        contents["sketch"] = sketch.merged([contents["sketch"], sketch.of_rows(keys, times)])
+        contents["unit"] = min(contents["unit"], coarsest_unit(times, Zone.named(job.data.timezone)))
+        contents["zoned"] = bool(self._offsets)
+        contents["sketch"] = sketch.merged([contents["sketch"], sketch.of_rows(keys, times, self._offsets)])
         for name in {VALUE + name for name in job.columns.target} & set(rows.schema.names):
             known = ~rows[name].is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
             contents["last_target"] = int(times.max(where=known, initial=contents["last_target"]))

@@ -7,10 +7,12 @@ from typing import TypedDict
 import numpy as np
 
 from trainer.codec import Array
+from trainer.formats.values.zones import Offsets, merged_offsets
 
 _BINS = 64
 _SERIES = 4
 _TIMES = 64
+_LATEST = 8192
 
 
 class Histogram(TypedDict):
@@ -26,6 +28,8 @@ class Sketch(Histogram):
 
     keys: Array
     times: Array
+    latest: Array  # the last distinct times of all series, as [distance from the one before, repeats]
+    offsets: Offsets | None
 
 
 def shift_for(bins: Array, most: int) -> int:
@@ -54,17 +58,27 @@ def _least(values: Array, count: int) -> Array:
     return ordered[np.flatnonzero(run_starts(ordered))[:count]]
 
 
-def _trimmed(shift: int, bins: Array, counts: Array, keys: Array, times: Array) -> Sketch:
+def latest(sketch: Sketch) -> Array:
+    return np.cumsum(np.repeat(*sketch["latest"].T))
+
+
+def _trimmed(
+    shift: int, bins: Array, counts: Array, keys: Array, times: Array, distinct: Array, offsets: Offsets | None
+) -> Sketch:
     more = shift_for(bins, _BINS)
     bins, counts = regroup(bins >> more, counts)
     lowest = _least(keys, _SERIES)
     earliest = [_least(times[keys == key], _TIMES) for key in lowest]
     keys, times = np.repeat(lowest, [len(each) for each in earliest]), np.concatenate(earliest)
-    return {"shift": shift + more, "bins": bins, "counts": counts, "keys": keys, "times": times}
+    apart = np.diff(distinct[-_LATEST:], prepend=0)
+    starts = np.flatnonzero(run_starts(apart))
+    runs = np.stack([apart[starts], np.diff(starts, append=len(apart))], 1)
+    return Sketch(shift=shift + more, bins=bins, counts=counts, keys=keys, times=times, latest=runs, offsets=offsets)
 
 
-def of_rows(keys: Array, times: Array) -> Sketch:
-    return _trimmed(0, *np.unique(times, return_counts=True), keys, times)
+def of_rows(keys: Array, times: Array, offsets: Offsets | None = None) -> Sketch:
+    distinct, counts = np.unique(times, return_counts=True)
+    return _trimmed(0, distinct, counts, keys, times, distinct, offsets)
 
 
 def merged(sketches: Iterable[Sketch | None]) -> Sketch | None:
@@ -75,7 +89,9 @@ def merged(sketches: Iterable[Sketch | None]) -> Sketch | None:
     bins = np.concatenate([sketch["bins"] >> (shift - sketch["shift"]) for sketch in present])
     columns = zip(*((each["counts"], each["keys"], each["times"]) for each in present), strict=True)
     counts, keys, times = map(np.concatenate, columns)
-    return _trimmed(shift, *regroup(bins, counts), keys, times)
+    recent = np.sort(np.concatenate([latest(sketch) for sketch in present]))
+    offsets = merged_offsets(sketch["offsets"] for sketch in present)
+    return _trimmed(shift, *regroup(bins, counts), keys, times, recent[run_starts(recent)], offsets)
 
 
 def distances(keys: Array, times: Array, counted: Array | None = None) -> Counter[int]:

@@ -41,9 +41,11 @@ def _with_times(times: Array, more: Array) -> Array:
     return times
 
 
-def index_times(job: Job, parsed: Sequence[Parsed], cache: Cache, team: Team) -> tuple[TimeIndex, list[str]]:
+def index_times(
+    job: Job, parsed: Sequence[Parsed], cache: Cache, team: Team, wants_times: bool
+) -> tuple[TimeIndex, list[str]]:
     """Returns the time_index, and the cache entries that hold it."""
-    wants_starts, wants_times = job.data.gaps == "fill", bool(job.window and job.window.step == "observed")
+    wants_starts = job.data.gaps == "fill"
     if not wants_starts and not wants_times:
         return TimeIndex(), []
 

@@ -35,11 +35,12 @@ class LocalTimes:
             return times
         first, second = self._zone.instants(times), self._zone.instants(times, later=True)
         result = np.where(local, first, times)
-        if not (local & (first != second)).any():
+        is_skipped = local & (self._zone.local(first) != times)
+        if not (is_skipped | (local & (first != second))).any():
             return result
         coded = (pa.repeat("", len(times)) if series is None else series.fill_null("")).dictionary_encode()
         codes = coded.indices.to_numpy().astype(np.int64)
-        if len(skipped := np.flatnonzero(local & (second < first))):
+        if len(skipped := np.flatnonzero(is_skipped)):
             self._leave_out(skipped, times, result, codes, faults)
         if len(repeated := np.flatnonzero(local & (second > first))):
             self._conventions.show("repeated hour", "met")

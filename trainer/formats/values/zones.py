@@ -47,6 +47,10 @@ class Zone:
     def __bool__(self) -> bool:
         return bool(self.name)
 
+    @property
+    def is_offset(self) -> bool:
+        return self.name.startswith(("+", "-"))
+
     @cached_property
     def table(self) -> tuple[Integers, Integers]:
         """The instants at which the clocks change, and the offset before the first and after each."""
