@@ -14,7 +14,7 @@ from trainer.errors import InputError, suggestion
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False, "True": True, "False": False}
 _INTEGER = re.compile(r"[-+]?(0|[1-9]\d{0,17})")
 _FLOAT = re.compile(r"[-+]?(\d+\.\d*|\.\d+|[1-9]\d{0,17}(?=[eE]))([eE][-+]?\d{1,2})?")
-_MAPS_BY_COLUMN = re.compile(r"(columns\.(?:types|fill|defaults|minimum))\.(.+)")
+_MAPS_BY_COLUMN = re.compile(r"(columns\.(?:types|fill|defaults|minimum)|tune\.space)\.(.+)")
 
 
 def read(path: str | os.PathLike[str], overrides: Sequence[str]) -> dict[str, Any]:
@@ -37,21 +37,27 @@ def read(path: str | os.PathLike[str], overrides: Sequence[str]) -> dict[str, An
     return {key: value for key, value in settings.items() if value is not None}
 
 
-def apply(settings: dict[str, Any], override: str) -> None:
-    """Set `key.path=value` in place."""
+def parse_override(override: str) -> tuple[list[str], Any]:
+    """The keys and the value of `key.path=value`."""
     path, equals, text = override.partition("=")
     if not equals or not path:
         raise InputError(f"--set {override}: write it as key.path=value, such as train.epochs=5.")
     by_column = _MAPS_BY_COLUMN.fullmatch(path)  # a column's name may hold dots
-    *parents, last = [*by_column[1].split("."), by_column[2]] if by_column else path.split(".")
+    is_yaml = text[:1] in ("[", "{", "'", '"') and len(text) > 1
+    keys = [*by_column[1].split("."), by_column[2]] if by_column else path.split(".")
+    return keys, parse(text, f"--set {path}") if is_yaml else _scalar(text)
+
+
+def apply(settings: dict[str, Any], override: str) -> None:
+    """Set `key.path=value` in place."""
+    (*parents, last), value = parse_override(override)
     for key in parents:
         if settings.get(key) is None:
             settings[key] = {}
         settings = settings[key]
         if not isinstance(settings, dict):
             raise InputError(f"--set {override}: {key} holds a value, not keys; set it as a whole.")
-    is_yaml = text[:1] in ("[", "{", "'", '"') and len(text) > 1
-    settings[last] = parse(text, f"--set {path}") if is_yaml else _scalar(text)
+    settings[last] = value
 
 
 class _Decimal(float):

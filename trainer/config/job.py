@@ -21,6 +21,7 @@ from trainer.config.sections import (
     Split,
     Text,
     Train,
+    Tune,
     Window,
 )
 from trainer.errors import InputError, suggestion
@@ -40,6 +41,7 @@ class Job(Section):
     distribution: Distribution = Distribution()
     promotion: Promotion = Promotion()
     cache: Cache = Cache()
+    tune: Tune = Tune()
     output: Text | None = None
 
     @classmethod

@@ -341,6 +341,35 @@ class Promotion(Section):
     floor: float | None = None  # the worst score that may go into service
 
 
+class Range(Section):
+    """Of whole numbers if both ends are."""
+
+    low: int | float
+    high: int | float
+    log: bool = False
+
+    @model_validator(mode="after")
+    def _ascends(self) -> Self:
+        if self.low > self.high or (self.log and self.low <= 0):
+            raise ValueError("low must not be above high, and with log: true it must be above 0")
+        return self
+
+
+def _values_to_try(given: object) -> object:
+    if isinstance(given, Range) or (
+        isinstance(given, dict) and {"low", "high"} <= set(given) <= set(Range.model_fields)
+    ):
+        return Range.model_validate(given)
+    if not isinstance(given, list | tuple) or not given:
+        raise ValueError("give a list of values, or a range such as {low: 0.0001, high: 0.01, log: true}")
+    return given
+
+
+class Tune(Section):
+    trials: Annotated[int, Field(ge=1, le=10_000)] = 20
+    space: dict[str, Annotated[Range | tuple[Any, ...], BeforeValidator(_values_to_try)]] = {}  # by key
+
+
 class Cache(Section):
     keep: Annotated[Text, AfterValidator(_duration)] = "3d"  # since an entry's last use
     local_mb: Count = 4096  # a worker's copy of a bucket's blocks

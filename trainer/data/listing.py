@@ -10,6 +10,9 @@ from trainer.errors import InputError
 from trainer.formats import Kind, Reading
 from trainer.storage import DataFile
 
+SOURCES = "sources"  # in the cache: Python sources, stored as files
+_WRITTEN = ("cache", "runs", "backtests", "tunes", "models", "current.json")  # under the output
+
 
 @dataclass(frozen=True)
 class Listing:
@@ -37,8 +40,8 @@ def list_files(job: Job) -> Listing:
         raise InputError("The job names no data.files; add them, or pass a source.")
     static = list_static(job)
     exclude = [file.url for file in static]
-    if job.output:
-        exclude += [storage.join(job.output, name) for name in ("cache", "runs", "models", "current.json")]
+    if job.output and not job.data.files[0].startswith(storage.join(job.output, "cache", SOURCES)):
+        exclude += [storage.join(job.output, name) for name in _WRITTEN]
     files = {file.url: file for file in storage.find_files(job.data.files, job.data.ready_marker, exclude=exclude)}
     held: dict[str, list[str]] = {}
     for part, given in (("validation", job.split.validation), ("test", job.split.test)):

@@ -64,16 +64,16 @@ def resolve(job: Job, held: dict[str, list[str]], built: Sequence[Built], step: 
     """`last` is the last time with a target: durations count back from it."""
     given, rows = job.split, _RowsByTime(built, cache)
     stop = last + 1
-    end = _moment("split.end", given.end, stop, step) if given.end else LATEST
+    end = moment_of("split.end", given.end, stop, step) if given.end else LATEST
     stop = min(stop, end)
-    start = _moment("split.start", given.start, stop, step) if given.start else EARLIEST
+    start = moment_of("split.start", given.start, stop, step) if given.start else EARLIEST
     hashed = bool(given.by) or not job.window
     cuts, shares, taken = {}, {}, 0.0
     whole = rows.before(stop) - rows.before(start) if not hashed else 0
     for name, part in (("test", given.test), ("validation", given.validation)):
         cuts[name], shares[name] = LATEST, 0.0
         if isinstance(part, str):
-            cuts[name] = _moment(f"split.{name}", part, stop, step)
+            cuts[name] = moment_of(f"split.{name}", part, stop, step)
             cuts[name] = rows.first_from(cuts[name]) if parse_duration(part) else cuts[name]
         elif isinstance(part, float) and part and hashed:
             shares[name] = part
@@ -94,7 +94,7 @@ def resolve(job: Job, held: dict[str, list[str]], built: Sequence[Built], step: 
     return Split(start, cuts["validation"], cuts["test"], end, (shares["validation"], shares["test"]), given.by, held)
 
 
-def _moment(key: str, text: str, stop: int, step: Step) -> int:
+def moment_of(key: str, text: str, stop: int, step: Step) -> int:
     """A time as given, or a duration before `stop`."""
     duration = parse_duration(text)
     if duration and text.endswith("steps"):

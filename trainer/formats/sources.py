@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -164,9 +165,6 @@ def read_source(source: object, reading: Reading, inputs: Sequence[str], target:
             if not len(batch):
                 continue
             named = _named(batch, reading, inputs, target)
-            dated = "index" in named and pa.types.is_timestamp(named["index"].type)
-            if dated and len(reading.time) == 1 and not locate(WHERE, list(named), reading.time, ()):
-                named[reading.time[0]] = named["index"]
             arrays = list(named.values())
             lacked = [name for name in needed if name not in seen]
             wide = Wide.of(WHERE, list(named), reading, wanted, lacked)
@@ -185,13 +183,39 @@ def read_source(source: object, reading: Reading, inputs: Sequence[str], target:
     return map(Typist(WHERE, reading, runs).chunk, runs())
 
 
+def write_source(source: object, reading: Reading, inputs: Sequence[str], target: Sequence[str], path: Path) -> None:
+    """As a Parquet file of which `read_file` gives what `read_source` would."""
+    import pyarrow.dataset
+    import pyarrow.parquet
+
+    pieces, schema = list[str](), pa.schema([])
+    for batch in filter(len, record_batches(source)):
+        named = _named(batch, reading, inputs, target)
+        table = pa.table({name: usual(column, WHERE, name) for name, column in named.items()})
+        try:  # a generator's later rows may have further columns, or floats after integers
+            schema = pa.unify_schemas([schema, table.schema], promote_options="permissive")
+        except pa.ArrowException as error:
+            raise InputError(f"{WHERE} changes the type of a column ({error}); give each column one type.") from None
+        pieces.append(f"{path}-{len(pieces)}")
+        pyarrow.parquet.write_table(table, pieces[-1])
+    if not pieces:
+        raise InputError(f"{WHERE} has no rows.")
+    with pyarrow.parquet.ParquetWriter(path, schema) as writer:
+        for batch in pyarrow.dataset.dataset(pieces, schema).to_batches():
+            writer.write_batch(batch)
+
+
 def _named(
     batch: pa.RecordBatch, reading: Reading, inputs: Sequence[str], target: Sequence[str]
 ) -> dict[str, pa.Array]:
     shape, columns = shape_of(batch), batch.columns
     both = list(dict.fromkeys([*inputs, *target]))
     if shape == "dict":
-        return dict(zip(batch.column_names, columns, strict=True))
+        named = dict(zip(batch.column_names, columns, strict=True))
+        dated = "index" in named and pa.types.is_timestamp(named["index"].type)
+        if dated and len(reading.time) == 1 and not locate(WHERE, list(named), reading.time, ()):
+            named[reading.time[0]] = named["index"]
+        return named
     if shape == "single":
         return _spread(columns[0], both, "a row", reading)
     if len(columns) == 2:

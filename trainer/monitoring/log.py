@@ -32,8 +32,8 @@ def bind(**fields: Any) -> None:
 
 
 def progress_bar(total: int, initial: int, description: str, unit: str = "step") -> "tqdm[Any]":
-    """A bar on the chief's terminal, and nothing elsewhere."""
-    hidden = not sys.stderr.isatty() or bool(_context.get("worker"))
+    """A bar on the chief's terminal or in a notebook, and nothing elsewhere."""
+    hidden = not (sys.stderr.isatty() or "ipykernel" in sys.modules) or bool(_context.get("worker"))
     return tqdm(total=total, initial=initial, desc=description, unit=unit, leave=False, disable=hidden)
 
 

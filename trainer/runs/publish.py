@@ -18,6 +18,7 @@ from trainer.runs.records import Summary
 from trainer.runs.run import HOLDOUT_MODEL, MODEL, Run
 from trainer.runs.trained import Trained
 from trainer.scoring.evaluate import Evaluation
+from trainer.scoring.scores import Scorer
 from trainer.serving.export import export
 from trainer.serving.tables import as_spreadsheet_text
 
@@ -36,15 +37,19 @@ def store_refit(run: Run, network: Network) -> None:
     _export(run, network, MODEL)
 
 
+def store_scores(run: Run, scorer: Scorer) -> None:
+    file = io.BytesIO()
+    pyarrow.csv.write_csv(as_spreadsheet_text(scorer.table()), file)
+    storage.write(run.url("scores.csv"), file.getvalue())
+
+
 def publish(
     prepared: Prepared, gate: Gate, network: Network, evaluation: Evaluation | None, summary: Summary
 ) -> Summary:
     """Put the stored model into service if it passes the gate. Returns the whole summary."""
     run = gate.trained.run
     if evaluation:
-        file = io.BytesIO()
-        pyarrow.csv.write_csv(as_spreadsheet_text(evaluation.model.table()), file)
-        storage.write(run.url("scores.csv"), file.getvalue())
+        store_scores(run, evaluation.model)
     summary = summary | Summary(drift=run.need("profile")["drift"], promotion=gate.promote())
     try:
         log.info("Writing the report")

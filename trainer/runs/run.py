@@ -22,7 +22,7 @@ from trainer.training.checkpoints import Checkpoints
 
 FORMAT = 1  # of the JSON files
 FOLDER_FORMAT = 2  # of job.json, and so of the folder's weights and checkpoints
-RUNS = "runs"
+RUNS, BACKTESTS, TUNES = "runs", "backtests", "tunes"  # under the output
 MODEL, HOLDOUT_MODEL = "model", "holdout"  # under train.refit, the second is the one that was scored
 
 
@@ -112,6 +112,11 @@ class Run:
         except ShardfitError as error:
             log.warning(f"Could not delete the checkpoints: {error}")
         return cast(Summary, self.need("summary"))
+
+    def finish_with(self, result: Mapping[str, object]) -> None:
+        """Of a backtest or a search."""
+        self.check_claim()
+        self.finish(cast(Summary, {"status": "finished", "run_id": self.id, "result": result}))
 
     def claim(self) -> str:
         """Take the run over. An older attempt finds that out at its next commit."""

@@ -23,6 +23,7 @@ _LAST_FINISHED = "last_finished.json"
 _FREE_TO_CHANGE: dict[str, Any] = {
     "distribution": True,
     "cache": True,
+    "tune": True,
     "output": True,
     "train": {"checkpoint_steps", "xla"},
 }

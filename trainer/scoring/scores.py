@@ -51,6 +51,7 @@ _RATIOS = {  # score: the sums that it divides
     "mae": ("absolute", "n"),
     "wape": ("absolute", "size"),
     "bias": ("error", "n"),
+    "mase": ("scaled", "scalable"),
     "pinball": ("pinball", "n"),
     "coverage": ("covered", "n"),
 }
@@ -135,6 +136,14 @@ class Scorer:
             self.sums[name] = team.reduce(own, _EXTREMES.get(name, np.add).reduce)
         return self
 
+    def state(self) -> dict[str, Array]:
+        return self.sums
+
+    def absorb(self, state: Mapping[str, Array]) -> None:
+        """Add the examples of another scorer of the same series."""
+        for name, own in self.sums.items():
+            self.sums[name] = _EXTREMES.get(name, np.add)(own, state[name])
+
     def table(self) -> pa.Table:
         """A row for each series that has examples, and each target."""
         targets, scored = self.prepared.job.columns.target, np.flatnonzero(self.sums["examples"])
@@ -163,10 +172,12 @@ class _Numbers(Scorer):
     """Sums by [series, target]. `y` and `p` are the observed and the predicted value less the training mean."""
 
     def __init__(self, prepared: Prepared, quantiles: Sequence[float], scales: Array | None) -> None:
-        self._quantiles, self._scales = np.array(quantiles), scales
+        self._quantiles = np.array(quantiles)
         self._shift = training_means(prepared)  # sums of squares about it lose no precision
+        self._scales = np.full(self._shift.shape, np.nan) if scales is None else scales
         names = ["n", "y", "p", "yy", "pp", "yp", "squared", "absolute", "error", "size"]
         names += ["pinball", "covered"] if quantiles else []
+        names += ["scaled", "scalable"] if prepared.job.window else []
         sums: dict[str, Array] = {name: np.zeros(self._shift.shape) for name in names}
         self._by_step = [name for name in names if any(name in pair for pair in _RATIOS.values())]
         sums["steps"] = np.zeros((len(self._by_step), window_of(prepared.job).horizon))
@@ -191,11 +202,26 @@ class _Numbers(Scorer):
             self.sums[name][present] = extreme(self.sums[name][present], found)
         self.sums["examples"][present] += np.diff(starts, append=len(series))
 
+    def state(self) -> dict[str, Array]:
+        return self.sums | {"shift": self._shift}
+
+    def absorb(self, state: Mapping[str, Array]) -> None:
+        n, y, p, moved = state["n"], state["y"], state["p"], state["shift"] - self._shift
+        with np.errstate(invalid="ignore"):
+            shifted = {"y": y + n * moved, "p": p + n * moved}
+            for name, (first, second) in {"yy": (y, y), "pp": (p, p), "yp": (y, p)}.items():
+                shifted[name] = state[name] + moved * (first + second + n * moved)
+        super().absorb({**state, **shifted})
+
     def _terms(self, series: Array, observed: Array, bands: Array) -> dict[str, Array]:
         median = bands[..., int(np.searchsorted(self._quantiles, 0.5))]
         y, p = observed - self._shift[series, None], median - self._shift[series, None]
         terms = {"n": np.ones_like(y), "y": y, "p": p, "yy": y * y, "pp": p * p, "yp": y * p}
         terms |= {"squared": (p - y) ** 2, "absolute": np.abs(p - y), "error": p - y, "size": np.abs(observed)}
+        if "scaled" in self.sums:
+            scales = self._scales[series, None]
+            terms["scalable"] = ~np.isnan(scales) * terms["n"]
+            terms["scaled"] = np.where(np.isnan(scales), 0, terms["absolute"] / scales)
         if len(self._quantiles):
             errors = observed[..., None] - bands
             terms["pinball"] = np.maximum(self._quantiles * errors, (self._quantiles - 1) * errors).mean(-1)
@@ -220,8 +246,6 @@ class _Numbers(Scorer):
 
     def by_series(self) -> dict[str, Array]:
         scores = _ratios(self.sums) | self._skills()
-        if self._scales is not None:
-            scores["mase"] = scores["mae"] / self._scales
         return {name: np.where(np.isfinite(each), each, np.nan) for name, each in scores.items()}
 
     def _pooled(self, targets: slice) -> Scores:
@@ -230,10 +254,9 @@ class _Numbers(Scorer):
         for name, skill in self._skills().items():
             defined = skill[:, targets][np.isfinite(skill[:, targets])]
             scores[f"median_{name}"] = np.median(defined) if len(defined) else np.nan
-        if self._scales is not None:
-            scaled = ((sums["n"] > 0) & ~np.isnan(self._scales[:, targets])).nonzero()
-            errors = sums["absolute"][scaled] / sums["n"][scaled] / self._scales[:, targets][scaled]
-            scores["mase"] = errors.mean() if len(errors) else np.nan
+        if "scaled" in sums:  # the mean over the series, and not over their values
+            by_series = _ratios(sums)["mase"][sums["scalable"] > 0]
+            scores["mase"] = by_series.mean() if len(by_series) else np.nan
         names = self.prepared.job.columns.target[targets]
         variances = [training_moments(self.prepared, name)[0].deviation ** 2 or 1.0 for name in names]
         scores["scaled_mse"] = np.mean(_ratios({name: each.sum(0) for name, each in sums.items()})["mse"] / variances)
