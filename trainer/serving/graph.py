@@ -11,8 +11,8 @@ from trainer.data.examples import INPUT_GROUPS, Group, window_of
 from trainer.features.inputs import input_fields
 from trainer.features.preprocessing import FIRST_CATEGORY, MISSING, UNSEEN, list_scaler
 from trainer.formats import SEPARATOR
-from trainer.formats.values.numbers import PLAIN, marker_values, number
-from trainer.formats.values.texts import HARD_SPACE, plain_word
+from trainer.formats.values.numbers import LAST_COMMA, PLAIN, marker_values, number
+from trainer.formats.values.texts import HARD_SPACE, SPACE, plain_word
 from trainer.models import new_series, objective
 from trainer.models.network import Network
 from trainer.pipeline.datasets import ragged
@@ -99,9 +99,12 @@ class Cleaner:
         return {plain_word(old): new or "" for old, new in changes.items()}
 
     def _texts(self, name: str, given: Any) -> Any:
-        texts = values = tf.strings.strip(tf.strings.regex_replace(given, HARD_SPACE, " "))
+        trimmed = tf.strings.regex_replace(given, f"^{SPACE}+|{SPACE}+$", "")
+        texts = values = tf.strings.regex_replace(trimmed, HARD_SPACE, " ")
         if len(markers := marker_values(self._markers(name))):  # -9999.0 is the marker -9999
-            numbers = tf.strings.to_number(tf.where(tf.strings.regex_full_match(texts, PLAIN), texts, "nan"))
+            words = tf.strings.regex_replace(texts, LAST_COMMA, r".\1")
+            short = tf.strings.length(words) < 32  # TensorFlow fails on a longer number
+            numbers = tf.strings.to_number(tf.where(short & tf.strings.regex_full_match(words, PLAIN), words, "nan"))
             values = tf.where(tf.reduce_any(numbers[..., None] == markers, -1), "", values)
         if name in self._recodes:
             find, replacements = self._recodes[name]

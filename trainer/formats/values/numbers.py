@@ -20,6 +20,7 @@ NOT_AVAILABLE = (
     *("null", "NULL", "Null", "None", "none", "NONE", "\\N"),
 )
 PLAIN = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
+LAST_COMMA = r",(\d\d?)$"  # a decimal mark, whatever the file's is: -9999,0
 _TRUTH = {"true": 1.0, "false": 0.0}
 _SPACES = " \u00a0\u202f\u2009'\u2019"  # these part thousands under either mark
 _SIGN = "[-+\u2212]?"
@@ -101,7 +102,7 @@ def is_marker(texts: pa.Array, markers: tuple[str, ...]) -> Mask:
     found = among(texts, [plain_word(marker) for marker in markers])
     if len(values := marker_values(markers)):
         coded = texts.fill_null("").dictionary_encode()
-        words = pc.replace_substring_regex(coded.dictionary, r",(\d\d?)$", r".\1")
+        words = pc.replace_substring_regex(coded.dictionary, LAST_COMMA, r".\1")
         parsed = without(words, ~matching(words, PLAIN)).cast(pa.float32()).to_numpy(zero_copy_only=False)
         found = found | np.isin(parsed, values)[coded.indices.to_numpy()]
     return found

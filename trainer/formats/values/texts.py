@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from trainer.formats.cells import Faults, Mask, is_list, mask, shown, without
 
 HARD_SPACE = "\u00a0"  # looks like a space, and comes with text copied from web pages and spreadsheets
+SPACE = r"[\p{Z}\t-\r\x1c-\x1f\x85]"  # what Arrow and Python trim, as a pattern of RE2
 
 
 def single(column: pa.Array, name: str, faults: Faults) -> pa.Array:
