@@ -1,6 +1,7 @@
 """Parquet and TFRecord files give what the same table gives as CSV."""
 
 import gzip
+import random
 from datetime import date, datetime
 from decimal import Decimal
 
@@ -10,6 +11,7 @@ import pytest
 
 from tests.test_formats_helpers import read_path, read_text
 from trainer.errors import InputError
+from trainer.formats.framing import read_records
 from trainer.tensorflow_import import tf
 
 CSV = """id,day,x,kind,scores,tags
@@ -127,3 +129,18 @@ def test_tfrecord_faults(tmp_path):
     for content, message in faults.items():
         with pytest.raises(InputError, match=message):
             read_text(tmp_path, content, {"x": "number"}, "f.tfrecord")
+
+
+def test_records_are_those_that_tensorflow_wrote_and_every_flipped_bit_is_noticed(tmp_path):
+    chance = random.Random(0)
+    nested = write_records(tmp_path / "inner", [b"a", b""]).read_bytes()
+    records = [chance.choice([chance.randbytes(n), bytes(n), nested]) for n in chance.choices([0, 1, 3, 40], k=60)]
+    whole = write_records(tmp_path / "outer", records).read_bytes()
+    for block in (7, 100, 10_000):
+        runs = list(read_records(whole, "f", block, 5))
+        assert [pair for first, run in runs for pair in enumerate(run, first)] == list(enumerate(records, 1))
+    owners = [number for number, record in enumerate(records, 1) for _ in range(len(record) + 16)]
+    for place in chance.sample(range(len(whole)), 300):
+        damaged = whole[:place] + bytes([whole[place] ^ 1 << chance.randrange(8)]) + whole[place + 1 :]
+        with pytest.raises(InputError, match=f"record {owners[place]}: the file is damaged"):
+            list(read_records(damaged, "f", 1000, 99))

@@ -1,35 +1,22 @@
 """TFRecord files of `tf.train.Example` to cells. Every feature comes as a list, of any length."""
 
-import struct
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-import google_crc32c
 import numpy as np
 import pyarrow as pa
 from google.protobuf.message import DecodeError
 
 from trainer import limits
-from trainer.compression import check_stream
 from trainer.errors import InputError
 from trainer.formats.arrays import usual
 from trainer.formats.cells import CHUNK_BYTES, Cells
+from trainer.formats.framing import read_records
 from trainer.formats.names import candidates
-from trainer.formats.streams import Content, opened
+from trainer.formats.streams import Content
 from trainer.tensorflow_import import tf
 
-_HEAD = struct.Struct("<QI")  # a record's length, and the checksum of that
-_RECORD_BYTES = 16 * limits.LINE_CHARACTERS
 _DTYPES = {"float_list": tf.float32, "int64_list": tf.int64, "bytes_list": tf.string}
-
-
-def _checksum(data: bytes) -> int:
-    crc: int = google_crc32c.value(data)
-    return (((crc >> 15) | (crc << 17)) + 0xA282EAD8) & 0xFFFFFFFF
-
-
-def _is_head(data: bytes) -> bool:
-    return len(data) == _HEAD.size and _HEAD.unpack(data)[1] == _checksum(data[:8])
 
 
 class RecordTable:
@@ -39,7 +26,7 @@ class RecordTable:
         self._path, self._url = path, url
         self._kinds: dict[str, str | None] = {}
         # A record may leave out a feature, or its kind, so the search goes on until all are known.
-        for line, records in self._runs(max(1, CHUNK_BYTES >> 6)):
+        for line, records in read_records(path, url, CHUNK_BYTES >> 6, CHUNK_BYTES):
             self._learn(line, records)
             found = candidates(self.names, wanted)
             kinds = list(self._kinds.values())
@@ -76,7 +63,7 @@ class RecordTable:
         names = self.names
         keys = {name: names[place] for name, place in columns.items()}
         specs = {key: tf.io.RaggedFeature(_DTYPES[self._kinds[key] or "bytes_list"]) for key in keys.values()}
-        for line, records in self._runs(CHUNK_BYTES, max(1, CHUNK_BYTES // (len(specs) + 1))):
+        for line, records in read_records(self._path, self._url, CHUNK_BYTES, max(1, CHUNK_BYTES // (len(specs) + 1))):
             try:
                 with tf.device("CPU"):
                     parsed = tf.io.parse_example(records, specs) if specs else {}
@@ -94,40 +81,6 @@ class RecordTable:
                         f"{self._kinds[key]} in other records; write it as one kind."
                     )
         return InputError(f"{self._url}, from record {line}: these are not tf.train.Example records.")
-
-    def _runs(self, most_bytes: int, most_records: int = CHUNK_BYTES) -> Iterator[tuple[int, list[bytes]]]:
-        """Runs of records, each with the number of its first."""
-        with opened(self._path, self._url, may_be_gzip=False) as stored:
-            compressed = not _is_head(stored.read(_HEAD.size))
-        line, held = 1, 0
-        records: list[bytes] = []
-        with opened(self._path, self._url, may_be_gzip=compressed) as file:
-            while head := file.read(_HEAD.size):
-                if not _is_head(head):
-                    raise self._damaged(line + len(records))
-                length = _HEAD.unpack(head)[0]
-                if length > _RECORD_BYTES:
-                    raise InputError(
-                        f"{self._url}, record {line + len(records)}: it has {length:,} bytes, "
-                        f"and the limit is {_RECORD_BYTES:,}; leave out its large features."
-                    )
-                record = file.read(length)
-                if file.read(4) != _checksum(record).to_bytes(4, "little"):
-                    raise self._damaged(line + len(records))
-                records.append(record)
-                held += length + _HEAD.size
-                if held >= most_bytes or len(records) >= most_records:
-                    check_stream(self._url, file)
-                    yield line, records
-                    line, held, records = line + len(records), 0, []
-        if records:
-            yield line, records
-
-    def _damaged(self, line: int) -> InputError:
-        return InputError(
-            f"{self._url}, record {line}: the file is damaged, cut off, or not a TFRecord file "
-            "(plain or GZIP); write it again."
-        )
 
 
 def _lists(ragged: Any) -> pa.Array:
