@@ -14,6 +14,7 @@ from trainer.data.partition.layout import Partition
 from trainer.data.partition.parse import Parsed
 
 _BUFFER_BYTES = 16 << 20
+_REQUEST_BYTES = 2 << 20  # as stored
 
 
 class Pieces:
@@ -27,10 +28,23 @@ class Pieces:
         self.times = np.array([piece["times"] for _, piece in listed], np.int64)
         self.keys = np.array([piece["routes"] for _, piece in listed], np.uint64)
 
-    def load(self, index: int) -> pa.RecordBatch:
+    def runs(self, wanted: Array) -> Iterator[list[int]]:
+        """These pieces in runs that one request can fetch."""
+        run: list[int] = []
+        for index in wanted.tolist():
+            follows = run and index == run[-1] + 1 and self.units[index] == self.units[run[0]]
+            if run and not (follows and self._spans[index][0] - self._spans[run[0]][0] < _REQUEST_BYTES):
+                yield run
+                run = []
+            run.append(index)
+        if run:
+            yield run
+
+    def load(self, *run: int) -> pa.RecordBatch:
         """With each row's true `line`, and as its `file` the place in the listing."""
-        meta = self._parsed[self.units[index]]
-        rows = self._cache.batch(meta["entry"], self._spans[index])
+        meta = self._parsed[self.units[run[0]]]
+        batches = self._cache.batches(meta["entry"], [self._spans[index] for index in run])
+        rows = pa.concat_batches(batches) if len(batches) > 1 else batches[0]
         files = np.array(meta["files"], np.int32)[rows["file"].to_numpy()]
         for name, values in {"file": files, "line": rows["line"].to_numpy() + meta["lines_above"]}.items():
             rows = rows.set_column(rows.schema.get_field_index(name), name, pa.array(values))
@@ -85,11 +99,11 @@ def route(pieces: Pieces, partitions: Sequence[Partition], cache: Cache) -> Iter
     wanted = np.flatnonzero(sum(pieces.feeding(partition) for partition in partitions))
     with tempfile.TemporaryDirectory(dir=cache.scratch) as folder:
         spills = [Spill(Path(folder, str(index))) for index in range(len(partitions))]
-        buffer, size = [], 0
-        for count, batch in enumerate(threaded(pieces.load, wanted.tolist(), cache.threads), 1):
+        buffer, size, runs = [], 0, list(pieces.runs(wanted))
+        for count, batch in enumerate(threaded(lambda run: pieces.load(*run), runs, min(cache.threads, 4)), 1):
             size += batch.get_total_buffer_size()
             buffer.append(batch)
-            if size >= _BUFFER_BYTES or count == len(wanted):
+            if size >= _BUFFER_BYTES or count == len(runs):
                 _spill(pa.concat_batches(buffer), partitions, spills)
                 buffer, size = [], 0
         for spill in spills:
