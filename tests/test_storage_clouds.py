@@ -5,7 +5,9 @@ import gzip
 import json
 import random
 import threading
+import time
 import traceback
+from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
@@ -176,19 +178,35 @@ def test_what_other_tools_leave_in_s3(s3_bucket, s3):
         assert path.read_bytes() == b"a,b\n"
 
 
+def fill(place):
+    """Delivers shards and a static table, and returns the job's settings for that."""
+    storage.write(f"{place}/sites.csv", b"station,height\nA,1\nB,2\nC,4\n")
+    for first in (0, 60):
+        stations.deliver(place, f"{first}.csv", stations.rows(first, first + 60))
+    return {"data": {"static": f"{place}/sites.csv"}, "columns": {"static": "height"}}
+
+
+@pytest.mark.slow
+def test_no_object_is_written_twice_in_a_second(faulty_server, faulty_bucket, tmp_path):
+    writes, put = {}, faulty_server.put
+
+    def timed(name, data, **fields):
+        writes.setdefault(name, []).append(time.monotonic())
+        return put(name, data, **fields)
+
+    faulty_server.put, faulty_server.page_size = timed, 1000
+    job = stations.job_file(tmp_path, faulty_bucket, **fill(faulty_bucket), train={"checkpoint_steps": 1})
+    shardfit("train", job, "--workers=2", f"--predict-to={faulty_bucket}/next.csv")
+    assert "output/current.json" in writes
+    assert {name: times for name, times in writes.items() if any(b - a < 1 for a, b in pairwise(times))} == {}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("server", ["s3_bucket", "az_bucket"])
 def test_two_workers_give_the_disks_losses_and_predict_into_the_bucket(server, request, tmp_path):
     bucket = request.getfixturevalue(server)
-
-    def changes(place):
-        storage.write(f"{place}/sites.csv", b"station,height\nA,1\nB,2\nC,4\n")
-        for first in (0, 60):
-            stations.deliver(place, f"{first}.csv", stations.rows(first, first + 60))
-        return {"data": {"static": f"{place}/sites.csv"}, "columns": {"static": "height"}}
-
-    on_disk = stations.train(tmp_path, "r", **changes(tmp_path))
-    job = stations.job_file(tmp_path, bucket, **changes(bucket))
+    on_disk = stations.train(tmp_path, "r", **fill(tmp_path))
+    job = stations.job_file(tmp_path, bucket, **fill(bucket))
     summary = json.loads(shardfit("train", job, "--workers=2", f"--predict-to={bucket}/next.csv").stdout)
     assert (summary["workers"], summary["data"]) == (2, on_disk["data"])
     assert losses(summary) == pytest.approx(losses(on_disk), rel=1e-4)

@@ -138,7 +138,9 @@ def partition(
     job: Job, listing: Listing, team: Team, source: object = None, trained_step: Step | None = None
 ) -> Partitioned:
     """With the step of a trained model, the rows are there to be predicted, and need no targets."""
-    cache = Cache(job, private=source is not None)
+    cache = Cache(job, private=source is not None, alone=team.size == 1)
+    if listing.static and team.size > 1:  # one writer, since GCS allows an object one write a second
+        team.from_chief(lambda: load_static(job, listing.static, cache).entry)
     static = load_static(job, listing.static, cache)
     reading = reading_for(job, static.columns, targets_needed=not trained_step)
     parser = Parser(job, reading, cache)
