@@ -133,12 +133,24 @@ def _demo(args: Namespace) -> int:
     return status
 
 
-def _predict(args: Namespace) -> None:
+def _predict(args: Namespace) -> int:
     job = _job(args)
+    if (args.workers or 1) > 1:
+        passed = {name: getattr(args, name) for name in ("to", "part", "run_id", "left_out")}
+        flags = [f"--{name.replace('_', '-')}={value}" for name, value in passed.items() if value]
+        flags += [f"--{name}={each}" for name in ("input", "set") for each in getattr(args, name)]
+        return launcher.launch(lambda _: ["predict", _place(args.job), *flags], args.workers, job.distribution.restarts)
+    from trainer.cluster.network import joined
+    from trainer.cluster.spec import ClusterSpec
     from trainer.commands.predict import predict
 
     files, left_out = [_place(each) for each in args.input], args.left_out and _place(args.left_out)
-    _print(predict(job, _place(args.to), files, args.part, args.run_id, left_out))
+    spec = ClusterSpec.from_environment()
+    with joined(spec, args.run_id, job.distribution, lambda error: _exit(_failed(error))) as team:
+        result = predict(job, _place(args.to), files, args.part, args.run_id, left_out, team)
+    if team.is_chief:
+        _print(result)
+    return 0
 
 
 def _convert(args: Namespace) -> None:

@@ -1,21 +1,30 @@
 """`predict`: a stored model over the job's files, or others, to CSV or Parquet."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NotRequired, TypedDict
 
 from trainer import storage
+from trainer.cluster.team import Team
 from trainer.config import PARTS, Job
-from trainer.data.listing import list_files
+from trainer.data.listing import Listing, list_files
 from trainer.data.prepare import Prepared, Resolved, prepare
 from trainer.data.split import Split
 from trainer.errors import InputError
 from trainer.runs import registry
 from trainer.runs.run import Run
 from trainer.runs.trained import Trained
-from trainer.serving import origins
+from trainer.serving import origins, sharing
 from trainer.serving.predictions import Predictions
 
 _SUFFIXES = (".csv", ".csv.gz", ".parquet")
+
+
+class Predicted(TypedDict):
+    to: str
+    rows: int
+    run_id: str
+    not_predicted: int
+    ended: NotRequired[int]  # under window.min_length
 
 
 def check_destination(to: str) -> None:
@@ -30,38 +39,48 @@ def predict(
     part: str | None = None,
     run_id: str | None = None,
     left_out: str | None = None,
-) -> dict[str, Any]:
+    team: Team | None = None,
+) -> Predicted:
     """`part` is one of the split's or "all"; without it, each series' last window or each row.
 
-    `left_out` names a file for the list of series or rows without a prediction.
+    `left_out` names a file for the list of series or rows without a prediction. All of a `team` call this alike.
     """
     destinations = [to, left_out] if left_out else [to]
     for destination in destinations:
         check_destination(destination)
     if left_out == to:
         raise InputError(f"--to and --left-out both name {to}; give each its own file.")
-    trained = _model(str(job.output), run_id)
-    prepared = _prepare(trained, job, files, destinations, trained.split if part in PARTS else Split())
+    team, output = team or Team(), str(job.output)
+    trained = Trained.load(Run(output, team.from_chief(lambda: _run_with_model(output, run_id))))
+    prepared = _prepare(trained, job, files, destinations, trained.split if part in PARTS else Split(), team)
     from trainer.serving.served import Served  # bad input is refused without waiting for TensorFlow
 
     chooser = origins.chooser(prepared, part)
     predictions = Predictions(prepared, trained.preprocessing.classes)
     served = Served(trained.job, trained.run.model_url(held_out=part in PARTS))
-    count = predictions.gather(served.over(prepared, chooser.blocks, chooser.choose, targets=part in PARTS))
-    coverage = chooser.coverage()
-    coverage.log()
-    if left_out:
-        coverage.write(left_out)
-    if not count:
-        why = "".join(f" {message}" for message in coverage.messages()[:1])
-        where = f" in the {part} part of the run {trained.run.id}" if part in PARTS else ""
-        raise InputError(f"There is nothing to predict{where}.{why}")
-    predictions.write(to, look_up_actuals=part == "all")
-    ended = {"ended": coverage.count(origins.ENDED)} if trained.job.masks else {}
-    return {"to": to, "rows": count, "run_id": trained.run.id, "not_predicted": coverage.count()} | ended
+    batches = served.over(prepared, *sharing.share(chooser, team), targets=part in PARTS)
+    count = sum(team.gather(predictions.gather(batches)))
+    sharing.collect(predictions, prepared.cache, team)
+
+    def write() -> Predicted:
+        coverage = chooser.coverage()
+        coverage.log()
+        if left_out:
+            coverage.write(left_out)
+        if not count:
+            why = "".join(f" {message}" for message in coverage.messages()[:1])
+            where = f" in the {part} part of the run {trained.run.id}" if part in PARTS else ""
+            raise InputError(f"There is nothing to predict{where}.{why}")
+        predictions.write(to, look_up_actuals=part == "all")
+        result = Predicted(to=to, rows=count, run_id=trained.run.id, not_predicted=coverage.count())
+        if trained.job.masks:
+            result["ended"] = coverage.count(origins.ENDED)
+        return result
+
+    return team.from_chief(write)
 
 
-def _model(output: str, run_id: str | None) -> Trained:
+def _run_with_model(output: str, run_id: str | None) -> str:
     if not run_id:
         registry.try_finish_pending(output)
         if not (current := registry.current(output)):
@@ -70,16 +89,18 @@ def _model(output: str, run_id: str | None) -> Trained:
     run = Run(output, run_id)
     if not storage.stat(storage.join(run.model_url(), registry.GRAPH)):
         raise InputError(f"There is no model at {run.url('model')}; `shardfit runs` lists the finished runs.")
-    return Trained.load(run)
+    return run.id
 
 
-def _prepare(trained: Trained, job: Job, files: Sequence[str], destinations: Sequence[str], split: Split) -> Prepared:
+def _prepare(
+    trained: Trained, job: Job, files: Sequence[str], destinations: Sequence[str], split: Split, team: Team
+) -> Prepared:
     reading = trained.reading_like(job)
     if files:  # they alone: not the files of a split, and without waiting for a marker
         data = reading.data.model_copy(update={"files": tuple(files), "ready_marker": None})
         parts = reading.split.model_copy(update={"validation": 0.0, "test": 0.0})
         reading = reading.model_copy(update={"data": data, "split": parts})
-    listing = list_files(reading)
+    listing = Listing.from_json(team.from_chief(lambda: list_files(reading).to_json()))
     for to in set(destinations) & {file.url for file in listing.files + listing.static + trained.listing().files}:
         raise InputError(f"{to} is one of the data files; write the predictions where data.files does not look.")
-    return prepare(reading, listing, resolved=Resolved(trained.step, split))
+    return prepare(reading, listing, team, resolved=Resolved(trained.step, split))

@@ -29,6 +29,8 @@ def share(chooser: Chooser, team: Team) -> tuple[list[int], Callable[[Frame], Ar
 
 def collect(predictions: Predictions, cache: Cache, team: Team) -> None:
     """Join to the chief's predictions those of the others, by way of the cache."""
+    if team.size == 1:
+        return
     folder = storage.join(cache.root, "predictions", team.from_chief(lambda: secrets.token_hex(8)))
     urls = [storage.join(folder, f"{rank}.parquet") for rank in range(1, team.size)]
     if not team.is_chief:
