@@ -1,0 +1,28 @@
+"""The REST request in the docs fits the signature, and gets the answer shown there."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+
+from tests.stations import GOOD, deliver, rows, train
+from tests.test_docs import snippets
+from trainer.tensorflow_import import tf
+
+
+def test_the_documented_request_gets_the_documented_answer(tmp_path):
+    [command] = (each for each in snippets("docs/serving.md", "sh") if ":predict" in each)
+    [answer] = (json.loads(each) for each in snippets("docs/serving.md", "json") if "predictions" in each)
+    instances = json.loads(re.search(r"'(\{.*\})'", command, re.DOTALL)[1])["instances"]
+    deliver(tmp_path, "all.csv", rows(0, 300))
+    train(tmp_path, "r", train=GOOD | {"epochs": 8})
+    model = tf.saved_model.load(str(tmp_path / "output/models/1"))
+    serve = model.signatures["serving_default"]
+    specs = serve.structured_input_signature[1]
+    assert all(instance.keys() == specs.keys() for instance in instances)
+    # TensorFlow Serving stacks the instances by name, and leaves out the name of a sole output.
+    [output] = serve(
+        **{name: tf.constant([each[name] for each in instances], specs[name].dtype) for name in specs}
+    ).values()
+    assert output.numpy() == pytest.approx(np.array(answer["predictions"]), abs=0.5)
