@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks import accuracy, faults, input_speed, size, training_speed
+from benchmarks import accuracy, faults, input_speed, pretrained, pretrained_tuning, size, training_speed
 
 BENCHMARKS = {
     "input": input_speed.measure,
@@ -23,6 +23,10 @@ BENCHMARKS = {
     "beijing": accuracy.beijing,
     "time-to-score": accuracy.time_to_score,
     "examples": accuracy.examples,
+    "pretrained-agreement": pretrained.agreement,
+    "zero-shot": pretrained.zero_shot,
+    "fine-tuning-steps": pretrained_tuning.steps,
+    "fine-tuning": pretrained_tuning.gain,
 }
 
 

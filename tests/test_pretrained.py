@@ -1,6 +1,5 @@
 """The pretrained forecaster beside its makers' library, and through the whole product."""
 
-
 import numpy as np
 import pandas as pd
 import pytest
