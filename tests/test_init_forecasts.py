@@ -159,3 +159,19 @@ def test_a_column_for_each_series(tmp_path):
 def test_a_wrapped_header(tmp_path):
     job, _ = drafted(tmp_path, panel([30, 30]).set_axis(["Site\nid", "Date\n(UTC)", "y"], axis=1))
     assert (job.columns.series, job.columns.time) == (("Site id",), ("Date (UTC)",))
+
+
+@pytest.mark.parametrize(
+    ("freq", "spelt", "season"),
+    [
+        ("W-MON", {"t": "%G%V"}, 52),
+        ("W-MON", {"yearweek": "%G%V"}, 52),
+        ("W-MON", {"year": "%G", "week": "%-V"}, 52),
+        ("D", {"at": "%Y-%m-%dT%H:%M:%S%z"}, 7),
+    ],
+)
+def test_weeks_and_local_days_have_no_gaps(tmp_path, freq, spelt, season):
+    rows = panel([300, 300], freq)
+    times = rows.pop("ds").dt.tz_localize("Europe/Berlin")
+    job, _ = drafted(tmp_path, rows.assign(**{name: times.dt.strftime(each) for name, each in spelt.items()}))
+    assert (job.columns.time, job.window.season, job.window.length) == (tuple(spelt), season, 300)

@@ -1,6 +1,6 @@
 """A column's distribution in brief, and how far other values lie from it."""
 
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -9,20 +9,26 @@ import pyarrow.compute as pc
 from trainer.codec import Array
 from trainer.data.partition.assemble import missing
 
-# `missing_share`, and `quantiles` for numbers or the commonest values' `shares` for categories.
-Distribution = dict[str, Any]
 _LEVELS = np.linspace(0, 1, 401)
+
+
+class Distribution(TypedDict):
+    missing_share: float
+    quantiles: NotRequired[list[float]]  # of numbers
+    range: NotRequired[list[float]]  # of all the numbers, where the quantiles are a sample's
+    shares: NotRequired[dict[str, float]]  # of the commonest categories
 
 
 def describe(column: pa.Array, most_categories: int) -> Distribution:
     absent = missing(column)
     known = column.filter(~absent)
-    described: Distribution = {"missing_share": float(absent.mean()) if len(absent) else 0.0}
+    share = float(absent.mean()) if len(absent) else 0.0
     if pa.types.is_floating(column.type):
         quantiles = np.quantile(known.to_numpy(), _LEVELS, method="inverted_cdf").tolist() if len(known) else []
-        return described | {"quantiles": quantiles}
+        return {"missing_share": share, "quantiles": quantiles}
     counts = pc.value_counts(known).sort("descending", by="counts")[:most_categories]
-    return described | {"shares": {row["values"]: row["counts"] / len(known) for row in counts.to_pylist()}}
+    shares = {row["values"]: row["counts"] / len(known) for row in counts.to_pylist()}
+    return {"missing_share": share, "shares": shares}
 
 
 def distances(column: pa.Array, groups: Array, reference: Distribution) -> Array:

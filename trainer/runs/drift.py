@@ -6,7 +6,7 @@ held against the usual one: the largest that an equally long stretch of the trai
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -30,6 +30,30 @@ _BLOCKS = 128
 _VALUES = 1 << 22  # of all columns together
 _STRETCHES = 500
 _NAMED = 20
+
+
+class ColumnDrift(TypedDict):
+    distance: float | None
+    usual_distance: float | None
+    missing_share: float
+    missing_share_before: float
+    outside_share: float | None
+    new_categories: list[str]
+    moved: bool
+
+
+class SomeSeries(TypedDict):
+    count: int
+    names: list[str]  # of the first few
+
+
+class Drift(TypedDict):
+    run_id: str  # of the model in service
+    rows: int
+    newest: str  # which rows, in words
+    columns: dict[str, ColumnDrift]
+    series_appeared: SomeSeries
+    series_vanished: SomeSeries
 
 
 @dataclass(frozen=True)
@@ -61,7 +85,7 @@ class _Sample:
         return column, np.arange(len(column))
 
 
-def profile(prepared: Prepared) -> dict[str, Any]:
+def profile(prepared: Prepared) -> dict[str, dict[str, Distribution]]:
     """Of the training part, to be stored with the run."""
     job, blocks = prepared.job, np.flatnonzero(prepared.counts("train"))
     sample = _Sample.of(prepared, blocks, lambda frame: prepared.split.parts(frame) == 0)
@@ -72,7 +96,7 @@ def profile(prepared: Prepared) -> dict[str, Any]:
     return {"columns": columns}
 
 
-def measure(prepared: Prepared, old: Trained) -> dict[str, Any]:
+def measure(prepared: Prepared, old: Trained) -> Drift:
     """The summary's `drift`."""
     words, newest = _newest(prepared, old)
     columns = {}
@@ -86,8 +110,15 @@ def measure(prepared: Prepared, old: Trained) -> dict[str, Any]:
                 usual = distances(values.filter(counted), stretches[rows][counted], before)
                 known = old.preprocessing.vocabularies.get(name, old.preprocessing.classes)
                 columns[name] = _column(newest.values(name)[0], before, usual, known)
-    measured = {"run_id": old.run.id, "rows": len(newest.times), "newest": words, "columns": columns}
-    return measured | _series(prepared, old)
+    appeared, vanished = _changed_series(prepared, old)
+    return Drift(
+        run_id=old.run.id,
+        rows=len(newest.times),
+        newest=words,
+        columns=columns,
+        series_appeared=appeared,
+        series_vanished=vanished,
+    )
 
 
 def _has_later_rows(prepared: Prepared, old: Trained) -> bool:
@@ -138,17 +169,18 @@ def _stretches(prepared: Prepared, earlier: _Sample, newest: _Sample) -> Array:
     return np.where((stretches < whole) & (stretches % every == 0), stretches, -1)
 
 
-def _column(values: pa.Array, before: Distribution, usual: Array, vocabulary: list[str]) -> dict[str, Any]:
+def _column(values: pa.Array, before: Distribution, usual: Array, vocabulary: list[str]) -> ColumnDrift:
     absent = missing(values)
     known = values.filter(~absent)
     distance = distances(values, np.zeros(len(values), int), before)
-    column: dict[str, Any] = {
+    column: ColumnDrift = {
         "distance": float(distance[0]) if len(distance) else None,
         "usual_distance": float(usual.max()) if len(usual) else None,
         "missing_share": float(absent.mean()) if len(absent) else 0.0,
         "missing_share_before": before["missing_share"],
         "outside_share": None,
         "new_categories": [],
+        "moved": False,
     }
     if "shares" in before:
         unseen = known.filter(pc.invert(pc.is_in(known, pa.array(vocabulary, pa.string()))))
@@ -157,10 +189,11 @@ def _column(values: pa.Array, before: Distribution, usual: Array, vocabulary: li
         low, high = before.get("range") or (before["quantiles"][0], before["quantiles"][-1])
         numbers = known.to_numpy()
         column["outside_share"] = float(((numbers < low) | (numbers > high)).mean())
-    return column | {"moved": _has_moved(column)}
+    column["moved"] = _has_moved(column)
+    return column
 
 
-def _has_moved(column: dict[str, Any]) -> bool:
+def _has_moved(column: ColumnDrift) -> bool:
     distance, usual = column["distance"] or 0, column["usual_distance"] or 0
     return bool(
         (distance >= MOVED_DISTANCE and distance > usual + 1e-9)
@@ -169,19 +202,16 @@ def _has_moved(column: dict[str, Any]) -> bool:
     )
 
 
-def _series(prepared: Prepared, old: Trained) -> dict[str, Any]:
-    """A series has vanished if it is gone, or reached the old data's end and has no row among the newer ones."""
+def _changed_series(prepared: Prepared, old: Trained) -> tuple[SomeSeries, SomeSeries]:
+    """The new and the vanished. A series has vanished if it is gone, or reached the old end and has no newer row."""
     before, now = old.series(), prepared.statistics.series
     keys, old_keys = now["key"].to_numpy(), before["key"].to_numpy()
     vanished = ~np.isin(old_keys, keys)
     if prepared.job.window and _has_later_rows(prepared, old):
         going_on = keys[last_times(prepared) > old.last_time]
         vanished |= (before["last"].to_numpy() >= old.last_time) & ~np.isin(old_keys, going_on)
-    return {
-        "series_appeared": _named(now["series"].filter(~np.isin(keys, old_keys))),
-        "series_vanished": _named(before["series"].filter(vanished)),
-    }
+    return _named(now["series"].filter(~np.isin(keys, old_keys))), _named(before["series"].filter(vanished))
 
 
-def _named(ids: pa.Array) -> dict[str, Any]:
+def _named(ids: pa.Array) -> SomeSeries:
     return {"count": len(ids), "names": pc.replace_substring(ids.sort()[:_NAMED], SEPARATOR, "/").to_pylist()}

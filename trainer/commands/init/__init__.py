@@ -129,15 +129,17 @@ def _propose_series(job: Draft, columns: Columns, rows: _Rows) -> History | None
         return None
     trial = copy.deepcopy(job)
     trial.propose("columns.time", time, "When each row is.")
+    if keys.are_weeks(columns, time):
+        trial.propose("data.time_format", "%G%V", "The times are a year and its ISO week.")
     one_each = "Each file is one series." if series == ("_file",) else "With the time, this tells the rows apart."
     trial.propose("columns.series", series, one_each)
     if not (history := _read_history(trial, columns, rows, asked)):
         return None
-    if not (asked or job.has("columns.time") or history.regularity >= 0.5):
-        return None
-    if history.skips_weekdays and not trial.has("window.step"):
-        trial.propose("window.step", "observed", "Some days of the week never have a row, as in trading.")
+    if not trial.has("window.step") and history.has_closures:
+        trial.propose("window.step", "observed", "The same times never have a row, as weekends in trading.")
         history = _read_history(trial, columns, rows, asked)
+    if not history or not (asked or job.has("columns.time") or history.regularity >= 0.5):
+        return None
     job.settings, job.remarks = trial.settings, trial.remarks
     return history
 

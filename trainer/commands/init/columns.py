@@ -17,7 +17,7 @@ from trainer.monitoring import log
 from trainer.storage import DataFile
 
 INPUTS = ("features", "static", "known_future")
-_CALENDAR_NAMES = {*PARTS, "weekday", "dayofweek", "day_of_week", "dow", "week", "quarter"} - {"min"}
+_CALENDAR_NAMES = {*PARTS, "weekday", "dayofweek", "day_of_week", "dow"} - {"min"}
 
 
 def reasons_to_leave_out(draft: Draft, columns: Columns) -> dict[str, str | None]:

@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from trainer.codec import Array
 from trainer.config import Job
-from trainer.config.times import DAY
 from trainer.data import hashing
 from trainer.data.listing import Listing
 from trainer.data.partition.assemble import missing
 from trainer.data.partition.sketch import run_starts
 from trainer.data.prepare import prepare
+from trainer.data.steps import sampled_step
 from trainer.data.timeline import Step
 
 _SERIES, _CELLS = 1000, 20_000_000  # that are kept
@@ -61,12 +61,9 @@ class History:
         return float(self.step.follows(self.times)[self._same_series].sum() / max(self._same_series.sum(), 1))
 
     @property
-    def skips_weekdays(self) -> bool:
-        """Whether some day of the week never has a row, as in trading."""
-        days = np.unique(self.times // DAY)
-        often = self.step.dated and self.step.length <= DAY and days[-1] - days[0] > 14
-        counts = np.bincount(days % 7, minlength=7)
-        return bool(often and counts.min() < counts.max() / 4 and len(days) > (days[-1] - days[0]) / 2)
+    def has_closures(self) -> bool:
+        """Whether the same steps have no row again and again, as weekends in trading."""
+        return sampled_step(self.series, self.times, self.step.dated, self.step.zone).observed is not None
 
     def last_known(self, name: str) -> int:
         return int(self.times[~np.isnan(self.values[name])].max(initial=self.times.min()))

@@ -1,11 +1,15 @@
 """The columns that say when a row is, and of which series."""
 
+import re
 from collections.abc import Collection, Sequence
 
+import numpy as np
 import pyarrow.compute as pc
 
 from trainer.commands.init import roles
 from trainer.commands.init.profile import Columns
+from trainer.config.times import MILLION
+from trainer.data.steps import like_weeks
 from trainer.formats.values.times import PARTS
 
 _STEPS = {"t", "ds", "time", "step", "timestep", "time_step", "timestamp", "ts", "time_idx", "cycle", "period"}
@@ -24,10 +28,22 @@ def time_columns(columns: Columns) -> tuple[str, ...]:
             return (date,)
         return (date, *([name for name in profiles if profiles[name].holds == "clock"][:1] or clock))
     calendar = [parts[part] for part in _leading(("year", "month", "day"), parts)]
-    if len(calendar) > 1:
-        return (*calendar, *(clock if len(calendar) == 3 else ()))
+    if len(calendar) == 3:
+        return (*calendar, *clock)
+    if calendar and (within := [parts[part] for part in ("week", "month", "quarter") if part in parts]):
+        return (calendar[0], within[0])
     steps = [name for name in profiles if name.lower() in _STEPS and profiles[name].holds == "number"]
-    return tuple(name for name in steps if not profiles[name].missing_share)[:1]
+    return (
+        tuple(name for name in steps if not profiles[name].missing_share)[:1]
+        or tuple(name for name in profiles if re.search("(?i)week|wk", name) and are_weeks(columns, [name]))[:1]
+    )
+
+
+def are_weeks(columns: Columns, time: Sequence[str]) -> bool:
+    """Whether the times are numbers such as 202052."""
+    if len(time) != 1 or (values := columns.profiles[time[0]].values) is None:
+        return False
+    return bool((np.abs(values) < MILLION).all()) and like_weeks(np.unique(values).astype(np.int64) * MILLION)
 
 
 def _leading(order: Sequence[str], present: Collection[str]) -> Sequence[str]:
