@@ -322,3 +322,17 @@ def test_listing_and_pruning(output, monkeypatch):
     assert loadable(output) == {2: "b", 4: "b"}
     monkeypatch.setattr(runs, "ABANDONED_SECONDS", -60)
     assert runs.prune(output, keep=0) == ["0"]
+
+
+def test_runs_shows_the_score_that_a_job_trains_for_and_what_changed(tmp_path):
+    job = {"columns": {"target": "y", "features": "x"}, "model": {"quantiles": [0.1, 0.9]}}
+    wider = job | {"model": job["model"] | {"units": 128}}
+    for day, settings in enumerate([job, wider, {"damaged": 1}, wider | {"train": {"epochs": 20}}], 1):
+        storage.write_json(f"{tmp_path}/runs/{day}/job.json", {"format": 1, "job": settings})
+        summary = {"status": "finished", "started": f"2026-01-0{day}", "test": {"mse": 9, "pinball": day / 10}}
+        storage.write_json(f"{tmp_path}/runs/{day}/summary.json", summary)
+    listed = runs.list_runs(str(tmp_path))
+    assert [run["changed"] for run in listed] == [{}, {"model.units": {"before": 64, "now": 128}}, {}, {}]
+    header, _, second, *_ = (" ".join(line.split()) for line in runs.table(listed).splitlines())
+    assert header.endswith("status pinball mse changed outcome")
+    assert second.endswith("finished 0.2 9 model.units 64 -> 128 -")

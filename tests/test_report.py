@@ -4,9 +4,29 @@ import re
 from html import unescape
 
 import numpy as np
+import pandas as pd
 import pytest
 
-from trainer.runs.report.page import render
+import trainer
+from tests.support import NO_SPLIT, write_job
+from trainer import Job, models
+from trainer.cluster.team import Team
+from trainer.commands.predict import predict
+from trainer.data.listing import list_files
+from trainer.data.prepare import prepare
+from trainer.features import preprocessing
+from trainer.runs.report import page as report
+from trainer.runs.report import plots
+from trainer.runs.report.plots import Curve
+from trainer.runs.report.samples import Sample, samples
+from trainer.scoring.evaluate import evaluate, scored_part
+from trainer.scoring.importance import importance
+
+RIVERS = {"columns": {"target": "flow", "features": "rain"}, "window": {"length": 9, "lead": 0}}
+
+
+def render(summary, shown, **sections):
+    return report.render(Job.model_validate(RIVERS | sections), summary, shown)
 
 
 def scores(mse):
@@ -58,20 +78,11 @@ def summary(text="rivers", **changes):
     } | changes
 
 
-def sample(text="A27", count=400, **changes):
+def sample(text="A27", count=400, time=None):
     flow = np.exp(np.sin(np.arange(count) / 20))
-    return {
-        "rank": "best",
-        "series": text,
-        "target": text,
-        "score": 0.93,
-        "time": np.datetime64("2014-01-01") + np.arange(count) + 30 * (np.arange(count) > 100),
-        "observed": flow + np.random.default_rng(0).normal(0, 0.15, count),
-        "predicted": flow,
-        "low": flow * 0.8,
-        "high": flow * 1.2,
-        "levels": (0.1, 0.9),
-    } | changes
+    time = np.datetime64("2014-01-01") + np.arange(count) + 30 * (np.arange(count) > 100) if time is None else time
+    observed = np.where(np.arange(count) % 7 == 3, np.nan, flow + np.random.default_rng(0).normal(0, 0.15, count))
+    return Sample("best", text, ("nse", 0.93), Curve(time, observed), Curve(time, flow, np.outer(flow, [0.8, 1.2])))
 
 
 def words(page):
@@ -80,7 +91,7 @@ def words(page):
 
 def test_the_verdict_comes_first_and_the_figures_follow():
     page = render(summary(), [sample()])
-    sections = ["Not promoted", "Loss", "Predicted against observed", "Scores", "The account of rows", "Drift"]
+    sections = ["Not promoted", "Predicted against observed", "Scores", "Loss", "The account of rows", "Drift"]
     assert re.findall(r"<h2>(.*)</h2>", page) == [*sections, "Throughput"]
     for expected in (
         "finished 2026-03-01 06:30 UTC",
@@ -98,7 +109,7 @@ def test_the_verdict_comes_first_and_the_figures_follow():
 
 def test_names_from_the_data_stay_text():
     text = r"<script>alert(1)</script> $\nope{ 河"
-    page = render(summary(text), [sample(text)])
+    page = render(summary(text, importance={text: 1}, below_baseline=text), [sample(text)])
     assert "<script" not in page
     assert f"Best series: {text}" in words(page)
 
@@ -107,20 +118,106 @@ def test_a_first_classifier():
     test = {"examples": 10, "auc": 0.9, "accuracy": float("nan")}
     promotion = {"promoted": True, "version": 1, "reason": "the first model", "compared": None}
     page = render(summary(test=test, baseline={"name": "x", "auc": 0.5}, promotion=promotion, drift=None), [])
-    assert "Promoted as version 1 The first model Test AUC 0.9 baseline 0.5 Loss" in words(page)
+    assert "Promoted as version 1 The first model AUC 0.9 baseline 0.5 Scores" in words(page)
     assert not re.search(r"\b(nan|None)\b", words(page))
 
 
 def test_a_job_with_only_a_training_part():
     history = [{"epoch": 1, "train_loss": 0.5, "validation_loss": None, "seconds": 1.0}]
-    assert "no test part" in render(summary(test=None, baseline=None, history=history, best_epoch=1), [])
+    assert "holds nothing out" in render(summary(test=None, baseline=None, history=history, best_epoch=1), [])
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-@pytest.mark.parametrize(
-    "odd", [sample(count=1), sample(count=200_000), sample(time=np.arange(400.0)), sample(count=200_000, time=None)]
-)
-def test_any_sample_gives_a_small_figure(odd):
-    page = render(summary(history=[]), [odd])
+@pytest.mark.parametrize("window", [RIVERS["window"], None])
+@pytest.mark.parametrize("odd", [sample(count=1), sample(count=200_000), sample(time=np.arange(400.0))])
+def test_any_sample_gives_a_small_figure(odd, window):
+    page = render(summary(history=[]), [odd], window=window)
     assert page.count("<img") == 1
     assert len(page) < 600_000
+
+
+def test_a_loss_to_the_baseline_is_said_first():
+    page = render(summary(below_baseline="It loses."), [])
+    assert re.findall(r"<h2>(.*)</h2>", page)[:2] == ["Worse than its baseline", "Not promoted"]
+    assert "Worse than its baseline It loses." in words(page)
+
+
+def test_the_leaderboard():
+    board = [{"model": "trees", "validation": 0.25, "weight": 0.7, "seconds": 12}]
+    board += [{"model": "linear", "validation": None, "weight": 0, "seconds": 1}]
+    assert "trees 0.25 12 s 70.0% linear \N{EN DASH} 1 s 0.0%" in words(render(summary(leaderboard=board), []))
+
+
+def test_a_forecast_from_its_rows_to_its_report(tmp_path, monkeypatch):
+    """`y` follows `offer` alone. The series `new` is short, and `big` has holes."""
+    draw, days = np.random.RandomState(0), np.datetime64("2023-01-01") + np.arange(203)
+    lines = ["shop,day,offer,noise,y"]
+    for shop, first, size in [("big", 0, 30), ("small", 0, 10), ("new", 170, 10)]:
+        for at, day in list(enumerate(days))[first:]:
+            offer = draw.randint(2)
+            y = "" if at >= 200 or (shop == "big" and at % 9 == 0) else size * (1 + offer + draw.normal(0, 0.05))
+            lines.append(f"{shop},{day},{offer},{draw.rand()},{y}")
+    columns = {"series": "shop", "time": "day", "target": "y", "features": "y", "known_future": ["noise", "offer"]}
+    job = write_job(
+        tmp_path,
+        {"data/a.csv": "\n".join(lines)},
+        columns=columns,
+        window={"length": 40, "min_length": 1, "horizon": 3},
+        split={"validation": "12d", "test": "12d"},
+        model={"kind": "forecaster", "units": 8, "quantiles": [0.1, 0.9]},
+        train={"epochs": 12, "batch_size": 32, "learning_rate": 0.02, "refit": True},
+    )
+    drawn, over_time = [], plots.over_time
+    monkeypatch.setattr(plots, "over_time", lambda *curves: drawn.append(curves) or over_time(*curves))
+    found = trainer.train(job, run_id="r")
+    assert found["importance"]["offer"] > 10 * abs(found["importance"]["noise"])
+
+    page = (tmp_path / "output/runs/r/report.html").read_text()
+    assert re.findall(r'class="tile"><span>(.*?)<', page)[:4] == ["MASE", "WAPE", "Pinball loss", "Coverage"]
+    assert {"Forecasts", "Importance", "Error by step ahead"} < set(re.findall(r"<h2>(.*)</h2>", page))
+    errors = {shop: scores["mae"] for shop, scores in found["test"]["per_series"].items()}
+    listed = re.findall(r"<tr><td>(\w+)", page.partition("largest errors")[2])[:3]
+    assert listed == sorted(errors, key=errors.get, reverse=True)
+    assert not re.search(r"\b(nan|None)\b", words(page))
+
+    predict(job, str(tmp_path / "coming.csv"))
+    served = pd.read_csv(tmp_path / "coming.csv").set_index("series")
+    for shop, (observed, [tested], coming) in zip(re.findall(r"series:</b> (\w+)", page), drawn, strict=True):
+        assert (observed.time[-1], list(tested.time), list(coming.time)) == (days[199], [*days[188:200]], [*days[200:]])
+        np.testing.assert_allclose(coming.values, served.loc[shop, "y"], rtol=1e-4)
+        np.testing.assert_allclose(coming.band, served.loc[shop, ["y:q0.1", "y:q0.9"]], rtol=1e-4)
+    assert len(drawn) == 3
+
+
+OWN_PAST = {"series": "s", "time": "t", "target": "y", "features": ["y", "x"]}
+
+
+@pytest.mark.parametrize(
+    ("settings", "figures", "coming"),
+    [
+        ({"columns": {"target": "y", "features": "x"}}, 1, 0),
+        ({"columns": OWN_PAST | {"features": "x"}, "window": {"length": 3, "lead": 0}}, 2, 0),
+        ({"columns": OWN_PAST | {"features": "x"}, "window": {"length": 3, "lead": 2}}, 2, 2),
+        ({"columns": OWN_PAST | {"time": []}, "window": {"length": 3, "min_length": 1}}, 2, 2),
+        ({"columns": OWN_PAST | {"target": ["y", "x"]}, "window": {"length": 3}, "split": {"test": 0}}, 2, 2),
+        ({"columns": OWN_PAST, "window": {"length": 3, "horizon": 2}, "split": NO_SPLIT}, 2, 2),
+        ({"columns": OWN_PAST | {"target": "c", "types": {"c": "category"}}, "window": {"length": 3}}, 0, 0),
+    ],
+    ids=["rows", "simulation", "other_inputs", "no_time", "two_targets", "no_split", "classes"],
+)
+def test_each_shape_of_job_has_its_figures(tmp_path, settings, figures, coming):
+    text = "s,t,x,y,c\n" + "".join(f"{s},{t},{t % 5},{t * s % 7},{t % 2}\n" for s in (1, 2) for t in range(60))
+    job = write_job(tmp_path, {"data/a.csv": text}, **settings, model={"kind": "mlp", "units": 2})
+    prepared = prepare(job, list_files(job))
+    network, part = models.build(job, preprocessing.fit(prepared)), scored_part(prepared)
+    evaluation, run = part and evaluate(prepared, network, part, Team()), summary(test=None, baseline=None, history=[])
+    if evaluation:
+        run[part], run["baseline"] = evaluation.summaries()
+        run["importance"] = importance(prepared, network, part, Team())
+        assert set(run["importance"]) == set(job.columns.inputs)
+    found = samples(prepared, network, network, evaluation)
+    assert (len(found), sum(bool(each.coming) for each in found)) == (figures, coming)
+    assert all(each.coming.time[0] == each.observed.time[-1] + job.window.lead for each in found if each.coming)
+    page = report.render(job, run, found, evaluation and evaluation.model.table())
+    assert page.count("<img") == figures
+    assert not re.search(r"\b(nan|None)\b", words(page))

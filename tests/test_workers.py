@@ -70,6 +70,7 @@ def test_any_number_of_workers_gives_the_same_losses_and_scores(runs):
         assert losses(summary) == pytest.approx(losses(alone), rel=1e-3)
         assert summary["test"]["mse"] == pytest.approx(alone["test"]["mse"], rel=1e-3)
         assert summary["test"]["examples"] == 5000
+        assert summary["importance"] == pytest.approx(alone["importance"], rel=1e-2, abs=1e-4)
 
 
 @pytest.mark.slow

@@ -9,6 +9,7 @@ from trainer.runs.run import FORMAT, Run
 from trainer.runs.start import Opened, now
 from trainer.runs.trained import Trained
 from trainer.scoring.evaluate import evaluate, scored_part
+from trainer.scoring.importance import importance
 from trainer.training.worker import Worker
 
 
@@ -22,14 +23,16 @@ def fit_evaluate_publish(prepared: Prepared, opened: Opened, worker: Worker) -> 
     part = scored_part(prepared)
     evaluation = evaluate(prepared, learnt.network, part, team) if part else None
     scores, baseline = evaluation.summaries() if evaluation else (None, None)
+    rises = importance(prepared, learnt.network, part, team) if part else None
     gained, standing = against_baseline(job, scores, baseline)
 
+    serving = learnt.network
     gate, refit = Gate(prepared, trained, scores, baseline), bool(job.train.refit and part and learnt.can_refit)
     if team.from_chief(lambda: not earlier_promotion(run)):  # a published model must not change
         team.from_chief(lambda: publish.store(prepared, run, learnt.network, refit))
         if refit := refit and team.from_chief(gate.passes):
-            network = learner.refit(prepared, learnt)
-            team.from_chief(lambda: publish.store_refit(run, network))
+            serving = learner.refit(prepared, learnt)
+            team.from_chief(lambda: publish.store_refit(run, serving))
     summary: Summary = {
         "format": FORMAT,
         "name": job.name,
@@ -50,8 +53,9 @@ def fit_evaluate_publish(prepared: Prepared, opened: Opened, worker: Worker) -> 
         "validation": scores if part == "validation" else None,
         "baseline": baseline,
         "below_baseline": standing if gained < 0 else None,
+        "importance": rises,
         "refit": refit,
         "finished": now(),
     }
     summary |= learnt.summary
-    return publish.publish(prepared, gate, learnt.network, evaluation, summary) if team.is_chief else summary
+    return publish.publish(prepared, gate, learnt.network, serving, evaluation, summary) if team.is_chief else summary

@@ -1,30 +1,75 @@
 """The `runs` command: an output folder's history, and pruning it."""
 
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any
+from itertools import pairwise
+from typing import TypedDict
+
+from pydantic import ValidationError
 
 from trainer import storage
+from trainer.config import Job
 from trainer.errors import InputError, ShardfitError
 from trainer.runs import registry
+from trainer.runs.records import Summary, Verdict
+from trainer.runs.run import read_record
+from trainer.runs.start import differences
+from trainer.scoring.scores import metric_of
 
 ABANDONED_SECONDS = 7 * 24 * 3600  # An unfinished run written to since then may still be resumed.
-_SHOWN_SCORES = ("mse", "mae", "median_nse", "auc", "accuracy")
+_SHOWN_SCORES = ("mase", "mse", "mae", "median_nse", "auc", "accuracy")
+_SHOWN_CHANGES, _SHOWN_CHARACTERS = 6, 40
 _REQUESTS = 8
 
 
-def list_runs(output: str) -> list[dict[str, Any]]:
+class Change(TypedDict):
+    before: object
+    now: object
+
+
+class Listed(TypedDict):
+    run_id: str
+    status: str
+    started: str | None
+    finished: str | None
+    scores: dict[str, float | None]  # on the test part or, without one, on validation
+    part: str | None
+    metric: str | None  # the score that its job is judged by
+    changed: dict[str, Change]  # the settings that differ from those of the run before
+    promotion: Verdict | None
+    error: str | None
+    current: bool
+    current_version: int | None
+
+
+def list_runs(output: str) -> list[Listed]:
     """Every run, oldest first. One without a summary is "unfinished", and dated by its first file."""
     now = registry.current(output)
     with ThreadPoolExecutor(_REQUESTS) as pool:
         run_ids = storage.list_folders(storage.join(output, "runs"))
         runs = list(pool.map(lambda run_id: _describe(output, run_id, now), run_ids))
-    return sorted(runs, key=lambda run: (_moment(run["started"]), _moment(run["finished"]), run["run_id"]))
+        runs.sort(key=lambda run: (_moment(run["started"]), _moment(run["finished"]), run["run_id"]))
+        jobs = pool.map(lambda run: _job(output, run["run_id"]), runs)
+        with_jobs = [(run, job) for run, job in zip(runs, jobs, strict=True) if job]
+    for run, job in with_jobs:
+        run["metric"] = metric_of(job)
+    for (_, earlier), (run, job) in pairwise(with_jobs):
+        before, after = (each.model_dump(mode="json", exclude={"output"}) for each in (earlier, job))
+        run["changed"] = {key: Change(before=old, now=new) for key, old, new in differences(before, after)}
+    return runs
 
 
-def _describe(output: str, run_id: str, now: registry.Current | None) -> dict[str, Any]:
+def _job(output: str, run_id: str) -> Job | None:
+    """A run is listed even if its job cannot be read."""
+    with suppress(ShardfitError, ValidationError, KeyError, TypeError):
+        return Job.model_validate((read_record(storage.join(output, "runs", run_id, "job.json")) or {})["job"])
+    return None
+
+
+def _describe(output: str, run_id: str, now: registry.Current | None) -> Listed:
     folder = storage.join(output, "runs", run_id)
     url = storage.join(folder, "summary.json")
     try:
@@ -32,22 +77,24 @@ def _describe(output: str, run_id: str, now: registry.Current | None) -> dict[st
     except storage.NotFoundError:
         data = b'{"status": "unfinished"}'
     try:
-        summary = storage.parse_json(data, url)
+        stored = storage.parse_json(data, url)
     except ShardfitError:
-        summary = None
-    if not isinstance(summary, dict):
-        summary = {"status": "damaged"}
+        stored = None
+    summary: Summary = stored if isinstance(stored, dict) else {}  # type: ignore[assignment]
     started = summary.get("started")
     if not started and (files := storage.list_under(folder)):
         started = datetime.fromtimestamp(min(file.modified for file in files), UTC).isoformat()
-    test = summary.get("test") or {}
+    scores = summary.get("test") or summary.get("validation") or {}
     is_current = now is not None and now.run_id == run_id
     return {
         "run_id": run_id,
-        "status": summary.get("status", "finished"),
+        "status": summary.get("status", "finished") if isinstance(stored, dict) else "damaged",
         "started": started,
         "finished": summary.get("finished"),
-        "scores": {name: value for name, value in test.items() if not isinstance(value, dict)},
+        "scores": {name: value for name, value in scores.items() if value is None or isinstance(value, int | float)},
+        "part": "test" if summary.get("test") else "validation" if scores else None,
+        "metric": None,
+        "changed": {},
         "promotion": summary.get("promotion"),
         "error": summary.get("error"),
         "current": is_current,
@@ -60,21 +107,36 @@ def _moment(text: str | None) -> datetime:
     return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def table(runs: list[dict[str, Any]]) -> str:
+def table(runs: list[Listed]) -> str:
     """`list_runs` for people."""
     if not runs:
         return "No runs yet."
-    scores = [name for name in _SHOWN_SCORES if any(run["scores"].get(name) is not None for run in runs)]
-    rows = [["", "run", "started (UTC)", "status", *scores, "outcome"]]
+    names = dict.fromkeys([*(run["metric"] or "" for run in reversed(runs)), *_SHOWN_SCORES])
+    scores = [name for name in names if any(run["scores"].get(name) is not None for run in runs)]
+    changes = any(run["changed"] for run in runs)
+    rows = [["", "run", "started (UTC)", "status", *scores, *["changed"] * changes, "outcome"]]
     for run in runs:
         started = f"{_moment(run['started']):%Y-%m-%d %H:%M}" if run["started"] else "-"
         values = ["-" if run["scores"].get(name) is None else f"{run['scores'][name]:.4g}" for name in scores]
-        rows.append(["*" * run["current"], run["run_id"], started, run["status"], *values, _outcome(run)])
+        status = run["status"] + " (validation)" * (run["part"] == "validation")
+        cells = [run["run_id"], started, status, *values, *[_changes(run)] * changes, _outcome(run)]
+        rows.append(["*" * run["current"], *cells])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def _outcome(run: dict[str, Any]) -> str:
+def _changes(run: Listed) -> str:
+    def shown(value: object) -> str:
+        text = json.dumps(value, ensure_ascii=False).replace('"', "")
+        half = _SHOWN_CHARACTERS // 2
+        return text if len(text) <= _SHOWN_CHARACTERS else f"{text[: half - 3]}...{text[-half:]}"
+
+    listed = [f"{key} {shown(each['before'])} -> {shown(each['now'])}" for key, each in run["changed"].items()]
+    more = f", and {len(listed) - _SHOWN_CHANGES} more in --json" * (len(listed) > _SHOWN_CHANGES)
+    return ", ".join(listed[:_SHOWN_CHANGES]) + more or "-"
+
+
+def _outcome(run: Listed) -> str:
     promotion = run["promotion"]
     if run["current"]:
         return f"current, as version {run['current_version']}"
@@ -111,7 +173,7 @@ def prune(output: str, keep: int) -> list[str]:
     return pruned
 
 
-def _may_be_training(output: str, run: dict[str, Any]) -> bool:
+def _may_be_training(output: str, run: Listed) -> bool:
     if run["status"] == "finished":
         return False
     files = storage.list_under(storage.join(output, "runs", run["run_id"]))

@@ -3,7 +3,6 @@
 import io
 import tempfile
 from pathlib import Path
-from typing import Any
 
 import pyarrow.csv
 
@@ -44,7 +43,7 @@ def store_scores(run: Run, scorer: Scorer) -> None:
 
 
 def publish(
-    prepared: Prepared, gate: Gate, network: Network, evaluation: Evaluation | None, summary: Summary
+    prepared: Prepared, gate: Gate, scored: Network, serving: Network, evaluation: Evaluation | None, summary: Summary
 ) -> Summary:
     """Put the stored model into service if it passes the gate. Returns the whole summary."""
     run = gate.trained.run
@@ -53,7 +52,7 @@ def publish(
     summary = summary | Summary(drift=run.need("profile")["drift"], promotion=gate.promote())
     try:
         log.info("Writing the report")
-        storage.write(run.url("report.html"), _report(prepared, network, evaluation, summary).encode())
+        storage.write(run.url("report.html"), _report(prepared, scored, serving, evaluation, summary).encode())
     except Exception as error:  # the model may be in service by now
         signals.check()
         log.warning(f"The run has no report: {error!r}. summary.json has its figures.")
@@ -67,15 +66,17 @@ def _export(run: Run, network: Network, name: str) -> None:
         storage.upload_folder(Path(folder), run.url(name), last=registry.GRAPH)
 
 
-def _report(prepared: Prepared, network: Network, evaluation: Evaluation | None, summary: Summary) -> str:
+def _report(
+    prepared: Prepared, scored: Network, serving: Network, evaluation: Evaluation | None, summary: Summary
+) -> str:
     from trainer.runs.report.page import render  # only the chief needs matplotlib
     from trainer.runs.report.samples import samples
 
-    tested = evaluation and evaluation.part == "test"
-    return render(summary, samples(prepared, network, evaluation.model) if evaluation and tested else [])
+    by_series = evaluation.model.table() if evaluation else None
+    return render(prepared.job, summary, samples(prepared, scored, serving, evaluation), by_series)
 
 
-def _drift(prepared: Prepared, output: str) -> dict[str, Any] | None:
+def _drift(prepared: Prepared, output: str) -> drift.Drift | None:
     if not (current := registry.current(output)):
         return None
     measured = drift.measure(prepared, Trained.load(Run(output, current.run_id)))

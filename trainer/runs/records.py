@@ -1,13 +1,14 @@
 """What `summary.json` holds."""
 
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import TYPE_CHECKING, Literal, TypedDict
 
 from trainer.data.prepare import RowCounts
 from trainer.scoring.scores import Scores
 from trainer.training.progress import Epoch, Throughput
 
-if TYPE_CHECKING:  # it would start TensorFlow
+if TYPE_CHECKING:  # they would start TensorFlow, or import this module
     from trainer.models.pretrained.source import Origin
+    from trainer.runs.drift import Drift
 
 
 class Compared(TypedDict):
@@ -62,5 +63,6 @@ class Summary(TypedDict, total=False):
     baseline: Scores | None  # on the same part
     below_baseline: str | None  # in words, if the model loses to it
     refit: bool  # whether the run's model has also learnt from the held-out rows
-    drift: Any
+    importance: dict[str, float | None] | None  # by column: the rise of the loss when it is shuffled
+    drift: "Drift | None"
     promotion: Verdict

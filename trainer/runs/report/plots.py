@@ -1,72 +1,99 @@
-"""The report's figures, each as a data URI. Users' text stays out of them, in the page's captions."""
+"""Figures, each as a data URI. Users' text stays out of them, in the page's captions."""
 
 import base64
 import io
 from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from numpy.typing import NDArray
 
-_MODEL, _OBSERVED, _TRAINING, _FAINT = "#1667c9", "#30363d", "#8c959f", "#e4e8ec"
+from trainer.codec import Array
+from trainer.training.progress import Epoch
+
+_MODEL, _COMING, _OBSERVED, _GREY, _FAINT = "#1667c9", "#d9730d", "#30363d", "#8c959f", "#e4e8ec"
 _MOST_POINTS = 2000  # More than a figure has room to show.
 _GAP_STEPS = 4.5  # A longer distance breaks a line; a weekend among trading days does not.
 
 
-def loss_curves(history: Sequence[Mapping[str, Any]], best_epoch: int | None) -> str:
-    axes = _axes(9, 2.7)
+@dataclass(frozen=True)
+class Curve:
+    """Values over time, NaN where unknown. `band` is [time, 2]: the lowest and the highest quantile."""
+
+    time: Array
+    values: Array
+    band: Array | None = None
+
+
+def loss_curves(history: Sequence[Epoch], best_epoch: int | None) -> str:
+    axes = _axes(9, 2.3)
     epochs = [entry["epoch"] for entry in history]
-    for part, colour in (("train", _TRAINING), ("validation", _MODEL)):
-        losses = np.array([entry[f"{part}_loss"] for entry in history], dtype=float)
-        if np.isfinite(losses).any():
-            axes.plot(epochs, losses, color=colour, marker="o", markersize=3, label=part)
-    if best_epoch is not None:
+    losses = np.array([(entry["train_loss"], entry["validation_loss"]) for entry in history], float).T
+    for values, part, colour in zip(losses, ("train", "validation"), (_GREY, _MODEL), strict=True):
+        if np.isfinite(values).any():
+            axes.plot(epochs, values, color=colour, marker="o", markersize=3, label=part)
+    if best_epoch:
         axes.axvline(best_epoch, color="#1a7f37", linestyle=":", linewidth=1.2, label="epoch kept")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set_xlabel("epoch")
     return _data_uri(axes)
 
 
-def predicted_against_observed(sample: Mapping[str, Any]) -> str:
-    """Curves over time for a series, and a scatter for rows."""
-    return _scatter(sample) if sample["time"] is None else _curves(sample)
-
-
-def _curves(sample: Mapping[str, Any]) -> str:
+def error_by_step(errors: Mapping[str, Sequence[float | None]], first_step: int = 1) -> str:
+    """A line for each label: the model's, and then its baseline's."""
     axes = _axes(9, 2.3)
-    order = np.argsort(sample["time"], kind="stable")[-_MOST_POINTS:]
-    time = np.asarray(sample["time"])[order]
+    for (label, values), colour in zip(errors.items(), (_MODEL, _GREY), strict=False):
+        steps, marker = first_step + np.arange(len(values)), "o" if len(values) < 40 else ""
+        axes.plot(steps, np.array(values, float), color=colour, marker=marker, markersize=3, label=label)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.set_ylim(bottom=0)
+    axes.set_xlabel("steps ahead")
+    return _data_uri(axes)
+
+
+def over_time(observed: Curve, predicted: Sequence[Curve], coming: Curve | None = None) -> str:
+    """A series, the forecasts that were made of it, and the one for the steps after its end."""
+    axes = _axes(9, 2.3)
+    _draw(axes, observed, _OBSERVED, "observed", 0.9)
+    for index, curve in enumerate(predicted):
+        _draw(axes, curve, _MODEL, "" if index else "predicted", 1.2)
+    if coming:
+        _draw(axes, coming, _COMING, "coming forecast", 1.4)
+    if observed.time.dtype.kind == "M":
+        locator = AutoDateLocator(minticks=3)  # type: ignore[no-untyped-call]
+        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+    return _data_uri(axes)
+
+
+def _draw(axes: Axes, curve: Curve, colour: str, label: str, width: float) -> None:
+    order = np.argsort(curve.time, kind="stable")[-_MOST_POINTS:]
+    time = curve.time[order]
     steps = np.diff(time).astype(float)
     gaps = np.flatnonzero(steps > _GAP_STEPS * np.median(steps[steps > 0])) + 1 if steps.any() else order[:0]
     time = np.insert(time, gaps, time[gaps])
 
-    def line(name: str) -> NDArray[np.float64]:
-        return np.insert(np.asarray(sample[name], dtype=float)[order], gaps, np.nan)
+    def broken(values: Array) -> Array:
+        return np.insert(values[order].astype(float), gaps, np.nan, axis=0)
 
-    marker = "." if len(order) < 60 else ""
-    axes.plot(time, line("observed"), color=_OBSERVED, linewidth=0.9, marker=marker, label="observed")
-    axes.plot(time, line("predicted"), color=_MODEL, linewidth=1.1, marker=marker, label="predicted")
-    if sample.get("low") is not None and sample.get("high") is not None:
-        band = "{:g} to {:g} quantile".format(*sample["levels"])
-        axes.fill_between(time, line("low"), line("high"), color=_MODEL, alpha=0.16, lw=0, label=band)
-    if time.dtype.kind == "M":
-        locator = AutoDateLocator()  # type: ignore[no-untyped-call]
-        axes.xaxis.set_major_locator(locator)
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
-    if len(order) < len(sample["time"]):
-        axes.set_title(f"the last {len(order):,} of {len(sample['time']):,} steps", loc="left", fontsize=9)
-    return _data_uri(axes)
+    values = broken(curve.values)
+    known = np.pad(~np.isnan(values), 1)
+    alone = known[1:-1] & ~known[:-2] & ~known[2:]  # a line does not show these
+    dots = np.flatnonzero(alone).tolist()
+    axes.plot(time, values, color=colour, linewidth=width, marker="." if dots else "", markevery=dots, label=label)
+    if curve.band is not None:
+        low, high = broken(curve.band).T
+        axes.fill_between(time, low, high, color=colour, alpha=0.18, lw=0)
+        axes.vlines(time[alone], low[alone], high[alone], color=colour, alpha=0.25, lw=5)
 
 
-def _scatter(sample: Mapping[str, Any]) -> str:
+def scatter(observed: Array, predicted: Array) -> str:
     axes = _axes(5, 4)
-    every = max(1, -(-len(sample["observed"]) // _MOST_POINTS))
-    observed, predicted = (np.asarray(sample[name], float)[::every] for name in ("observed", "predicted"))
-    axes.plot(observed, predicted, ".", color=_MODEL, alpha=0.4, markersize=5, markeredgewidth=0)
+    every = max(1, -(-len(observed) // _MOST_POINTS))
+    axes.plot(observed[::every], predicted[::every], ".", color=_MODEL, alpha=0.4, markersize=5, markeredgewidth=0)
     if (known := observed[np.isfinite(observed)]).size:
         ends = [known.min(), known.max()]
         axes.plot(ends, ends, color=_OBSERVED, linewidth=0.9, label="a perfect prediction")
@@ -78,7 +105,7 @@ def _axes(width: float, height: float) -> Axes:
     """Fixed margins, in inches: they line the figures up, and save the second draw of a layout engine."""
     axes = Figure(figsize=(width, height)).add_axes((0.75 / width, 0.45 / height, 1 - 0.95 / width, 1 - 0.75 / height))
     axes.spines[["top", "right", "left"]].set_visible(False)
-    axes.spines["bottom"].set_color(_TRAINING)
+    axes.spines["bottom"].set_color(_GREY)
     axes.tick_params(length=0, labelsize=9, labelcolor="#57606a", pad=5)
     axes.locator_params(axis="y", nbins=5)
     axes.grid(axis="y", color=_FAINT)

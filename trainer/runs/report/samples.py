@@ -1,82 +1,171 @@
-"""Predicted against observed, for the report: the newest test examples of the best, median and worst series."""
+"""A few series for the report: their past, their newest held-out predictions, and their coming forecast."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from trainer.codec import Array
+from trainer.config import Job, Part
+from trainer.data.examples import window_of
 from trainer.data.frame import Frame
+from trainer.data.partition.parse import VALUE
 from trainer.data.prepare import Prepared
 from trainer.formats import SEPARATOR
 from trainer.models.inference import Inference
 from trainer.models.network import Network
+from trainer.pipeline.gather import Batch
 from trainer.pipeline.views import SERIES
-from trainer.scoring.scores import Scorer, observed_in
+from trainer.runs.report.plots import Curve
+from trainer.scoring.evaluate import Evaluation
+from trainer.scoring.importance import affordable_examples
+from trainer.scoring.scores import observed_in
+from trainer.serving.origins import chooser
 
 _POINTS = 730
+_HORIZONS, _FEWEST_STEPS = 6, 90  # shown of a series that is continued
+_SERIES = 3
 
 
-def samples(prepared: Prepared, network: Network, scorer: Scorer) -> list[dict[str, Any]]:
-    """Of the first target, at the last step of the horizon."""
-    job, quantiles = prepared.job, prepared.job.model.quantiles
+@dataclass(frozen=True)
+class Sample:
+    """Of the first target. Without a window, a curve's times mean nothing."""
+
+    rank: str | None  # best, median or worst
+    series: str | None
+    score: tuple[str, float] | None  # that it is ranked by
+    observed: Curve
+    predicted: Curve | None
+    coming: Curve | None = None
+
+
+@dataclass(frozen=True)
+class _Examples:
+    """Arrays of [example, step], and for `bands` a last axis of quantiles."""
+
+    series: Array
+    times: Array
+    bands: Array
+    observed: Array
+    past_times: Array
+    past: Array
+
+
+def samples(prepared: Prepared, scored: Network, serving: Network, evaluation: Evaluation | None) -> list[Sample]:
+    """After a refit, the network that was scored is not the one that serves."""
+    job = prepared.job
     if job.classifies:
         return []
-    skill = scorer.by_series()["nse"][:, 0]
-    ranks = _ranks(skill, np.flatnonzero(scorer.sums["examples"]))
-    series, times, observed, bands = _newest_examples(prepared, network, list(ranks))
-    results = []
-    for index, rank in ranks.items():
-        rows = np.flatnonzero(series == index)
-        rows = rows[np.argsort(times[rows])]
-        sample = {
-            "rank": rank,
-            "series": prepared.series.ids[index].as_py().replace(SEPARATOR, "/") or None,
-            "target": job.columns.target[0],
-            "score": None if np.isnan(skill[index]) else float(skill[index]),
-            "time": None,
-            "observed": observed[rows],
-            "predicted": bands[rows, quantiles.index(0.5) if quantiles else 0],
-        }
-        if job.window:
-            sample["time"] = prepared.clock.column(times[rows]).to_numpy(zero_copy_only=False)
-            sample["ahead"] = job.window.reach if job.window.reach > 1 else None
-        if quantiles:
-            sample |= {"low": bands[rows, 0], "high": bands[rows, -1], "levels": (quantiles[0], quantiles[-1])}
-        results.append(sample)
-    return results
+    ranks = (
+        _ranks(job, evaluation) if evaluation else dict.fromkeys(range(len(prepared.series))[:_SERIES], (None, None))
+    )
+    held_out = _held_out(prepared, scored, evaluation.part, list(ranks)) if evaluation else None
+    coming = _coming(prepared, serving, list(ranks)) if job.window and job.window.lead else None
+    found = []
+    for index, (rank, score) in ranks.items():
+        if observed := _observed(prepared, index, [each for each in (held_out, coming) if each]):
+            name = prepared.series.ids[index].as_py().replace(SEPARATOR, "/") or None
+            curves = (_predicted(prepared, index, each) for each in (held_out, coming))
+            found.append(Sample(rank, name, score, observed, *curves))
+    return found
 
 
-def _ranks(skill: Array, scored: Array) -> dict[int, str]:
-    """The series to show, best first. One without an NSE is shown only if none has one."""
-    defined = scored[~np.isnan(skill[scored])]
-    if not len(defined) or len(scored) == 1:
-        return {int(scored[0]): "all"}
-    ranked = defined[np.argsort(-skill[defined], kind="stable")].tolist()
-    ranks = {ranked[0]: "best"}
-    if len(ranked) > 2:
-        ranks[ranked[len(ranked) // 2]] = "median"
-    if len(ranked) > 1:
-        ranks[ranked[-1]] = "worst"
-    return ranks
+def ranking_score(job: Job, scores: dict[str, Array]) -> str:
+    """One that does not grow with a series' size, where there is one."""
+    suiting = ("mase", "wape") if job.continues_targets and job.loss != "nse" else ("nse",)
+    return next((name for name in suiting if name in scores and np.isfinite(scores[name][:, 0]).any()), "mae")
 
 
-def _newest_examples(prepared: Prepared, network: Network, chosen: list[int]) -> list[Array]:
-    """For the last test examples of these series: the series, the time, the observed value and the quantiles."""
-    wanted = dict.fromkeys(chosen, _POINTS)
+def _ranks(job: Job, evaluation: Evaluation) -> dict[int, tuple[str | None, tuple[str, float] | None]]:
+    """The series to show, best first."""
+    scores, scored = evaluation.model.by_series(), np.flatnonzero(evaluation.model.sums["examples"])
+    values = scores[name := ranking_score(job, scores)][:, 0]
+    defined = scored[~np.isnan(values[scored])]
+    if not len(defined):
+        return {int(scored[0]): (None, None)}
+    ranked = defined[np.argsort(values[defined] * (-1 if name == "nse" else 1), kind="stable")].tolist()
+    places = {"best": 0} | ({"median": len(ranked) // 2} if len(ranked) > 2 else {}) | {"worst": -1}
+    return {
+        ranked[at]: (rank if len(ranked) > 1 else None, (name, float(values[ranked[at]])))
+        for rank, at in places.items()
+    }
+
+
+def _shown_steps(job: Job) -> int:
+    continued = job.window and job.continues_targets
+    return max(_HORIZONS * window_of(job).horizon, _FEWEST_STEPS) if continued else _POINTS
+
+
+def _held_out(prepared: Prepared, network: Network, part: Part, chosen: list[int]) -> _Examples | None:
+    """The last examples of these series, one horizon apart."""
+    horizon = window_of(prepared.job).horizon
+    most = min(_shown_steps(prepared.job) // horizon, affordable_examples(network) // (2 * len(chosen)))
+    wanted = dict.fromkeys(chosen, max(most, 1))
 
     def choose(frame: Frame) -> Array:
-        origins, taken = prepared.origins(frame, "test"), []
+        origins, taken = prepared.origins(frame, part), []
         for series in chosen:
-            taken.append(origins[frame.series[origins] == series][::-1][: wanted[series]])
+            taken.append(origins[frame.series[origins] == series][::-horizon][: wanted[series]])
             wanted[series] -= len(taken[-1])
         return np.concatenate(taken)
 
-    blocks = (block for block in np.flatnonzero(prepared.counts("test"))[::-1].tolist() if any(wanted.values()))
-    pieces = []
-    for batch, predicted in Inference(prepared, network).over(blocks, choose):
-        count, targets = len(predicted), len(prepared.job.columns.target)
-        times = batch["target_time"].reshape(count, -1)
-        observed = observed_in(prepared.job, batch).reshape(count, -1, targets)
-        bands = predicted.reshape(*observed.shape, -1)
-        pieces.append((batch[SERIES], times[:, -1], observed[:, -1, 0], bands[:, -1, 0]))
-    return [np.concatenate(column) for column in zip(*pieces, strict=True)]
+    blocks = (block for block in np.flatnonzero(prepared.counts(part))[::-1].tolist() if any(wanted.values()))
+    return _joined(prepared, list(Inference(prepared, network).over(blocks, choose)))
+
+
+def _coming(prepared: Prepared, network: Network, chosen: list[int]) -> _Examples | None:
+    """As `predict` makes them."""
+    last_windows, wanted = chooser(prepared, None), set(chosen)
+
+    def choose(frame: Frame) -> Array:
+        origins = last_windows.choose(frame)
+        origins = origins[np.isin(frame.series[origins], chosen)]
+        wanted.difference_update(frame.series[origins].tolist())
+        return origins
+
+    blocks = (block for block in last_windows.blocks[::-1] if wanted)
+    return _joined(prepared, list(Inference(prepared, network).over(blocks, choose, targets=False)))
+
+
+def _joined(prepared: Prepared, batches: list[tuple[Batch, Array]]) -> _Examples | None:
+    job, window, pieces = prepared.job, window_of(prepared.job), []
+    for batch, predicted in batches:
+        count, targets, origins = len(predicted), len(job.columns.target), batch["time"][:, None]
+        bands = predicted.reshape(count, window.horizon, targets, -1)[:, :, 0]
+        past = batch.get(VALUE + job.columns.target[0], np.zeros((count, 0)))
+        past_times = prepared.step.shift(origins, np.arange(1 - past.shape[1], 1)) if past.size else origins[:, :0]
+        if "target_time" in batch:
+            times, observed = batch["target_time"].reshape(count, -1), observed_in(job, batch)[..., 0]
+        else:
+            times = prepared.step.shift(origins, window.lead + np.arange(window.horizon))
+            observed = np.full(times.shape, np.nan)
+        pieces.append((batch[SERIES], times, bands, observed.reshape(count, -1), past_times, past))
+    return _Examples(*map(np.concatenate, zip(*pieces, strict=True))) if pieces else None
+
+
+def _observed(prepared: Prepared, series: int, sources: list[_Examples]) -> Curve | None:
+    pairs = [
+        (times[each.series == series].ravel(), values[each.series == series].ravel())
+        for each in sources
+        for times, values in ((each.times, each.observed), (each.past_times, each.past))
+    ]
+    if not sum(len(times) for times, _ in pairs):
+        return None
+    times, values = map(np.concatenate, zip(*pairs, strict=True))
+    if not prepared.job.window:
+        return Curve(times, values)
+    order = np.lexsort((np.isnan(values), times))  # of equal times, a known value first
+    order = order[np.unique(times[order], return_index=True)[1]]
+    known = np.flatnonzero(~np.isnan(values[order]))
+    order = order[known[0] : known[-1] + 1][-_shown_steps(prepared.job) :] if len(known) else order
+    return Curve(prepared.clock.stepping(prepared.step).local(times[order]), values[order])
+
+
+def _predicted(prepared: Prepared, series: int, examples: _Examples | None) -> Curve | None:
+    if not examples or not (theirs := examples.series == series).any():
+        return None
+    levels, times = prepared.job.model.quantiles, examples.times[theirs].ravel()
+    bands = examples.bands[theirs].reshape(len(times), -1)
+    if prepared.job.window:
+        times, firsts = np.unique(times, return_index=True)
+        times, bands = prepared.clock.stepping(prepared.step).local(times), bands[firsts]
+    return Curve(times, bands[:, levels.index(0.5) if levels else 0], bands[:, [0, -1]] if len(levels) > 1 else None)
