@@ -229,6 +229,30 @@ def test_a_daily_step_over_weekdays_is_warned_of(tmp_path):
     assert "window.step: observed" in warning
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_masking_adds_the_open_steps_that_a_lone_series_lacks_and_no_others(tmp_path, seed):
+    draw = np.random.default_rng(seed)
+    days = pd.date_range("2023-01-02", periods=draw.integers(70, 300), freq="BD"[seed % 2])
+    kept = draw.random(len(days) - 5) > draw.choice([0.05, 0.15, 0.3])
+    kept[[0, -1]] = True
+    data = prepared(tmp_path, days[:-5][kept], window={"length": 4, "min_length": 1})
+    assert ahead(data, 5) == days[-5:].strftime("%Y-%m-%d").tolist()
+    assert data.step.follows(days.as_unit("us").asi8).all()
+
+
+def test_series_on_several_days_of_the_month(tmp_path):
+    def on_days(last, *days):
+        months = pd.period_range("2020-01", last, freq="M")
+        rows = [{"id": day, "t": f"{each}-{min(day, each.days_in_month)}", "y": 1} for day in days for each in months]
+        return prepared(tmp_path, pd.DataFrame(rows), columns=COLUMNS | {"series": "id"})
+
+    data = on_days("2023-04", 15, 28, 31)
+    ends = np.sort(data.statistics.series["last"].to_numpy())
+    assert data.clock.values(data.step.shift(ends, 1)) == ["2023-05-15", "2023-05-28", "2023-05-31"]
+    assert not data.step.caveat
+    assert "different days of the month" in on_days("2023-02", 28, 31).step.caveat
+
+
 def test_series_that_take_turns_keep_their_own_step(tmp_path):
     rows = pd.concat(
         pd.DataFrame({"id": day, "t": pd.date_range("2023-01-01", periods=30, freq=f"W-{day}"), "y": 1})

@@ -157,6 +157,11 @@ def last_year(times: Array) -> Array:
     return times[-max(int((times > times[-1] - YEAR - WEEK).sum()), 24) :][-_MOST_TIMES:]
 
 
+def last_weeks(times: Array) -> Array:
+    """Or the last 24 times, if they are further apart."""
+    return times[-max(int((times > times[-1] - _WEEKS * WEEK).sum()), 24) :]
+
+
 def fit(times: Array, usual: int, zone: Zone, holidays: Sequence[str] = ()) -> Schedule | None:
     """The rule that the latest of these sorted, distinct times keep best. `usual` is their commonest distance."""
     year = last_year(times)
@@ -166,14 +171,19 @@ def fit(times: Array, usual: int, zone: Zone, holidays: Sequence[str] = ()) -> S
     weeks = (local[-1] - local) // WEEK
     counts = np.bincount(weeks, minlength=_STEADY_WEEKS)[:_STEADY_WEEKS]
     steady = counts.min() == counts.max() == len(np.unique(local[weeks < _STEADY_WEEKS] % WEEK)) > 1
-    recent = weeks < _STEADY_WEEKS if steady else (weeks < _WEEKS) | (np.arange(len(year)) >= len(year) - 24)
-    best, fewest = None, _OFF_SHARE * recent.sum() + 1e-9
-    for rule in _candidates(local[recent], usual):
-        if (local[-1] - local[recent][0]) // rule.spacing > 2 * recent.sum():
+    count = int(counts.sum()) if steady else len(last_weeks(year))
+    recent, local = year[-count:], local[-count:]
+    best, fewest = None, np.inf
+    for rule in _candidates(local, usual):
+        if (local[-1] - local[0]) // rule.spacing > 4 * count:
             continue
         rule = _with_holidays(rule, zone, year, holidays)
-        if (off := sum(map(len, exceptions(rule, zone, year[recent])))) < fewest:
-            best, fewest = rule, off
+        absent, extra = map(len, exceptions(rule, zone, recent))
+        # However many times are absent, a slot that is empty week after week is no chance.
+        by_chance = (absent / (absent + count)) ** ((local[-1] - local[0]) / WEEK) * max(7, WEEK // usual)
+        closes = isinstance(rule, Cycle) and not replace(rule, holidays=()).is_even and not extra and by_chance < 0.01
+        if absent + extra < fewest and (closes or absent + extra <= _OFF_SHARE * count):
+            best, fewest = rule, absent + extra
     return best
 
 
@@ -189,7 +199,8 @@ def _candidates(local: Array, usual: int) -> Iterator[Schedule]:
     yield Cycle(usual, (_commonest(local % usual),))
     slots, counts = np.unique(local % WEEK, return_counts=True)
     chances = (local[-1] - slots) // WEEK - (local[0] - 1 - slots) // WEEK
-    if 0 < len(slots := slots[2 * counts > chances]) <= _MOST_SLOTS:
+    shares = counts / chances
+    if len(slots := slots[shares > np.median(shares) / 2]) <= _MOST_SLOTS:
         yield Cycle(WEEK, tuple(slots.tolist()))
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from trainer import limits
 from trainer.codec import Array
 from trainer.config import Job
 from trainer.config.times import DAY, HOUR, MILLION, WEEK
@@ -28,10 +29,10 @@ def _zone_of(offsets: Offsets, trained: Zone) -> tuple[Zone, bool, str]:
         midnights = not ((spans[:, 1:] + spans[:, :1]) % DAY).any()
         zone = Zone.named(offset_name(int(spans[:, 0].max())) if midnights else "UTC")
         return zone, False, f"No one zone has the times' offsets ({names}), so they are shown in {zone.name}"
-    if zone.name in (*offsets["zones"], trained.name, "UTC"):
-        return zone, True, ""
-    if zone.is_offset:
+    if zone.is_offset and np.ptp(offsets["spans"][:, 1:]) < schedule.YEAR:
         return zone, True, f"Forecasts keep the times' offset, {zone.name}, and know of no daylight saving"
+    if zone.is_offset or zone.name in (*offsets["zones"], trained.name, "UTC"):
+        return zone, True, ""
     return zone, True, f"The times' offsets are those of {zone.name}, whose clocks the forecasts follow"
 
 
@@ -84,7 +85,8 @@ class StepFinder:
         if not job.window or not job.columns.time:
             return Step(MILLION, self.dated, zone=self.zone, by_clock=bool(self.zone))
         if observed is not None:
-            return replace(self, times=observed).observed()
+            found = replace(self, times=observed).observed()
+            return found if job.window.step == "observed" else _with_absent_times(found)
         step = Step.given(job.window.step, self.dated) if job.window.step else self.trained
         step = step and self.regular(step)
         return replace(step, caveat="") if step and job.data.gaps == "fill" and not step.months else step
@@ -130,9 +132,10 @@ class StepFinder:
         # Series that take turns, one on Mondays and one on Thursdays, have a longer step than their schedule.
         if not rule or rule.is_even or not 0.7 * usual <= step.length <= 1.25 * rule.spacing:
             return None
-        year = schedule.last_year(self.times)
-        absent, extra = map(len, schedule.exceptions(rule, clocks, year))
-        return rule if max(absent, extra) <= 0.1 * len(year) else None
+        recent = schedule.last_weeks(self.times)
+        absent, extra = map(len, schedule.exceptions(rule, clocks, recent))
+        closed = (recent[-1] - recent[0]) // usual + 1 - (len(recent) + absent - extra)
+        return rule if extra <= 0.2 * max(closed, 0) else None
 
     def _usual(self) -> int:
         return Step.most_common(sketch.distances(np.zeros(len(self.times)), self.times), self.dated).length
@@ -165,10 +168,11 @@ class StepFinder:
         day = int(np.bincount(late).argmax()) if len(late) else self.trained.day if self.trained else 31
         step = replace(step, day=day)
         one_a_step = len(local) < 2 or np.diff(local).min() > step.length / 2
-        if len(np.unique(late)) > 1 and not one_a_step and is_last[-1] and days[-1] < 31:
+        taken = day if day >= days[-1] else 31
+        if not one_a_step and is_last[-1] and (late[late >= days[-1]] != taken).any():
             caveat = (
                 f"The series fall on different days of the month, and those that end on {step.show(self.times[-1])} "
-                f"are all taken to fall on day {day}. Predict the others from files of their own."
+                f"are all taken to fall on day {taken}. Predict the others from files of their own."
             )
             return replace(step, caveat=caveat)
         rule = self._schedule(step, step.length) if one_a_step else None
@@ -189,6 +193,16 @@ class StepFinder:
             f"such as {step.show(int(off[-1]))}. If more will, name a market or country under columns.holidays, "
             f"or {rows}."
         )
+
+
+def _with_absent_times(step: Step) -> Step:
+    """With the times of its schedule that no series has, which are then masked rather than passed over."""
+    times = step.observed
+    assert times is not None
+    if not step.schedule or (times[-1] - times[0]) // step.schedule.spacing > limits.OBSERVED_TIMES:
+        return step
+    planned = schedule.instants(step.schedule, step.clocks, int(times[0]), int(times[-1]))
+    return replace(step, observed=np.union1d(times, planned))
 
 
 def sampled_step(series: Array, times: Array, dated: bool, zone: Zone = NO_ZONE) -> Step:

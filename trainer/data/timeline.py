@@ -160,7 +160,8 @@ class Step:
         return [within, rule if stop > self.observed[-1] else None]
 
     def show(self, time: int) -> str:
-        return show(time, self.dated, self.zone)
+        times, zone = np.array([time]), NO_ZONE if self.zone.name == "UTC" else self.zone
+        return str(Clock(self.dated, coarsest_unit(times, zone), zone).values(times)[0])
 
     def __str__(self) -> str:
         if self.observed is not None:
@@ -209,8 +210,3 @@ class Clock:
             column = with_offsets(column) if getattr(column.type, "tz", None) else pc.cast(column, pa.string())
         shown: list[Any] = column.to_pylist()
         return shown
-
-
-def show(time: int, dated: bool, zone: Zone = NO_ZONE) -> str:
-    times, zone = np.array([time]), NO_ZONE if zone.name == "UTC" else zone
-    return str(Clock(dated, coarsest_unit(times, zone), zone).values(times)[0])

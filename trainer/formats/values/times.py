@@ -196,7 +196,7 @@ class Times:
             if "%Y" in self._format:  # strptime would take 03/04/20 for the year 20
                 valid &= matching(texts, r"\d{4}")
             if "%z" in self._format.lower():
-                offsets = dates.final_offsets(texts)
+                offsets = dates.final_offsets(texts) * self._format.endswith("%z")
                 time = time + offsets
         elif periods.lacks_years(texts):
             problem = "could be a day without its year, or a month; add the year, or set data.time_format"
