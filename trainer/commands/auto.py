@@ -12,9 +12,11 @@ from trainer.codec import Array
 from trainer.commands.candidates import Candidate, candidates
 from trainer.data.prepare import Prepared
 from trainer.errors import InputError
+from trainer.features.preprocessing import Preprocessing
 from trainer.models import blend
 from trainer.models.network import Network
 from trainer.models.objective import Loss
+from trainer.models.spec import Spec
 from trainer.monitoring import log
 from trainer.pipeline.gather import Batch, scan_part, values_per_example
 from trainer.pipeline.views import SERIES, ScaledView
@@ -39,16 +41,24 @@ class _Tried:
 
 
 def choose(
-    prepared: Prepared, worker: Worker, checkpoints: Checkpoints, fitted: Callable[[Candidate], Network]
+    prepared: Prepared,
+    preprocessing: Preprocessing,
+    worker: Worker,
+    checkpoints: Checkpoints,
+    fitted: Callable[[Candidate], Network],
 ) -> tuple[Network, list[Standing]]:
     """The calibrated blend, and the leaderboard. All workers call it."""
     job, team, tried = prepared.job, worker.team, []
-    listed = candidates(job, int(prepared.counts("train").sum()))
+    listed = candidates(Spec.of(job, preprocessing), int(prepared.counts("train").sum()))
     for number, candidate in enumerate(listed, 1):
         if team.is_chief:
             log.info(f"Candidate {number} of {len(listed)}: {candidate.name}")
         try:
-            tried.append(_try(prepared, worker, checkpoints.under("outputs").under(candidate.name), candidate, fitted))
+            tried.append(
+                _try(
+                    prepared, worker, checkpoints.under("outputs").under(blend.scope(candidate.name)), candidate, fitted
+                )
+            )
         except InputError as error:  # which all workers get alike
             if number == len(listed) and not tried:
                 raise

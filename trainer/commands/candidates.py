@@ -5,9 +5,12 @@ from typing import Any, TypeVar
 
 from trainer.config import Job
 from trainer.config.sections import Section
+from trainer.models import past
+from trainer.models.spec import Spec
 
 S = TypeVar("S", bound=Section)
 _EPOCHS, _MOST_PASSES = 5, 40  # a network's budget is spent in so many epochs, and on no more passes over the examples
+_BATCH_VALUES, _FEW_STRETCHES = 1 << 17, 300
 _STEPS = {
     "quick": {"forecaster": 500, "mlp": 500, "lstm": 200, "fine-tuned": 0},
     "normal": {"forecaster": 1500, "mlp": 2000, "lstm": 1000, "fine-tuned": 0},
@@ -22,9 +25,9 @@ class Candidate:
     prior: float  # its weight before validation has spoken
 
 
-def candidates(job: Job, examples: int) -> list[Candidate]:
+def candidates(spec: Spec, examples: int) -> list[Candidate]:
     """`examples` counts the training part."""
-    effort, columns = job.model.effort, job.columns
+    job, effort, columns = spec.job, spec.model.effort, spec.job.columns
     steps = _STEPS[effort]
 
     def fixed(name: str, kind: str, prior: float, **train: Any) -> Candidate:
@@ -34,8 +37,8 @@ def candidates(job: Job, examples: int) -> list[Candidate]:
         )
         return Candidate(name, job.model_copy(update={"model": model, "train": settings}), prior)
 
-    def network(name: str, kind: str, rate: float, decay: float, **model: Any) -> list[Candidate]:
-        batch = min(128 if name == "lstm" else 256, max(examples // 8, 16))
+    def network(name: str, kind: str, batch: int, rate: float, decay: float, **model: Any) -> list[Candidate]:
+        batch = min(batch, max(examples // 8, 16))
         each_epoch = -(-min(steps[name], _MOST_PASSES * examples // batch) // _EPOCHS)
         budget = {"epochs": _EPOCHS, "steps_per_epoch": each_epoch, "batch_size": batch}
         train = _with_defaults(job.train, learning_rate=rate, weight_decay=decay, **budget)
@@ -49,13 +52,18 @@ def candidates(job: Job, examples: int) -> list[Candidate]:
     trees = fixed("trees", "trees", 0.2)
     if not job.continues_targets:
         if job.window and (columns.features or columns.known_future or columns.from_time):
-            return [trees, *network("lstm", "lstm", 0.01, 0.03)]
-        return [trees, *network("mlp", "mlp", 0.003, 0.1, dropout=0.1)]
+            return [trees, *network("lstm", "lstm", 128, 0.01, 0.03)]
+        return [trees, *network("mlp", "mlp", 256, 0.003, 0.1, dropout=0.1)]
+    # A long window makes a step dear and touchy, and few stretches of its length are soon learnt by heart.
+    recent = past.recent_steps(spec)
+    batch = min(max(_BATCH_VALUES // (recent * len(columns.features)), 32), 256)
+    is_scarce = examples * len(columns.target) < _FEW_STRETCHES * recent
+    rate, decay, dropout = 0.003 * min(1, 100 / recent), *((0.5, 0.5) if is_scarce else (0.1, 0.2))
     found = [
         fixed("seasonal naive", "seasonal naive", 0.04),
         fixed("smoothing", "smoothing", 0.2),
         fixed("linear", "linear", 0.06),
-        *network("forecaster", "cropped forecaster", 0.003, 0.1, units=128, layers=2, dropout=0.2),
+        *network("forecaster", "cropped forecaster", batch, rate, decay, units=128, layers=2, dropout=dropout),
         trees,
     ]
     if effort == "quick" or job.loss == "poisson":  # the pretrained model predicts no rates

@@ -89,7 +89,7 @@ class Learner:
             learnt[candidate.name] = self._of_candidate(candidate.name).learn(replace(prepared, job=candidate.job))
             return learnt[candidate.name].network
 
-        network, leaderboard = auto.choose(prepared, self.worker, self.checkpoints, fitted)
+        network, leaderboard = auto.choose(prepared, self.preprocessing, self.worker, self.checkpoints, fitted)
         members, summary = (
             {each.name: learnt[each.name] for each in network.spec.source},
             Summary(leaderboard=leaderboard),
@@ -101,9 +101,9 @@ class Learner:
 
     def _of_candidate(self, name: str) -> "Learner":
         """With its own checkpoints, and its share of the blend in service to start from."""
-        prefix = f"{name}/"
+        prefix = f"{blend.scope(name)}/"
         warm = {key.removeprefix(prefix): each for key, each in (self.warm or {}).items() if key.startswith(prefix)}
-        return replace(self, checkpoints=self.checkpoints.under(name), warm=warm or None)
+        return replace(self, checkpoints=self.checkpoints.under(blend.scope(name)), warm=warm or None)
 
     def _started(self, network: Network) -> Network:
         if self.warm is not None:

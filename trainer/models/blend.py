@@ -20,11 +20,16 @@ class Member:
     source: Any
 
 
+def scope(name: str) -> str:
+    """What a member's weights are stored under."""
+    return name.replace(" ", "_")
+
+
 class Blend(keras.Model):  # type: ignore[misc]
     def __init__(self, models: Mapping[str, Any], shares: Sequence[float]) -> None:
         super().__init__(autocast=False, dtype="float32")
         for name, model in models.items():
-            model.name = name  # which its weights are stored under
+            model.name = scope(name)
         self.members, self._shares, self.built = list(models.values()), tuple(shares), True
 
     def call(self, inputs: Mapping[str, Any], training: bool = False) -> Any:

@@ -12,7 +12,7 @@ from trainer.models.solved import Solved, as_outputs, batches, thinned
 from trainer.models.spec import Spec
 from trainer.tensorflow_import import tf
 
-_BAND_SERIES = 4096  # windows whose errors give the quantiles
+_BAND_SERIES = 2048  # windows whose errors give the quantiles
 
 
 class Continuation(Solved):

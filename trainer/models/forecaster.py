@@ -21,7 +21,8 @@ _FLAT_VARIANCE = 1e-3  # stands in for that of a window without changes, on the 
 _USUAL_SPREAD = 0.2  # as a share of a window's level
 
 
-def build(spec: Spec) -> Any:
+def build(spec: Spec, context_steps: int = 0) -> Any:
+    """`context_steps` limits how far back it sees the other inputs."""
     job, units, dropout = spec.job, spec.model.units, spec.model.dropout
     window, targets, levels = window_of(job), len(job.columns.target), len(spec.model.quantiles) or 1
     history = _history(spec)  # [batch, target, length]
@@ -41,7 +42,7 @@ def build(spec: Spec) -> Any:
     if present is not None:
         hidden = hidden + layers.Dense(units, use_bias=False, kernel_initializer="zeros")(present)
     known = encoded(spec, "known_future")
-    if (context := _context(spec, known)) is not None:
+    if (context := _context(spec, known, context_steps)) is not None:
         level = layers.Dense(units)(ops.concatenate([mean, ops.log(spread)], -1))
         hidden = hidden + level + layers.Reshape((targets, units))(layers.Dense(targets * units)(context))
     for _ in range(spec.model.layers or 1):
@@ -84,7 +85,7 @@ def _known_moments(spec: Spec, history: Any, present: Any) -> tuple[Any, Any]:
     return mean, ops.sqrt(ops.where(variance > 1e-13, variance, _FLAT_VARIANCE))  # zeros have no level
 
 
-def _context(spec: Spec, known: Any) -> Any:
+def _context(spec: Spec, known: Any, steps: int) -> Any:
     """[batch, width] of all but the targets' past; None if there is nothing else."""
     job, length = spec.job, window_of(spec.job).length
     others = len(job.columns.features) > len(job.columns.target)
@@ -92,5 +93,6 @@ def _context(spec: Spec, known: Any) -> Any:
     past = joined([features, None if known is None else known[:, :length]])
     if past is None:
         return encoded(spec, "static")
+    past = past[:, -steps:] if steps else past
     reduced = layers.Flatten()(layers.Dense(_STEP_WIDTH)(layers.Dense(_DECODER_WIDTH, "relu")(past)))
     return joined([layers.Dropout(spec.model.dropout)(reduced), past[:, -1], encoded(spec, "static")])

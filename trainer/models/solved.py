@@ -19,6 +19,7 @@ class Solved(keras.layers.Layer):  # type: ignore[misc]
     def __init__(self, spec: Spec) -> None:
         super().__init__(dtype="float32", autocast=False, trainable=False)
         self.spec, self.seed = spec, spec.job.train.seed
+        self.built = True
 
     @classmethod
     def model(cls, spec: Spec) -> Any:
