@@ -20,6 +20,7 @@ from trainer.formats.values.zones import Offsets, Zone, merged_offsets
 
 VALUE = "v:"  # before a user's column name in a batch, so that none can pass for one of ours
 _PIECE_BYTES = 1 << 20  # smaller chunks are joined
+_ROUTE_BITS = 4
 
 
 class Piece(TypedDict):
@@ -107,10 +108,11 @@ class PieceWriter:
             names = ("series", "time", *(VALUE + name for name in self._identifying))
             routes = hashing.of_rows({name: rows[name] for name in names})
         times = rows["time"].to_numpy()
-        span = self._pack.add(
-            rows.append_column("key", pa.array(keys)).append_column("route", pa.array(routes)), self._compression
-        )
-        contents["pieces"].append({"span": span, "times": _bounds(times), "routes": _bounds(routes)})
+        for piece in _by_route(rows.append_column("key", pa.array(keys)).append_column("route", pa.array(routes))):
+            span = self._pack.add(piece, self._compression)
+            contents["pieces"].append(
+                {"span": span, "times": _bounds(piece["time"]), "routes": _bounds(piece["route"])}
+            )
         contents["rows"] += len(rows)
         contents["unit"] = min(contents["unit"], coarsest_unit(times, Zone.named(job.data.timezone)))
         contents["zoned"] = bool(self._offsets)
@@ -120,7 +122,18 @@ class PieceWriter:
             contents["last_target"] = int(times.max(where=known, initial=contents["last_target"]))
 
 
-def _bounds(values: Array) -> list[int]:
+def _by_route(rows: pa.RecordBatch) -> list[pa.RecordBatch]:
+    """The rows of several files are cut by their routes, so that a worker can still fetch only its own series."""
+    first, last = _bounds(rows["file"])
+    if not (bits := min(_ROUTE_BITS, (last - first).bit_length())):
+        return [rows]
+    buckets = (rows["route"].to_numpy() >> np.uint64(64 - bits)).astype(np.uint8)
+    rows, counts = rows.take(np.argsort(buckets, kind="stable")), np.bincount(buckets)
+    return [rows.slice(end - count, count) for end, count in zip(np.cumsum(counts), counts, strict=True) if count]
+
+
+def _bounds(column: pa.Array) -> list[int]:
+    values = column.to_numpy()
     return [int(values.min()), int(values.max())]
 
 
