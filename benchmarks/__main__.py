@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks import accuracy, faults, input_speed, pretrained, pretrained_tuning, size, training_speed
+from benchmarks import accuracy, faults, input_speed, pretrained, pretrained_tuning, reading, size, training_speed, wire
 
 BENCHMARKS = {
     "input": input_speed.measure,
@@ -17,6 +17,11 @@ BENCHMARKS = {
     "growth": size.growth,
     "small-files": size.small_files,
     "one-more-day": size.one_more_day,
+    "filings": reading.filings,
+    "one-file": reading.one_file,
+    "parsers": reading.beside_parsers,
+    "wire": wire.preparing,
+    "wire-training": wire.training,
     "faults": faults.measure,
     "ett": accuracy.ett,
     "rivers": accuracy.rivers,
