@@ -37,7 +37,7 @@ def drafted(folder, rows, *overrides):
     (folder / "job.yaml").write_text(draft([str(folder / "data")], overrides))
     job = Job.load(folder / "job.yaml")
     result = check(job)
-    assert result["errors"] == []
+    assert result["errors"] == [], result["errors"]
     return job, result["examples"]
 
 
@@ -168,6 +168,7 @@ def test_a_wrapped_header(tmp_path):
         ("W-MON", {"yearweek": "%G%V"}, 52),
         ("W-MON", {"year": "%G", "week": "%-V"}, 52),
         ("D", {"at": "%Y-%m-%dT%H:%M:%S%z"}, 7),
+        ("D", {"timestamp": "%s"}, 7),
     ],
 )
 def test_weeks_and_local_days_have_no_gaps(tmp_path, freq, spelt, season):
@@ -175,3 +176,28 @@ def test_weeks_and_local_days_have_no_gaps(tmp_path, freq, spelt, season):
     times = rows.pop("ds").dt.tz_localize("Europe/Berlin")
     job, _ = drafted(tmp_path, rows.assign(**{name: times.dt.strftime(each) for name, each in spelt.items()}))
     assert (job.columns.time, job.window.season, job.window.length) == (tuple(spelt), season, 300)
+
+
+def test_a_series_that_ended_long_ago_does_not_stretch_the_parts(tmp_path):
+    rows = pd.concat([panel([100]), panel([100], end="2020-01-01").assign(unique_id="ended")])
+    job, _ = drafted(tmp_path, rows, "window.horizon=7")
+    assert (job.columns.series, job.window.length, job.split.test) == (("unique_id",), 100, "15steps")
+
+
+def test_a_series_that_has_just_begun_is_told_from_a_long_one(tmp_path):
+    job, _ = drafted(tmp_path, panel([1000, 3]).rename(columns={"unique_id": "product"}), "window.horizon=7")
+    assert job.columns.series == ("product",)
+
+
+def test_a_plan_that_is_mostly_blank_is_known_ahead(tmp_path):
+    rows = panel([100] * 3)
+    rows = rows.assign(offer=np.where(rows.index % 9, "", "tv"), y=rows.y.mask(rows.ds > "2023-12-24"))
+    assert drafted(tmp_path, rows, "window.horizon=7")[0].columns.known_future == ("offer",)
+
+
+def test_times_without_a_step_are_refused_with_a_way_out(tmp_path):
+    rows = panel([200])
+    rows["ds"] += pd.to_timedelta(np.random.RandomState(0).randint(80_000, size=200), "s")
+    with pytest.raises(InputError, match=r"no one step.*window\.step=observed"):
+        drafted(tmp_path, rows, "window.horizon=7")
+    assert drafted(tmp_path, rows, "window.horizon=7", "window.step=observed")[0].window.length == 200

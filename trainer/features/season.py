@@ -9,9 +9,14 @@ from trainer.data.timeline import Step
 
 
 def season_of(job: Job, step: Step) -> int:
-    """In steps: `window.season`, or else a day of shorter steps, a week of days, or a year of longer ones."""
-    if not job.window or job.window.season or not step.dated:
-        return (job.window and job.window.season) or 1
+    """In steps: `window.season`, or else the usual one."""
+    return (job.window.season or usual_season(step)) if job.window else 1
+
+
+def usual_season(step: Step) -> int:
+    """A day of shorter steps, a week of days, or a year of longer ones; 1 for none."""
+    if not step.dated:
+        return 1
     if step.months:
         return max(12 // step.months, 1)
     if isinstance(rule := step.schedule, Monthly):

@@ -115,7 +115,7 @@ def _propose_series(job: Draft, columns: Columns, rows: _Rows) -> History | None
         log.warning(
             "Found no time column, so the rows are taken in their order. Name one with --set columns.time=NAME."
         )
-    elif not job.has("columns.series"):
+    if not job.has("columns.series"):
         repeats = 0.2 if job.data.duplicates == "last" else 0.01
         series = keys.series_columns(columns, time, job.names("target", "features", "known_future"), repeats)
     if series is None and asked:
@@ -129,8 +129,7 @@ def _propose_series(job: Draft, columns: Columns, rows: _Rows) -> History | None
         return None
     trial = copy.deepcopy(job)
     trial.propose("columns.time", time, "When each row is.")
-    if keys.are_weeks(columns, time):
-        trial.propose("data.time_format", "%G%V", "The times are a year and its ISO week.")
+    trial.propose("data.time_format", keys.time_format(columns, time), "The times seem to be dates, spelt as numbers.")
     one_each = "Each file is one series." if series == ("_file",) else "With the time, this tells the rows apart."
     trial.propose("columns.series", series, one_each)
     if not (history := _read_history(trial, columns, rows, asked)):
@@ -140,6 +139,11 @@ def _propose_series(job: Draft, columns: Columns, rows: _Rows) -> History | None
         history = _read_history(trial, columns, rows, asked)
     if not history or not (asked or job.has("columns.time") or history.regularity >= 0.5):
         return None
+    if asked and not trial.has("window.step") and not history.keeps_step:
+        raise InputError(
+            f"The times in {', '.join(time)} keep to no one step. Round them to one, or take each time as a step "
+            "with --set window.step=observed."
+        )
     job.settings, job.remarks = trial.settings, trial.remarks
     return history
 

@@ -30,6 +30,7 @@ class History:
     series: Array
     times: Array
     values: dict[str, Array]  # NaN where missing; a category is its hash
+    categories: frozenset[str]
     lowest: Mapping[str, float | None]  # of all rows
 
     @classmethod
@@ -48,8 +49,9 @@ class History:
         order = np.lexsort(columns[1::-1])
         series, times, *values_ = (each[order] for each in columns)
         lowest = {name: prepared.statistics.columns[name].get("low") for name in names}
+        categories = frozenset(name for name in names if job.columns.type_of(name) == "category")
         weight = max(len(prepared.series) / _SERIES, 1)
-        return cls(prepared.step, weight, series, times, dict(zip(names, values_, strict=True)), lowest)
+        return cls(prepared.step, weight, series, times, dict(zip(names, values_, strict=True)), categories, lowest)
 
     @cached_property
     def _same_series(self) -> Array:
@@ -59,6 +61,13 @@ class History:
     def regularity(self) -> float:
         """The share of the rows that follow the one before by one step."""
         return float(self.step.follows(self.times)[self._same_series].sum() / max(self._same_series.sum(), 1))
+
+    @property
+    def keeps_step(self) -> bool:
+        """Whether most rows lie a whole number of steps after the one before."""
+        earlier, later = self.times[:-1][self._same_series], self.times[1:][self._same_series]
+        off = np.abs(self.step.shift(earlier, self.step.between(earlier, later)) - later) > self.step.slack
+        return bool(2 * off.sum() <= len(off))
 
     @property
     def has_closures(self) -> bool:
@@ -82,20 +91,26 @@ class History:
     def steps_known_ahead(self, name: str, target: str) -> int:
         """How many values a usual series has after the target's end, of those series that last until then."""
         back = self.steps_back(self.last_known(target))
-        counts = np.bincount(self.series, (back < 0) & ~np.isnan(self.values[name]))
+        known = (back < 0) & ~np.isnan(self.values[name])
+        blanks_count = name in self.categories and known.any()  # a blank is a category too: no offer, no holiday
+        counts = np.bincount(self.series, back < 0 if blanks_count else known)
         return int(np.median(counts[np.unique(self.series[back <= 0])]))
 
     def lengths(self, target: str) -> Array:
-        """Steps from each series' first target to the end of all."""
-        known = ~np.isnan(self.values[target])
-        return np.asarray(self.steps_back(self.last_known(target))[known][run_starts(self.series[known])] + 1)
+        """Steps from each series' first target to its last."""
+        depths = self._depths(target)[1]
+        return np.asarray(depths[np.roll(depths == 0, -1)] + 1)
 
     def example_ends(self, target: str, span: int) -> Array:
         """Steps back from the end, ascending, to each target that lies at least `span` steps into its series."""
+        back, depths = self._depths(target)
+        return np.sort(back[depths >= span])
+
+    def _depths(self, target: str) -> tuple[Array, Array]:
+        """For each known target, its steps before the last of all, and after the first of its series."""
         known = ~np.isnan(self.values[target])
-        back = self.steps_back(self.last_known(target))[known]
-        lengths = self.lengths(target)[np.cumsum(run_starts(self.series[known])) - 1]
-        return np.sort(back[back + span < lengths])
+        back, heads = self.steps_back(self.last_known(target))[known], run_starts(self.series[known])
+        return back, back[heads][np.cumsum(heads) - 1] - back
 
     def season(self, target: str) -> int | None:
         """The shortest lag at which the target's changes clearly repeat, for times without a calendar."""

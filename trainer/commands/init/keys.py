@@ -35,15 +35,19 @@ def time_columns(columns: Columns) -> tuple[str, ...]:
     steps = [name for name in profiles if name.lower() in _STEPS and profiles[name].holds == "number"]
     return (
         tuple(name for name in steps if not profiles[name].missing_share)[:1]
-        or tuple(name for name in profiles if re.search("(?i)week|wk", name) and are_weeks(columns, [name]))[:1]
+        or tuple(name for name in profiles if re.search("(?i)week|wk", name) and time_format(columns, [name]))[:1]
     )
 
 
-def are_weeks(columns: Columns, time: Sequence[str]) -> bool:
-    """Whether the times are numbers such as 202052."""
+def time_format(columns: Columns, time: Sequence[str]) -> str | None:
+    """For numbers that stand for dates: weeks such as 202052, and Unix times."""
     if len(time) != 1 or (values := columns.profiles[time[0]].values) is None:
-        return False
-    return bool((np.abs(values) < MILLION).all()) and like_weeks(np.unique(values).astype(np.int64) * MILLION)
+        return None
+    for name, unit in (("unix", 1), ("unix_ms", 1000)):
+        if ((values > 6e8 * unit) & (values < 4e9 * unit)).all():
+            return name
+    weeks = (np.abs(values) < MILLION).all() and like_weeks(np.unique(values).astype(np.int64) * MILLION)
+    return "%G%V" if weeks else None
 
 
 def _leading(order: Sequence[str], present: Collection[str]) -> Sequence[str]:
@@ -74,20 +78,31 @@ def series_columns(
         and each.distinct * 2 * columns.share <= rows
     ]
     ids = [name for name in keys if roles.IDS.search(name) and not roles.unused(name, profiles[name], columns)]
+    texts = [name for name in keys if profiles[name].holds == "category"]
+    if not time:
+        return tuple(name for name in ids if _changes(columns, name) < profiles[name].distinct)[:1]
     if tell_apart([]):
-        # An id keeps series apart that share no times, and those of later files.
+        # An id keeps series apart that share few times or none, and those of later files.
         lone = [name for name in keys if roles.IDS.search(name) and profiles[name].distinct == 1]
-        return tuple([*(name for name in ids if profiles[name].holds == "category"), *lone][:1])
+        shared = different - columns.distinct(time)
+        steady = [name for name in texts if shared and _changes(columns, name) <= 2 * shared and tell_apart([name], 0)]
+        return tuple([*(name for name in ids if name in texts), *steady, *lone][:1])
     chosen = sorted(keys, key=likeness)[-_KEY_CANDIDATES:]
     for name in list(chosen):  # the least likely goes first
         others = [each for each in chosen if each != name]
-        if tell_apart(others, repeats if name in ids or profiles[name].holds == "category" else max(repeats, 0.1)):
+        if tell_apart(others, repeats if name in ids + texts else max(repeats, 0.1)):
             chosen = others
     series = columns.distinct(chosen)
-    found = tell_apart(chosen, max(repeats, 0.1)) and series * 2 * columns.share <= rows
+    found = tell_apart(chosen, max(repeats, 0.1) if set(chosen) <= set(ids + texts) else repeats)
+    found = found and series * 2 * columns.share <= rows
     if found and len(chosen) > 1:
         alone = [name for name in keys if columns.distinct([name]) == series == columns.distinct([name, *chosen])]
         chosen = alone[:1] or chosen
     if tell_apart(["_file"]) and not (found and series <= columns.distinct(["_file"]) and len(chosen) == 1):
         return ("_file",)
     return tuple(name for name in profiles if name in chosen) if found else None
+
+
+def _changes(columns: Columns, name: str) -> int:
+    """How often the column's value differs from that of the row before."""
+    return int(np.count_nonzero(np.diff(columns.codes(name))))

@@ -25,7 +25,7 @@ def unused(name: str, profile: Profile, columns: Columns) -> str | None:
         return "times"
     if profile.holds.endswith("list"):
         return None if profile.holds == "number_list" or profile.distinct * 2 <= filled + 20 else "ids or free text"
-    if profile.distinct == 1 and filled >= 20:
+    if profile.distinct == 1 and filled >= 20 and (profile.holds == "number" or not profile.missing_share):
         return "one value throughout"
     if profile.values is None:
         return "ids or free text" if profile.distinct > max(20, filled // 2) else None

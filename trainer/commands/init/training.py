@@ -9,8 +9,8 @@ from trainer.commands.init.columns import type_of
 from trainer.commands.init.history import History
 from trainer.commands.init.proposal import Draft
 from trainer.config.times import DAY
-from trainer.data.timeline import Step
 from trainer.errors import InputError
+from trainer.features.season import usual_season
 
 _LONG_WINDOW, _LONGEST_WINDOW = 512, 2048  # a pretrained model gains from all the past that it gets
 _SIMULATION_WINDOW = 180
@@ -31,11 +31,10 @@ def propose_horizon(draft: Draft, history: History) -> None:
 
 def propose_window(draft: Draft, history: History) -> None:
     target, step, horizon = draft.names("target")[0], history.step, draft.get("window.horizon")
-    season = _usual_season(step) if step.dated else history.season(target)
-    if step.dated and _continues_targets(draft):
-        draft.propose("window.season", season, f"Steps in a season, at a step of {step}.")
-    elif _continues_targets(draft):
-        draft.propose("window.season", season, "The target's changes repeat after so many steps.")
+    if _continues_targets(draft) and not step.dated:
+        draft.propose("window.season", history.season(target), "The target's changes repeat after so many steps.")
+    elif _continues_targets(draft) and usual_season(step) > 1:
+        draft.propose("window.season", usual_season(step), "Steps in the usual season for such times.")
     season, longest = draft.get("window.season") or 1, int(history.lengths(target).max(initial=1))
     if not _continues_targets(draft):
         wanted, reason = min(_SIMULATION_WINDOW, longest // 4), "long enough for slow causes, such as snow or soil"
@@ -44,6 +43,8 @@ def propose_window(draft: Draft, history: History) -> None:
     else:
         wanted, reason = max(24, 2 * horizon, 2 * season), "at least two seasons and two horizons"
     reason = "all of the longest series" if longest <= wanted else reason
+    if draft.has("window.min_length") and not draft.get("window.min_length") and wanted > longest // 4:
+        wanted, reason = longest // 4, "a quarter of the longest series, since every window must be whole"
     length = max(min(wanted, longest), draft.get("window.min_length") or 1)
     draft.propose("window.length", length, f"Steps to look back on: {reason}.")
     if _continues_targets(draft):
@@ -58,18 +59,6 @@ def propose_window(draft: Draft, history: History) -> None:
         cycles = {"hour": DAY, "weekday": 7 * DAY, "yearday": 365 * DAY}
         seen = [name for name, length in cycles.items() if 2 * step.length < length <= longest * step.length / 1.5]
         draft.propose("columns.calendar", seen, "The cycles that the data has gone through more than once.")
-
-
-def _usual_season(step: Step) -> int | None:
-    if step.months:
-        return 12 // step.months if step.months < 12 else None
-    if step.observed is not None:
-        period = DAY if step.length < DAY else 7 * DAY
-        return int(np.median(np.unique(step.observed // period, return_counts=True)[1]))
-    periods = (DAY, 7 * DAY, 364 * DAY)
-    return next(
-        (period // step.length for period in periods if period > step.length and not period % step.length), None
-    )
 
 
 def _continues_targets(draft: Draft) -> bool:
