@@ -161,7 +161,9 @@ class Sharded:
         dataset = dataset.flat_map(
             lambda shard: source.gathered(tf.data.Dataset.range(start, _FOREVER, steps), take, shard)
         )
-        self.dataset = _with_policy(dataset.flat_map(source.whole_elements), policy)
+        # Told that it never ends, a strategy does not ask all workers at each step whether theirs has.
+        endless = tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY)
+        self.dataset = _with_policy(dataset.flat_map(source.whole_elements).apply(endless), policy)
 
     @property
     def error(self) -> Exception | None:

@@ -117,21 +117,25 @@ class Engine:
         return Steps(count, loss, round(examples), bool(stops), vote, round(own), float(waited))
 
     def _steps(self, batches: Any, bounds: Any, votes: Any) -> Any:
-        def one(step: Any, totals: Any, waited: Any) -> tuple[Any, Any, Any]:
-            with tf.control_dependencies([totals]):
-                asked = tf.timestamp()
-            with tf.control_dependencies([asked]):
-                batch = next(batches)
-            with tf.control_dependencies(list(self._strategy.experimental_local_results(batch[WEIGHT]))):
-                waited += tf.timestamp() - asked
-            results = self._strategy.experimental_local_results(
-                self._strategy.run(self._replica_step, (batch, self._frozen, step, votes))
-            )
-            own = tf.add_n([result[1] for result in results])
-            return step + 1, totals + tf.cast(tf.concat([results[0][0], [own]], 0), tf.float64), waited
+        """Each batch but the first is fetched during the step before, as the fetch passes through several threads."""
+        local = self._strategy.experimental_local_results
 
-        first = (bounds[0], tf.zeros(5, tf.float64), tf.zeros((), tf.float64))
-        return tf.while_loop(lambda step, *_: step < bounds[1], one, first, parallel_iterations=1)[1:]
+        def time_after(*tensors: Any) -> Any:
+            with tf.control_dependencies(list(tensors)):
+                return tf.timestamp()
+
+        def one(step: Any, totals: Any, waited: Any, batch: Any) -> tuple[Any, Any, Any, Any]:
+            following = tf.cond(step + 1 < bounds[1], lambda: next(batches), lambda: batch)
+            results = local(self._strategy.run(self._replica_step, (batch, self._frozen, step, votes)))
+            own = tf.add_n([result[1] for result in results])
+            totals += tf.cast(tf.concat([results[0][0], [own]], 0), tf.float64)
+            done = time_after(totals)
+            return step + 1, totals, waited + time_after(done, *local(following[WEIGHT])) - done, following
+
+        with tf.control_dependencies([asked := tf.timestamp()]):
+            batch = next(batches)
+        first = (bounds[0], tf.zeros(5, tf.float64), time_after(*local(batch[WEIGHT])) - asked, batch)
+        return tf.while_loop(lambda step, *_: step < bounds[1], one, first, parallel_iterations=1)[1:3]
 
     def _forward_and_back(self, trainable: Any, state: Any, frozen: Any, batch: Any, seed: Any, scale: Any) -> Any:
         """This replica's sums over its examples: the gradient, the loss, and the model's state."""

@@ -52,7 +52,8 @@ class Loop:
             strategy.num_replicas_in_sync,
             network.job.distribution.auto_shard,
         )
-        self._batches = iter(strategy.experimental_distribute_dataset(self._sharded.dataset))
+        options = tf.distribute.InputOptions(experimental_per_replica_buffer_size=4)
+        self._batches = iter(strategy.experimental_distribute_dataset(self._sharded.dataset, options))
         self._loss = Loss(prepared, network.spec)
         # A job without masks stops at the same epoch as in earlier releases.
         self._inference = Inference(prepared, network, scale_new_series=prepared.job.masks)
