@@ -47,8 +47,8 @@ class ObjectStore:
             if name and not name.endswith("/"):
                 try:
                     return client.get(name, options=options)
-                except exceptions.PermissionDeniedError:
-                    if options and options.get("head"):  # Its answer has no body to say why.
+                except exceptions.BaseError as error:
+                    if options and options.get("head") and status_of(error) in (400, 403):  # No body says why.
                         client.get(name, options={"range": (0, 1)})
                     raise
         if (known := f"{scheme}://{bucket}") not in self._known_buckets:  # It may be the bucket that is missing.
