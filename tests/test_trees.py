@@ -1,0 +1,80 @@
+"""The trees in TensorFlow, beside the library that fitted them."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+
+from tests.solved import solved, unsolved
+from tests.support import NO_SPLIT, write_job
+from trainer.models.trees.forest import LEAVES, Forest
+
+
+def rows_with_holes(seed, count=1500):
+    """Neighbouring float32 values put thresholds between them, and a hole tells of the label."""
+    random = np.random.RandomState(seed)
+    rows = random.randn(count, 4).astype(np.float32)
+    rows[:, 1] = 1 + random.randint(8, size=count) * np.finfo(np.float32).eps
+    labels = rows[:, 0] * rows[:, 2] + np.round((rows[:, 1] - 1) / np.finfo(np.float32).eps) % 2
+    holes = random.rand(count) < 0.2
+    rows[holes, 3] = np.nan
+    return rows, labels + 2 * holes
+
+
+@pytest.mark.parametrize("classes", [0, 2, 4])
+def test_a_forest_equals_the_library(classes):
+    (rows, labels), (others, _) = rows_with_holes(0), rows_with_holes(1)
+    others[::7, 0], others[::11, 2] = np.nan, 1e30  # as training never saw
+    kind = HistGradientBoostingClassifier if classes else HistGradientBoostingRegressor
+    booster = kind(max_iter=12, max_leaf_nodes=LEAVES).fit(rows, labels.astype(int) % classes if classes else labels)
+    expected = (booster.decision_function if classes else booster.predict)(others).reshape(len(others), -1)
+    forest = Forest(50, expected.shape[1])
+    forest.take([(booster, range(expected.shape[1]))], np.zeros(expected.shape[1]))
+    np.testing.assert_allclose(forest.predict(others.T).numpy().T, expected, atol=1e-5)
+
+
+def test_a_model_of_windows_gives_what_its_boosters_give_on_their_rows(tmp_path):
+    random = np.random.RandomState(0)
+    frame = pd.DataFrame({"id": np.repeat(list("abc"), 150), "t": np.tile(np.arange(150), 3)})
+    frame = frame.assign(price=random.rand(450), day=random.choice(list("xyz"), 450), other=random.rand(450))
+    frame["y"] = np.where(random.rand(450) < 0.1, np.nan, 9 - 3 * frame["price"] + (frame["day"] == "x"))
+    columns = {"series": "id", "time": "t", "target": ["y", "other"], "features": ["y", "other"], "static": "id"}
+    job = write_job(
+        tmp_path,
+        {"data/a.csv": frame.to_csv(index=False)},
+        columns=columns | {"known_future": ["price", "day"], "types": {"day": "category"}},
+        window={"length": 20, "horizon": 5, "min_length": 1, "season": 7},
+        split=NO_SPLIT,
+        model={"effort": "quick", "quantiles": [0.2]},
+    )
+    network, inputs, target = unsolved(job, "trees")
+    trees = network.model.layers[-1]
+    rows, labels, spreads = trees.table(inputs, target)
+    boosters = trees.boosters(rows.copy(), labels, spreads)
+    trees.forest.take(boosters, np.zeros(2))
+    known = ~np.isnan(target)
+    assert len(rows) == known.sum()
+    levels = target[known] - np.sinh(labels) * spreads
+    expected = np.stack([levels + spreads * np.sinh(booster.predict(rows)) for booster, _ in boosters], -1)
+    assert np.isclose(network.predict(inputs)[known], expected, atol=1e-3).mean() > 0.999
+    assert np.abs(expected[:, 1] - target[known]).reshape(-1).mean() < 0.6 * np.abs(levels - target[known]).mean()
+
+
+def test_classes_are_learnt_from_categories_and_lists_and_not_from_ids(tmp_path):
+    random = np.random.RandomState(0)
+    town, has_tag, size = random.randint(40, size=1200), random.rand(1200) < 0.3, random.rand(1200)
+    label = np.where(has_tag, "tagged", np.where(size > 0.8, "large", np.where(town % 2, "odd", "even")))
+    frame = pd.DataFrame({"town": town, "name": np.arange(1200), "label": label})
+    frame = frame.assign(tags=np.where(has_tag, "a|b", "a|c"), sizes=[f"0|{each}" for each in size])
+    types = {"town": "category", "name": "category", "tags": "category_list", "sizes": "number_list"}
+    job = write_job(
+        tmp_path,
+        {"data/a.csv": frame.to_csv(index=False)},
+        data={"list_separator": "|"},
+        columns={"target": "label", "features": list(types), "types": types | {"label": "category"}},
+        split=NO_SPLIT,
+        model={"effort": "quick"},
+    )
+    network, inputs, target = solved(job, "trees")
+    inputs["name"][:] = 0  # unseen
+    assert (network.predict(inputs).argmax(-1) == target).mean() > 0.99
