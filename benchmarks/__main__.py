@@ -8,7 +8,18 @@ from pathlib import Path
 
 import yaml
 
-from benchmarks import accuracy, faults, input_speed, pretrained, pretrained_tuning, reading, size, training_speed, wire
+from benchmarks import (
+    accuracy,
+    board,
+    faults,
+    input_speed,
+    pretrained,
+    pretrained_tuning,
+    reading,
+    size,
+    training_speed,
+    wire,
+)
 
 BENCHMARKS = {
     "input": input_speed.measure,
@@ -28,6 +39,8 @@ BENCHMARKS = {
     "beijing": accuracy.beijing,
     "time-to-score": accuracy.time_to_score,
     "examples": accuracy.examples,
+    "board": board.board,
+    "untuned": board.untuned,
     "pretrained-agreement": pretrained.agreement,
     "zero-shot": pretrained.zero_shot,
     "fine-tuning-steps": pretrained_tuning.steps,
