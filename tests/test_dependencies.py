@@ -25,13 +25,13 @@ def imported():
                 yield from ((start + alias.name).replace(".", "/") for alias in node.names)
 
 
-def packages_of(name):
-    inits = [file.parent.as_posix() for file in importlib.metadata.files(name) if file.name == "__init__.py"]
-    return {f"{folder}/" for folder in inits if folder.count("/") < 3}
+def modules_of(name):
+    files = (file.as_posix() for file in importlib.metadata.files(name) if file.suffix == ".py")
+    return {f"{file.removesuffix('.py').removesuffix('/__init__')}/" for file in files if file.count("/") < 4}
 
 
 def test_what_is_imported_is_declared():
-    provided = tuple({"trainer/"}.union(*map(packages_of, NEEDED), (f"{name}/" for name in sys.stdlib_module_names)))
+    provided = tuple({"trainer/"}.union(*map(modules_of, NEEDED), (f"{name}/" for name in sys.stdlib_module_names)))
     assert {path for path in imported() if not f"{path}/".startswith(provided)} == set()
 
 
