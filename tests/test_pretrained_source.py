@@ -188,7 +188,7 @@ def test_the_kind_has_its_own_defaults_and_a_stored_job_keeps_what_was_set():
     assert (job.train.learning_rate, job.train.batch_size, job.train.steps_per_epoch) == (1e-4, 256, None)
     assert Job.model_validate(job.model_dump(mode="json")).model_dump() == job.model_dump()
     assert Job(model={"kind": "pretrained", "adapt": "all"}, **SECTIONS).train.learning_rate == 1e-5
-    assert Job(**SECTIONS).train.learning_rate == 0.003
+    assert (job.loss, Job(**SECTIONS).loss, Job(**SECTIONS).train.learning_rate) == ("mae", "mse", 0.003)
 
 
 @pytest.mark.parametrize(

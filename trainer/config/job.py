@@ -92,7 +92,8 @@ class Job(Section):
     def loss(self) -> str:
         if self.model.quantiles:
             return "pinball"
-        return self.train.loss or ("cross_entropy" if self.classifies else "mse")
+        of_numbers = "mae" if self.model.kind == "pretrained" else "mse"  # it starts from the median
+        return self.train.loss or ("cross_entropy" if self.classifies else of_numbers)
 
     @property
     def relative_loss(self) -> bool:
