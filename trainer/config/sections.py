@@ -315,7 +315,7 @@ class Train(Section):
     patience: Count = 5  # 0 never stops early
     seed: Annotated[int, Field(ge=0, lt=1 << 31)] = 0
     checkpoint_steps: Positive = 500
-    optimizer: Literal["adam", "sgd"] = "adam"
+    optimizer: Literal["adam", "lazy_adam", "sgd"] = "adam"
     schedule: Literal["cosine", "constant"] = "cosine"
     clip_norm: Annotated[float, Field(ge=0)] = 1  # 0 does not clip
     weight_decay: Annotated[float, Field(ge=0)] = 0

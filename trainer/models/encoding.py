@@ -1,15 +1,17 @@
 """Categories and lists as numbers, beside each group's packed ones."""
 
+import math
 from typing import Any
 
 from trainer.data.examples import Group
 from trainer.features.inputs import numbers_of
+from trainer.models.layers import Dropout, Embedding
 from trainer.models.spec import Spec
 from trainer.tensorflow_import import keras, tf
 
 
-def _embedding(codes: int) -> Any:
-    return keras.layers.Embedding(codes, min(32, round(1.6 * codes**0.56)))
+def dropout(spec: Spec) -> Any:
+    return Dropout(spec.model.dropout, spec.job.train.batch_size)
 
 
 class ListSummary(keras.layers.Layer):  # type: ignore[misc]
@@ -20,7 +22,7 @@ class ListSummary(keras.layers.Layer):  # type: ignore[misc]
 
     def __init__(self, codes: int | None) -> None:
         super().__init__(autocast=False)
-        self.embedding = _embedding(codes) if codes else None
+        self.embedding = Embedding(codes) if codes else None
         self.width = 1 + (self.embedding.output_dim if self.embedding else 3)
 
     def build(self, shape: Any) -> None:
@@ -65,7 +67,9 @@ def _encoded_input(spec: Spec, name: str) -> Any:
     if spec.fields[name].is_list:
         return ListSummary(codes)(tensor)
     if codes:
-        return _embedding(codes)(tensor)
+        train = spec.job.train
+        is_lazy = train.optimizer == "lazy_adam" and codes > train.batch_size * math.prod(spec.fields[name].shape)
+        return Embedding(codes, name if is_lazy else None)(tensor)
     group = spec.fields[name].group
     if spec.job.masks and group and (numbers := len(numbers_of(spec.job, group))):
         values, known = unmasked(tensor)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from trainer.data.examples import window_of
-from trainer.models.encoding import encoded, joined, unmasked
+from trainer.models.encoding import dropout, encoded, joined, unmasked
 from trainer.models.spec import Spec
 from trainer.tensorflow_import import keras
 
@@ -23,7 +23,7 @@ _USUAL_SPREAD = 0.2  # as a share of a window's level
 
 def build(spec: Spec, context_steps: int = 0) -> Any:
     """`context_steps` limits how far back it sees the other inputs."""
-    job, units, dropout = spec.job, spec.model.units, spec.model.dropout
+    job, units = spec.job, spec.model.units
     window, targets, levels = window_of(job), len(job.columns.target), len(spec.model.quantiles) or 1
     history = _history(spec)  # [batch, target, length]
     if job.masks:
@@ -46,9 +46,9 @@ def build(spec: Spec, context_steps: int = 0) -> Any:
         level = layers.Dense(units)(ops.concatenate([mean, ops.log(spread)], -1))
         hidden = hidden + level + layers.Reshape((targets, units))(layers.Dense(targets * units)(context))
     for _ in range(spec.model.layers or 1):
-        inner = layers.Dropout(dropout)(layers.Dense(units, "relu")(layers.LayerNormalization()(hidden)))
+        inner = dropout(spec)(layers.Dense(units, "relu")(layers.LayerNormalization()(hidden)))
         hidden = hidden + layers.Dense(units)(inner)
-    hidden = layers.Dropout(dropout)(ops.relu(hidden))
+    hidden = dropout(spec)(ops.relu(hidden))
     size = window.horizon * levels
     future = layers.Reshape((targets, window.horizon, levels), dtype="float32")(
         zero_start(size, normal) + zero_start(size, hidden)
@@ -95,4 +95,4 @@ def _context(spec: Spec, known: Any, steps: int) -> Any:
         return encoded(spec, "static")
     past = past[:, -steps:] if steps else past
     reduced = layers.Flatten()(layers.Dense(_STEP_WIDTH)(layers.Dense(_DECODER_WIDTH, "relu")(past)))
-    return joined([layers.Dropout(spec.model.dropout)(reduced), past[:, -1], encoded(spec, "static")])
+    return joined([dropout(spec)(reduced), past[:, -1], encoded(spec, "static")])

@@ -7,10 +7,8 @@ import numpy as np
 from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.config import Part
-from trainer.data.examples import Reach
 from trainer.data.frame import Frame
 from trainer.data.prepare import Prepared
-from trainer.features.inputs import Field
 from trainer.models import new_series, objective
 from trainer.models.network import Network
 from trainer.pipeline.gather import Batch, scan, scan_part
@@ -53,9 +51,7 @@ class Inference:
         self, blocks: Iterable[int], choose: Callable[[Frame], Array], targets: bool = True
     ) -> Iterator[tuple[Batch, Array]]:
         """The chosen examples, with their raw inputs too, and their predictions as the SavedModel would give them."""
-        raw = RawView(self._prepared.job, targets=targets)
-        raw.fields["file"] = Field(Reach(), "uint64")
-        view = Both(self._scaled, raw)
+        view = Both(self._scaled, RawView(self._prepared.job, targets=targets))
         if not targets:
             del view.fields["target"]
         for batch in scan(self._prepared, view, blocks, choose, self._size):

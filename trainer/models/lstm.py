@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from trainer.data.examples import window_of
-from trainer.models.encoding import encoded, joined
+from trainer.models.encoding import dropout, encoded, joined
 from trainer.models.spec import Spec
 from trainer.tensorflow_import import keras
 
@@ -22,7 +22,7 @@ def build(spec: Spec) -> Any:
         ]
     )
     for level in range(1, depth + 1):
-        hidden = layers.Dropout(spec.model.dropout)(layers.LSTM(units, return_sequences=level < depth)(hidden))
+        hidden = dropout(spec)(layers.LSTM(units, return_sequences=level < depth)(hidden))
     size = math.prod(spec.output_shape)
     head = layers.Dense(2 * units, "gelu")(joined([hidden, static]))
     linear = layers.Dense(size, dtype="float32")(hidden)

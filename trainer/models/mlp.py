@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from trainer.data.examples import INPUT_GROUPS
-from trainer.models.encoding import encoded, joined
+from trainer.models.encoding import dropout, encoded, joined
 from trainer.models.spec import Spec
 from trainer.tensorflow_import import keras
 
@@ -21,9 +21,9 @@ def build(spec: Spec) -> Any:
     hidden = layers.Dense(spec.model.units)(inputs)
     if (ramps := _ramps(spec)) is not None:
         hidden = hidden + layers.Dense(spec.model.units, use_bias=False, kernel_initializer="zeros")(ramps)
-    hidden = layers.Dropout(spec.model.dropout)(ops.relu(hidden))
+    hidden = dropout(spec)(ops.relu(hidden))
     for _ in range((spec.model.layers or 2) - 1):
-        hidden = layers.Dropout(spec.model.dropout)(layers.Dense(spec.model.units, "relu")(hidden))
+        hidden = dropout(spec)(layers.Dense(spec.model.units, "relu")(hidden))
     outputs = layers.Dense(math.prod(spec.output_shape), dtype="float32")(hidden)
     return keras.Model(spec.inputs, layers.Reshape(spec.output_shape, dtype="float32")(outputs))
 

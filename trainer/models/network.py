@@ -1,13 +1,16 @@
 """A job's Keras model, with its weights by name."""
 
+import contextvars
+import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from trainer.codec import Array, Weights
 from trainer.models import objective
+from trainer.models.layers import Dropout, ReplicaShare, replica_share
 from trainer.models.spec import Spec
 from trainer.models.variables import Packed, Role, named_variables
 from trainer.pipeline.datasets import flat_fields, flatten, model_inputs
@@ -17,16 +20,28 @@ from trainer.tensorflow_import import tf
 CALIBRATION = "calibration"  # among the weights: [step, level], the factor on each quantile's distance from the median
 
 
+class Share(NamedTuple):
+    """A replica's part in a step, as tensors."""
+
+    step: Any
+    replica: Any
+    first_slot: Any  # in the global batch
+    codes: list[Any]  # that it uses of each lazy embedding, in order
+
+
 class Network:
     def __init__(self, model: Any, spec: Spec) -> None:
         self.model, self.spec = model, spec
         self.job, self.preprocessing = spec.job, spec.preprocessing
         self.devices: Sequence[str | None] = [None]  # that share a batch in `predict`
-        self.pieces = getattr(
-            model, "pieces", None
-        )  # of a model too large for a batch: its examples' numbers, in parts
+        # Of a model too large for a batch: its examples' numbers, in parts.
+        self.pieces = getattr(model, "pieces", None)
         self._variables = named_variables(model)
         self.trainable, self.state = Packed(self._with_role("trainable")), Packed(self._with_role("state"))
+        layers, names = model._flatten_layers(), {id(each): name for name, each in self.trainable.variables.items()}
+        self.lazy = {names[id(each.embeddings)]: each for each in layers if getattr(each, "lazy_input", None)}
+        self.eager = Packed({name: each for name, each in self.trainable.variables.items() if name not in self.lazy})
+        self._shared_seeds = {id(seed) for each in layers if isinstance(each, Dropout) for seed in each.variables}
         self.frozen = self._with_role("frozen", "source")
         self._stored = self._with_role("trainable", "state", "frozen")
         self.calibration = None
@@ -62,21 +77,34 @@ class Network:
             return weights
         return {name: value for kind, flat in weights.items() for name, value in vectors[kind].unpack(flat).items()}
 
+    def split_used(self, used: Any, codes: Sequence[Any]) -> list[Any]:
+        """The vector of the weights that a step uses: its `eager` part, and these rows of each lazy embedding."""
+        shapes = [(each.shape[0], layer.output_dim) for each, layer in zip(codes, self.lazy.values(), strict=True)]
+        eager, *tables = tf.split(used, [self.eager.size, *map(math.prod, shapes)])
+        return [eager, *map(tf.reshape, tables, shapes)]
+
     def training_call(
-        self, trainable: Any, state: Any, frozen: Sequence[Any], inputs: Mapping[str, Any], seed: Any
+        self, used: Any, state: Any, frozen: Sequence[Any], inputs: Mapping[str, Any], share: Share
     ) -> tuple[Any, Any, Any]:
         """As a pure function of the flat vectors: the outputs, the new state and the model's own penalties."""
+        eager, *tables = self.split_used(used, share.codes)
+        trainable = dict(self.trainable.variables) | dict(
+            zip(self.eager.variables, self.eager.split(eager), strict=True)
+        )
         given, values = {"state": iter(self.state.split(state)), "frozen": iter(frozen)}, []
         others = [(each, role) for each, role in self._variables.values() if role != "trainable"]
         for index, (variable, role) in enumerate(others):
-            if role == "seed":
-                values.append(
-                    tf.cast(tf.abs(tf.random.experimental.stateless_fold_in(seed, index) // 2), variable.dtype)
-                )
+            if role == "seed":  # Keras' own layers would draw the same on every replica
+                replica = 0 if id(variable) in self._shared_seeds else share.replica
+                seed = tf.stack([share.step, replica * 65_537 + self.job.train.seed % (1 << 30)])
+                values.append(tf.cast(tf.abs(tf.random.fold_in(seed, index) // 2), variable.dtype))
             else:
                 values.append(next(given["state" if role == "state" else "frozen"]))
-        outputs, values, penalties = self.model.stateless_call(
-            self.trainable.split(trainable), values, dict(inputs), training=True, return_losses=True
+        rows = dict(zip(map(id, self.lazy.values()), zip(share.codes, tables, strict=True), strict=True))
+        with_share = contextvars.copy_context()
+        with_share.run(replica_share.set, ReplicaShare(share.first_slot, rows))
+        outputs, values, penalties = with_share.run(
+            self.model.stateless_call, list(trainable.values()), values, dict(inputs), training=True, return_losses=True
         )
         kept = [value for value, (_, role) in zip(values, others, strict=True) if role == "state"]
         state = tf.concat([tf.cast(tf.reshape(value, [-1]), tf.float32) for value in kept], 0) if kept else state

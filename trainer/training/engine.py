@@ -14,11 +14,12 @@ from trainer.config import Job
 from trainer.errors import InputError
 from trainer.features.inputs import input_fields
 from trainer.models import ensemble
-from trainer.models.network import Network
+from trainer.models.network import Network, Share
 from trainer.models.objective import Loss
 from trainer.pipeline.datasets import model_inputs
 from trainer.pipeline.views import WEIGHT
 from trainer.tensorflow_import import tf
+from trainer.training.used_weights import UsedWeights, read, write
 from trainer.training.worker import Worker
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-7
@@ -80,6 +81,7 @@ class Engine:
         with strategy.scope():  # each replica updates its own copy
             local = {"synchronization": tf.VariableSynchronization.ON_READ, "trainable": False}
             self._variables = {name: tf.Variable(value, **local) for name, value in flat.items() if value.size}
+        self._used = UsedWeights(network, strategy.num_replicas_in_sync)
         self._frozen = strategy.experimental_distribute_values_from_function(self._frozen_on)
         gradients = self._in_pieces if network.pieces else self._forward_and_back
         self._gradients = tf.function(gradients, jit_compile=uses_xla(self._job), autograph=False)
@@ -137,12 +139,12 @@ class Engine:
         first = (bounds[0], tf.zeros(5, tf.float64), time_after(*local(batch[WEIGHT])) - asked, batch)
         return tf.while_loop(lambda step, *_: step < bounds[1], one, first, parallel_iterations=1)[1:3]
 
-    def _forward_and_back(self, trainable: Any, state: Any, frozen: Any, batch: Any, seed: Any, scale: Any) -> Any:
+    def _forward_and_back(self, trainable: Any, state: Any, frozen: Any, batch: Any, share: Share, scale: Any) -> Any:
         """This replica's sums over its examples: the gradient, the loss, and the model's state."""
         count = tf.reduce_sum(batch[WEIGHT])
         with tf.GradientTape() as tape:
             tape.watch(trainable)
-            outputs, state, penalty = self._network.training_call(trainable, state, frozen, model_inputs(batch), seed)
+            outputs, state, penalty = self._network.training_call(trainable, state, frozen, model_inputs(batch), share)
             members = ensemble.members_outputs(outputs, self._job.model.members)
             losses = tf.add_n([self._loss(batch, each) for each in members])
             loss = (tf.reduce_sum(tf.where(batch[WEIGHT] > 0, losses, 0)) + count * penalty) / len(members)
@@ -150,7 +152,7 @@ class Engine:
         gradient = tape.gradient(scaled, trainable, unconnected_gradients=tf.UnconnectedGradients.ZERO)
         return gradient, tf.stack([loss, count]), state * count
 
-    def _in_pieces(self, trainable: Any, state: Any, frozen: Any, batch: Any, seed: Any, scale: Any) -> Any:
+    def _in_pieces(self, trainable: Any, state: Any, frozen: Any, batch: Any, share: Share, scale: Any) -> Any:
         """The same sums, over one piece of the batch after another."""
         assert self._network.pieces
         pieces = self._network.pieces(model_inputs(batch))
@@ -158,7 +160,7 @@ class Engine:
         def one(index: Any, sums: Any) -> Any:
             with tf.control_dependencies(list(sums)):
                 piece = {name: tf.gather(each, pieces[index]) for name, each in batch.items()}
-            added = self._forward_and_back(trainable, state, frozen, piece, seed, scale)
+            added = self._forward_and_back(trainable, state, frozen, piece, share, scale)
             return index + 1, tf.nest.map_structure(tf.add, sums, added)
 
         first = (0, (tf.zeros_like(trainable), tf.zeros(2), tf.zeros_like(state)))
@@ -166,40 +168,44 @@ class Engine:
 
     def _replica_step(self, batch: Any, frozen: Any, step: Any, votes: Any) -> tuple[Any, Any]:
         context, variables, train = tf.distribute.get_replica_context(), self._variables, self._job.train
-        trainable, scale = tf.identity(variables["trainable"]), variables["scaling"][0]
+        replica, codes, scale = context.replica_id_in_sync_group, self._used.codes(batch), variables["scaling"][0]
+        trainable = read(variables["trainable"], self._used.places(codes))
         state = tf.identity(variables["state"]) if "state" in variables else tf.zeros(0)
-        seed = tf.stack([step, context.replica_id_in_sync_group * 65_537 + train.seed % (1 << 30)])
-        gradient, own, state = self._gradients(trainable, state, frozen, batch, seed, scale)
+        share = Share(step, replica, replica * -(-train.batch_size // context.num_replicas_in_sync), codes)
+        gradient, own, state = self._gradients(trainable, state, frozen, batch, share, scale)
 
-        packed = context.all_reduce("SUM", tf.concat([gradient, own, votes, state], 0))
-        gradient, totals, state = tf.split(packed, [trainable.shape[0], 4, state.shape[0]])
+        sent = [own, votes, state, *self._used.outgoing(gradient, codes, replica)]
+        summed = context.all_reduce("SUM", tf.concat(sent, 0))
+        totals, votes, state, *gradients = tf.split(summed, [each.shape[0] for each in sent])
+        gradient, places = self._used.incoming(gradients)
         gradient *= train.batch_size / (scale * totals[1])
-        updated = self._updated(trainable, gradient, tf.cast(step, tf.float32)) | {"state": state / totals[1]}
+        old = {name: read(variables[name], places) for name in ("trainable", "mean", "square")}
+        new = self._updated(old, gradient, tf.cast(step, tf.float32))
+        if "state" in variables:
+            old["state"], new["state"] = tf.identity(variables["state"]), state / totals[1]
         if train.precision == "mixed_float16":
             # The summed gradient is the same everywhere, so all skip an overflowed step together.
             fine = tf.reduce_all(tf.math.is_finite(gradient))
-            updated = {
-                name: tf.where(fine, value, variables[name]) for name, value in updated.items() if name in variables
-            }
+            new = {name: tf.where(fine, value, old[name]) for name, value in new.items()}
             streak = tf.where(fine, variables["scaling"][1] + 1, 0)
             factor = tf.where(fine, tf.where(streak >= _STEPS_TO_DOUBLE, 2.0, 1.0), 0.5)
-            updated["scaling"] = tf.stack([tf.maximum(scale * factor, 1), streak % _STEPS_TO_DOUBLE])
-        for name in updated.keys() & variables.keys():
-            variables[name].assign(updated[name])
-        return totals, own[1]
+            variables["scaling"].assign(tf.stack([tf.maximum(scale * factor, 1), streak % _STEPS_TO_DOUBLE]))
+        for name, value in new.items():
+            write(variables[name], None if name == "state" else places, value)
+        return tf.concat([totals, votes], 0), own[1]
 
-    def _updated(self, trainable: Any, gradient: Any, step: Any) -> dict[str, Any]:
-        train, updated = self._job.train, {}
+    def _updated(self, old: dict[str, Any], gradient: Any, step: Any) -> dict[str, Any]:
+        train, new = self._job.train, {}
         if train.clip_norm:
             gradient *= train.clip_norm / tf.maximum(tf.norm(gradient), train.clip_norm)
         rate = train.learning_rate
         if train.schedule == "cosine":
             rate *= (1 + tf.cos(step * (math.pi / self._total_steps))) / 2
-        if train.optimizer == "adam":
-            mean = updated["mean"] = _BETA_1 * self._variables["mean"] + (1 - _BETA_1) * gradient
-            square = updated["square"] = _BETA_2 * self._variables["square"] + (1 - _BETA_2) * tf.square(gradient)
+        if train.optimizer != "sgd":
+            mean = new["mean"] = _BETA_1 * old["mean"] + (1 - _BETA_1) * gradient
+            square = new["square"] = _BETA_2 * old["square"] + (1 - _BETA_2) * tf.square(gradient)
             correction = tf.sqrt(1 - _BETA_2 ** (step + 1)) / (1 - _BETA_1 ** (step + 1))
             gradient = correction * mean / (tf.sqrt(square) + _EPSILON)
         if train.weight_decay:
-            gradient += train.weight_decay * trainable
-        return updated | {"trainable": self._network.trainable.constrained(trainable - rate * gradient)}
+            gradient += train.weight_decay * old["trainable"]
+        return new | {"trainable": self._network.trainable.constrained(old["trainable"] - rate * gradient)}

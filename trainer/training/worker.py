@@ -32,7 +32,9 @@ class Worker:
                 raise InputError(f"distribution.gpus is {gpus}, and worker {team.rank} finds {found}. {_cause(found)}")
             if len(set(counts := team.gather(found))) > 1:
                 raise InputError(f"The workers have different numbers of GPUs ({counts}); give each the same.")
-            worker = cls(team, _strategy(team.size > 1, found > 0), metrics, profile)
+            own = tf.config.list_logical_devices("GPU" if found else "CPU") if team.size == 1 else []
+            devices = tuple(device.name for device in own)
+            worker = cls(team, _strategy(devices, found > 0), metrics, profile)
         signals.check()
         metrics.device.labels(worker.device).set(len(worker.devices))
         return worker
@@ -68,14 +70,16 @@ def _cause(found: int) -> str:
 
 
 @functools.cache  # TensorFlow allows no second one beside several workers or GPUs
-def _strategy(several_workers: bool, on_gpus: bool) -> Any:
-    if several_workers:
+def _strategy(devices: tuple[str, ...], on_gpus: bool) -> Any:
+    """`devices` are those of a lone worker."""
+    if not devices:
         kinds = tf.distribute.experimental.CommunicationImplementation
         options = tf.distribute.experimental.CommunicationOptions(implementation=kinds.NCCL if on_gpus else kinds.RING)
         strategy = tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
     else:
-        devices = [device.name for device in tf.config.list_logical_devices("GPU" if on_gpus else "CPU")]
-        strategy = tf.distribute.MirroredStrategy(devices, None if on_gpus else tf.distribute.ReductionToOneDevice())
+        strategy = tf.distribute.MirroredStrategy(
+            list(devices), None if on_gpus else tf.distribute.ReductionToOneDevice()
+        )
     # No replica runs out of data, so they need not ask each other before each step.
     strategy.extended.experimental_enable_get_next_as_optional = False
     return strategy
