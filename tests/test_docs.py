@@ -39,6 +39,19 @@ def test_the_python_snippets_run_and_their_model_trains(tmp_path, monkeypatch):
     assert trainer.train(Job(**module.job.model_dump() | own))["test"]["median_nse"] > 0.95
 
 
+@pytest.mark.slow
+def test_the_dataframe_page_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for snippet in snippets("docs/dataframes.md"):
+        exec(snippet, names)
+    assert list(names["forecast"]) == ["unique_id", "ds", "step", "y", "y:q0.1", "y:q0.5", "y:q0.9"]
+    assert len(names["forecast"]) == 4 * 7
+    assert names["forecasts"].origin.nunique() == 3
+    assert names["scores"]["test"]["mae"] < names["scores"]["baseline"]["mae"]
+    assert max(names["summary"]["importance"], key=names["summary"]["importance"].get) in ("promotion", "y")
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):

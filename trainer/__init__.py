@@ -4,12 +4,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trainer.api import dataset, train
+    from trainer.api import backtest, dataset, predict, train, tune
     from trainer.config import Job
     from trainer.errors import InputError, RetryableError
 
-__all__ = ["InputError", "Job", "RetryableError", "dataset", "train"]
-_HOMES = {"Job": "config", "dataset": "api", "train": "api", "InputError": "errors", "RetryableError": "errors"}
+__all__ = ["InputError", "Job", "RetryableError", "backtest", "dataset", "predict", "train", "tune"]
+_HOMES = dict.fromkeys(__all__, "api") | {"Job": "config", "InputError": "errors", "RetryableError": "errors"}
 
 
 def __getattr__(name: str) -> Any:

@@ -43,14 +43,25 @@ def parser() -> argparse.ArgumentParser:
     preview.add_argument("--scaled", action="store_true", help="as the model sees them")
 
     train = command("train", "train, score, export and, if it is better, publish a model")
-    for sub in (train, demo):
+    backtest = command("backtest", "score the job from earlier origins; publish nothing")
+    backtest.add_argument("--origins", type=_at_least(1), required=True, metavar="N")
+    backtest.add_argument("--every", metavar="DURATION", help="from one origin to the next (default: the horizon)")
+    backtest.add_argument("--fit-once", action="store_true", help="fit at the first origin, and roll the forecasts on")
+    backtest.add_argument("--to", metavar="FILE", help="write every forecast there")
+    tune = command("tune", "search for better settings, and print the job with them; publish nothing")
+    predict = command("predict", "write predictions from the current model")
+    for sub in (train, demo, backtest, tune, predict):
         sub.add_argument(
             "--workers", type=_at_least(1), metavar="N", help="start N local workers instead of joining TF_CONFIG"
         )
+    for sub in (train, demo, backtest):
+        sub.add_argument("--brief", action="store_true", help="print ten lines, as on a terminal, and not JSON")
+    for sub in (train, demo, backtest, tune):
         sub.add_argument("--run-id", metavar="ID", help="an unfinished run resumes; a finished one changes nothing")
         sub.add_argument(
             "--metrics-port", type=_at_least(1), metavar="P", help="for Prometheus; local workers take P, P+1, ..."
         )
+    for sub in (train, demo):
         sub.add_argument(
             "--if-changed", action="store_true", help="skip if data and job are those of the last finished run"
         )
@@ -58,10 +69,8 @@ def parser() -> argparse.ArgumentParser:
         sub.add_argument(
             "--predict-to", metavar="FILE", help="then predict from the current model; {run_id} is replaced"
         )
-        sub.add_argument("--brief", action="store_true", help="print ten lines, as on a terminal, and not JSON")
         sub.add_argument("--profile", metavar="DIR", help="write a TensorFlow profiler trace of some steps")
 
-    predict = command("predict", "write predictions from the current model")
     predict.add_argument("--to", required=True, metavar="FILE", help=".csv, .csv.gz or .parquet; local, or in a bucket")
     predict.add_argument(
         "--input", nargs="+", action="extend", default=[], metavar="FILES", help="instead of data.files"
@@ -70,9 +79,6 @@ def parser() -> argparse.ArgumentParser:
         "--part", choices=("train", "validation", "test", "all"), help="default: each series' last window"
     )
     predict.add_argument("--run-id", metavar="ID", help="this run's model instead")
-    predict.add_argument(
-        "--workers", type=_at_least(1), metavar="N", help="start N local workers instead of joining TF_CONFIG"
-    )
     predict.add_argument("--left-out", metavar="FILE", help="list each series or row without a prediction, and why")
 
     command("convert", "write the job's rows as TFRecord shards").add_argument("--to", required=True, metavar="DIR")

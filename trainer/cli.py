@@ -9,15 +9,19 @@ import sys
 import tempfile
 import traceback
 from argparse import Namespace
-from dataclasses import asdict
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from trainer.arguments import parser
 from trainer.cluster import launcher, signals
+from trainer.cluster.spec import ClusterSpec
 from trainer.errors import InputError, ShardfitError, out_of_resources
 from trainer.monitoring import kube, log
 
 if TYPE_CHECKING:
+    from trainer.commands.backtest.records import Plan
+    from trainer.commands.worker import Options
     from trainer.config import Job
 
 
@@ -63,38 +67,45 @@ def _preview(args: Namespace) -> None:
 
 
 def _launch(args: Namespace, job: "Job") -> int:
-    from trainer.runs.run import Run, new_id
+    """The same command on each of `--workers` local processes."""
+    given, flags = sys.argv[1:], ["--workers=1", *["--brief"] * getattr(args, "brief", False)]
+    end = given.index("--") if "--" in given else len(given)
+    if args.command != "predict":  # a restart resumes the same run
+        from trainer.runs.run import Run, new_id
 
-    args.run_id = Run(str(job.output), args.run_id or new_id()).id
-    passed = {name: getattr(args, name) for name in ("run_id", "pushgateway", "predict_to", "profile")}
+        flags.append(f"--run-id={Run(str(job.output), args.run_id or new_id()).id}")
 
     def arguments(rank: int) -> list[str]:
-        options = passed | {"metrics_port": args.metrics_port and args.metrics_port + rank}
-        flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items() if value]
-        return [
-            "train",
-            _place(args.job),
-            *flags,
-            *["--if-changed"] * args.if_changed,
-            *["--brief"] * args.brief,
-            *(f"--set={each}" for each in args.set),
-        ]
+        port = [f"--metrics-port={args.metrics_port + rank}"] if getattr(args, "metrics_port", None) else []
+        return [*given[:end], *flags, *port, *given[end:]]
 
     return launcher.launch(arguments, args.workers, job.distribution.restarts)
 
 
-def _train(args: Namespace) -> int:
-    job = _job(args)
-    if args.predict_to:
+def _options(args: Namespace) -> "Options":
+    from trainer.commands.worker import Options
+
+    return Options(args.run_id, args.metrics_port, on_stuck=_stuck)
+
+
+def _is_chief() -> bool:
+    return ClusterSpec.from_environment().rank == 0
+
+
+def _check_destination(to: str | None) -> None:
+    if to:
         from trainer.commands.predict import check_destination
 
-        check_destination(args.predict_to)
+        check_destination(to)
+
+
+def _train(args: Namespace) -> int:
+    job = _job(args)
+    _check_destination(args.predict_to)
     if (args.workers or 1) > 1:
         return _launch(args, job)
-    from trainer.cluster.spec import ClusterSpec
     from trainer.commands.outcome import text
     from trainer.commands.train import train
-    from trainer.commands.worker import Options
 
     def then(run_id: str) -> None:
         from trainer.commands.predict import predict
@@ -102,18 +113,42 @@ def _train(args: Namespace) -> int:
         result = predict(job, _place(args.predict_to.replace("{run_id}", run_id)))
         log.info(f"Wrote {result['rows']:,} predictions to {result['to']}", to=result["to"], rows=result["rows"])
 
-    options = Options(
-        args.run_id,
-        args.metrics_port,
-        args.if_changed,
-        args.pushgateway,
-        args.profile,
-        args.predict_to and then,
-        lambda error: _exit(_failed(error)),
-    )
-    summary = train(job, options)
-    if ClusterSpec.from_environment().rank == 0:
+    options = replace(_options(args), if_changed=args.if_changed, pushgateway=args.pushgateway, profile=args.profile)
+    summary = train(job, replace(options, then=then) if args.predict_to else options)
+    if _is_chief():
         print(text(job, summary) if args.brief or sys.stdout.isatty() else json.dumps(summary, ensure_ascii=False))
+    return 0
+
+
+def _backtest(args: Namespace) -> int:
+    job = _job(args)
+    _check_destination(args.to)
+    if (args.workers or 1) > 1:
+        return _launch(args, job)
+    from trainer.commands.backtest import backtest
+    from trainer.commands.outcome import backtest_text
+
+    plan: Plan = {"origins": args.origins, "every": args.every, "fit_once": args.fit_once}
+    result = backtest(job, plan, _options(args), args.to and _place(args.to))
+    if _is_chief():
+        print(
+            backtest_text(job, result) if args.brief or sys.stdout.isatty() else json.dumps(result, ensure_ascii=False)
+        )
+    return 0
+
+
+def _tune(args: Namespace) -> int:
+    job = _job(args)
+    if (args.workers or 1) > 1:
+        return _launch(args, job)
+    from trainer.commands.tune import tune
+    from trainer.commands.tune.space import overrides
+    from trainer.commands.tune.text import with_overrides
+
+    text = Path(args.job).read_text(encoding="utf-8-sig")
+    best = tune(job, _options(args))
+    if _is_chief():
+        print(with_overrides(text, [*args.set, *overrides(best["settings"])]), end="")
     return 0
 
 
@@ -136,17 +171,13 @@ def _demo(args: Namespace) -> int:
 def _predict(args: Namespace) -> int:
     job = _job(args)
     if (args.workers or 1) > 1:
-        passed = {name: getattr(args, name) for name in ("to", "part", "run_id", "left_out")}
-        flags = [f"--{name.replace('_', '-')}={value}" for name, value in passed.items() if value]
-        flags += [f"--{name}={each}" for name in ("input", "set") for each in getattr(args, name)]
-        return launcher.launch(lambda _: ["predict", _place(args.job), *flags], args.workers, job.distribution.restarts)
+        return _launch(args, job)
     from trainer.cluster.network import joined
-    from trainer.cluster.spec import ClusterSpec
     from trainer.commands.predict import predict
 
     files, left_out = [_place(each) for each in args.input], args.left_out and _place(args.left_out)
     spec = ClusterSpec.from_environment()
-    with joined(spec, args.run_id, job.distribution, lambda error: _exit(_failed(error))) as team:
+    with joined(spec, args.run_id, job.distribution, _stuck) as team:
         result = predict(job, _place(args.to), files, args.part, args.run_id, left_out, team)
     if team.is_chief:
         _print(result)
@@ -187,7 +218,20 @@ def _status(args: Namespace) -> None:
 
 _COMMANDS: dict[str, Any] = {
     command.__name__[1:]: command
-    for command in (_demo, _init, _check, _preview, _train, _predict, _convert, _runs, _rollback, _status)
+    for command in (
+        _demo,
+        _init,
+        _check,
+        _preview,
+        _train,
+        _backtest,
+        _tune,
+        _predict,
+        _convert,
+        _runs,
+        _rollback,
+        _status,
+    )
 }
 _scratch: list[str] = []
 
@@ -208,6 +252,10 @@ def _failed(error: BaseException) -> int:
     log.error(message, exit_status=error.exit_status)
     kube.write_termination_message(message)
     return error.exit_status
+
+
+def _stuck(error: ShardfitError) -> NoReturn:
+    _exit(_failed(error))
 
 
 def _exit(status: int) -> NoReturn:

@@ -1,5 +1,6 @@
-"""A run's summary, for a person."""
+"""A run's summary or a backtest's result, for a person."""
 
+from trainer.commands.backtest.records import Backtest
 from trainer.config import Job
 from trainer.runs.records import Summary
 from trainer.runs.run import Run
@@ -20,6 +21,14 @@ def text(job: Job, summary: Summary) -> str:
     if moved := [name for name, column in columns.items() if column["moved"]]:
         lines.append(f"The newest data has moved in {', '.join(moved)}.")
     return "\n".join([*lines, f"Model:  {run.model_url()}", f"Report: {run.url('report.html')}"])
+
+
+def backtest_text(job: Job, result: Backtest) -> str:
+    first, last = (result["origins"][place]["origin"] for place in (0, -1))
+    scores = score_table(job, "test", result["test"], result["baseline"])
+    return "\n".join(
+        ["", *scores, "", f"{len(result['origins'])} origins, {first} to {last}", f"Report: {result['report']}"]
+    )
 
 
 def verdict_text(summary: Summary) -> str:

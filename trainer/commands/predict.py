@@ -51,7 +51,7 @@ def predict(
     if left_out == to:
         raise InputError(f"--to and --left-out both name {to}; give each its own file.")
     team, output = team or Team(), str(job.output)
-    trained = Trained.load(Run(output, team.from_chief(lambda: _run_with_model(output, run_id))))
+    trained = Trained.load(Run(output, team.from_chief(lambda: run_with_model(output, run_id))))
     prepared = _prepare(trained, job, files, destinations, trained.split if part in PARTS else Split(), team)
     from trainer.serving.served import Served  # bad input is refused without waiting for TensorFlow
 
@@ -80,7 +80,8 @@ def predict(
     return team.from_chief(write)
 
 
-def _run_with_model(output: str, run_id: str | None) -> str:
+def run_with_model(output: str, run_id: str | None = None) -> str:
+    """The id of that run, or else of the one in service."""
     if not run_id:
         registry.try_finish_pending(output)
         if not (current := registry.current(output)):

@@ -84,8 +84,9 @@ class RawView:
 
     def __init__(self, job: Job, inputs: bool = True, targets: bool = True) -> None:
         self.fields = {SERIES: Field(Reach(), "int32"), "time": Field(Reach(), "int64")}
+        self.fields["file"] = Field(Reach(), "uint64")
         if not job.window:
-            self.fields |= {"file": Field(Reach(), "uint64"), "line": Field(Reach(), "int64")}
+            self.fields["line"] = Field(Reach(), "int64")
         if inputs:
             self.fields |= {VALUE + name: field for name, field in raw_fields(job).items()}
         if targets:

@@ -12,11 +12,9 @@ from trainer import storage
 from trainer.codec import Array
 from trainer.config import Job
 from trainer.config.times import MILLION
-from trainer.data.examples import Reach
 from trainer.data.frame import Frame, id_parts
 from trainer.data.partition.parse import VALUE
 from trainer.data.prepare import Prepared
-from trainer.features.inputs import Field
 from trainer.pipeline.datasets import ragged
 from trainer.pipeline.gather import Batch, scan, unnest
 from trainer.pipeline.views import SERIES, RawView
@@ -49,7 +47,6 @@ class Served:
         """Raw batches, each with its predictions as a Scorer takes them."""
         job, interface = prepared.job, self._interface
         view = RawView(job, targets=targets)
-        view.fields["file"] = Field(Reach(), "uint64")
         names = [(interface.details or interface.outputs)[target] for target in job.columns.target]
         for batch in scan(prepared, view, blocks, choose, _BATCH):
             inputs = {name: self._input(prepared, batch, name) for name in interface.fields}

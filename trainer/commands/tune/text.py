@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any
 
 from ruamel.yaml import YAML
@@ -31,7 +32,9 @@ def with_overrides(text: str, overrides: Sequence[str]) -> str:
             if not isinstance(section.get(key), dict):
                 section[key] = {}
             section = section[key]
-        section[last] = yaml.load(json.dumps(value, ensure_ascii=False))
+        # Some YAML readers take 1e-05 for a text.
+        plain = f"{Decimal(str(value)):f}" if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
+        section[last] = yaml.load(plain)
     file = io.StringIO()
     yaml.dump(settings, file)
     return file.getvalue()

@@ -1,0 +1,81 @@
+"""What a run costs besides its steps: starting, ending, and the rows of an embedding that a step does not use."""
+
+import json
+import resource
+import shutil
+import subprocess
+import sys
+import time
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks import generated
+from benchmarks.harness import Figures, in_turns
+
+_SHARDFIT = (sys.executable, "-m", "trainer")
+_KERAS = """
+import keras, numpy as np
+window = keras.Input((48, 16))
+hidden = keras.layers.LSTM(64)(window)
+model = keras.Model(window, keras.layers.Dense(1)(hidden) + keras.layers.Dense(1)(keras.layers.Dense(128, "gelu")(hidden)))
+model.compile(keras.optimizers.Adam(0.003, global_clipnorm=1), "mse")
+model.fit(np.zeros((256, 48, 16), "float32"), np.zeros((256, 1), "float32"), 256, verbose=0)
+"""
+
+
+def timed(*command: object) -> tuple[Figures, subprocess.CompletedProcess[str]]:
+    def cpu() -> float:
+        usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+        return usage.ru_utime + usage.ru_stime
+
+    wall, used = time.perf_counter(), cpu()
+    done = subprocess.run([str(each) for each in command], capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise SystemExit(done.stderr[-3000:])
+    return {"seconds": time.perf_counter() - wall, "cpu_seconds": cpu() - used}, done
+
+
+def _train(job: Path, *settings: str) -> Figures:
+    shutil.rmtree(job.with_name("output"), ignore_errors=True)
+    return timed(*_SHARDFIT, "train", job, *(f"--set={each}" for each in settings))[0]
+
+
+def tiny_run(folder: Path, turns: int = 3) -> Figures:
+    """One batch, through to the export and the report, beside a Keras script that only fits it."""
+    generated.write_series(folder, 1, generated.BATCH + generated.LENGTH - 1)
+    job = generated.write_job(folder, train={"batch_size": generated.BATCH, "epochs": 1})
+    script = partial(timed, sys.executable, "-c")
+    rivals = {"shardfit": partial(_train, job), "keras": lambda: script(_KERAS)[0]}
+    rivals["keras and export"] = lambda: script(f"{_KERAS}model.export({str(folder / 'keras')!r})")[0]
+    figures = in_turns(rivals, turns)
+    return figures | {
+        "ratio": {name: figures["shardfit"]["cpu_seconds"] / figures[name]["cpu_seconds"] for name in rivals}
+    }
+
+
+def demo(folder: Path) -> Figures:
+    figures, done = timed(*_SHARDFIT, "demo", folder)
+    ended = time.time()
+    last = [line for line in map(json.loads, done.stderr.splitlines()) if "epoch" in line][-1]
+    return figures | {"after_the_last_epoch": ended - datetime.fromisoformat(last["time"]).timestamp()}
+
+
+def large_category(folder: Path, rows: int = 400_000, turns: int = 1) -> Figures:
+    """The whole command, with five epochs of an MLP."""
+    draw, rivals = np.random.default_rng(0), {}
+    for values, optimizer in ((10, "adam"), (100_000, "lazy_adam"), (100_000, "adam")):
+        place = folder / f"{values}-{optimizer}"
+        (place / "data").mkdir(parents=True)
+        shop, x = draw.integers(values, size=rows), draw.normal(size=rows).round(3)
+        pd.DataFrame({"shop": shop, "x": x, "y": (x + shop % 7).round(3)}).to_csv(place / "data/rows.csv", index=False)
+        columns = {"target": "y", "features": ["shop", "x"], "types": {"shop": "category"}, "max_categories": 100_000}
+        job = generated.write_job(place, columns=columns, window=None, train={"epochs": 5, "optimizer": optimizer})
+        rivals[place.name] = partial(_train, job)
+    figures = in_turns(rivals, turns)
+    return figures | {
+        "ratio": {name: each["cpu_seconds"] / figures["10-adam"]["cpu_seconds"] for name, each in figures.items()}
+    }

@@ -1,0 +1,74 @@
+"""DataFrames in and out, as in a notebook."""
+
+import logging
+import random
+import signal
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import trainer
+from tests.stations import day, deliver, rows, settings
+from tests.support import losses
+from trainer.tensorflow_import import tf
+
+TABLE = rows(0, 100).assign(station=lambda table: table.station.map({"A": 7, "B": 8, "C": 10}))
+FRAME = TABLE.assign(date=pd.to_datetime(TABLE.date))
+
+
+def without_files(folder, **changes):
+    return {key: value for key, value in settings(folder, **changes).items() if key != "data"}
+
+
+def test_a_frame_and_its_file_give_the_same_model_and_predictions(tmp_path):
+    deliver(tmp_path / "file", "a.csv", TABLE)
+    of_file, of_frame = settings(tmp_path / "file"), without_files(tmp_path / "frame")
+    assert losses(trainer.train(of_frame, source=FRAME)) == pytest.approx(losses(trainer.train(of_file)))
+    predicted = trainer.predict(of_frame, FRAME, "test")
+    assert list(predicted) == ["station", "date", "step", "flow", "flow_actual"]
+    joined = predicted.merge(FRAME, on=["station", "date"], suffixes=("", "_given"))
+    assert (len(joined), joined.date.min()) == (30, pd.Timestamp(day(90)))
+    np.testing.assert_allclose(joined.flow_actual, joined.flow_given, rtol=1e-6)
+    np.testing.assert_allclose(trainer.predict(of_file, part="test").flow, predicted.flow, rtol=1e-6)
+    assert trainer.predict(of_frame).date.tolist() == [pd.Timestamp(day(99))] * 3
+
+    worse = trainer.train(without_files(tmp_path / "frame", train={"learning_rate": 1e-9}), source=FRAME[1:])
+    assert (worse["promotion"]["promoted"], worse["promotion"]["compared"]["examples"]) == (False, 30)
+
+
+def test_nixtlas_columns_need_no_names_and_the_caller_is_left_alone(tmp_path, monkeypatch, capfd):
+    frame = FRAME.rename(columns={"station": "unique_id", "date": "ds", "flow": "y"})[["unique_id", "ds", "y"]]
+    job = {"window": {"length": 7, "horizon": 2}, "model": {"kind": "mlp"}, "train": {"epochs": 1}, "output": tmp_path}
+
+    def seed():
+        random.seed(7), np.random.seed(7), tf.random.set_seed(7)
+
+    def draws():
+        return random.random(), np.random.rand(), float(tf.random.uniform(()))
+
+    seed()
+    expected, handlers = draws(), [signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)]
+    monkeypatch.setattr(logging.root, "handlers", [])
+    seed()
+    trainer.train(job, source=frame)
+    assert draws() == expected
+    assert [signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)] == handlers
+    assert (logging.root.handlers, capfd.readouterr().out) == ([], "")
+    forecast = trainer.predict(job, frame)
+    assert list(forecast) == ["unique_id", "ds", "step", "y"]
+    assert set(forecast.ds) == {pd.Timestamp(day(100)), pd.Timestamp(day(101))}
+
+
+def test_arrays_and_generators_train_alike(tmp_path):
+    job = {"columns": {"target": "y", "features": ["a", "b"]}, "train": {"epochs": 1}}
+    x = np.random.default_rng(0).integers(0, 9, (1500, 2)).astype(float)
+    x[-1, 0] = 0.5
+
+    def generated():  # its first batch has whole numbers only
+        for a, b in x.tolist():
+            yield {"a": a if a % 1 else int(a), "b": b, "y": a + b}
+
+    first = trainer.train(job | {"output": tmp_path / "1"}, source=(x, x.sum(1)))
+    assert losses(trainer.train(job | {"output": tmp_path / "2"}, source=generated)) == pytest.approx(losses(first))
+    assert list(trainer.predict({"output": tmp_path / "1"}, {"a": [1], "b": [2]})) == ["line", "y"]

@@ -1,0 +1,147 @@
+"""The Python API. It takes the same path as the commands."""
+
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic import ValidationError
+
+from trainer.api.caller import left_alone
+from trainer.api.frames import as_frame, reading_source, source_file
+from trainer.config import PARTS, Job, Part, document
+from trainer.data import advice
+from trainer.data.listing import Listing, list_files, list_static
+from trainer.data.order import Order
+from trainer.data.prepare import prepare
+from trainer.errors import InputError
+from trainer.features import preprocessing
+from trainer.pipeline.stream import Stream
+from trainer.pipeline.views import ScaledView
+from trainer.storage.entries import tidy
+
+if TYPE_CHECKING:
+    from trainer.commands.backtest.records import Backtest
+    from trainer.runs.records import Summary
+
+JobLike = Job | Mapping[str, Any] | str | os.PathLike[str]  # a job, its sections, or its file
+_USUAL_OUTPUT = "output/job"
+
+
+def _job(job: JobLike, source: object = None) -> Job:
+    """Sections that name no target are given their columns; with no window.length they are drafted, as by `init`."""
+    if isinstance(job, str | os.PathLike):
+        return Job.load(job)
+    if isinstance(job, Mapping):
+        sections = {"output": _USUAL_OUTPUT, **job}
+        window, columns = sections.get("window"), sections.get("columns") or {}
+        no_length = isinstance(window, Mapping) and "length" not in window
+        if no_length or (isinstance(columns, Mapping) and "target" not in columns):
+            from trainer.commands.init import draft_settings
+
+            drafted = draft_settings(sections, source)
+            sections = (
+                drafted
+                if no_length
+                else sections | {key: drafted[key] for key in ("data", "columns") if key in drafted}
+            )
+        try:
+            job = Job.model_validate(sections)
+        except ValidationError as error:
+            raise InputError(document.explain(error, Job)) from None
+    if not isinstance(job, Job):
+        raise InputError("The first argument is a job: a trainer.Job, a dict or a file. Pass data as source=...")
+    return job.relative_to(os.getcwd())
+
+
+def dataset(job: JobLike | None = None, part: Part = "train", *, source: object = None) -> Any:
+    """A `tf.data.Dataset` of scaled `(inputs, target)` batches, fit for Keras' `fit`.
+
+    The training part is shuffled anew on each pass. `source` stands in for the job's files: a dict of arrays or
+    uneven lists, an `(x, y)` tuple, a DataFrame or a generator function. Without a job, the source's rows come
+    out one by one as they are.
+    """
+    if job is None:
+        if source is None:
+            raise InputError("trainer.dataset needs a job, a source or both.")
+        from trainer.formats.as_dataset import rows_dataset
+
+        return rows_dataset(source)
+    if part not in PARTS:
+        raise InputError(f"There is no part {part!r}; choose one of {', '.join(PARTS)}.")
+    job = _job(job, source)
+    prepared = prepare(job, list_files(job) if source is None else Listing([], list_static(job)), source=source)
+    advice.require_examples(prepared, ("train",))
+    if not prepared.counts(part).any():
+        raise InputError(advice.why_empty(prepared, part))
+    from trainer.pipeline.datasets import epochs
+
+    seed = job.train.seed if part == "train" and job.train.shuffle else None
+    order = Order(prepared.counts(part), job.train.batch_size, seed)
+    return epochs(Stream(prepared, ScaledView(prepared, preprocessing.fit(prepared)), part, order))
+
+
+def train(job: JobLike, *, source: object = None, run_id: str | None = None) -> "Summary":
+    """Train in this process, as one of the workers in `TF_CONFIG` or alone, and return the summary."""
+    from trainer.commands.train import train
+    from trainer.commands.worker import Options
+
+    with left_alone():
+        return train(reading_source(_job(job, source), source), Options(run_id))
+
+
+def predict(job: JobLike, source: object = None, part: str | None = None) -> Any:
+    """A pandas DataFrame of what `shardfit predict` writes, by the model in service.
+
+    Without a source it reads the job's files or, if it names none, what the model was trained from.
+    """
+    from trainer.commands.predict import predict
+
+    if part not in (None, *PARTS, "all"):
+        raise InputError(f"There is no part {part!r}; choose one of {', '.join(PARTS)} or all.")
+    with left_alone(), tempfile.TemporaryDirectory(prefix="shardfit-") as folder:
+        if isinstance(job, Mapping):  # what it leaves to be drafted, the model knows
+            output = tidy(os.path.expanduser(job.get("output", _USUAL_OUTPUT)))
+            trained = _job_in_service(output)
+            sections = trained.model_dump(mode="json")
+            job = _job(sections | {"data": sections["data"] | job.get("data", {}), "output": output})
+        else:
+            job = _job(job)
+            trained = _job_in_service(str(job.output))
+        files = [str(source_file(trained, source, folder))] if source is not None else []
+        if not job.data.files:
+            job = job.model_copy(update={"data": job.data.model_copy(update={"files": trained.data.files})})
+        predict(job, str(to := Path(folder, "predictions.parquet")), files, part)
+        return as_frame(to, trained, source)
+
+
+def _job_in_service(output: str) -> Job:
+    from trainer.commands.predict import run_with_model
+    from trainer.runs.run import Run
+
+    return Job.model_validate(Run(output, run_with_model(output)).need("job")["job"])
+
+
+def backtest(
+    job: JobLike, origins: int, *, source: object = None, every: str | None = None, fit_once: bool = False
+) -> tuple["Backtest", Any]:
+    """What `shardfit backtest` prints, and a pandas DataFrame of its forecasts."""
+    from trainer.commands.backtest import backtest
+    from trainer.commands.worker import Options
+
+    with left_alone(), tempfile.TemporaryDirectory(prefix="shardfit-") as folder:
+        job, to = reading_source(_job(job, source), source), Path(folder, "forecasts.parquet")
+        result = backtest(job, {"origins": origins, "every": every, "fit_once": fit_once}, Options(), str(to))
+        return result, as_frame(to, job, source) if to.exists() else None
+
+
+def tune(job: JobLike, *, source: object = None) -> Job:
+    """The job with the settings that scored best on validation."""
+    from trainer.commands.tune import tune
+    from trainer.commands.tune.space import trial_job
+    from trainer.commands.worker import Options
+
+    with left_alone():
+        job = _job(job, source)
+        return trial_job(job, tune(reading_source(job, source), Options())["settings"])

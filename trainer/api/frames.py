@@ -1,0 +1,63 @@
+"""Python sources in and DataFrames out. Both go through Parquet files, and so take the commands' path."""
+
+import hashlib
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import pyarrow.parquet as pq
+
+from trainer import storage
+from trainer.cluster.spec import ClusterSpec
+from trainer.config import Job
+from trainer.data.cache import Cache
+from trainer.data.listing import SOURCES, Listing, list_static, reading_for
+from trainer.data.static import static_columns
+from trainer.errors import InputError
+from trainer.formats.sources import write_source
+
+
+def source_file(job: Job, source: object, folder: str) -> Path:
+    static = static_columns(job, Listing([], list_static(job)))
+    inputs, path = [name for name in job.columns.inputs if name not in static], Path(folder, "source.parquet")
+    write_source(source, reading_for(job, static), inputs, job.columns.target, path)
+    return path
+
+
+def reading_source(job: Job, source: object) -> Job:
+    """The job with the source for its data, stored in the cache under a name that follows from its rows."""
+    if source is None:
+        return job
+    if not job.output:
+        raise InputError("The job names no output; add a folder or a bucket's address for the run.")
+    with tempfile.TemporaryDirectory(prefix="shardfit-") as folder, source_file(job, source, folder).open("rb") as file:
+        entry = f"{SOURCES}/{hashlib.file_digest(file, 'sha256').hexdigest()[:32]}"
+        url = storage.join(job.output, "cache", f"{entry}.parquet")
+        if ClusterSpec.from_environment().rank == 0:
+            Cache(job).mark_used([entry])
+            if not storage.stat(url):
+                storage.upload(Path(file.name), url)
+    return job.model_copy(update={"data": job.data.model_copy(update={"files": (url,), "ready_marker": None})})
+
+
+def as_frame(path: Path, job: Job, source: object) -> Any:
+    """Predictions under the job's own names for the series and the time, and with a source's type of id."""
+    import pandas as pd
+
+    frame, columns = pq.read_table(path).to_pandas(date_as_object=False), job.columns
+    for ours, theirs in (("series", columns.series), ("time", columns.time)):
+        if len(theirs) == 1 and theirs[0] not in frame:
+            frame = frame.rename(columns={ours: theirs[0]})
+    if not columns.series and job.window:
+        frame = frame.drop(columns="series")
+    if source is not None and not job.window:
+        frame = frame.drop(columns="file")
+    if isinstance(source, pd.DataFrame):
+        for name in set(columns.series) & set(source.columns) & set(frame.columns):
+            if (
+                pd.api.types.is_numeric_dtype(source[name])
+                and source[name].dtype != bool
+                and name not in columns.recode
+            ):
+                frame[name] = pd.to_numeric(frame[name]).astype(source[name].dtype)
+    return frame

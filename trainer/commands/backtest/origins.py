@@ -1,0 +1,76 @@
+"""A backtest's origins, and how the rows are split at each. An origin is the last time that is known."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from trainer.config import Files, Job
+from trainer.config.times import parse_duration, parse_number
+from trainer.data.examples import window_of
+from trainer.data.prepare import Partitioned, resolve_split
+from trainer.data.split import Split, moment_of
+from trainer.data.timeline import LATEST
+from trainer.errors import InputError
+
+_MOST_ORIGINS = 10_000
+
+
+def check(job: Job, count: int, every: str | None) -> None:
+    if not 1 <= count <= _MOST_ORIGINS:
+        raise InputError(f"--origins is {count}; give from 1 to {_MOST_ORIGINS:,}.")
+    if not job.columns.time:
+        raise InputError("A backtest needs columns.time; name the column that holds the time.")
+    if isinstance(job.split.validation, Files) or isinstance(job.split.test, Files):
+        raise InputError("A backtest splits by time; give split.validation and split.test as durations or shares.")
+    if every is not None and not parse_duration(every) and (parse_number(every) or 0) <= 0:
+        raise InputError(f"--every {every} is no duration; write it like 28d, 3mo or 14steps.")
+
+
+class Origins:
+    """A forecast is made from each origin. A job that forecasts nothing ahead is scored until the next one."""
+
+    def __init__(self, job: Job, data: Partitioned, count: int, every: str | None) -> None:
+        self._job, self._data, self._window = job, data, window_of(job)
+        self._split = split = resolve_split(job, data)
+        last = data.last_time
+        if last >= split.end:
+            last = self._shift(last, -self._between(split.end, last))
+            last = last if last < split.end else self._shift(last, -1)
+        apart = self._steps_apart(every, last)
+        self._reach = self._window.reach if self._window.lead else apart
+        self.times = [self._shift(last, -self._reach - apart * back) for back in reversed(range(count))]
+        self._validation_steps = self._between(split.validation_from, min(split.test_from, self._shift(last, 1)))
+
+    def _shift(self, time: int, steps: int) -> int:
+        return int(self._data.step.shift(np.array([time]), steps)[0])
+
+    def _between(self, earlier: int, later: int) -> int:
+        return int(self._data.step.between(np.array([min(earlier, later)]), np.array([later]))[0])
+
+    def _steps_apart(self, every: str | None, last: int) -> int:
+        step = self._data.step
+        if every is None and self._window.lead:
+            return self._window.horizon
+        if every is None and self._split.test_from == LATEST:
+            raise InputError("Say how far apart the origins are, as in --every 1y.")
+        if every is None:
+            return self._between(self._split.test_from, last) + 1
+        if (number := parse_number(every)) and not step.dated:
+            earlier = last - number
+        else:
+            earlier = moment_of("--every", every + "steps" * bool(number), last + 1, step) - 1
+        return max(self._between(earlier, last), 1)
+
+    def learning(self, origin: int) -> Split:
+        """No row after the origin is in any part. Validation ends there, and is as long as the job's own."""
+        given = self._job.split
+        is_a_time = isinstance(given.validation, str) and not parse_duration(given.validation)
+        validation = f"{self._validation_steps}steps" if is_a_time else given.validation
+        split = given.model_copy(update={"validation": validation, "test": 0.0, "end": None})
+        job, data = self._job.model_copy(update={"split": split}), replace(self._data, last_divided=origin)
+        return replace(resolve_split(job, data), end=origin + 1)
+
+    def testing(self, origin: int) -> Split:
+        first = self._shift(origin, self._window.lead - 1) + 1 if self._window.lead > 1 else origin + 1
+        end = self._shift(origin, self._reach) + self._data.step.slack + 1
+        return replace(self.learning(origin), test_from=first, end=end)
