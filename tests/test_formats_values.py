@@ -210,6 +210,7 @@ def test_ambiguous_times_are_refused(tmp_path, cells, message):
         ("t", "2020-03-04 19:00+0100", "%Y-%m-%d %H:%M%z"),
         ("t", "1583344800", "unix"),
         ("t", "1583344800000", "unix_ms"),
+        ("t", "43894.749999", "excel"),
         ("Year\tMonth\tDay\tHour", "2020\t3\t4\t18", None),
         ("hour\tday\tmonth\tyear", "18:00\t4.0\tMarch\t2020", None),
         ("date\thr", "2020-03-04\t18", None),

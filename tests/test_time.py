@@ -217,6 +217,14 @@ def test_closed_days_are_named_given_or_warned_of(tmp_path):
     assert (ahead(working, 1), working.step.caveat) == (["2024-03-29"], "")
 
 
+@pytest.mark.parametrize("window", [OBSERVED, {"length": 2, "min_length": 1}])
+def test_rows_for_the_future_give_its_times(tmp_path, window):
+    future = ["2024-04-01", "2024-04-02", "2024-04-06"]
+    rows = pd.concat([pd.DataFrame({"t": TRADING, "y": TRADING.day}), pd.DataFrame({"t": pd.to_datetime(future)})])
+    assert ahead(prepared(tmp_path, rows, window=window)) == future
+    assert check(job_of(tmp_path, rows, window=window))["warnings"] == []
+
+
 def test_times_without_a_pattern_are_unknown(tmp_path):
     times = pd.Timestamp("2023-01-01") + pd.to_timedelta(np.random.default_rng(0).integers(1, 4, 200).cumsum(), "D")
     step = prepared(tmp_path, times, window=OBSERVED).step

@@ -165,7 +165,8 @@ def partition(
     if counted and team.is_chief:
         cache.mark_used(counted)
     partitioner = Partitioner(job, reading, files, held, time_index, cache, team)
-    built, step = partitioner.build(times, finder, finder.given(job, time_index.times))
+    last_time = max(meta["last_target"] for meta in parsed)
+    built, step = partitioner.build(times, finder, finder.given(job, time_index.times, last_time))
     return Partitioned(
         listing=listing,
         cache=cache,
@@ -176,7 +177,7 @@ def partition(
         trained_zone=trained_step.zone if trained_step else step.zone,
         rows=sum(meta["rows"] for meta in parsed),
         bad_rows=bad_rows,
-        last_time=max(meta["last_target"] for meta in parsed),
+        last_time=last_time,
         last_divided=max((meta["last_target"] for meta in parsed if meta["url"] not in held), default=EARLIEST),
     )
 

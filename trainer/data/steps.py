@@ -80,13 +80,13 @@ class StepFinder:
         step = Step.given(job.window.step, self.dated) if job.window.step else Step.most_common(sample, self.dated)
         return bool(self.closures(step))
 
-    def given(self, job: Job, observed: Array | None) -> Step | None:
+    def given(self, job: Job, observed: Array | None, last_target: int) -> Step | None:
         """The step, unless it is for the distances between the rows to decide."""
         if not job.window or not job.columns.time:
             return Step(MILLION, self.dated, zone=self.zone, by_clock=bool(self.zone))
         if observed is not None:
             found = replace(self, times=observed).observed()
-            return found if job.window.step == "observed" else _with_absent_times(found)
+            return found if job.window.step == "observed" else _with_absent_times(found, last_target)
         step = Step.given(job.window.step, self.dated) if job.window.step else self.trained
         step = step and self.regular(step)
         return replace(step, caveat="") if step and job.data.gaps == "fill" and not step.months else step
@@ -195,13 +195,16 @@ class StepFinder:
         )
 
 
-def _with_absent_times(step: Step) -> Step:
-    """With the times of its schedule that no series has, which are then masked rather than passed over."""
+def _with_absent_times(step: Step, last_target: int) -> Step:
+    """With the times of its schedule that no series has, which are then masked rather than passed over.
+
+    Rows for the future say which times it has, so nothing is added among them.
+    """
     times = step.observed
     assert times is not None
     if not step.schedule or (times[-1] - times[0]) // step.schedule.spacing > limits.OBSERVED_TIMES:
         return step
-    planned = schedule.instants(step.schedule, step.clocks, int(times[0]), int(times[-1]))
+    planned = schedule.instants(step.schedule, step.clocks, int(times[0]), max(last_target, int(times[0])))
     return replace(step, observed=np.union1d(times, planned))
 
 

@@ -10,6 +10,8 @@ from trainer.formats.cells import matching
 
 _DATE = r"(?:\d{4}-\d\d(?:-\d\d)?|\d{8})"
 _CLOCK_RANGE = r"(?i)[ t](?P<hour>\d\d?):(?P<minute>\d\d)-(?P<end_hour>\d\d?):(?P<end_minute>\d\d)$"
+# Every interval has one of these, and finding none is many times faster than cutting.
+_PARTINGS = r"^[\[(]|[\x{2013}\x{2014}]| (?:-|/|(?i:to)) |\.\.|--|^\d{4}[-/]\d+$|^\d{4}[-\d].*/|\d{4}-\d\d?[./]"
 _INTERVALS = (
     r"^[\[(]([^,]+), ?[^,]+[\])]$",  # pandas
     r"^(.*\d.*?)(?: - | ?[\x{2013}\x{2014}] ?| (?i:to) | ?\.\. ?| / ).*\d.*$",
@@ -20,6 +22,8 @@ _INTERVALS = (
 
 def starts(texts: pa.Array) -> pa.Array:
     """`A - B`, `A/B` and `[A, B)` as `A`; other texts as they are."""
+    if not matching(texts, _PARTINGS).any():
+        return texts
     texts = pc.replace_substring_regex(texts, r"^([^:]+) - (\d\d?:\d\d[^-]*)$", r"\1 \2")  # a date and its clock
     for pattern in _INTERVALS:
         texts = pc.replace_substring_regex(texts, pattern, r"\1")

@@ -31,7 +31,8 @@ PARTS = {
     **dict.fromkeys(("second", "sec"), "second"),
 }
 _CLOCK_PARTS = ("hour", "minute", "second")
-_NUMBER_FORMATS = ("number", "unix", "unix_ms")
+_NUMBER_FORMATS = ("number", "unix", "unix_ms", "excel")
+_EXCEL_1970 = 25_569 * MILLION  # in millionths of a day
 _LARGEST = 4e12  # in millionths, the difference of two such numbers still fits an int64
 
 
@@ -94,7 +95,7 @@ class Times:
         if not read.valid.all():
             texts = _joined(columns)
             faults.add(self._name, ~read.valid, lambda row: f"{shown(texts, row)} {self._problem(texts[row].as_py())}")
-        if not self.dated or self._format in _NUMBER_FORMATS:
+        if not self.dated or self._format in ("unix", "unix_ms"):
             return read.time
         if counted is None or instants is None:
             return self._instants(read, columns, series, faults)
@@ -163,6 +164,9 @@ class Times:
         if self.dated and self._format not in _NUMBER_FORMATS:
             return self._dates(column, faults)
         time, valid = self._numbers(column, mark, faults)
+        if self._format == "excel":  # to the second, since cells hold few digits of the day
+            valid &= (time > 0) & (time < 3_000_000 * MILLION)
+            return _Read(np.rint((time * valid - _EXCEL_1970) * 86_400 / MILLION).astype(np.int64) * MILLION, valid)
         return _Read(time // 1000 if self._format == "unix_ms" else time, valid)
 
     def _numbers(self, texts: pa.Array, mark: str | None, faults: Faults) -> tuple[Integers, Mask]:
