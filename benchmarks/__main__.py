@@ -25,6 +25,8 @@ from benchmarks import (
 
 BENCHMARKS = {
     "input": input_speed.measure,
+    "input-wait": input_speed.waiting,
+    "many-series": input_speed.many_series,
     "training": training_speed.beside_fit,
     "scaling": training_speed.scaling,
     "growth": size.growth,

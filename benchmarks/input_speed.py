@@ -1,11 +1,15 @@
 """Windows per CPU second from 1,000,000 rows in 40 files: the first pass, preparation included, and later ones."""
 
+import os
+import resource
 import shutil
+import tempfile
 import time
 from functools import partial
 from pathlib import Path
 
 from benchmarks import generated
+from benchmarks.accuracy import DATA
 from benchmarks.harness import Figures, in_turns, isolated, peer, peers_python
 
 _SLOW_BATCHES = 150  # a whole pass of the slow pipelines would take minutes
@@ -50,3 +54,59 @@ def measure(folder: Path, turns: int = 3, only: str = "") -> Figures:
         name: each | {f"shardfit_over_this_{key}": ours[key] / each[key] for key in ("first", "later")}
         for name, each in figures.items()
     }
+
+
+def _stream(series: int, rows: int, window: dict[str, int]) -> Figures:
+    from trainer import Job
+    from trainer.data.listing import list_files
+    from trainer.data.order import Order
+    from trainer.data.prepare import prepare
+    from trainer.features import preprocessing
+    from trainer.pipeline.stream import Stream
+    from trainer.pipeline.views import ScaledView
+
+    with tempfile.TemporaryDirectory() as name:
+        generated.write_file(Path(name, "data/all.csv"), range(series), range(rows))
+        job, began = Job.load(generated.write_job(Path(name), window=window)), time.process_time()
+        prepared = prepare(job, list_files(job))
+        order = Order(prepared.counts("train"), generated.BATCH, seed=0)
+        stream = Stream(prepared, ScaledView(prepared, preprocessing.fit(prepared)), "train", order)
+        middle = time.process_time()
+        for step in range(0, order.steps, 8):
+            stream.take(range(step, min(step + 8, order.steps)), range(order.batch))
+        return {
+            "blocks": len(prepared.blocks),
+            "preparing_us_per_row": (middle - began) / (series * rows) * 1e6,
+            "epoch_us_per_window": (time.process_time() - middle) / order.examples * 1e6,
+            "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+        }
+
+
+def many_series(_: Path, series: int = 1_000_000) -> Figures:
+    """Preparing and one epoch's batches, without TensorFlow, as the series grow in number."""
+    short, masked = {"length": 4, "lead": 0}, {"length": 512, "min_length": 1, "lead": 0}
+    figures = {f"{count:,} series of 6 rows": isolated(_stream, count, 6, short) for count in (series // 10, series)}
+    return figures | {
+        f"{count:,} series of 60 rows, masked": isolated(_stream, count, 60, masked)
+        for count in (series // 200, series // 50)
+    }
+
+
+def _waiting(folder: Path, data: Path) -> Figures:
+    import trainer
+
+    job = trainer.Job(
+        data={"files": data / "orange_juice/sales.csv"},
+        columns={"series": ["store", "brand"], "time": "week", "target": "units", "features": "units"}
+        | {"known_future": ["price", "deal", "feature"]},
+        window={"length": 8, "min_length": 1, "horizon": 8},
+        model={"kind": "lstm", "units": 32},
+        train={"epochs": 4},
+        output=folder,
+    )
+    return dict(trainer.train(job)["throughput"]) | {"load_average": os.getloadavg()[0]}
+
+
+def waiting(folder: Path, data: str = str(DATA)) -> Figures:
+    """The share of a small model's steps that it waits for the input of many short series."""
+    return isolated(_waiting, folder, Path(data))
