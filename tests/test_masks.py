@@ -1,17 +1,19 @@
 """`window.min_length`: a forecast for every live series, from what there is."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import trainer
-from tests.support import NO_SPLIT, write_job
+from tests.support import NO_SPLIT, losses, shardfit, write_job
 from trainer.commands.predict import predict
 from trainer.commands.preview import preview
 from trainer.data.listing import list_files
 from trainer.data.partition import layout
 from trainer.data.prepare import prepare
-from trainer.tensorflow_import import tf
+from trainer.tensorflow_import import keras, tf
 
 DAYS = pd.date_range("2023-01-02", periods=130)
 END, LENGTH, HORIZON = 120, 14, 3
@@ -174,3 +176,47 @@ def test_no_window_crosses_a_time_that_is_off_the_steps(tmp_path):
     job = job_of(tmp_path, table, {"known_future": None}, {"length": 2, "horizon": 1, "step": 1}, split=NO_SPLIT)
     windows = [each["inputs"]["y"] + each["target"]["y"] for each in preview(job, limit=0)]
     assert windows == [[None, 1, 2], [1, 2, 3], [None, 4, 5], [5, None, 6]]
+
+
+@pytest.mark.slow
+def test_two_workers_train_the_same_model(tmp_path):
+    summary = trainer.train(job_of(tmp_path, shops(), model={"kind": "forecaster", "units": 8}, train={"epochs": 2}))
+    done = shardfit("train", tmp_path / "job.yaml", "--workers=2", f"--set=output={tmp_path / 'two'}")
+    assert losses(json.loads(done.stdout)) == pytest.approx(losses(summary), rel=1e-4)
+
+
+def counting(spec):
+    """Predicts the number of known steps, plus the sum of the values."""
+    features = spec.inputs["features"]
+    known = keras.Input(features.shape[1:], name="features_known")
+    return keras.Model([features, known], keras.ops.sum(features + known, axis=1))
+
+
+def summing(spec):
+    return keras.Model(spec.inputs, keras.ops.sum(spec.inputs["features"], axis=1))
+
+
+@pytest.mark.parametrize(("kind", "expected", "warned"), [("counting", 32, False), ("summing", 30, True)])
+def test_an_own_model_gets_zeros_and_can_ask_which_steps_are_known(tmp_path, caplog, kind, expected, warned):
+    settings = {"model": {"kind": f"tests.test_masks:{kind}"}, "scaling": {"method": "none"}, "train": {"epochs": 0}}
+    trainer.train(job_of(tmp_path, shops(), {"known_future": None}, {"length": 4, "horizon": 1}, **settings))
+    assert serve(tmp_path, y=[[np.nan, 10, np.nan, 20]]) == [[expected]]
+    assert any("features_known" in message for message in caplog.messages) == warned
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"model": {"kind": "mlp", "units": 4, "quantiles": [0.1, 0.9]}},
+        {"train": {"loss": "poisson", "epochs": 1}},
+        {"scaling": {"per_series": True, "method": "minmax", "log": "y"}},
+    ],
+)
+def test_a_series_that_training_never_saw_is_scaled_by_its_own_values_without_masks_too(tmp_path, settings):
+    table = shops().query("id.str.startswith('old')")
+    usual = {"model": {"kind": "mlp", "units": 4}, "scaling": {"per_series": True}, "train": {"epochs": 1}}
+    trainer.train(job_of(tmp_path, table, window={"min_length": None}, **usual | settings))
+    rows = table[table.id == "old1"]
+    past, deal = rows.y.to_numpy()[END - LENGTH : END], rows.deal.to_numpy()[END - LENGTH :]
+    known, smaller = serve(tmp_path, id=["old1", "unseen"], y=[past, past / 10], deal=[deal, deal])
+    assert 10 * smaller.mean() == pytest.approx(known.mean(), rel=0.15)

@@ -136,12 +136,14 @@ REPLICAS = """
 import json, sys
 import tensorflow as tf
 import trainer
+from trainer.training import worker
 
 [cpu] = tf.config.list_physical_devices("CPU")
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 4)
 devices = tf.config.list_logical_devices("CPU")
 for replicas in range(1, 5):
     tf.config.list_logical_devices = lambda kind=None: devices[:replicas] if kind != "GPU" else []
+    worker._strategy.cache_clear()
     summary = trainer.train(trainer.Job.load(sys.argv[1], [f"output={replicas}"]))
     print(json.dumps([summary["throughput"]["replicas"], *(epoch["train_loss"] for epoch in summary["history"])]))
 """

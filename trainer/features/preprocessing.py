@@ -21,7 +21,7 @@ from trainer.features.calendar import CalendarInputs
 from trainer.features.inputs import numbers_of
 from trainer.features.scaler import Scaler
 from trainer.features.season import season_of
-from trainer.features.series_scales import UsualSpread, for_series
+from trainer.features.series_scales import TypicalSeries, for_series
 from trainer.monitoring import log
 
 UNSEEN, MISSING, FIRST_CATEGORY = 0, 1, 2  # codes of an input category
@@ -41,6 +41,7 @@ class Preprocessing:
     series: pa.RecordBatch  # by key: key, series, and under scaling.per_series `trained`, centres and scales
     season: int = 1  # in steps
     calendar: CalendarInputs = field(default_factory=CalendarInputs)
+    typical: dict[str, TypicalSeries] = field(default_factory=dict)  # by group, under scaling.per_series
 
     @cached_property
     def _value_sets(self) -> dict[str, pa.Array]:
@@ -72,33 +73,29 @@ class Preprocessing:
 
     def is_new(self, keys: Array) -> Array:
         """Under `scaling.per_series`, whether training saw no target of each of these series."""
-        return np.asarray(~np.isin(keys, self.series["key"].to_numpy()[self._trained]))
-
-    def usual_spread(self, group: str) -> UsualSpread:
-        return UsualSpread.of(self.scalers[group], *self.affine(group, self.series["key"].to_numpy()[self._trained]))
-
-    @property
-    def _trained(self) -> Array:
-        if "trained" not in self.series.schema.names:  # format 1
-            return np.ones(len(self.series), bool)
-        return np.asarray(self.series["trained"].to_numpy(zero_copy_only=False))
+        return np.asarray(~np.isin(keys, self.series["key"].filter(self.series["trained"]).to_numpy()))
 
     def to_json(self) -> dict[str, Any]:
         """All but `series`, which can be large."""
         scalers = {name: scaler.to_json() for name, scaler in self.scalers.items()}
         of_time = {"season": self.season, "calendar": asdict(self.calendar)}
-        return {"scalers": scalers, "vocabularies": self.vocabularies, "classes": self.classes} | of_time
+        typical = {"typical": {group: asdict(each) for group, each in self.typical.items()}}
+        return {"scalers": scalers, "vocabularies": self.vocabularies, "classes": self.classes} | of_time | typical
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], series: pa.RecordBatch) -> "Preprocessing":
         scalers = {name: Scaler.from_json(scaler) for name, scaler in stored["scalers"].items()}
         calendar = CalendarInputs(**stored.get("calendar", {}))
-        return cls(scalers, stored["vocabularies"], stored["classes"], series, stored.get("season", 1), calendar)
+        typical = {group: TypicalSeries(**each) for group, each in stored.get("typical", {}).items()}
+        return cls(
+            scalers, stored["vocabularies"], stored["classes"], series, stored.get("season", 1), calendar, typical
+        )
 
 
 def fit(prepared: Prepared) -> Preprocessing:
     job, statistics = prepared.job, prepared.statistics
     scalers: dict[str, Scaler] = {}
+    typical: dict[str, TypicalSeries] = {}
     series = {"key": statistics.series["key"], "series": statistics.series["series"]}
     for group in GROUPS:
         names = numbers_of(job, group)
@@ -114,7 +111,9 @@ def fit(prepared: Prepared) -> Preprocessing:
             scalers[group] = Scaler.fitted(names, job.scaling.log, method, moments)
         if names and job.scaling.per_series and group in PER_SERIES:
             moments = Moments(np.stack([statistics.series_moments[group, name].table for name in names], 1))
-            for each, values in zip(("center", "scale"), for_series(job, scalers[group], moments), strict=True):
+            typical[group] = TypicalSeries.of(scalers[group], moments)
+            affine = for_series(job, scalers[group], typical[group], moments)
+            for each, values in zip(("center", "scale"), affine, strict=True):
                 series[f"{group}.{each}"] = pa.FixedSizeListArray.from_arrays(values.ravel(), len(names))
             if group == "target":
                 series["trained"] = pa.array(moments.count.any(1))
@@ -126,7 +125,7 @@ def fit(prepared: Prepared) -> Preprocessing:
     classes = _classes(job.columns.target[0], statistics.categories[job.columns.target[0]]) if job.classifies else []
     season, calendar = season_of(job, prepared.step), CalendarInputs.of(prepared.step)
     return Preprocessing(
-        scalers, dict(sorted(vocabularies.items())), classes, pa.record_batch(series), season, calendar
+        scalers, dict(sorted(vocabularies.items())), classes, pa.record_batch(series), season, calendar, typical
     )
 
 

@@ -11,60 +11,66 @@ from trainer.config import Job
 from trainer.data.moments import Moments
 from trainer.features.scaler import Scaler
 
-_PRIOR_VALUES = 4  # the usual spread counts as so many values of the series' own
+_PRIOR_VALUES = 4  # the usual deviation counts as so many values of the series' own
 _FEW_VALUES = 8
-_RANGE = 4  # in deviations, for `minmax`
 _TINY = 1e-30
 
 
 @dataclass(frozen=True)
-class UsualSpread:
-    """The deviation that series of a given mean have: `factor * |mean| ** power`, by column."""
+class TypicalSeries:
+    """What the training part's series have in common, by column."""
 
-    scaler: Scaler
-    factor: Array
-    power: Array
-    has_levels: Array  # whether the series' means lie apart, beside how much each varies
+    factor: list[float]  # the deviation of a series is about `factor * |mean| ** power`
+    power: list[float]
+    scaled_mean: list[float]  # of a series' values under its own centre and scale,
+    scaled_deviation: list[float]  # and their deviation
+    has_levels: list[bool]  # whether the series' means lie apart, beside how much each varies
 
     @classmethod
-    def of(cls, scaler: Scaler, centers: Array, scales: Array) -> Self:
-        """From the [series, column] centres and scales of the series that training saw."""
-        means, deviations = (scales, scales) if scaler.method == "mean" else (centers, scales)
-        if scaler.method == "minmax":
-            means, deviations = centers + scales / 2, scales / _RANGE
-        usable = (means != 0) & ((scales != scaler.scale) | (len(scales) == 1))  # a constant one has the overall scale
-        count = np.maximum(usable.sum(0), 1)
-        x, y = (np.log(np.where(usable, np.abs(each), 1)) for each in (means, deviations))
-        x_mean, y_mean = x.sum(0) / count, y.sum(0) / count
-        x, y = (x - x_mean) * usable, (y - y_mean) * usable
-        # Where the series are alike and tell little, the spread goes with the level; that of a log does not.
-        power = np.clip(((x * y).sum(0) + ~scaler.log) / ((x * x).sum(0) + 1), 0, 1)
-        factor = np.exp(y_mean - power * x_mean) * usable.any(0)
-        return cls(scaler, factor, power, 2 * means.std(0) > np.median(deviations, axis=0))
+    def of(cls, scaler: Scaler, moments: Moments) -> Self:
+        """`moments` is [series, column]."""
+        centers, scales = scaler.for_series(moments)
+        means, deviations = moments.mean, moments.deviation
+        usable = (moments.count >= np.minimum(moments.count.max(0), _FEW_VALUES)) & (means != 0) & (deviations > 0)
 
-    def affine(self, count: Any, mean: Any, squares: Any, xp: ModuleType = np) -> tuple[Any, Any]:
+        def average(values: Array) -> Array:
+            return np.asarray((values * usable).sum(0) / np.maximum(usable.sum(0), 1))
+
+        x, y = (np.log(np.where(usable, np.abs(each), 1)) for each in (means, deviations))
+        dx, dy = (x - average(x)) * usable, (y - average(y)) * usable
+        # Where the series are alike and tell little, the deviation goes with the level; that of a log does not.
+        power = np.clip(((dx * dy).sum(0) + ~scaler.log) / ((dx * dx).sum(0) + 1), 0, 1)
+        return cls(
+            factor=(np.exp(average(y) - power * average(x)) * usable.any(0)).tolist(),
+            power=power.tolist(),
+            scaled_mean=average((means - centers) / scales).tolist(),
+            scaled_deviation=np.where(usable.any(0), average(deviations / scales), 1).tolist(),
+            has_levels=(4 * average((means - average(means)) ** 2) > average(deviations**2)).tolist(),
+        )
+
+    def own_scale(self, job: Job, scaler: Scaler) -> Array:
+        """The columns for which a series' few values tell more than the overall centre and scale do."""
+        return np.asarray(np.isin(scaler.columns, job.columns.target) | self.has_levels)
+
+    def affine(self, scaler: Scaler, count: Any, mean: Any, squares: Any, xp: ModuleType = np) -> tuple[Any, Any]:
         """[..., column] centres and scales, from the count, the mean and the squared deviations of some values."""
-        scaler = self.scaler
-        center, scale, factor, power = (
-            each.astype(np.float32) for each in (scaler.center, scaler.scale, self.factor, self.power)
+        center, scale, factor, power, scaled_mean, scaled_deviation = np.array(
+            [scaler.center, scaler.scale, self.factor, self.power, self.scaled_mean, self.scaled_deviation], np.float32
         )
         usual = factor * xp.power(xp.abs(mean), power)
         deviation = xp.sqrt((squares + _PRIOR_VALUES * usual * usual) / (xp.maximum(count, 1) - 1 + _PRIOR_VALUES))
-        own_center, own_scale = {
-            "standard": (mean, deviation),
-            "minmax": (mean - _RANGE / 2 * deviation, _RANGE * deviation),
-            "mean": (0 * mean, mean),
-        }.get(scaler.method, (0 * mean, 0 * mean))
-        return xp.where(count > 0, own_center, center), xp.where((count > 0) & (own_scale > _TINY), own_scale, scale)
+        own = mean if scaler.method == "mean" else deviation / scaled_deviation
+        fitted = (count > 0) & (scaler.method != "none")
+        scale = xp.where(fitted & (own > _TINY), own, scale)
+        return xp.where(fitted & (scaler.method != "mean"), mean - scaled_mean * scale, center), scale
 
 
-def for_series(job: Job, scaler: Scaler, moments: Moments) -> tuple[Array, Array]:
+def for_series(job: Job, scaler: Scaler, typical: TypicalSeries, moments: Moments) -> tuple[Array, Array]:
     """[series, column] centres and scales. Under `window.min_length`, a series may have begun as training ended."""
     centers, scales = scaler.for_series(moments)
     few = (moments.count > 0) & (moments.count < _FEW_VALUES)
-    if not job.masks or not few.any() or not (settled := (moments.count >= _FEW_VALUES).all(1)).any():
+    if not job.masks or not few.any():
         return centers, scales
-    usual = UsualSpread.of(scaler, centers[settled], scales[settled])
-    own = usual.has_levels | np.isin(scaler.columns, job.columns.target)
-    center, scale = usual.affine(moments.count * own, moments.mean, moments.deviation**2 * moments.count)
+    count, squares = moments.count * typical.own_scale(job, scaler), moments.deviation**2 * moments.count
+    center, scale = typical.affine(scaler, count, moments.mean, squares)
     return np.where(few, center, centers), np.where(few, scale, scales)

@@ -14,8 +14,8 @@ from trainer.tensorflow_import import keras, tf
 
 def applies(spec: Spec) -> bool:
     """Only a target that is also an input has values to go by."""
-    job = spec.job
-    return job.scaling.per_series and not job.classifies and bool(set(job.columns.target) & set(job.columns.features))
+    columns = spec.job.columns
+    return "target" in spec.preprocessing.typical and bool(set(columns.target) & set(columns.features))
 
 
 def outputs(spec: Spec, model: Callable[[dict[str, Any]], Any], inputs: Mapping[str, Any], new: Any) -> Any:
@@ -25,11 +25,11 @@ def outputs(spec: Spec, model: Callable[[dict[str, Any]], Any], inputs: Mapping[
     for group in ("features", "known_future"):
         if scaler := preprocessing.scalers.get(group):
             packed, width = tf.convert_to_tensor(inputs[group]), len(scaler.columns)
-            usual = preprocessing.usual_spread(group)
+            typical = preprocessing.typical[group]
             values = packed[..., :width] * _single(scaler.scale) + _single(scaler.center)
             moments[group] = _moments(values)
-            center, scale = usual.affine(*moments[group], keras.ops)
-            own = new & (usual.has_levels | np.isin(scaler.columns, job.columns.target))
+            center, scale = typical.affine(scaler, *moments[group], keras.ops)
+            own = new & typical.own_scale(job, scaler)
             rescaled = tf.where(own, (values - center) / scale, packed[..., :width])
             inputs[group] = tf.concat([rescaled, packed[..., width:]], -1)
     scaled = tf.convert_to_tensor(model(inputs))
@@ -38,7 +38,7 @@ def outputs(spec: Spec, model: Callable[[dict[str, Any]], Any], inputs: Mapping[
     is_input = np.isin(target.columns, features.columns)
     places = [features.columns.index(name) if name in features.columns else 0 for name in target.columns]
     count, mean, squares = (tf.gather(each, places, axis=-1) for each in moments["features"])
-    center, scale = preprocessing.usual_spread("target").affine(count * _single(is_input), mean, squares, keras.ops)
+    center, scale = preprocessing.typical["target"].affine(target, count * _single(is_input), mean, squares, keras.ops)
     gain, offset = scale / _single(target.scale), (center - _single(target.center)) / _single(target.scale)
     if job.model.quantiles:
         gain, offset, new = gain[..., None], offset[..., None], new[..., None]
