@@ -21,7 +21,8 @@ _KERAS = """
 import keras, numpy as np
 window = keras.Input((48, 16))
 hidden = keras.layers.LSTM(64)(window)
-model = keras.Model(window, keras.layers.Dense(1)(hidden) + keras.layers.Dense(1)(keras.layers.Dense(128, "gelu")(hidden)))
+head = keras.layers.Dense(128, "gelu")(hidden)
+model = keras.Model(window, keras.layers.Dense(1)(hidden) + keras.layers.Dense(1)(head))
 model.compile(keras.optimizers.Adam(0.003, global_clipnorm=1), "mse")
 model.fit(np.zeros((256, 48, 16), "float32"), np.zeros((256, 1), "float32"), 256, verbose=0)
 """

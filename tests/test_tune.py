@@ -21,7 +21,7 @@ TABLE = rows(0, 100)
 
 
 def trials(folder):
-    stored = [json.loads(path.read_text()) for path in sorted(folder.glob("output/tunes/t/trials/*.json"))]
+    stored = [json.loads(path.read_text()) for path in sorted(folder.glob("output/tunes/t/rounds/*.json"))]
     return [(each["settings"], each["score"] and pytest.approx(each["score"], rel=1e-3)) for each in stored]
 
 

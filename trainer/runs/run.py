@@ -23,6 +23,7 @@ from trainer.training.checkpoints import Checkpoints
 FORMAT = 1  # of the JSON files
 FOLDER_FORMAT = 2  # of job.json, and so of the folder's weights and checkpoints
 RUNS, BACKTESTS, TUNES = "runs", "backtests", "tunes"  # under the output
+ROUNDS = "rounds"  # in the folder of a backtest or a search: the origins or trials that are done
 MODEL, HOLDOUT_MODEL = "model", "holdout"  # under train.refit, the second is the one that was scored
 
 

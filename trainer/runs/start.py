@@ -15,7 +15,7 @@ from trainer.runs import registry
 from trainer.runs.own_code import own_code_digest
 from trainer.runs.records import Summary
 from trainer.runs.registry import GRAPH
-from trainer.runs.run import FOLDER_FORMAT, HOLDOUT_MODEL, MODEL, RUNS, Run, read_record, write_record
+from trainer.runs.run import FOLDER_FORMAT, HOLDOUT_MODEL, MODEL, ROUNDS, RUNS, Run, read_record, write_record
 
 OWN_CODE = "model.kind"  # among the dependencies
 _LAST_FINISHED = "last_finished.json"
@@ -94,7 +94,7 @@ def _can_resume(job: Job, run: Run, arguments: Mapping[str, object]) -> bool:
     reasons = [f"{key} was {old!r}, and the job now says {new!r}" for key, old, new in changes[:10]]
     if not reasons and own_code_changed(job, run):
         reasons = [f"the code of {job.model_kind} has been edited"]
-    if not storage.list_under(run.checkpoints.url):
+    if not storage.list_under(run.checkpoints.url) and not storage.list_under(run.url(ROUNDS)):
         return not reasons and not run.read("summary")
     if reasons:
         raise InputError(

@@ -20,7 +20,7 @@ from trainer.models.network import Network
 from trainer.monitoring.rounds import Rounds
 from trainer.pipeline.gather import Batch
 from trainer.runs.publish import store_scores
-from trainer.runs.run import Run
+from trainer.runs.run import ROUNDS, Run
 from trainer.scoring.evaluate import evaluate
 from trainer.scoring.scores import Scorer, Scores, gain, metric_of, score_of
 from trainer.serving.predictions import Predictions
@@ -82,7 +82,7 @@ def roll(job: Job, data: Partitioned, origins: Origins, fit_once: bool, run: Run
 
 
 def _url(run: Run, number: int) -> str:
-    return run.url("origins", f"{number}.json")
+    return run.url(ROUNDS, f"{number}.json")
 
 
 def _share_url(run: Run, number: int, rank: int) -> str:

@@ -1,6 +1,7 @@
 """For each trial: the chief asks Optuna, all fit, and the validation score is stored."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import cast
 
 from trainer.commands.learn import Learner
@@ -13,7 +14,7 @@ from trainer.data.prepare import Prepared, prepare
 from trainer.errors import DivergedError, InputError
 from trainer.features import preprocessing
 from trainer.monitoring.rounds import Rounds
-from trainer.runs.run import Run
+from trainer.runs.run import ROUNDS, Run
 from trainer.scoring.evaluate import evaluate
 from trainer.scoring.scores import score_of
 from trainer.training.progress import Progress
@@ -31,13 +32,13 @@ class Search:
         job, run, team, trials = self.prepared.job, self.run, self.worker.team, list[Trial]()
         rounds = Rounds("Trial", job.tune.trials, self.worker.metrics, team.is_chief)
         for number in rounds:
-            if stored := team.from_chief(lambda number=number: run.read(f"trials/{number}")):  # type: ignore[misc]
+            if stored := team.from_chief(partial(run.read, f"{ROUNDS}/{number}")):
                 trials.append(cast(Trial, stored))
                 continue
             trials.append(trial := self._trial(number, trials))
             if team.is_chief:
                 run.check_claim()
-                run.write(f"trials/{number}", trial)
+                run.write(f"{ROUNDS}/{number}", trial)
                 run.checkpoints.delete()
             outcome = trial["error"] or f"{trial['metric']} {trial['score']:.4g}" + ", cut short" * trial["cut_short"]
             settings = " ".join(overrides(trial["settings"])) or "the job's own settings"
