@@ -19,7 +19,7 @@ from trainer.models.objective import Loss
 from trainer.models.spec import Spec
 from trainer.monitoring import log
 from trainer.pipeline.gather import Batch, scan_part, values_per_example
-from trainer.pipeline.views import SERIES, ScaledView
+from trainer.pipeline.views import ScaledView
 from trainer.runs.records import Standing
 from trainer.scoring import weighing
 from trainer.scoring.calibration import calibrate
@@ -132,8 +132,8 @@ def _leaderboard(prepared: Prepared, tried: Sequence[_Tried], sample: Batch) -> 
             outputs = np.sort(outputs)[..., [job.model.quantiles.index(0.5)]]
             median = job.model_copy(update={"model": job.model.model_copy(update={"quantiles": (0.5,)})})
             loss = Loss(prepared, replace(spec, job=median))
-        series = len(np.unique(sample[SERIES]))
-        strength = weighing.pull(outputs.shape[1], series, job.window.horizon if job.window else None)
+        examples, sampled = int(prepared.counts("validation").sum()), outputs.shape[1]
+        strength = weighing.pull(job, examples, sampled, len(prepared.series.keys))
         weights = weighing.weigh(outputs, lambda blended: loss(sample, blended), prior, strength)
     standings = [
         Standing(model=each.candidate.name, validation=score, weight=float(weight), seconds=round(each.seconds, 1))

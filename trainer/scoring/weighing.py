@@ -10,18 +10,20 @@ from typing import Any
 import numpy as np
 
 from trainer.codec import Array
+from trainer.config import Job
 from trainer.tensorflow_import import tf
 
 _LEAST_WEIGHT = 0.03  # below it, a candidate is not worth its time in service
 _OUTLYING = 0.99  # an example counts for no more than the one at this quantile of the losses
 
 
-def pull(examples: int, series: int, horizon: int | None) -> float:
-    """`horizon` is None for plain rows, which are taken to be independent."""
-    if horizon is None:
-        return float(0.3 / examples**0.5)
-    periods = max(1, examples / (series * horizon))
-    return float(0.1 / periods**0.5 + 0.1 / (series * periods) ** 0.5)
+def pull(job: Job, examples: int, sampled: int, series: int) -> float:
+    """From the examples and series of the validation part, and how many of the examples are weighed on."""
+    if not job.window:
+        return float(0.3 / sampled**0.5)
+    periods = max(1, examples / (series * job.window.horizon))
+    independent = min(sampled, series * periods) * len(job.columns.target)
+    return float(0.1 / periods**0.5 + 0.1 / independent**0.5)
 
 
 def weigh(outputs: Array, losses: Callable[[Any], Any], prior: Array, strength: float) -> Array:
