@@ -34,7 +34,9 @@ def repository(tmp_path_factory):
     """The files that a build needs, as they are now, in a repository of their own."""
     folder = tmp_path_factory.mktemp("repository")
     shutil.copytree(ROOT / "trainer", folder / "trainer", ignore=shutil.ignore_patterns("__pycache__"))
-    shutil.copytree(ROOT / "gpu", folder / "gpu", ignore=shutil.ignore_patterns("build", "*.egg-info"))
+    shutil.copytree(
+        ROOT / "examples/gpu", folder / "examples/gpu", ignore=shutil.ignore_patterns("build", "*.egg-info")
+    )
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, folder)
     who = ("-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false")
@@ -84,7 +86,7 @@ def test_the_gpu_install_differs_only_in_its_tensorflow(repository, tmp_path):
             [metadata] = (files.read(name).decode() for name in files.namelist() if name.endswith("/METADATA"))
         return code, set(re.findall(r"(?m)^Requires-Dist: (?!.*extra ==)([^;\n]*)", metadata))
 
-    (cpu_code, cpu), (gpu_code, gpu) = wheel("."), wheel("gpu")
+    (cpu_code, cpu), (gpu_code, gpu) = wheel("."), wheel("examples/gpu")
     assert gpu_code == cpu_code
     [cuda] = gpu - cpu
     assert cpu - gpu == {cuda.replace("tensorflow[and-cuda]", name) for name in ("tensorflow", "tensorflow-cpu")}

@@ -24,6 +24,7 @@ from trainer.training.worker import Worker
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-7
 _FIRST_LOSS_SCALE, _STEPS_TO_DOUBLE = 2.0**15, 2000
+_STEPS_TO_COMPILE = 200  # fewer do not win back the seconds that it takes
 _BYTES_PER_WEIGHT = 4 * 8  # at the least: the model's, the best and the latest, Adam's two, the gradient, two copies
 
 
@@ -47,13 +48,14 @@ def first_tensors(network: Network) -> dict[str, Weights]:
     return {"best": weights, "latest": weights, "mean": zeros, "square": zeros, "scaling": scaling}
 
 
-def uses_xla(job: Job) -> bool:
+def uses_xla(job: Job, steps: int) -> bool:
     """XLA has no ragged tensors, and on a GPU it would take the LSTM off cuDNN."""
     if any(field.is_list for field in input_fields(job).values()):
         return False
     if job.train.xla is not None:
         return job.train.xla
-    return job.model_kind == "lstm" and not tf.config.get_visible_devices("GPU")
+    worth_it = steps >= _STEPS_TO_COMPILE or job.model.dropout > 0  # XLA may draw other masks
+    return job.model_kind == "lstm" and worth_it and not tf.config.get_visible_devices("GPU")
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ class Engine:
         self._used = UsedWeights(network, strategy.num_replicas_in_sync)
         self._frozen = strategy.experimental_distribute_values_from_function(self._frozen_on)
         gradients = self._in_pieces if network.pieces else self._forward_and_back
-        self._gradients = tf.function(gradients, jit_compile=uses_xla(self._job), autograph=False)
+        self._gradients = tf.function(gradients, jit_compile=uses_xla(self._job, total_steps), autograph=False)
         self._run = tf.function(self._steps, autograph=False)
 
     def _frozen_on(self, context: Any) -> list[Any]:
