@@ -35,7 +35,7 @@ def parser() -> argparse.ArgumentParser:
     command("init", "print a job file drafted from the data", job=False).add_argument(
         "files", nargs="+", metavar="FILES"
     )
-    command("check", "read the data and account for it").add_argument("--json", action="store_true")
+    command("check", "show what is read, what is left out, and why").add_argument("--json", action="store_true")
 
     preview = command("preview", "print examples as JSON lines")
     preview.add_argument("--part", choices=("train", "validation", "test"), default="train")

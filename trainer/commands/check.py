@@ -1,4 +1,4 @@
-"""`check`: read the data, and account for it."""
+"""`check`: what is read, what is left out, and why."""
 
 from collections.abc import Mapping
 from typing import NotRequired, TypedDict

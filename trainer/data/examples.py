@@ -114,13 +114,13 @@ def lacking(job: Job, frame: Frame, origins: Array, groups: tuple[Group, ...] = 
     return lacks
 
 
-def blame(job: Job, frame: Frame, origins: Array) -> dict[str, int]:
-    """How many of these examples each column's missing values spoil."""
-    spoilt: dict[str, Array] = {}
+def lost_by_column(job: Job, frame: Frame, origins: Array) -> dict[str, int]:
+    """How many of these examples each column's missing values cost."""
+    lost: dict[str, Array] = {}
     for group in ("target",) if job.masks else GROUPS:
         for name, absent in holes(job, frame, group).items():
-            spoilt[name] = spoilt.get(name, False) | _any_within(absent, origins, reach_of(job, group))
-    return {name: int(marks.sum()) for name, marks in spoilt.items()}
+            lost[name] = lost.get(name, False) | _any_within(absent, origins, reach_of(job, group))
+    return {name: int(marks.sum()) for name, marks in lost.items()}
 
 
 def parts_of(job: Job, frame: Frame, row_parts: Array, origins: Array) -> Array:

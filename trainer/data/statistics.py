@@ -214,7 +214,7 @@ class Measurer:
         left_out.update(
             all=len(kept) + len(lost), missing=len(lost), future=int(future.sum()), split=int(counts[:, OUTSIDE].sum())
         )
-        return _Windows(counts[:, :OUTSIDE], left_out, Counter(examples.blame(job, frame, lost[~future])))
+        return _Windows(counts[:, :OUTSIDE], left_out, Counter(examples.lost_by_column(job, frame, lost[~future])))
 
     def _padded_windows(self, blocks: Sequence[pa.RecordBatch], series: Series) -> _Windows:
         """A block at a time, since a padded partition can be hundreds of times as large."""

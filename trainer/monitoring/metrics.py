@@ -71,8 +71,8 @@ class Metrics:
             server.shutdown()
             server.server_close()
 
-    def note_data(self, account: Mapping[str, Any]) -> None:
-        dropped = account["dropped"] | {"bad": account["bad_rows"], "duplicate": account["duplicate_rows"]}
+    def note_data(self, counts: Mapping[str, Any]) -> None:
+        dropped = counts["dropped"] | {"bad": counts["bad_rows"], "duplicate": counts["duplicate_rows"]}
         for reason, count in dropped.items():
             self.rows_dropped.labels(reason).set(count)
 
