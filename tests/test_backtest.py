@@ -1,6 +1,8 @@
 """Rolling origins: their times, their scores against pandas, and that nothing later reaches a forecast."""
 
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,9 +11,11 @@ import pytest
 import trainer
 from tests.stations import day, deliver, job_at, job_file, rows
 from tests.support import log_lines, shardfit
+from tests.test_report import words
 from trainer import InputError, RetryableError
 from trainer.commands.backtest import backtest, rolling
 from trainer.commands.worker import Options
+from trainer.runs.report import plots
 
 FORECAST = {
     "columns": {"features": ["flow", "state"], "types": {"state": "category"}},
@@ -116,3 +120,33 @@ def test_two_workers_give_the_same_forecasts(done, tmp_path):
     assert written.origin.tolist() == done[2].origin.astype(str).tolist()
     np.testing.assert_allclose(written.flow, done[2].flow, rtol=1e-4)
     assert [line["round"] for line in log_lines(run.stderr) if "seconds_left" in line] == [1, 2, 3]
+
+
+def test_the_report_shows_each_origin_step_and_series(done):
+    _, result, _ = done
+    text = words(page := Path(result["report"]).read_text())
+    for each in result["origins"]:
+        assert f"{each['origin']} 3 {each['test']['mase']:.4g}" in text
+    assert re.search(r"Step ahead MASE WAPE Pinball loss Coverage MAE Bias 1 .* each series \(3\)", text)
+    assert page.count("<img") == 3 + 1
+
+
+@pytest.mark.parametrize("settings", [FORECAST, {"train": {"epochs": 1}}, {"train": {"epochs": 1}, "window": None}])
+def test_the_report_draws_the_forecasts_that_were_written(tmp_path, monkeypatch, settings):
+    deliver(tmp_path, "a.csv", TABLE)
+    drawn = []
+    for name in ("over_time", "scatter"):
+        monkeypatch.setattr(plots, name, lambda *given: drawn.append(given) or "")
+    job = job_at(tmp_path, **settings | {"model": settings.get("model", {}) | {"kind": "mlp"}})
+    result, table = trainer.backtest(job, 2, every="7d", fit_once=True)
+    names = re.findall(r"series:</b> (\w+)", Path(result["report"]).read_text())
+    assert sorted(names) == ["A", "B", "C"]
+    for name, (observed, predicted) in zip(names, drawn, strict=True):
+        theirs = table[table.station == name]
+        if job.window:
+            assert [list(pd.to_datetime(each.time)) for each in predicted] == [
+                list(each.date) for _, each in theirs.groupby("origin")
+            ]
+            observed = observed.values[np.isin(observed.time, theirs.date.to_numpy("datetime64[D]"))]
+            predicted = np.concatenate([each.values for each in predicted])
+        np.testing.assert_array_equal([observed, predicted], [theirs.flow_actual, theirs.flow])

@@ -132,3 +132,9 @@ def test_public_data_sets(tmp_path, files, series, time, missing, types, target)
     assert types.items() <= job.columns.types.items()
     assert bool(job.window) == bool(time)
     assert not {"No", "instant", "PassengerId", "book_id"} & set(job.columns.features)
+
+
+@pytest.mark.parametrize(("values", "optimizer"), [(50, "adam"), (6000, "lazy_adam")])
+def test_a_large_category_gets_the_lazy_optimizer(tmp_path, values, optimizer):
+    path = write(tmp_path, "item,y", [f"i{at % values},{at % 7}" for at in range(18_000)])
+    assert drafted(tmp_path, path).train.optimizer == optimizer

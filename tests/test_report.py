@@ -18,7 +18,7 @@ from trainer.features import preprocessing
 from trainer.runs.report import page as report
 from trainer.runs.report import plots
 from trainer.runs.report.plots import Curve
-from trainer.runs.report.samples import Sample, samples
+from trainer.runs.report.samples import Caption, Sample, samples
 from trainer.scoring.evaluate import evaluate, scored_part
 from trainer.scoring.importance import importance
 
@@ -82,7 +82,9 @@ def sample(text="A27", count=400, time=None):
     flow = np.exp(np.sin(np.arange(count) / 20))
     time = np.datetime64("2014-01-01") + np.arange(count) + 30 * (np.arange(count) > 100) if time is None else time
     observed = np.where(np.arange(count) % 7 == 3, np.nan, flow + np.random.default_rng(0).normal(0, 0.15, count))
-    return Sample("best", text, ("nse", 0.93), Curve(time, observed), Curve(time, flow, np.outer(flow, [0.8, 1.2])))
+    return Sample(
+        Caption(text, "best", ("nse", 0.93)), Curve(time, observed), Curve(time, flow, np.outer(flow, [0.8, 1.2]))
+    )
 
 
 def words(page):

@@ -7,6 +7,7 @@ from typing import TypedDict
 import numpy as np
 
 from trainer import codec, storage
+from trainer.cluster import signals
 from trainer.codec import Array
 from trainer.commands.backtest.origins import Origins
 from trainer.commands.backtest.records import FORECASTS, Backtest, OriginScores
@@ -17,6 +18,7 @@ from trainer.data.prepare import Partitioned, Prepared, apply_split
 from trainer.errors import InputError
 from trainer.features import preprocessing
 from trainer.models.network import Network
+from trainer.monitoring import log
 from trainer.monitoring.rounds import Rounds
 from trainer.pipeline.gather import Batch
 from trainer.runs.publish import store_scores
@@ -76,7 +78,7 @@ def roll(job: Job, data: Partitioned, origins: Origins, fit_once: bool, run: Run
         rounds.report(f"from {shown}, {metric} {'undefined' if score is None else f'{score:.4g}'}", best)
     last = apply_split(job, data, origins.testing(origins.times[-1]), team)
     if team.is_chief:
-        run.finish_with(_pooled(last, len(origins.times), run))
+        run.finish_with(_pooled(last, origins.times, run))
         for entry in storage.list_under(run.url("shares")):
             storage.delete(entry.url)
 
@@ -118,10 +120,10 @@ def _fitted(job: Job, data: Partitioned, origins: Origins, number: int, run: Run
     return learner.refit(prepared, learnt) if refit else learnt.network
 
 
-def _pooled(prepared: Prepared, count: int, run: Run) -> Backtest:
+def _pooled(prepared: Prepared, times: list[int], run: Run) -> Backtest:
     origins: list[OriginScores] = []
     shares: list[str] = []
-    for number in range(1, count + 1):
+    for number in range(1, len(times) + 1):
         stored: _Scored = codec.loads(storage.read(_url(run, number)))
         if not origins:
             classes = stored["classes"]
@@ -140,6 +142,14 @@ def _pooled(prepared: Prepared, count: int, run: Run) -> Backtest:
     predictions.write(run.url(FORECASTS), look_up_actuals=False)
     store_scores(run, model)
     name = Scores(name=" or ".join(dict.fromkeys(each["baseline"]["name"] for each in origins)))
-    return Backtest(
+    result = Backtest(
         origins=origins, test=model.summary(), baseline=name | baseline.summary(), report=run.url("report.html")
     )
+    from trainer.commands.backtest.report import render  # only the chief needs matplotlib
+
+    try:
+        storage.write(result["report"], render(prepared, times, run, result, model).encode())
+    except Exception as error:  # the scores took far longer
+        signals.check()
+        log.warning(f"The backtest has no report: {error!r}. Its scores and forecasts are whole.")
+    return result

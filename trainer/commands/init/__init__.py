@@ -63,7 +63,7 @@ def _completed(job: Draft, source: object) -> Draft:
     if history:
         training.propose_window(job, history)
         training.propose_split(job, history)
-    training.propose_model(job)
+    training.propose_model(job, columns)
     job.settings = _in_order(job.settings, Job)
     validated(Job, job.settings)
     return job

@@ -5,8 +5,9 @@ import math
 import numpy as np
 
 from trainer.codec import Array
-from trainer.commands.init.columns import type_of
+from trainer.commands.init.columns import INPUTS, type_of
 from trainer.commands.init.history import History
+from trainer.commands.init.profile import Columns
 from trainer.commands.init.proposal import Draft
 from trainer.config.times import DAY
 from trainer.errors import InputError
@@ -19,6 +20,7 @@ _HELD_OUT_HORIZONS = 200  # likewise, over all series: overlapping examples tell
 _HELD_OUT_SHARES = (0.05, 0.15)
 _SCORED_COLUMNS = 4000  # examples times their columns over time, which is what a pretrained model's cost goes by
 _SCORED_EXAMPLES = 50_000  # for other models
+_MANY_CATEGORIES = 5000
 
 
 def propose_horizon(draft: Draft, history: History) -> None:
@@ -113,7 +115,7 @@ def _part_steps(history: History, ends: Array, horizon: int, bounds: list[int]) 
     return int(max(min(steps, bounds[1]), bounds[0], ends[0] + horizon))
 
 
-def propose_model(draft: Draft) -> None:
+def propose_model(draft: Draft, columns: Columns) -> None:
     draft.propose("model.kind", "auto", "Fits several kinds of model, and blends those that do best on validation.")
     if draft.section("window") and _continues_targets(draft) and not draft.get("train.loss"):
         draft.propose("model.quantiles", [0.1, 0.9], "The median, and a band that should hold 80 % of the values.")
@@ -122,3 +124,8 @@ def propose_model(draft: Draft) -> None:
         draft.propose("model.calibrate", True, "The band is corrected to hold what it says on validation.")
     if validates or draft.get("split.test") != 0:
         draft.propose("train.refit", True, "What goes into service has also learnt from the held-out rows.")
+    categories = [
+        name for name in draft.names(*INPUTS) if name in columns.profiles and "category" in type_of(draft, name)
+    ]
+    if large := [name for name in categories if columns.profiles[name].distinct > _MANY_CATEGORIES]:
+        draft.propose("train.optimizer", "lazy_adam", f"Faster than adam, as {large[0]} has thousands of values.")

@@ -1,6 +1,7 @@
 """A run's `report.html`: one file that opens offline."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import pyarrow as pa
 
@@ -8,32 +9,49 @@ from trainer.config import Job
 from trainer.runs import drift
 from trainer.runs.records import Summary
 from trainer.runs.report import plots
-from trainer.runs.report.layout import Breakdown, compare, template
+from trainer.runs.report.layout import Breakdown, Comparison, compare, template
 from trainer.runs.report.samples import Sample
 from trainer.scoring.scores import Scores
 
 _WORST_SERIES = 10
 
 
+@dataclass(frozen=True)
+class ScoreTables:
+    """What a page shows of a model's scores."""
+
+    against_baseline: list[Comparison]
+    targets: Breakdown | None
+    series: Breakdown | None
+    worst: Breakdown | None
+    step_figure: str | None
+
+    @classmethod
+    def of(cls, job: Job, scores: Scores, baseline: Scores, by_series: pa.Table | None) -> "ScoreTables":
+        """`by_series` is what scores.csv holds."""
+        compared = compare(job, scores, baseline)
+        names, worst = [row.name for row in compared], _worst_series(job, by_series) if by_series else {}
+        return cls(
+            compared,
+            Breakdown.of(scores.get("per_target", {}), names),
+            Breakdown.of(_series_scores(scores), names),
+            Breakdown.of(worst, ["mae", *names[:4], "bias"]),
+            _step_figure(job, scores, baseline),
+        )
+
+
 def render(job: Job, summary: Summary, samples: Sequence[Sample], by_series: pa.Table | None = None) -> str:
-    """`by_series` is what scores.csv holds."""
     history, scores = summary["history"], summary.get("test") or summary.get("validation") or Scores()
-    against_baseline, compared = compare(job, scores, summary.get("baseline")), summary["promotion"].get("compared")
-    names = [row.name for row in against_baseline]
+    compared = summary["promotion"].get("compared")
     return template("report.html").render(
         job=job,
         run=summary,
         scores=scores,
         part="test" if summary.get("test") else "validation",
-        figures=[(sample, _figure(job, sample)) for sample in samples],
-        step_figure=_step_figure(job, scores, summary.get("baseline") or {}),
+        tables=ScoreTables.of(job, scores, summary.get("baseline") or {}, by_series),
+        figures=[(sample.caption, _figure(job, sample)) for sample in samples],
         loss_figure=plots.loss_curves(history, summary.get("best_epoch")) if history else None,
-        against_baseline=against_baseline,
         against_current=compare(job, compared["new"], compared["current"]) if compared else [],
-        targets=Breakdown.of(scores.get("per_target", {}), names),
-        series=Breakdown.of(_series_scores(scores), names),
-        worst=by_series
-        and Breakdown.of(_worst_series(job, by_series), list(dict.fromkeys(["mae", *names[:4], "bias"]))),
         drift=_drifting(summary.get("drift")),
         marks={"distance": drift.MOVED_DISTANCE, "outside": drift.MOVED_OUTSIDE, "missing": drift.MOVED_MISSING},
     )

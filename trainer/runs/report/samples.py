@@ -18,7 +18,7 @@ from trainer.pipeline.views import SERIES
 from trainer.runs.report.plots import Curve
 from trainer.scoring.evaluate import Evaluation
 from trainer.scoring.importance import affordable_examples
-from trainer.scoring.scores import observed_in
+from trainer.scoring.scores import Scorer, observed_in
 from trainer.serving.origins import chooser
 
 _POINTS = 730
@@ -27,12 +27,17 @@ _SERIES = 3
 
 
 @dataclass(frozen=True)
+class Caption:
+    series: str | None
+    rank: str | None = None  # best, median or worst
+    score: tuple[str, float] | None = None  # that it is ranked by
+
+
+@dataclass(frozen=True)
 class Sample:
     """Of the first target. Without a window, a curve's times mean nothing."""
 
-    rank: str | None  # best, median or worst
-    series: str | None
-    score: tuple[str, float] | None  # that it is ranked by
+    caption: Caption
     observed: Curve
     predicted: Curve | None
     coming: Curve | None = None
@@ -55,37 +60,40 @@ def samples(prepared: Prepared, scored: Network, serving: Network, evaluation: E
     job = prepared.job
     if job.classifies:
         return []
-    ranks = (
-        _ranks(job, evaluation) if evaluation else dict.fromkeys(range(len(prepared.series))[:_SERIES], (None, None))
-    )
+    ranks = ranks_of(prepared, evaluation.model if evaluation else None)
     held_out = _held_out(prepared, scored, evaluation.part, list(ranks)) if evaluation else None
     coming = _coming(prepared, serving, list(ranks)) if job.window and job.window.lead else None
     found = []
-    for index, (rank, score) in ranks.items():
+    for index, caption in ranks.items():
         if observed := _observed(prepared, index, [each for each in (held_out, coming) if each]):
-            name = prepared.series.ids[index].as_py().replace(SEPARATOR, "/") or None
             curves = (_predicted(prepared, index, each) for each in (held_out, coming))
-            found.append(Sample(rank, name, score, observed, *curves))
+            found.append(Sample(caption, observed, *curves))
     return found
 
 
-def ranking_score(job: Job, scores: dict[str, Array]) -> str:
+def _ranking_score(job: Job, scores: dict[str, Array]) -> str:
     """One that does not grow with a series' size, where there is one."""
     suiting = ("mase", "wape") if job.continues_targets and job.loss != "nse" else ("nse",)
     return next((name for name in suiting if name in scores and np.isfinite(scores[name][:, 0]).any()), "mae")
 
 
-def _ranks(job: Job, evaluation: Evaluation) -> dict[int, tuple[str | None, tuple[str, float] | None]]:
+def ranks_of(prepared: Prepared, scorer: Scorer | None) -> dict[int, Caption]:
     """The series to show, best first."""
-    scores, scored = evaluation.model.by_series(), np.flatnonzero(evaluation.model.sums["examples"])
-    values = scores[name := ranking_score(job, scores)][:, 0]
+
+    def name_of(series: int) -> str | None:
+        return str(prepared.series.ids[series].as_py()).replace(SEPARATOR, "/") or None
+
+    if scorer is None:
+        return {series: Caption(name_of(series)) for series in range(len(prepared.series))[:_SERIES]}
+    job, scores, scored = prepared.job, scorer.by_series(), np.flatnonzero(scorer.sums["examples"])
+    values = scores[name := _ranking_score(job, scores)][:, 0]
     defined = scored[~np.isnan(values[scored])]
     if not len(defined):
-        return {int(scored[0]): (None, None)}
+        return {int(scored[0]): Caption(name_of(scored[0]))}
     ranked = defined[np.argsort(values[defined] * (-1 if name == "nse" else 1), kind="stable")].tolist()
     places = {"best": 0} | ({"median": len(ranked) // 2} if len(ranked) > 2 else {}) | {"worst": -1}
     return {
-        ranked[at]: (rank if len(ranked) > 1 else None, (name, float(values[ranked[at]])))
+        ranked[at]: Caption(name_of(ranked[at]), rank if len(ranked) > 1 else None, (name, float(values[ranked[at]])))
         for rank, at in places.items()
     }
 
