@@ -149,6 +149,22 @@ def examples(world):
     return found, dict(dropped)
 
 
+def last_windows(world):
+    """Under window.min_length, and without filling: the features that each live series is forecast from."""
+    columns, window = world.settings["columns"], world.settings["window"]
+    times = sorted({t for _, t in world.rows})
+    steps = times if window.get("step") == "observed" else list(range(times[0], times[-1] + 1))
+    history = ["y"] if "y" in columns["features"] else columns["features"]
+    known = {place for place, row in world.rows.items() if any(row[name] is not None for name in history)}
+    end = steps.index(max(t for _, t in known))
+    last = ([None] * window["length"] + steps[: end + 1])[-window["length"] :]
+    return {
+        series: [world.rows.get((series, t), {}).get("a") for t in last]
+        for series in world.areas
+        if sum((series, t) in known for t in last) >= window["min_length"]
+    }
+
+
 def _shown(world, series, t, inputs, target):
     keys = world.settings["columns"]["series"]
     return {

@@ -13,8 +13,11 @@ from trainer.data.order import Order
 from trainer.data.partition import layout
 from trainer.data.prepare import prepare
 from trainer.features import preprocessing
+from trainer.formats import SEPARATOR
 from trainer.pipeline import stream
-from trainer.pipeline.views import WEIGHT, ScaledView
+from trainer.pipeline.gather import scan
+from trainer.pipeline.views import SERIES, WEIGHT, RawView, ScaledView
+from trainer.serving import origins
 
 
 def prepared_of(job):
@@ -75,6 +78,24 @@ def test_training_batches_are_the_oracles_and_the_same_in_any_filing(tmp_path, s
         epochs.append(list(zip(cells(batch["features"][real, :, 0]), cells(batch["target"][real, :, -1]), strict=True)))
     assert epochs[0] == epochs[1] == epochs[2]
     assert sorted(epochs[0]) == sorted((cells(each["inputs"]["a"]), cells(each["target"]["y"])) for each in expected)
+
+
+@pytest.mark.parametrize("seed", range(300, 330))
+def test_each_live_series_is_forecast_once_from_the_datas_end(tmp_path, small_blocks, seed):
+    world = oracle.random_world(seed, masked=True)
+    world.settings["columns"] |= {"fill": {}, "defaults": {}}
+    files, data = oracle.filed(world, seed)
+    small_blocks(seed)
+    job = write_job(tmp_path, files, **world.settings | {"data": data, "split": NO_SPLIT})
+    prepared = prepared_of(job)
+    chooser = origins.chooser(prepared, None)
+    found = [
+        (tuple(prepared.series.ids[series].as_py().split(SEPARATOR)), cells(window))
+        for batch in scan(prepared, RawView(job), chooser.blocks, chooser.choose)
+        for series, window in zip(batch[SERIES], batch["v:a"], strict=True)
+    ]
+    assert sorted(found) == sorted((series, cells(window)) for series, window in oracle.last_windows(world).items())
+    assert chooser.coverage().count() == len(prepared.series) - len(found)
 
 
 def windows(job):

@@ -8,6 +8,7 @@ import pytest
 
 import trainer
 from tests.support import NO_SPLIT, losses, shardfit, write_job
+from trainer.commands.check import check
 from trainer.commands.predict import predict
 from trainer.commands.preview import preview
 from trainer.data.listing import list_files
@@ -176,6 +177,11 @@ def test_no_window_crosses_a_time_that_is_off_the_steps(tmp_path):
     job = job_of(tmp_path, table, {"known_future": None}, {"length": 2, "horizon": 1, "step": 1}, split=NO_SPLIT)
     windows = [each["inputs"]["y"] + each["target"]["y"] for each in preview(job, limit=0)]
     assert windows == [[None, 1, 2], [1, 2, 3], [None, 4, 5], [5, None, 6]]
+    assert check(job)["warnings"] == []
+    job = job_of(
+        tmp_path, table.assign(t=table.y * 1.3), {"known_future": None}, {"horizon": 1, "step": 1}, split=NO_SPLIT
+    )
+    assert "At least 5 rows have too few known steps before them" in check(job)["warnings"][0]
 
 
 @pytest.mark.slow
@@ -196,12 +202,19 @@ def summing(spec):
     return keras.Model(spec.inputs, keras.ops.sum(spec.inputs["features"], axis=1))
 
 
-@pytest.mark.parametrize(("kind", "expected", "warned"), [("counting", 32, False), ("summing", 30, True)])
-def test_an_own_model_gets_zeros_and_can_ask_which_steps_are_known(tmp_path, caplog, kind, expected, warned):
+@pytest.mark.parametrize(
+    ("kind", "columns", "expected"),
+    [
+        ("counting", {}, 2 + 10 + 20),
+        ("summing", {}, 10 + 20),
+        ("counting", {"minimum": {"y": 12}, "defaults": {"y": 15}}, 3 + 12 + 15 + 20),  # the padding takes no default
+    ],
+)
+def test_an_own_model_gets_zeros_and_can_ask_which_steps_are_known(tmp_path, caplog, kind, columns, expected):
     settings = {"model": {"kind": f"tests.test_masks:{kind}"}, "scaling": {"method": "none"}, "train": {"epochs": 0}}
-    trainer.train(job_of(tmp_path, shops(), {"known_future": None}, {"length": 4, "horizon": 1}, **settings))
+    trainer.train(job_of(tmp_path, shops(), {"known_future": None} | columns, {"length": 4, "horizon": 1}, **settings))
     assert serve(tmp_path, y=[[np.nan, 10, np.nan, 20]]) == [[expected]]
-    assert any("features_known" in message for message in caplog.messages) == warned
+    assert any("features_known" in message for message in caplog.messages) == (kind == "summing")
 
 
 @pytest.mark.parametrize(

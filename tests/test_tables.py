@@ -28,7 +28,7 @@ def job_of(folder, *tables, columns=None, **sections):
 
 @pytest.mark.parametrize(
     ("level", "change", "warned"),
-    [(5e9, 10, True), (-5e9, 300, True), (1e5, 1e-3, True), (1e5, 1, False), (5e9, 1e6, False), (0, 0, False)],
+    [(5e9, 10, True), (-5e9, 300, True), (1e5, 1e-3, True), (1e5, 1, False), (5e9, 1e6, False), (1, 0, False)],
 )
 def test_changes_that_float32_loses_are_warned_of(tmp_path, level, change, warned):
     weekday = np.arange(40) % 7

@@ -13,12 +13,13 @@ from trainer.errors import InputError
 
 _WORRYING_LOSS = 0.2
 _FEWEST_LEVELS = 32  # of float32, between a series' lowest and highest value
-_EXACT_INTEGERS = 1 << 24  # float32 has them all up to here
+_EXACT_INTEGERS, _EXACT_THOUSANDTHS = 1 << 24, 1 << 14  # float32 keeps them apart up to here
 
 
 def warnings(prepared: Prepared) -> list[str]:
     found = (
         loss_warning(prepared),
+        _sparse_warning(prepared),
         _unused_warning(prepared.job),
         *_precision_warnings(prepared),
         *_spelling_warnings(prepared),
@@ -69,6 +70,21 @@ def loss_warning(prepared: Prepared) -> str | None:
     return message
 
 
+def _sparse_warning(prepared: Prepared) -> str | None:
+    """Under masks: when many rows end no window, beyond those at the start of each series."""
+    window, counts = prepared.job.window, prepared.row_counts
+    if not window or not window.min_length or not prepared.job.columns.time:
+        return None
+    isolated = counts["lead_in_rows"] - counts["series"] * (window.reach + window.min_length - 1)
+    if isolated <= _WORRYING_LOSS * (counts["rows"] + counts["filled"]["rows"]):
+        return None
+    return (
+        f"At least {isolated:,} rows have too few known steps before them, at a step of {prepared.step}: they follow "
+        "a long gap, or their times are off the steps. Check window.step, or raise window.length; for irregular "
+        "times set window.step: observed, or leave out columns.time to go by position."
+    )
+
+
 def _remedy(job: Job, name: str) -> str:
     columns = job.columns
     default = f"columns.defaults: {{{name}: {'0' if columns.type_of(name) == 'number' else 'VALUE'}}}."
@@ -93,14 +109,14 @@ def _precision_warnings(prepared: Prepared) -> Iterator[str]:
         if job.columns.type_of(name) != "number" or name in job.columns.static:
             continue
         low, high, is_target = np.array([column["low"]]), np.array([column["high"]]), name in job.columns.target
-        constant = is_target and column["low"] == column["high"] != 0
+        flat_from = _EXACT_THOUSANDTHS if is_target and column["low"] == column["high"] else _EXACT_INTEGERS
         if is_target:
             own = statistics.series_moments["raw" if name in job.scaling.log else "target", name]
             if (many := own.count > 2).any():
                 low, high = own.low[many], own.high[many]
         level = np.maximum(np.abs(low), np.abs(high))
         spacing = np.spacing(level.astype(np.float32))
-        coarse = (high - low < _FEWEST_LEVELS * spacing) & ((high > low) | (level >= _EXACT_INTEGERS) | constant)
+        coarse = (high - low < _FEWEST_LEVELS * spacing) & ((high > low) | (level >= flat_from))
         if coarse.any():
             worst = np.flatnonzero(coarse)[np.argmax(level[coarse])]
             where = f" in {coarse.sum():,} series" if is_target and job.columns.series else ""

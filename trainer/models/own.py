@@ -75,7 +75,7 @@ def _arguments(model: Any, spec: Spec) -> Any:
         if field.column is None:
             inputs[name], flags[f"{name}_known"] = unmasked(inputs[name])
     only = next(iter(inputs.values())) if len(inputs) == 1 else None
-    taken = None if isinstance(model, keras.Sequential) else getattr(model, "input", None)
+    taken = getattr(model, "input", None)
     names = (
         list(taken)
         if isinstance(taken, dict)

@@ -209,7 +209,8 @@ class _MaskedWindows(_Windows):
 
     def choose(self, frame: Frame) -> Array:
         origins = examples.unbroken(self.job, frame, self._window.reach)
-        times, last = frame["time"][origins], self._last[frame.series[origins]]
+        slack = 0 if self.prepared.step.months else self.prepared.step.slack  # for clocks that have changed since
+        times, last = frame["time"][origins], self._last[frame.series[origins]] + slack
         origins, times, last = (each[times <= last] for each in (origins, times, last))
         is_last = self._live[frame.series[origins]] & (self.prepared.step.shift(times, 1) > last)
         if not self._every:
