@@ -141,6 +141,22 @@ def test_a_fault_among_small_files_names_its_own(tmp_path, texts, message):
         values(tmp_path, ["id,t,note,y\n" + text for text in texts])
 
 
+@pytest.mark.parametrize("odd", [None, 2.5])
+def test_small_parquet_files_read_together_keep_their_rows(tmp_path, monkeypatch, odd):
+    monkeypatch.setattr(units, "GROUPS", 2)
+    expected = []
+    for number in range(12):
+        rows = [
+            {"t": t, "y": odd if odd and number == 3 else number, "note": f"n{number}{t}"} for t in range(number % 4)
+        ]
+        (folder := tmp_path / f"data/id={number:02}").mkdir(parents=True)
+        table = pa.Table.from_pylist([*rows, {"t": 0, "y": 0, "note": ""}])[:-1]
+        pq.write_table(table, folder / "part.parquet", row_group_size=2)
+        expected += [(f"{number:02}", row["t"] + 1, row["note"], row["y"]) for row in rows]
+    rows = parsed(write_job(tmp_path, **NOTED))[1]
+    assert [(row["series"], row["line"], row["v:note"], row["v:y"]) for row in rows] == expected
+
+
 def test_a_new_file_is_the_only_one_fetched_and_the_later_delivery_wins(tmp_path, monkeypatch):
     monkeypatch.setattr(units, "GROUPS", 2)
     files = {f"data/{t:02}.csv": f"id,t,y\na,{t},{t}\n" for t in range(20)}

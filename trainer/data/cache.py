@@ -4,6 +4,7 @@ Entries are named by all that decides their content, so two runs can only ever w
 """
 
 import contextlib
+import io
 import os
 import shutil
 import tempfile
@@ -34,12 +35,11 @@ def entry_name(kind: str, *inputs: object) -> str:
 
 
 def serialize(batch: pa.RecordBatch, compression: str | None = None) -> bytes:
-    sink = pa.BufferOutputStream()
+    sink = io.BytesIO()  # hands its bytes over without a copy
     options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
     with pa.ipc.new_stream(sink, batch.schema, options=options) as writer:
         writer.write_batch(batch)
-    data: bytes = sink.getvalue().to_pybytes()
-    return data
+    return sink.getvalue()
 
 
 def deserialize(data: bytes) -> pa.RecordBatch:

@@ -30,11 +30,15 @@ def is_csv(url: str) -> bool:
     return not re.search(r"(?i)\.(parquet|tfrecords?(\.gz)?)$", url)
 
 
+def is_parquet(url: str) -> bool:
+    return url.lower().endswith(".parquet")
+
+
 def open_table(path: Content, url: str, data: Data, wanted: Collection[str], needed: Collection[str]) -> Table:
     """The file by the format of its name. The columns asked for tell a header from a title."""
     if is_csv(url):
         return CsvTable(path, url, data, wanted, needed)
-    if url.lower().endswith(".parquet"):
+    if is_parquet(url):
         from trainer.formats.parquet import ParquetTable
 
         return ParquetTable(path, url)

@@ -1,19 +1,21 @@
-"""Many small files in one call: those that begin with the same header are read as if they were one."""
+"""Many small files in one call: those with the same header, or the same schema, are read as if they were one."""
 
 import codecs
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from trainer.compression import SIGNATURE
 from trainer.errors import InputError
-from trainer.formats.cells import CHUNK_BYTES, Cells, Integers
+from trainer.formats.cells import CHUNK_BYTES, Cells, Integers, Table
 from trainer.formats.conventions import Conventions
 from trainer.formats.csv.delimited import CsvTable, can_be_cut
 from trainer.formats.csv.header import Header
-from trainer.formats.files import Constants, header_names, is_csv, read_file, read_table
+from trainer.formats.files import Constants, header_names, is_csv, is_parquet, read_file, read_table
 from trainer.formats.reading import Chunk, Reading
 from trainer.formats.streams import line_ends, opened
 
@@ -62,9 +64,9 @@ def read_files(
 ) -> Iterator[tuple[Chunk, int, Integers]]:
     """Each chunk, the place of the file that its bad rows are in, and that of each row's file."""
     first = 0
-    for head, run, bodies in _runs(files, reading):
+    for run, opener in _runs(files, reading):
         own = conventions.of(f"one of {run[0].url} to {run[-1].url}")
-        if head and len(run) > 1 and (chunks := _together(head, run, bodies, reading, own)) is not None:
+        if opener and len(run) > 1 and (chunks := _together(opener, run, reading, own)) is not None:
             conventions.add(own)
             yield from ((chunk, first, first + places) for chunk, places in chunks)
         else:
@@ -77,12 +79,12 @@ def read_files(
 
 
 def _together(
-    head: _Head, run: Sequence[SmallFile], bodies: Sequence[bytes], reading: Reading, conventions: Conventions
+    opener: Callable[[], Table], run: Sequence[SmallFile], reading: Reading, conventions: Conventions
 ) -> list[tuple[Chunk, Integers]] | None:
     """None if anything is amiss: the files may differ in their spelling, and each alone names its own faults."""
-    table, chunks = _JoinedCsv(head, [file.url for file in run], bodies, reading), []
+    chunks, constants = [], [file.constants for file in run]
     try:
-        for chunk, cells in read_table(lambda *_: table, run[0].url, reading, [f.constants for f in run], conventions):
+        for chunk, cells in read_table(lambda *_: opener(), run[0].url, reading, constants, conventions):
             if chunk.bad_count or cells.files is None:
                 return None
             chunks.append((chunk, cells.files))
@@ -91,21 +93,35 @@ def _together(
     return None if conventions.depends_on_order else chunks
 
 
-def _runs(files: Iterable[SmallFile], reading: Reading) -> Iterator[tuple[_Head | None, list[SmallFile], list[bytes]]]:
+def _runs(files: Iterable[SmallFile], reading: Reading) -> Iterator[tuple[list[SmallFile], Callable[[], Table] | None]]:
+    """Neighbours that may be read as one, and what opens them so."""
+    for (parquet, _), alike in itertools.groupby(files, lambda file: (is_parquet(file.url), list(file.constants))):
+        if parquet:
+            from trainer.formats.parquet import JoinedParquet
+
+            run = list(alike)
+            yield run, partial(JoinedParquet, [file.content for file in run], [file.url for file in run])
+        else:
+            for head, run, bodies in _under_one_head(alike, reading):
+                yield run, partial(_JoinedCsv, head, [file.url for file in run], bodies, reading) if head else None
+
+
+def _under_one_head(
+    files: Iterable[SmallFile], reading: Reading
+) -> Iterator[tuple[_Head | None, list[SmallFile], list[bytes]]]:
     """Neighbours with one head, and the text of each below that."""
     head, size, joinable = None, 0, can_be_cut(reading.data)
     run: list[SmallFile] = []
     bodies: list[bytes] = []
     for file in files:
         text = _text(file) if joinable else None
-        alike = bool(head and text is not None and text.startswith(head.text))
-        if run and not (alike and size < CHUNK_BYTES and file.constants.keys() == run[0].constants.keys()):
+        if run and not (head and text and text.startswith(head.text) and size < CHUNK_BYTES):
             yield head, run, bodies
             run, bodies, size = [], [], 0
         if not run:
             head = _head(text, file, reading) if text else None
         run.append(file)
-        if head and text is not None:
+        if head and text:
             body = text[len(head.text) :].rstrip(b"\r\n")
             body = body if head.text else body.removeprefix(codecs.BOM_UTF8)
             bodies.append(body + b"\n" if body else b"")

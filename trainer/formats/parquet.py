@@ -1,6 +1,6 @@
 """Parquet files to cells."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 import numpy as np
@@ -22,6 +22,7 @@ class ParquetTable:
         self._content, self._url = content, url
         self._size = len(content) if isinstance(content, bytes) else content.stat().st_size
         self.names: list[str] = []
+        self._groups: list[int] = []
         if self._size:
             with self._damage_named(), pq.ParquetFile(self._source()) as file:
                 self.names, self._metadata = file.schema_arrow.names, file.metadata
@@ -41,10 +42,23 @@ class ParquetTable:
         return min(starts, default=0), max(stops, default=0)
 
     def cells(self, columns: Mapping[str, int], numbers: Collection[str] = ()) -> Iterator[Cells]:
-        if not self.names or not self._groups:
+        line = 1 + sum(self._metadata.row_group(group).num_rows for group in range(min(self._groups, default=0)))
+        for batch, size in self.batches(columns):
+            step = max(1, len(batch) * 2 * CHUNK_BYTES // max(size, 1))
+            for start in range(0, len(batch), step):
+                piece = batch.slice(start, step)
+                yield Cells(np.arange(line, line + len(piece)), self.named(piece, columns))
+                line += len(piece)
+
+    def named(self, batch: pa.RecordBatch, columns: Mapping[str, int]) -> dict[str, pa.Array]:
+        with self._damage_named():
+            return {name: usual(batch.column(self.names[place]), self._url, name) for name, place in columns.items()}
+
+    def batches(self, columns: Mapping[str, int]) -> Iterator[tuple[pa.RecordBatch, int]]:
+        """The columns as they are stored, and the bytes that they take when written out."""
+        if not self._groups:
             return
-        read = list(dict.fromkeys(self.names[place] for place in columns.values()))
-        line, inflated = 1 + sum(self._metadata.row_group(group).num_rows for group in range(self._groups[0])), 0
+        read, inflated = list(dict.fromkeys(self.names[place] for place in columns.values())), 0
         with self._damage_named():
             leaves = self._leaves(read)
             # Texts stay in their dictionaries until it is known how large they are when written out.
@@ -63,15 +77,7 @@ class ParquetTable:
                         size = sum(map(_written_out, batch.columns))
                         inflated += size
                         check_inflation(self._url, self._size, inflated)
-                        step = max(1, len(batch) * 2 * CHUNK_BYTES // max(size, 1))
-                        for start in range(0, len(batch), step):
-                            piece = batch.slice(start, step)
-                            cut = {
-                                name: usual(piece.column(self.names[place]), self._url, name)
-                                for name, place in columns.items()
-                            }
-                            yield Cells(np.arange(line, line + len(piece)), cut)
-                            line += len(piece)
+                        yield batch, size
 
     def _leaves(self, names: list[str]) -> list[int]:
         """The stored columns that make up those named."""
@@ -94,6 +100,34 @@ class ParquetTable:
                 raise
             reason = str(error).strip().partition("\n")[0]
             raise InputError(f"{self._url} is damaged, cut off or not Parquet ({reason}); write it again.") from None
+
+
+class JoinedParquet:
+    """Small files of one schema as one table. It is an InputError if they are not."""
+
+    def __init__(self, contents: Sequence[bytes], urls: Sequence[str]) -> None:
+        self._tables, self._urls = list(map(ParquetTable, contents, urls)), urls
+        self.names = self._tables[0].names
+
+    def cells(self, columns: Mapping[str, int], numbers: Collection[str] = ()) -> Iterator[Cells]:
+        batches, counts, held = [], np.zeros(len(self._tables), np.int64), 0
+        unlike = InputError(f"{self._urls[0]} and the files after it cannot be read as one.")
+        if not self.names or any(table.names != self.names for table in self._tables):
+            raise unlike
+        for place, table in enumerate(self._tables):
+            for batch, size in table.batches(columns):
+                batches.append(batch)
+                counts[place], held = counts[place] + len(batch), held + size
+                if held > 8 * CHUNK_BYTES or batch.schema != batches[0].schema:
+                    raise unlike
+        if batches:
+            try:
+                rows = pa.concat_batches(batches)
+            except pa.ArrowException:  # such as more categories than their index type counts
+                raise unlike from None
+            files = np.repeat(np.arange(len(counts)), counts)
+            lines = np.arange(1, len(rows) + 1) - (np.cumsum(counts) - counts)[files]
+            yield Cells(lines, self._tables[0].named(rows, columns), files=files, urls=self._urls)
 
 
 def _written_out(column: pa.Array) -> int:

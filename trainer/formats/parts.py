@@ -13,7 +13,7 @@ from trainer.compression import SIGNATURE
 from trainer.config import Data
 from trainer.formats.conventions import Conventions
 from trainer.formats.csv.delimited import CsvTable, can_be_cut
-from trainer.formats.files import Constants, header_names, is_csv, read_table
+from trainer.formats.files import Constants, header_names, is_csv, is_parquet, read_table
 from trainer.formats.reading import Chunk, Reading
 from trainer.formats.streams import count_lines
 
@@ -28,9 +28,10 @@ class UncuttableError(Exception):
 
 
 def count_parts(url: str, size: int, data: Data) -> int:
-    parts = size // PART_BYTES if size >= 2 * PART_BYTES else 1
-    if url.lower().endswith(".parquet"):
-        return min(parts, _PARQUET_PARTS)
+    """An even number, if several. Parquet holds about four times the rows in a byte."""
+    if is_parquet(url):
+        return min(2 * (2 * size // PART_BYTES), _PARQUET_PARTS) or 1
+    parts = 2 * (size // (2 * PART_BYTES)) or 1
     return parts if is_csv(url) and not url.lower().endswith(".gz") and can_be_cut(data) else 1
 
 
