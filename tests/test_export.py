@@ -258,7 +258,7 @@ def test_the_usual_ways_to_write_a_model(function):
     inputs, columns = {"features": np.array([[1, 2]], "float32")}, {}
     if function in ("subclassed", "ignoring_some"):
         inputs["wind"], columns = np.array([2]), {"static": "wind", "types": {"wind": "category"}}
-    model = built(f"tests.own_models:{function}", **columns)
+    model = built(f"tests.own_models:{function}", **columns).model
     model.set_weights([np.array([[10], [100]]), np.array([3])])
     assert model(inputs).numpy().tolist() == [[213]]
 
