@@ -13,6 +13,7 @@ from trainer.commands import runs
 from trainer.errors import InputError, RetryableError, ShardfitError
 from trainer.runs import registry
 from trainer.runs.registry import Current
+from trainer.runs.run import FOLDER_FORMAT, Run
 from trainer.storage import operations
 
 FILES = {"saved_model.pb", "variables/variables.index"}
@@ -328,7 +329,7 @@ def test_runs_shows_the_score_that_a_job_trains_for_and_what_changed(tmp_path):
     job = {"columns": {"target": "y", "features": "x"}, "model": {"quantiles": [0.1, 0.9]}}
     wider = job | {"model": job["model"] | {"units": 128}}
     for day, settings in enumerate([job, wider, {"damaged": 1}, wider | {"train": {"epochs": 20}}], 1):
-        storage.write_json(f"{tmp_path}/runs/{day}/job.json", {"format": 1, "job": settings})
+        Run(str(tmp_path), str(day)).write("job", {"format": FOLDER_FORMAT, "job": settings})
         summary = {"status": "finished", "started": f"2026-01-0{day}", "test": {"mse": 9, "pinball": day / 10}}
         storage.write_json(f"{tmp_path}/runs/{day}/summary.json", summary)
     listed = runs.list_runs(str(tmp_path))

@@ -15,7 +15,7 @@ from trainer.config import Job
 from trainer.errors import InputError, ShardfitError
 from trainer.runs import registry
 from trainer.runs.records import Summary, Verdict
-from trainer.runs.run import read_record
+from trainer.runs.run import Run
 from trainer.runs.start import differences
 from trainer.scoring.scores import metric_of
 
@@ -65,7 +65,7 @@ def list_runs(output: str) -> list[Listed]:
 def _job(output: str, run_id: str) -> Job | None:
     """A run is listed even if its job cannot be read."""
     with suppress(ShardfitError, ValidationError, KeyError, TypeError):
-        return Job.model_validate((read_record(storage.join(output, "runs", run_id, "job.json")) or {})["job"])
+        return Job.model_validate(Run(output, run_id).need("job")["job"])
     return None
 
 
