@@ -201,3 +201,8 @@ def test_times_without_a_step_are_refused_with_a_way_out(tmp_path):
     with pytest.raises(InputError, match=r"no one step.*window\.step=observed"):
         drafted(tmp_path, rows, "window.horizon=7")
     assert drafted(tmp_path, rows, "window.horizon=7", "window.step=observed")[0].window.length == 200
+
+
+def test_a_pretrained_model_is_drafted_no_input_that_it_does_not_use(tmp_path):
+    job, _ = drafted(tmp_path, shops(), "window.horizon=7", "columns.target=taken", "model.kind=pretrained")
+    assert (job.columns.features, job.columns.static, job.columns.calendar) == (("taken", "visitors", "offer"), (), ())

@@ -92,7 +92,13 @@ def propose_inputs(draft: Draft, columns: Columns, history: History | None, stat
         series, surveyed = draft.names("series"), [name for name in free if name in history.values]
         fixed = [name for name in surveyed if history.is_static(name) or draft.data.wide == "time"]
         parts = [name for name in series if len(series) > 1 and name not in placed]
-        draft.propose("columns.static", [*parts, *fixed, *_complete_numbers(table)], "The same all through a series.")
+        if draft.get("model.kind") == "pretrained":
+            reasons |= dict.fromkeys(fixed, "static, which a pretrained model does not use")
+            free = [name for name in free if name not in fixed]
+        else:
+            draft.propose(
+                "columns.static", [*parts, *fixed, *_complete_numbers(table)], "The same all through a series."
+            )
         reach = draft.get("window.lead", 1) + draft.get("window.horizon") - 1
         ahead = [name for name in surveyed if 0 < reach < 2 * history.steps_known_ahead(name, targets[0])]
         ahead = [name for name in ahead if name not in fixed]

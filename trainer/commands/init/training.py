@@ -57,7 +57,7 @@ def propose_window(draft: Draft, history: History) -> None:
     else:
         half = math.ceil(draft.get("window.length") / 2)
         draft.propose("window.min_length", half, "An example may lack up to half of its steps.")
-    if step.dated and not step.months and draft.names("time"):
+    if step.dated and not step.months and draft.get("model.kind") != "pretrained":
         cycles = {"hour": DAY, "weekday": 7 * DAY, "yearday": 365 * DAY}
         seen = [name for name, length in cycles.items() if 2 * step.length < length <= longest * step.length / 1.5]
         draft.propose("columns.calendar", seen, "The cycles that the data has gone through more than once.")
