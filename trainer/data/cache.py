@@ -12,9 +12,9 @@ import threading
 import time
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TypeVar
 
 import google_crc32c
 import pyarrow as pa
@@ -28,6 +28,7 @@ from trainer.monitoring import log
 
 FORMAT = 1  # part of every entry's name: another format is simply not found
 Span = Sequence[int]  # offset, size and checksum of one batch in a pack
+Meta = TypeVar("Meta", bound=Mapping[str, object])
 
 
 def entry_name(kind: str, *inputs: object) -> str:
@@ -51,7 +52,7 @@ class Pack:
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
-        self.meta: dict[str, Any] = {}
+        self.meta: Mapping[str, object] = {}
 
     def add(self, batch: pa.RecordBatch, compression: str | None = None) -> Span:
         data = serialize(batch, compression)
@@ -93,10 +94,10 @@ class Cache:
                 log.info(f"Going on without adding to the cache. {str(error).partition('. ')[0]}.")
         return False
 
-    def meta(self, name: str) -> dict[str, Any] | None:
-        """The metadata of a complete entry, or None."""
+    def meta(self, name: str, kind: type[Meta]) -> Meta | None:
+        """The metadata of a complete entry, or None. The name decides what `kind` of record that is."""
         try:
-            meta: dict[str, Any] = codec.loads(storage.read(self._url(name, ".json")))
+            meta: Meta = codec.loads(storage.read(self._url(name, ".json")))
         except (storage.NotFoundError, ValueError) as error:
             if isinstance(error, InputError):  # a refusal proves nothing about the entry
                 raise

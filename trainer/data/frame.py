@@ -11,7 +11,7 @@ from trainer.codec import Array
 from trainer.config import Job
 from trainer.data.listing import kinds_of
 from trainer.data.partition.assemble import TARGET, with_default, with_minimum, without_nulls
-from trainer.data.partition.parse import VALUE
+from trainer.data.partition.pieces import VALUE
 from trainer.data.partition.sketch import run_starts
 from trainer.data.static import StaticTable
 from trainer.formats import SEPARATOR

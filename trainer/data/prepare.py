@@ -264,7 +264,7 @@ def _report_zone(job: Job, finder: StepFinder, parsed: Sequence[Parsed]) -> None
     if finder.remark:
         say = log.info if finder.zone_fits else log.warning
         say(f"{finder.remark}. To choose the zone, set data.timezone.")
-    example = {meta["zoned"]: meta["url"] for meta in parsed if meta["rows"]}
+    example = {zoned: url for meta in parsed for zoned, url in meta["zoned"]}
     if len(example) > 1 and not job.data.timezone and finder.zone.name != "UTC":
         log.warning(
             f"The times in {example[True]} have offsets, and those in {example[False]} have none and are taken as "

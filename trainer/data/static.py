@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +12,15 @@ from trainer import storage
 from trainer.codec import Array
 from trainer.config import Data, Job
 from trainer.data import hashing
-from trainer.data.cache import Cache, entry_name
+from trainer.data.cache import Cache, Span, entry_name
 from trainer.data.listing import Listing, kinds_of
 from trainer.data.partition.bad_rows import add_bad_rows
 from trainer.errors import InputError
 from trainer.formats import ARROW_TYPES, SEPARATOR, Reading, column_names, first_column, read_file
+
+
+class _Stored(TypedDict):
+    span: Span
 
 
 def show_id(series: str) -> str:
@@ -73,9 +78,9 @@ def load_static(job: Job, files: Sequence[storage.DataFile], cache: Cache) -> St
         return StaticTable()
     settings = [_settings(job).model_dump(exclude={"files"}), kinds_of(job), job.columns.model_dump()]
     entry = entry_name("static", settings, [(file.url, file.version) for file in files])
-    if not (meta := cache.meta(entry)):
+    if not (meta := cache.meta(entry, _Stored)):
         with cache.writing(entry) as pack:
-            pack.meta = meta = {"span": pack.add(_read(job, files))}
+            pack.meta = meta = _Stored(span=pack.add(_read(job, files)))
     table = cache.batch(entry, meta["span"])
     columns = dict(zip(table.schema.names[1:], table.columns[1:], strict=True))
     return StaticTable(str(job.data.static), entry, table.column(0).to_numpy(), columns)

@@ -7,7 +7,7 @@ Results are merged in partition order, whatever the number of workers.
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypedDict, cast
+from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -161,8 +161,8 @@ class Measurer:
         return entry_name("statistics", meta["entry"], settings, split, self.static.entry, last)
 
     def _one(self, built: Built, entry: str) -> _Measured:
-        if cached := self.cache.meta(entry):
-            return cast(_Measured, cached)
+        if cached := self.cache.meta(entry, _Measured):
+            return cached
         job = self.job
         listed, *blocks = self.cache.batches(built["entry"], [built["series"], *built["blocks"]])
         series = Series.of(job, listed["key"].to_numpy(), listed["series"], self.static, strict=False)
@@ -192,7 +192,7 @@ class Measurer:
                     ),
                 ],
             }
-            pack.meta = dict(meta)
+            pack.meta = meta
         return meta
 
     def _windows(self, frame: Frame, row_parts: Array, block_ends: Array) -> _Windows:

@@ -8,7 +8,7 @@ from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.config import Part
 from trainer.config.times import DAY, MILLION
-from trainer.data.partition.parse import VALUE
+from trainer.data.partition.pieces import VALUE
 from trainer.data.prepare import Prepared
 from trainer.data.timeline import Step
 from trainer.pipeline.gather import Batch, scan_part

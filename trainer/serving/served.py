@@ -13,7 +13,7 @@ from trainer.codec import Array
 from trainer.config import Job
 from trainer.config.times import MILLION
 from trainer.data.frame import Frame, id_parts
-from trainer.data.partition.parse import VALUE
+from trainer.data.partition.pieces import VALUE
 from trainer.data.prepare import Prepared
 from trainer.pipeline.datasets import ragged
 from trainer.pipeline.gather import Batch, scan, unnest

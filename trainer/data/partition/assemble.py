@@ -14,7 +14,7 @@ from trainer.config.times import DAY, HOUR
 from trainer.data import hashing
 from trainer.data.partition import sketch
 from trainer.data.partition.layout import Partition
-from trainer.data.partition.parse import VALUE
+from trainer.data.partition.pieces import VALUE
 from trainer.data.partition.sketch import run_starts
 from trainer.data.partition.time_index import TimeIndex
 from trainer.data.static import show_id

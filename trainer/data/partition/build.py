@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 from functools import partial
-from typing import cast
 
 import numpy as np
 import pyarrow as pa
@@ -116,9 +115,10 @@ class Partitioner:
 
     def _stored(self, entry: str) -> list[Built]:
         """A partition's entries, if the cache has them all."""
-        first = self.cache.meta(entry)
-        metas = [first, *(self.cache.meta(_slice_entry(entry, n)) for n in range(1, first["slices"]))] if first else []
-        return cast(list[Built], metas) if all(metas) else []
+        if not (first := self.cache.meta(entry, Built)):
+            return []
+        others = [self.cache.meta(_slice_entry(entry, number), Built) for number in range(1, first["slices"])]
+        return [first, *filter(None, others)] if all(others) else []
 
     def _assembled(
         self, assembler: Assembler, partition: Partition, spill: Spill, target: int
@@ -193,7 +193,7 @@ class Partitioner:
                 meta["block_rows"] = max(meta["block_rows"], size)
             if self.job.masks and meta["blocks"]:
                 meta["last"] = padding.last_time(step, rows)
-            pack.meta = dict(meta)
+            pack.meta = meta
         return meta
 
     def _blocks(self, rows: pa.RecordBatch) -> Iterator[tuple[pa.RecordBatch, int]]:

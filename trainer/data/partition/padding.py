@@ -14,7 +14,7 @@ from trainer.codec import Array
 from trainer.config import Job, Window
 from trainer.data.partition.assemble import TARGET, series_starts
 from trainer.data.partition.layout import Partition
-from trainer.data.partition.parse import VALUE
+from trainer.data.partition.pieces import VALUE
 from trainer.data.timeline import Step
 
 # A segment is a stretch of one series that windows can cross. It begins with `window.length - 1` absent steps.

@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import cast
 
 from trainer import codec, storage
 from trainer.cluster.team import Team, threaded
@@ -14,7 +13,6 @@ from trainer.codec import Array
 from trainer.config import Job
 from trainer.data.cache import Cache, entry_name
 from trainer.data.partition import sketch, units
-from trainer.data.partition.pieces import VALUE as VALUE
 from trainer.data.partition.pieces import Contents, PieceWriter, identifying
 from trainer.data.partition.units import Unit
 from trainer.errors import InputError
@@ -33,12 +31,11 @@ _FETCHES = 16  # of a group's files at once, from a bucket
 Answers = Mapping[str, str]
 
 
-class Stored(Contents):
+class Stored(Contents, units.Members):
     """A unit's entry."""
 
     evidence: Evidence
     lines: int  # of a part whose lines are counted from its own start
-    ids: list[str]  # of its files
 
 
 class Parsed(Stored, Unit):
@@ -144,7 +141,7 @@ class Parser:
         entry, first = unit["entry"], files[0]
         if first.url in self._uncuttable and unit["parts"] > 1:
             return None
-        stored = cast(Stored | None, self._cache.meta(entry))
+        stored = self._cache.meta(entry, Stored)
         if stored and set(stored["absent"]) <= self._reading.optional:
             return stored
         conventions, ids = Conventions(first.url, answers), [self._id(file) for file in files]
@@ -204,9 +201,9 @@ class Parser:
         lines: int = 0,
     ) -> Stored:
         with self._cache.writing(entry) as pack:
-            writer = PieceWriter(self._job, self._reading, pack, "lz4" if self._cache.threads > 1 else None)
+            writer = PieceWriter(self._job, self._reading, pack)
             stored: Stored = {**writer.write(chunks), "evidence": conventions.evidence, "lines": lines, "ids": ids}
-            pack.meta = dict(stored)
+            pack.meta = stored
         return stored
 
 

@@ -25,6 +25,7 @@ _ROUTE_BITS = 4
 
 class Piece(TypedDict):
     span: Span
+    size: int  # in memory
     times: list[int]  # the lowest and the highest
     routes: list[int]
 
@@ -36,7 +37,7 @@ class Contents(TypedDict):
     rows: int
     bad: list[BadRows]
     dated: bool
-    zoned: bool  # whether any time has an offset
+    zoned: list[tuple[bool, str]]  # whether times have offsets, with a file for each answer
     unit: int  # that all times are multiples of, by the local clock
     last_target: int  # the last time with a target
     absent: list[str]  # optional columns that a file lacks
@@ -59,13 +60,13 @@ def check_dated(examples: dict[bool, str]) -> None:
 
 
 class PieceWriter:
-    def __init__(self, job: Job, reading: Reading, pack: Pack, compression: str | None) -> None:
-        self._job, self._pack, self._compression = job, pack, compression
+    def __init__(self, job: Job, reading: Reading, pack: Pack) -> None:
+        self._job, self._pack = job, pack
         self._identifying = identifying(job, reading)
         self._positions = Occurrences()
         self._offsets: Offsets | None = None
         self._contents = Contents(
-            pieces=[], rows=0, bad=[], dated=False, zoned=False, unit=DAY, last_target=EARLIEST, absent=[], sketch=None
+            pieces=[], rows=0, bad=[], dated=False, zoned=[], unit=DAY, last_target=EARLIEST, absent=[], sketch=None
         )
 
     def write(self, chunks: Iterable[tuple[Chunk, str, Array | int]]) -> Contents:
@@ -79,6 +80,7 @@ class PieceWriter:
                 continue
             contents["dated"], dated[chunk.dated] = chunk.dated, url
             check_dated(dated)
+            contents["zoned"] = list((dict(contents["zoned"]) | {bool(chunk.offsets): url}).items())
             self._offsets = merged_offsets([self._offsets, chunk.offsets])
             contents["absent"] = sorted({*contents["absent"], *chunk.absent})
             columns = {
@@ -109,13 +111,12 @@ class PieceWriter:
             routes = hashing.of_rows({name: rows[name] for name in names})
         times = rows["time"].to_numpy()
         for piece in _by_route(rows.append_column("key", pa.array(keys)).append_column("route", pa.array(routes))):
-            span = self._pack.add(piece, self._compression)
+            span = self._pack.add(piece, "lz4")
             contents["pieces"].append(
-                {"span": span, "times": _bounds(piece["time"]), "routes": _bounds(piece["route"])}
+                {"span": span, "size": piece.nbytes, "times": _bounds(piece["time"]), "routes": _bounds(piece["route"])}
             )
         contents["rows"] += len(rows)
         contents["unit"] = min(contents["unit"], coarsest_unit(times, Zone.named(job.data.timezone)))
-        contents["zoned"] = bool(self._offsets)
         contents["sketch"] = sketch.merged([contents["sketch"], sketch.of_rows(keys, times, self._offsets)])
         for name in {VALUE + name for name in job.columns.target} & set(rows.schema.names):
             known = ~rows[name].is_null(nan_is_null=True).to_numpy(zero_copy_only=False)

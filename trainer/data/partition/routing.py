@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from trainer.cluster.team import Team, threaded
 from trainer.codec import Array
-from trainer.data.cache import Cache
+from trainer.data.cache import Cache, deserialize, serialize
 from trainer.data.partition.layout import Partition
 from trainer.data.partition.parse import Parsed
 
 _BUFFER_BYTES = 16 << 20
-_REQUEST_BYTES = 2 << 20  # as stored
+_REQUEST_BYTES = 4 << 20
 
 
 class Pieces:
@@ -24,16 +24,20 @@ class Pieces:
         listed = [(index, piece) for index, meta in enumerate(parsed) for piece in meta["pieces"]]
         self._parsed, self._cache = parsed, cache
         self._spans = [piece["span"] for _, piece in listed]
+        self._ends = np.cumsum([piece["size"] for _, piece in listed]).tolist()
         self.units = np.array([index for index, _ in listed])
         self.times = np.array([piece["times"] for _, piece in listed], np.int64)
         self.keys = np.array([piece["routes"] for _, piece in listed], np.uint64)
 
-    def runs(self, wanted: Array) -> Iterator[list[int]]:
+    def loaded(self, wanted: Array) -> Iterator[pa.RecordBatch]:
+        return threaded(lambda run: self.load(*run), self._runs(wanted), min(self._cache.threads, 4))
+
+    def _runs(self, wanted: Array) -> Iterator[list[int]]:
         """These pieces in runs that one request can fetch."""
         run: list[int] = []
         for index in wanted.tolist():
             follows = run and index == run[-1] + 1 and self.units[index] == self.units[run[0]]
-            if run and not (follows and self._spans[index][0] - self._spans[run[0]][0] < _REQUEST_BYTES):
+            if run and not (follows and self._ends[index] - self._ends[run[0]] < _REQUEST_BYTES):
                 yield run
                 run = []
             run.append(index)
@@ -72,17 +76,16 @@ class Spill:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.rows = 0
-        self._schema: pa.Schema = None
+        self._sizes: list[int] = []
 
     def add(self, batch: pa.RecordBatch) -> None:
-        self._schema, self.rows = batch.schema, self.rows + len(batch)
+        self.rows += len(batch)
         with self.path.open("ab") as file:
-            file.write(batch.serialize())
+            self._sizes.append(file.write(serialize(batch, "lz4")))
 
     def batches(self) -> Iterator[pa.RecordBatch]:
-        with pa.OSFile(str(self.path)) as file:
-            for message in pa.ipc.MessageReader.open_stream(file):
-                yield pa.ipc.read_record_batch(message, self._schema)
+        with self.path.open("rb") as file:
+            yield from (deserialize(file.read(size)) for size in self._sizes)
 
 
 def in_file_order(batches: Iterable[pa.RecordBatch]) -> pa.RecordBatch:
@@ -99,13 +102,15 @@ def route(pieces: Pieces, partitions: Sequence[Partition], cache: Cache) -> Iter
     wanted = np.flatnonzero(sum(pieces.feeding(partition) for partition in partitions))
     with tempfile.TemporaryDirectory(dir=cache.scratch) as folder:
         spills = [Spill(Path(folder, str(index))) for index in range(len(partitions))]
-        buffer, size, runs = [], 0, list(pieces.runs(wanted))
-        for count, batch in enumerate(threaded(lambda run: pieces.load(*run), runs, min(cache.threads, 4)), 1):
+        buffer, size = [], 0
+        for batch in pieces.loaded(wanted):
             size += batch.get_total_buffer_size()
             buffer.append(batch)
-            if size >= _BUFFER_BYTES or count == len(runs):
+            if size >= _BUFFER_BYTES:
                 _spill(pa.concat_batches(buffer), partitions, spills)
                 buffer, size = [], 0
+        if buffer:
+            _spill(pa.concat_batches(buffer), partitions, spills)
         for spill in spills:
             yield spill
             spill.path.unlink(missing_ok=True)

@@ -2,19 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
 
 from trainer import limits
-from trainer.cluster.team import Team, threaded
+from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.config import Job
-from trainer.data.cache import Cache, entry_name
+from trainer.data.cache import Cache, Span, entry_name
 from trainer.data.partition.parse import Parsed
+from trainer.data.partition.routing import Pieces
 from trainer.errors import InputError
 
+_FORMAT = 2  # of an entry
 _STARTS = pa.schema({"key": pa.uint64(), "series": pa.string(), "time": pa.int64()})
 
 
@@ -22,6 +24,11 @@ _STARTS = pa.schema({"key": pa.uint64(), "series": pa.string(), "time": pa.int64
 class TimeIndex:
     starts: pa.RecordBatch | None = None  # each series' first time, by key
     times: Array | None = None  # every time that any series has
+
+
+class _Counted(TypedDict):
+    entry: str
+    spans: list[Span]  # of the starts, and of the times
 
 
 def _earliest(tables: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
@@ -49,17 +56,18 @@ def index_times(
     if not wants_starts and not wants_times:
         return TimeIndex(), []
 
-    def count(metas: Sequence[Parsed]) -> dict[str, Any]:
-        entry = entry_name("time_index", wants_starts, wants_times, [meta["entry"] for meta in metas])
-        if not (done := cache.meta(entry)):
+    def count(metas: Sequence[Parsed]) -> _Counted:
+        entry = entry_name("time_index", _FORMAT, wants_starts, wants_times, [meta["entry"] for meta in metas])
+        if not (done := cache.meta(entry, _Counted)):
             starts, times = _earliest([]), np.zeros(0, np.int64)
-            pieces = [(meta["entry"], piece["span"]) for meta in metas for piece in meta["pieces"]]
-            for piece in threaded(lambda piece: cache.batch(*piece), pieces, cache.threads):
+            pieces = Pieces(metas, cache)
+            for piece in pieces.loaded(np.arange(len(pieces.units))):
                 starts = _earliest([starts, piece.select(_STARTS.names)]) if wants_starts else starts
                 times = _with_times(times, piece["time"].to_numpy()) if wants_times else times
             with cache.writing(entry) as pack:
-                pack.meta = done = {"spans": [pack.add(starts), pack.add(pa.record_batch({"time": times}))]}
-        return {"entry": entry, **done}
+                spans = [pack.add(starts), pack.add(pa.record_batch({"time": times}))]
+                pack.meta = done = _Counted(entry=entry, spans=spans)
+        return done
 
     starts, times = _earliest([]), np.zeros(0, np.int64)
     counts = team.map(count, [parsed[first : first + 32] for first in range(0, len(parsed), 32)])

@@ -24,6 +24,12 @@ class Unit(TypedDict):
     parts: int  # among so many
 
 
+class Members(TypedDict):
+    """What an entry says of its files."""
+
+    ids: list[str]
+
+
 def file_id(file: DataFile, constants: object) -> str:
     return hashlib.sha256(repr((file.url, file.version, constants)).encode()).hexdigest()[:24]
 
@@ -56,7 +62,7 @@ def plan(
         else:
             left[ids[index]] = index
     names = sorted(name for name in stored if left and re.search(r"-group\w+$", name))
-    groups = (meta["ids"] for meta in threaded(cache.meta, names, cache.threads) if meta)
+    groups = (meta["ids"] for meta in threaded(lambda name: cache.meta(name, Members), names, cache.threads) if meta)
     for group in sorted(groups, key=len, reverse=True):
         if all(each in left for each in group) and len({files[left[each]].url in held for each in group}) == 1:
             units.append(whole(stem, ids, [left.pop(each) for each in group]))

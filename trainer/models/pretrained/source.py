@@ -5,7 +5,7 @@ import logging
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypedDict, cast
+from typing import TypedDict
 
 from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
@@ -83,7 +83,7 @@ def _is_stored(cache: Cache, entry: _Entry) -> bool:
 def _cached(job: Job, cache: Cache) -> _Entry:
     source = job.model.source
     name = entry_name("pretrained", source, [] if job.model.source_is_id else _versions(source))
-    entry = cast("_Entry | None", cache.meta(name))
+    entry = cache.meta(name, _Entry)
     if not entry or not _is_stored(cache, entry):
         log.info(f"Fetching the pretrained weights {source} into {cache.root}")
         files = _Hub(source) if job.model.source_is_id else _Folder(source, cache.scratch)

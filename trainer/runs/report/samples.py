@@ -8,7 +8,7 @@ from trainer.codec import Array
 from trainer.config import Job, Part
 from trainer.data.examples import window_of
 from trainer.data.frame import Frame
-from trainer.data.partition.parse import VALUE
+from trainer.data.partition.pieces import VALUE
 from trainer.data.prepare import Prepared
 from trainer.formats import SEPARATOR
 from trainer.models.inference import Inference
