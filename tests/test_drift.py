@@ -21,7 +21,7 @@ def measured(folder, old, new, name="new.csv", **changes):
     job = job_at(folder, **changes)
     before, run = prepare(job, list_files(job)), Run(job.output, "old")
     run.write("job", {"job": job.model_dump(mode="json")})
-    run.write("files", before.inputs.to_json())
+    run.write("files", before.listing.to_json())
     run.write("profile", drift.profile(before))
     Trained.store(run, before, preprocessing.fit(before), None)
     if new is not None:
