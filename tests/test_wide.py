@@ -55,6 +55,7 @@ def test_a_column_for_each_series(tmp_path, corner):
     ("text", "shape", "message"),
     [
         ("id,2023-02-27,2023-02-28,2023-02-30\na,1,2,3\n", "time", "'2023-02-30' among its times"),
+        ("id,2023-02-30,2023-03-01,2023-03-02\na,1,2,3\n", "time", "'2023-02-30' among its times"),
         ("id,1/2/23,1/3/23\na,1,2\n", "time", "day first or month first.*data.time_format"),
         ("id,north,south\na,1,2\n", "time", "no column for each time"),
         ("t,a,a\n1,2,3\n", "series", "two columns named 'a'"),

@@ -144,7 +144,7 @@ def _labels(where: str, names: Sequence[str], data: Data) -> dict[int, str]:
         labels = time_headers(names, data, where.rstrip(","))
         first = min(labels, default=len(names))
         for place, name in enumerate(names):
-            if place > first and place not in labels and re.search(r"\d", name):
+            if labels and place not in labels and re.search(r"\d" if place > first else r"^\s*\d", name):
                 raise InputError(
                     f"{where} has the column {name.strip()!r} among its times, and that is no time like the others; "
                     "correct it, set data.time_format, or name it under columns.keep."
