@@ -16,6 +16,7 @@ from trainer.tensorflow_import import tf
 _LENGTHS = "/lengths"
 _CALL_VALUES = 1 << 21  # gathered in one call into Python
 _FOREVER = 1 << 40
+_without_autograph = tf.autograph.experimental.do_not_convert  # its rewriting is slow, and needless here
 
 
 def flat_fields(fields: Mapping[str, Field]) -> dict[str, Any]:
@@ -115,6 +116,7 @@ def _pair(flat: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
     return model_inputs(flat), flat["target"]
 
 
+@_without_autograph  # type: ignore[untyped-decorator]
 def epochs(stream: Stream) -> Any:
     """(inputs, target) batches without fillers. Each pass over it is the next epoch."""
     order, passes = stream.order, itertools.count()
@@ -144,6 +146,7 @@ class Sharded:
     pieces, so its element holds its own slots of `workers` steps; under `data` it holds a whole global batch.
     """
 
+    @_without_autograph  # type: ignore[untyped-decorator]
     def __init__(self, stream: Stream, start: int, workers: int, replicas: int, policy: str) -> None:
         self.per_replica = -(-stream.order.batch // replicas)
         element = self.per_replica * replicas
