@@ -30,7 +30,6 @@ BENCHMARKS = {
     "training": training_speed.beside_fit,
     "scaling": training_speed.scaling,
     "growth": size.growth,
-    "small-files": size.small_files,
     "one-more-day": size.one_more_day,
     "filings": reading.filings,
     "one-file": reading.one_file,

@@ -53,11 +53,6 @@ def growth(folder: Path, small: int = 2_000_000, large: int = 20_000_000, only: 
     return figures
 
 
-def small_files(folder: Path, files: int = 20_000) -> Figures:
-    generated.write_series(folder / "run", files, 100)
-    return _whole_run(folder / "run")
-
-
 def _preparing(path: Path) -> Figures:
     from trainer import Job
     from trainer.data.listing import list_files
