@@ -68,7 +68,7 @@ def auto_job(folder, **model):
 
 
 @pytest.mark.slow
-def test_a_run_without_the_pretrained_weights_publishes_one_blend_that_scores_as_reported(tmp_path, caplog):
+def test_a_run_without_the_pretrained_weights_publishes_one_blend_that_scores_as_reported(tmp_path):
     job = auto_job(tmp_path, source=str(tmp_path / "nowhere"))
     job = job.model_copy(update={"train": job.train.model_copy(update={"refit": False})})
     summary = trainer.train(job)
@@ -84,7 +84,7 @@ def test_a_run_without_the_pretrained_weights_publishes_one_blend_that_scores_as
 
 @pytest.mark.slow
 def test_two_workers_killed_between_candidates_end_like_one(tmp_path):
-    job = auto_job(tmp_path, source=tiny_chronos.write(tmp_path / "tiny"), dropout=1e-9)
+    job = auto_job(tmp_path, source=tiny_chronos.write(tmp_path / "tiny"))
     alone, arguments = trainer.train(job), (f"--set=output={tmp_path / 'two'}", "--run-id=r")
     with Workers(tmp_path / "job.yaml", 2, *arguments).start_all() as workers:
         workers.until_logged("Candidate 5 of 6")
@@ -109,7 +109,7 @@ def test_rows_and_simulations_get_the_candidates_that_suit_them(tmp_path, window
         columns={"target": "y", "features": "x"},
         window=window,
         split={"validation": 0.2 if window else 0},
-        model={"kind": "auto", "effort": "quick", "units": 4},
+        model={"kind": "auto", "effort": "quick"},
         train={"loss": "poisson"},
     )
     summary = trainer.train(job)

@@ -32,9 +32,10 @@ class Continuation(Solved):
     def solve(self, inputs: Mapping[str, Array], target: Array) -> None:
         if not (levels := self.spec.model.quantiles):
             return
+        forecast = tf.function(self.forecast, autograph=False, reduce_retracing=True)  # a graph's loop works in place
         errors = [
             (observed - point) / unit
-            for (point, unit), observed in self.applied(self.forecast, inputs, target, _BAND_SERIES)
+            for (point, unit), observed in self.applied(forecast, inputs, target, _BAND_SERIES)
         ]
         by_step = np.concatenate(errors).reshape(-1, target.shape[1])
         by_step[:, np.isnan(by_step).all(0)] = 0

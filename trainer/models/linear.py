@@ -12,8 +12,8 @@ from trainer.models.continuation import Continuation
 from trainer.models.spec import Spec
 from trainer.tensorflow_import import tf
 
-_MOST_STEPS, _MOST_WINDOWS = 1024, 32_768
-_PENALTY = 10
+_MOST_STEPS, _MOST_WINDOWS = 2048, 32_768
+_PENALTY = 1 / 3  # for each input, over the root of the number of windows
 _REWEIGHTINGS = 2
 
 
@@ -52,7 +52,7 @@ class Linear(Continuation):
             roots = np.sqrt(known.mean(1, dtype=np.float32) / (error + 0.1))[:, None]
             weighted = x * roots
             gram = (weighted.T @ weighted).astype(float)
-            gram += np.eye(len(gram)) * (_PENALTY * np.square(roots).sum() * self.steps / len(x) ** 0.5 / 30 + 1e-3)
+            gram += np.eye(len(gram)) * (_PENALTY * np.square(roots).sum() * self.steps / len(x) ** 0.5 + 1e-3)
             kernel = np.linalg.solve(gram, weighted.T @ (y * roots)).astype(np.float32)
             fitted = x @ kernel
         self.kernel.assign(kernel)

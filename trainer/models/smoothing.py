@@ -67,12 +67,13 @@ def _seasonal_pattern(values: Any, season: int) -> Any:
 
 def _smoothed(values: Any, season: int, ahead: Any) -> tuple[Any, Any]:
     """Each model's forecast, [series, model, horizon], and the size of its errors one step ahead, [series, model]."""
+    steps = values.shape[-1]
+    adapts = 1 < season <= steps / 3  # otherwise all models share one fixed pattern
     grid = [
         (alpha, *trend, gamma)
-        for alpha, trend, gamma in itertools.product(_ALPHAS, _TRENDS, _GAMMAS if season > 1 else [0])
+        for alpha, trend, gamma in itertools.product(_ALPHAS, _TRENDS, _GAMMAS if adapts else [0])
     ]
     alpha, beta, damping, share, gamma = np.array(grid, np.float32).T[..., None]
-    steps = values.shape[-1]
     phases = np.arange(-steps, 0) % season
     pattern = _seasonal_pattern(values, season)
     adjusted = values - tf.gather(pattern, phases, axis=-1)
@@ -90,12 +91,19 @@ def _smoothed(values: Any, season: int, ahead: Any) -> tuple[Any, Any]:
         phase = (step - steps) % season
         own, level = tf.gather(seasonal, phase), level + trend * tf.gather(begun, step)
         error = (tf.gather(by_step, step) - level - own) * tf.gather(known, step)
-        seasonal = tf.tensor_scatter_nd_update(seasonal, [[phase]], [own + gamma * (1 - alpha) * error])
+        if adapts:
+            seasonal = tf.tensor_scatter_nd_update(seasonal, [[phase]], [own + gamma * (1 - alpha) * error])
         trend = trend * (1 - (1 - damping) * tf.gather(begun, step)) + alpha * beta * error
         return step + 1, level + alpha * error, trend, seasonal, distances + tf.abs(error)
 
     zeros = tf.zeros_like(alpha * first[:, 0])  # [model, series]
-    start = (0, zeros + first[:, 0], share * slope[:, 0], zeros + tf.transpose(pattern)[:, None], zeros)
+    start = (
+        0,
+        zeros + first[:, 0],
+        share * slope[:, 0],
+        tf.transpose(pattern)[:, None] + (zeros if adapts else 0),
+        zeros,
+    )
     _, level, trend, seasonal, distances = tf.while_loop(lambda step, *_: step < steps, advance, start)
     reach = np.cumsum(damping ** np.arange(ahead[-1]), -1, np.float32).T[ahead - 1, :, None]
     paths = level + reach * trend + tf.gather(seasonal, (ahead - 1) % season)
