@@ -132,16 +132,19 @@ def served(runs):
 
 def test_windows_with_lists_calendar_quantiles_and_a_scale_for_each_series(runs, served):
     run, answer = runs["windows"], served["windows"]
-    sites = [each["series"] for each in run.examples]
+    sites = np.array([each["series"] for each in run.examples])
     assert set(sites) == set("ABC")
+    known = sites != "C"  # a new site is scaled by its own window, as scoring does it
     for index, (target, name) in enumerate([("pm2.5", "pm2_5"), ("T", "T")]):
         seen = np.log1p(TRAINING[target]) if target == "pm2.5" else TRAINING[target]
-        own = [seen if site == "C" else seen[TRAINING["site"] == site] for site in sites]
+        own = [seen[TRAINING["site"] == site] for site in sites[known]]
         mean, deviation = np.array([(each.mean(), each.std(ddof=0)) for each in own]).T[..., None, None]
-        expected = np.sort(run.outputs()[:, :, index]) * deviation + mean
+        expected = np.sort(run.outputs()[known, :, index]) * deviation + mean
         expected = np.maximum(np.expm1(expected), 0) if target == "pm2.5" else expected
-        np.testing.assert_allclose(answer[f"{name}_quantiles"], expected, rtol=1e-4, atol=1e-4)
-        np.testing.assert_allclose(answer[name], expected[..., 1], rtol=1e-4, atol=1e-4)
+        np.testing.assert_allclose(np.array(answer[f"{name}_quantiles"])[known], expected, rtol=1e-4, atol=1e-4)
+        np.testing.assert_allclose(np.array(answer[name])[known], expected[..., 1], rtol=1e-4, atol=1e-4)
+        errors = np.subtract(answer[name], [each["target"][target] for each in run.examples])[~known]
+        assert np.mean(errors**2) == pytest.approx(run.summary["test"]["per_series"]["C"][target]["mse"], rel=1e-3)
 
 
 def test_awkward_names_are_mapped(runs):
@@ -163,8 +166,11 @@ def test_an_own_model_with_state_and_loaded_scalers(runs, served):
     np.testing.assert_allclose(served["own"]["T"], expected, rtol=1e-4, atol=1e-4)
     errors = expected - [each["target"]["T"] for each in run.examples]
     assert run.summary["test"]["mse"] == pytest.approx(np.mean(errors**2), rel=1e-4)
-    state = Run(run.job.output, "one").read_arrays("weights")["other"]
-    moving_means, moving_variances = state.reshape(2, 2, 2).swapaxes(0, 1)  # each [member, feature]
+    weights = Run(run.job.output, "one").read_weights()
+    moving_means, moving_variances = (
+        np.array([each for name, each in weights.items() if name.endswith(kind)]) for kind in ("_mean", "_variance")
+    )
+    assert moving_means.shape == moving_variances.shape == (2, 2)  # [member, feature]
     assert (moving_means != 0).all() and (moving_variances < 0.9).all()
 
 

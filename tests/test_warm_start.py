@@ -63,7 +63,10 @@ def test_it_keeps_the_weights_scalers_and_vocabularies(place):
     assert new.preprocessing.vocabularies == {"station": ["A", "B", "C"]}
     trained_on = rows(0, 100)
     assert new.preprocessing.scalers["features"].center == pytest.approx(trained_on[["rain", "heat"]].mean(), abs=1e-6)
-    np.testing.assert_allclose(*(each.run.read_arrays("weights")["trainable"] for each in (old, new)), atol=1e-6)
+    before, after = (each.run.read_weights() for each in (old, new))
+    assert before.keys() == after.keys() != set()
+    for name, value in before.items():
+        np.testing.assert_allclose(after[name], value, atol=1e-6)
     compared = summary["promotion"]["compared"]
     assert compared["new"]["mse"] == pytest.approx(compared["current"]["mse"], rel=1e-4)
 

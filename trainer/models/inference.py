@@ -7,6 +7,7 @@ import numpy as np
 from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.config import Part
+from trainer.config.times import MILLION
 from trainer.data.frame import Frame
 from trainer.data.prepare import Prepared
 from trainer.models import new_series, objective
@@ -51,8 +52,17 @@ class Inference:
         self, blocks: Iterable[int], choose: Callable[[Frame], Array], targets: bool = True
     ) -> Iterator[tuple[Batch, Array]]:
         """The chosen examples, with their raw inputs too, and their predictions as the SavedModel would give them."""
-        view = Both(self._scaled, RawView(self._prepared.job, targets=targets))
+        job = self._prepared.job
+        view = Both(self._scaled, RawView(job, targets=targets))
         if not targets:
             del view.fields["target"]
+        # Without known-future columns there need be no rows ahead, so the calendar is made from the times.
+        calendar = None if targets or job.columns.known_future else view.fields.pop("known_future", None)
         for batch in scan(self._prepared, view, blocks, choose, self._size):
+            if calendar:
+                times = self._prepared.step.shift(
+                    batch["time"][:, None], calendar.reach.offset + np.arange(calendar.shape[0])
+                )
+                waves = self._network.preprocessing.calendar(job.columns, times // MILLION)
+                batch["known_future"] = waves.astype(np.float32)
             yield batch, self.predictions(batch, self._outputs(batch))
