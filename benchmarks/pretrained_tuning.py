@@ -13,11 +13,11 @@ from benchmarks.harness import EXAMPLES, Figures, isolated
 from benchmarks.pretrained import their
 
 _HORIZON = 24
-_JOBS = {  # small enough for a CPU
-    "juice": "train.epochs=2 train.steps_per_epoch=50 train.batch_size=32 split.max_examples=600",
-    "beijing": "model.kind=pretrained columns.features=[PM2.5,PM10,DEWP,PRES,WSPM] columns.types={} "
-    "columns.calendar=[] columns.fill={} window.min_length=24 scaling.log=[] train.learning_rate=0.0001 "
-    "train.epochs=2 train.steps_per_epoch=50 train.batch_size=16 split.max_examples=400",
+_SMALL = "train.epochs=2 train.steps_per_epoch=50 train.learning_rate=0.0005 train.precision=mixed_bfloat16"
+_JOBS = {
+    "juice": f"{_SMALL} split.max_examples=600",
+    "beijing": f"{_SMALL} split.max_examples=400 train.batch_size=16 model.kind=pretrained window.min_length=24 "
+    "columns.features=[PM2.5,PM10,DEWP,PRES,WSPM] columns.types={} columns.calendar=[] columns.fill={} scaling.log=[]",
 }
 
 

@@ -14,5 +14,5 @@ columns:
 window: {length: 128, min_length: 1, horizon: 8}  # Most series lack some weeks.
 split: {validation: 1992-05-21, test: 1992-08-13}
 model: {kind: pretrained, quantiles: [0.1, 0.5, 0.9]}
-train: {epochs: 2, steps_per_epoch: 50}  # Minutes on a CPU. A GPU can afford the defaults.
+train: {epochs: 2, steps_per_epoch: 50, learning_rate: 0.0005}  # Few, large steps for a CPU; a GPU can afford the defaults.
 output: output/juice
