@@ -239,8 +239,10 @@ def test_a_limit_on_file_size_or_memory_ends_in_a_message(place):
         return done.returncode, log_lines(done.stderr)[-1]["message"]
 
     job = job_file(place, place)
-    status, message = limited("-f 40")  # the SavedModel's graph is the first file that is larger
-    assert (status, "ulimit -f" in message) == (2, True), message
+    status, message = limited(
+        "-f 40", "--set=model.kind=lstm", "--set=model.units=2"
+    )  # the SavedModel's graph is the first file that is larger
+    assert (status, "ulimit -f" in message) == (75, True), message
     status, message = limited("-v 8000000", "--set=model.units=16384", "--set=model.layers=64")
     assert (status, "model.units" in message) == (2, True), message
 

@@ -44,7 +44,7 @@ def out_of_resources(error: BaseException) -> ShardfitError | None:
     if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):
         return RetryableError(f"The disk is full ({text}). Free some space, or point TMPDIR at a larger disk.")
     if os.strerror(errno.EFBIG) in str(error):
-        return InputError(f"A file is larger than this process may write ({text}). Raise `ulimit -f`.")
+        return RetryableError(f"A file is too large to write ({text}). Raise `ulimit -f`, then run again.")
     if isinstance(error, MemoryError) or type(error).__name__ == "ResourceExhaustedError":
         return InputError("The model or a step does not fit in memory; lower train.batch_size or model.units.")
     return None

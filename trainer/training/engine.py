@@ -25,7 +25,7 @@ from trainer.training.worker import Worker
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-7
 _FIRST_LOSS_SCALE, _STEPS_TO_DOUBLE = 2.0**15, 2000
 _STEPS_TO_COMPILE = 200  # fewer do not win back the seconds that it takes
-_BYTES_PER_WEIGHT = 4 * 8  # at the least: the model's, the best and the latest, Adam's two, the gradient, two copies
+_BYTES_PER_WEIGHT = 64  # at the least: its copies, Adam's moments, the gradient, and a checkpoint of them all
 
 
 def check_memory(network: Network, worker: Worker) -> None:
