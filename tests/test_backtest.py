@@ -20,7 +20,7 @@ from trainer.runs.report import plots
 FORECAST = {
     "columns": {"features": ["flow", "state"], "types": {"state": "category"}},
     "window": {"length": 8, "lead": 1, "horizon": 4},
-    "split": {"validation": 0.2},
+    "split": {"validation": 0.2, "max_examples": 2},  # which caps validation, and no origin's forecasts
     "model": {"quantiles": [0.1, 0.9], "calibrate": True},
     "train": {"epochs": 1},
 }

@@ -37,7 +37,7 @@ class Inference:
 
     def outputs(self, part: Part, team: Team) -> Iterator[tuple[Batch, Array]]:
         """This worker's share of a part, within `split.max_examples`, with the network's outputs."""
-        job = self._network.job
+        job = self._prepared.job
         view, size = Both(self._scaled, RawView(job, inputs=False)), max(job.train.batch_size // team.size, self._size)
         for batch in scan_part(self._prepared, view, part, team.rank, team.size, size, job.split.max_examples):
             team.check()

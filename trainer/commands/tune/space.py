@@ -38,7 +38,10 @@ def _usual_space(job: Job) -> Space:
     space: dict[str, Range | tuple[Any, ...]] = {"train.learning_rate": Range(low=3e-4, high=0.02, log=True)}
     if ":" in job.model_kind:
         return space | {"train.weight_decay": (0, 0.01, 0.1), "train.batch_size": (64, 256, 1024)}
-    space |= {"model.units": (32, 64, 128, 256), "model.layers": (1, 2), "model.dropout": (0, 0.1, 0.2, 0.3)}
+    if job.model_kind == "trees":
+        space = {"model.effort": ("quick", "normal", "best")}
+    else:
+        space |= {"model.units": (32, 64, 128, 256), "model.layers": (1, 2), "model.dropout": (0, 0.1, 0.2, 0.3)}
     if job.continues_targets:
         space["train.relative_loss"] = (True, False)
         if job.loss == "mse":
