@@ -46,7 +46,7 @@ def ask(space: Space, trials: Sequence[Trial], seed: int) -> tuple[Settings, dic
     import optuna
 
     kinds: dict[str, Any] = {}
-    for key, values in space.items():
+    for key, values in sorted(space.items()):  # Helm, for one, reorders a job's keys
         if not isinstance(values, Range):
             kinds[key] = optuna.distributions.CategoricalDistribution(range(len(values)))
         elif isinstance(values.low, int) and isinstance(values.high, int):
