@@ -150,7 +150,7 @@ def test_a_capped_part_is_one_sample_however_it_is_shared(place, most):
 def test_lazy_adam_changes_only_the_rows_that_a_step_uses(tmp_path, monkeypatch):
     """Row by row it is Adam, so they agree after one step, and then part where Adam's momentum goes on."""
     monkeypatch.setattr(publish, "_export", lambda *_: None)
-    deliver(tmp_path, "a.csv", rows(0, 100).assign(shop=[f"s{each // 2:03}" for each in range(300)]))
+    deliver(tmp_path, "a.csv", rows(0, 200).assign(shop=[f"s{each // 2:03}" for each in range(600)]))
     settings = {"window": None, "columns": {"features": ["rain", "shop"], "types": {"shop": "category"}}}
     settings |= {"split": {"validation": 0, "test": 0.1}, "promotion": {"floor": 0.0}}
 
@@ -180,7 +180,7 @@ for run_id, optimizer in (("a", "adam"), ("b", "lazy_adam")):
 def test_two_workers_train_twice_in_one_process_as_one_does_with_dropout_and_lazy_rows(tmp_path):
     from trainer.cluster.launcher import free_ports
 
-    deliver(tmp_path, "a.csv", rows(0, 100).assign(shop=[f"s{each % 70}" for each in range(300)]))
+    deliver(tmp_path, "a.csv", rows(0, 100).assign(shop=[f"s{each % 290}" for each in range(300)]))
     settings = {"columns": {"static": "shop", "types": {"shop": "category"}}, "model": {"dropout": 0.3}}
     job = job_file(tmp_path, tmp_path, **settings, train={"batch_size": 31})
     cluster = {"worker": [f"localhost:{port}" for port in free_ports(2)]}

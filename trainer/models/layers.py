@@ -7,6 +7,8 @@ from typing import Any
 
 from trainer.tensorflow_import import keras, tf
 
+WIDEST = 32  # of an embedding; only one so wide can be lazy
+
 
 @dataclass(frozen=True)
 class ReplicaShare:
@@ -35,8 +37,8 @@ class Embedding(keras.layers.Embedding):  # type: ignore[misc]
     """A lazy one, which knows its input's name, is handed only the rows that a step uses."""
 
     def __init__(self, codes: int, lazy_input: str | None = None) -> None:
-        super().__init__(codes, min(32, round(1.6 * codes**0.56)))
-        self.lazy_input = lazy_input
+        super().__init__(codes, min(WIDEST, round(1.6 * codes**0.56)))
+        self.lazy_input = lazy_input if self.output_dim == WIDEST else None
 
     def call(self, inputs: Any) -> Any:
         if not (self.lazy_input and (share := replica_share.get())):

@@ -1,7 +1,6 @@
 """A job's Keras model, with its weights by name."""
 
 import contextvars
-import math
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,7 +9,7 @@ import numpy as np
 
 from trainer.codec import Array, Weights
 from trainer.models import objective
-from trainer.models.layers import Dropout, ReplicaShare, replica_share
+from trainer.models.layers import WIDEST, Dropout, ReplicaShare, replica_share
 from trainer.models.spec import Spec
 from trainer.models.variables import Packed, Role, named_variables
 from trainer.pipeline.datasets import flat_fields, flatten, model_inputs
@@ -78,16 +77,17 @@ class Network:
         return {name: value for kind, flat in weights.items() for name, value in vectors[kind].unpack(flat).items()}
 
     def split_used(self, used: Any, codes: Sequence[Any]) -> list[Any]:
-        """The vector of the weights that a step uses: its `eager` part, and these rows of each lazy embedding."""
-        shapes = [(each.shape[0], layer.output_dim) for each, layer in zip(codes, self.lazy.values(), strict=True)]
-        eager, *tables = tf.split(used, [self.eager.size, *map(math.prod, shapes)])
-        return [eager, *map(tf.reshape, tables, shapes)]
+        """The weights that a step uses: the `eager` ones with any padding, and each lazy embedding's rows."""
+        sizes = [each.shape[0] * WIDEST for each in codes]
+        eager, *tables = tf.split(used, [used.shape[0] - sum(sizes), *sizes])
+        return [eager, *(tf.reshape(each, [-1, WIDEST]) for each in tables)]
 
     def training_call(
         self, used: Any, state: Any, frozen: Sequence[Any], inputs: Mapping[str, Any], share: Share
     ) -> tuple[Any, Any, Any]:
         """As a pure function of the flat vectors: the outputs, the new state and the model's own penalties."""
         eager, *tables = self.split_used(used, share.codes)
+        eager = eager[: self.eager.size] if tables else eager
         trainable = dict(self.trainable.variables) | dict(
             zip(self.eager.variables, self.eager.split(eager), strict=True)
         )

@@ -77,13 +77,13 @@ class Engine:
     ) -> None:
         self._job, self._network, self._loss = network.job, network, loss
         self._strategy, self._total_steps = strategy, total_steps
-        flat = {"trainable": network.trainable.pack(tensors["latest"]), "state": network.state.pack(tensors["latest"])}
-        flat |= {name: network.trainable.pack(tensors[name]) for name in ("mean", "square")}
+        self._used = UsedWeights(network, strategy.num_replicas_in_sync)
+        flat = {"trainable": self._used.pack(tensors["latest"]), "state": network.state.pack(tensors["latest"])}
+        flat |= {name: self._used.pack(tensors[name]) for name in ("mean", "square")}
         flat["scaling"] = tensors["scaling"]["loss"]
         with strategy.scope():  # each replica updates its own copy
             local = {"synchronization": tf.VariableSynchronization.ON_READ, "trainable": False}
             self._variables = {name: tf.Variable(value, **local) for name, value in flat.items() if value.size}
-        self._used = UsedWeights(network, strategy.num_replicas_in_sync)
         self._frozen = strategy.experimental_distribute_values_from_function(self._frozen_on)
         gradients = self._in_pieces if network.pieces else self._forward_and_back
         self._gradients = tf.function(gradients, jit_compile=uses_xla(self._job, total_steps), autograph=False)
@@ -100,11 +100,11 @@ class Engine:
 
     def weights(self) -> Weights:
         state = self._network.state.unpack(self._read("state")) if "state" in self._variables else {}
-        return self._network.trainable.unpack(self._read("trainable")) | state
+        return self._used.unpack(self._read("trainable")) | state
 
     def tensors(self) -> dict[str, Weights]:
         """For a checkpoint."""
-        moments = {name: self._network.trainable.unpack(self._read(name)) for name in ("mean", "square")}
+        moments = {name: self._used.unpack(self._read(name)) for name in ("mean", "square")}
         return moments | {"latest": self.weights(), "scaling": {"loss": self._read("scaling")}}
 
     def run(self, batches: Any, step: int, count: int, stop: bool, vote: int) -> Steps:

@@ -1,6 +1,7 @@
 """The weights that a step reads, sends and writes: all of them or, under `lazy_adam`, only some of a large embedding.
 
-They are one vector, of the weights that every step uses and then the rows of each lazy embedding.
+With lazy embeddings, the optimizer holds all weights as the rows of one matrix, since rows are quick to gather:
+first those that every step uses, padded, and then each embedding's.
 """
 
 from collections.abc import Mapping
@@ -8,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from trainer.codec import Array, Weights
+from trainer.models.layers import WIDEST
 from trainer.models.network import Network
 from trainer.tensorflow_import import tf
 
@@ -16,12 +19,20 @@ class UsedWeights:
     def __init__(self, network: Network, replicas: int) -> None:
         self._network, self._replicas = network, replicas
         self._examples = -(-network.job.train.batch_size // replicas)
-        sizes = dict(zip(network.trainable.variables, network.trainable.sizes, strict=True))
-        self._starts = dict(zip(sizes, np.cumsum([0, *sizes.values()]).tolist(), strict=False))
-        if network.lazy:
-            self._always = np.concatenate(
-                [self._starts[name] + np.arange(sizes[name]) for name in network.eager.variables]
-            )
+        rows = [-(-network.eager.size // WIDEST), *(layer.input_dim for layer in network.lazy.values())]
+        self._starts = np.cumsum(rows).tolist()  # of each embedding, and the end
+
+    def pack(self, weights: Weights) -> Array:
+        network = self._network
+        if not network.lazy:
+            return network.trainable.pack(weights)
+        always = np.pad(network.eager.pack(weights), (0, -network.eager.size % WIDEST)).reshape(-1, WIDEST)
+        return np.concatenate([always, *(weights[name] for name in network.lazy)])
+
+    def unpack(self, packed: Array) -> Weights:
+        network = self._network
+        always, *tables = np.split(packed, self._starts[:-1])
+        return network.eager.unpack(always.ravel()[: network.eager.size]) | dict(zip(network.lazy, tables, strict=True))
 
     def codes(self, batch: Mapping[str, Any]) -> list[Any]:
         """For each lazy embedding, those of this replica's examples in order. With 0, which fillers have or not."""
@@ -32,13 +43,9 @@ class UsedWeights:
         return found
 
     def places(self, codes: list[Any]) -> Any:
-        """In the vector of all trainable weights; None for all of it."""
-        rows = [
-            tf.reshape(self._starts[name] + tf.cast(each[:, None], tf.int64) * width + np.arange(width), [-1])
-            for (name, layer), each in zip(self._network.lazy.items(), codes, strict=True)
-            for width in [layer.output_dim]
-        ]
-        return tf.concat([self._always, *rows], 0) if rows else None
+        """The rows of the matrix; None for all weights."""
+        rows = [start + each for start, each in zip(self._starts, codes, strict=False)]
+        return tf.concat([tf.range(self._starts[0]), *rows], 0) if rows else None
 
     def outgoing(self, gradient: Any, codes: list[Any], replica: Any) -> list[Any]:
         """Vectors to sum over the replicas. Each puts its rows and their codes in a stretch of its own."""
@@ -52,8 +59,8 @@ class UsedWeights:
     def incoming(self, sums: list[Any]) -> tuple[Any, Any]:
         """The gradient of all replicas, and its places."""
         gradients, codes = sums[:1], []
-        for layer, flat in zip(self._network.lazy.values(), sums[1:], strict=True):
-            rows = tf.reshape(flat, [-1, 1 + layer.output_dim])
+        for flat in sums[1:]:
+            rows = tf.reshape(flat, [-1, 1 + WIDEST])
             distinct, which = tf.unique(tf.cast(rows[:, 0], tf.int32))
             gradients.append(tf.reshape(tf.math.unsorted_segment_sum(rows[:, 1:], which, tf.size(distinct)), [-1]))
             codes.append(distinct)
@@ -63,11 +70,13 @@ class UsedWeights:
 def read(variable: Any, places: Any) -> Any:
     if places is None:
         return tf.identity(variable)
-    return tf.raw_ops.ResourceGather(resource=variable.handle, indices=places, dtype=tf.float32)
+    return tf.reshape(tf.raw_ops.ResourceGather(resource=variable.handle, indices=places, dtype=tf.float32), [-1])
 
 
 def write(variable: Any, places: Any, values: Any) -> None:
     if places is None:
         variable.assign(values)
     else:
-        tf.raw_ops.ResourceScatterUpdate(resource=variable.handle, indices=places, updates=values)
+        tf.raw_ops.ResourceScatterUpdate(
+            resource=variable.handle, indices=places, updates=tf.reshape(values, [-1, WIDEST])
+        )
