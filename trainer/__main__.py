@@ -1,3 +1,5 @@
+"""`python -m trainer` runs the `shardfit` command."""
+
 from trainer.cli import main
 
 main()

@@ -1,4 +1,4 @@
-"""The command line's grammar. It imports nothing heavy."""
+"""The commands and flags of the command line are declared here, without any slow import."""
 
 import argparse
 from collections.abc import Callable
@@ -6,6 +6,8 @@ from importlib.metadata import version
 
 
 def _at_least(least: int) -> Callable[[str], int]:
+    """Return an argparse type that takes a whole number of at least `least`."""
+
     def count(text: str) -> int:
         if (value := int(text)) < least:
             raise argparse.ArgumentTypeError(f"must be at least {least}")
@@ -15,6 +17,7 @@ def _at_least(least: int) -> Callable[[str], int]:
 
 
 def parser() -> argparse.ArgumentParser:
+    """Return the parser of `shardfit`, with a subparser for each command."""
     root = argparse.ArgumentParser(
         "shardfit",
         description="CSV shards in a bucket to a trained, checked, servable TensorFlow model.",

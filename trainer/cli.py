@@ -1,4 +1,7 @@
-"""Arguments in, exit status out. Each command imports what it needs, so that the quick ones stay quick."""
+"""The `shardfit` command runs a subcommand, prints its result, and turns any failure into an exit status.
+
+Each subcommand imports what it needs when it runs, so that the quick ones never wait for TensorFlow.
+"""
 
 import contextlib
 import gc
@@ -27,6 +30,7 @@ if TYPE_CHECKING:
 
 
 def _place(path: str) -> str:
+    """Return a local path as an absolute one, and a URL unchanged."""
     return path if "://" in path else os.path.abspath(os.path.expanduser(path))
 
 
@@ -69,10 +73,10 @@ def _preview(args: Namespace) -> None:
 
 
 def _launch(args: Namespace, job: "Job") -> int:
-    """The same command on each of `--workers` local processes."""
+    """Run the same command in `--workers` local processes, and return their exit status."""
     given, flags = sys.argv[1:], ["--workers=1", *["--brief"] * getattr(args, "brief", False)]
     end = given.index("--") if "--" in given else len(given)
-    if args.command != "predict":  # a restart resumes the same run
+    if args.command != "predict":  # Fix the run id now, so that restarted workers resume the same run.
         from trainer.runs.run import Run, new_id
 
         flags.append(f"--run-id={Run(str(job.output), args.run_id or new_id()).id}")
@@ -95,6 +99,7 @@ def _is_chief() -> bool:
 
 
 def _check_destination(args: Namespace, job: "Job", to: str | None) -> None:
+    """Refuse an output file that the job must not write, before any work is done."""
     if to:
         from trainer.data.destinations import check_destination
 
@@ -295,6 +300,7 @@ _scratch: list[str] = []
 
 
 def _failed(error: BaseException) -> int:
+    """Report an error in the log and to Kubernetes, and return its exit status."""
     if isinstance(error, BrokenPipeError):  # such as `| head`
         return 0
     notes = getattr(error, "__notes__", [])
@@ -313,11 +319,12 @@ def _failed(error: BaseException) -> int:
 
 
 def _stuck(error: ShardfitError) -> NoReturn:
+    """End the process with this error, while its main thread waits for a lost worker."""
     _exit(_failed(error))
 
 
 def _exit(status: int) -> NoReturn:
-    """Without the interpreter's shutdown, in which TensorFlow would wait for peers that are gone."""
+    """Clean up and exit, skipping Python's shutdown, in which TensorFlow would wait for workers that are gone."""
     if network := sys.modules.get("trainer.cluster.network"):
         network.leave()
     kube.flush_events()
@@ -330,8 +337,9 @@ def _exit(status: int) -> NoReturn:
 
 
 def main() -> NoReturn:
+    """Run the command that `sys.argv` names, and end the process with its exit status."""
     args = parser().parse_args()
-    cast(io.TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8", errors="surrogateescape")  # as job files are
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8", errors="surrogateescape")  # like job files
     log.configure()
     gc.set_threshold(100_000)  # imports make millions of objects, and few cycles
     try:

@@ -1,4 +1,7 @@
-"""NumPy arrays as bytes: in JSON for the cache and for messages, and as safetensors. Neither ever runs code."""
+"""NumPy arrays become bytes here: JSON for the cache and for messages, and safetensors for weights.
+
+Reading either form never runs code.
+"""
 
 import base64
 import hashlib
@@ -29,24 +32,29 @@ def _decode(mapping: dict[str, Any]) -> object:
 
 
 def dumps(value: object) -> bytes:
+    """Return a value as JSON, with any NumPy arrays in it encoded as base64."""
     return json.dumps(value, default=_encode).encode()
 
 
 def loads(data: bytes) -> Any:
+    """Return the value that `dumps` encoded. Its arrays are read-only."""
     return json.loads(data, object_hook=_decode)
 
 
 def digest(*values: object) -> str:
-    """A name for these values, the same in every process and release."""
+    """Return a hash of the values as 32 hex digits, which is the same in every process and release."""
     return hashlib.sha256(json.dumps(values, default=_encode, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def dump_tensors(tensors: Weights, metadata: dict[str, str]) -> bytes:
-    """As safetensors."""
+    """Return the tensors and the metadata as the bytes of a safetensors file."""
     return safetensors.numpy.save({name: np.asarray(each, order="C") for name, each in tensors.items()}, metadata)
 
 
 def load_tensors(data: bytes) -> tuple[Weights, dict[str, str]]:
-    """The tensors, and the metadata, which the library reads only from a file."""
+    """Return the tensors and the metadata in the bytes of a safetensors file.
+
+    The metadata is parsed here, since the library reads it only from a file on disk.
+    """
     tensors = safetensors.numpy.load(data)
     return tensors, json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")]).get("__metadata__", {})

@@ -1,4 +1,4 @@
-"""Gzip, known by its content and inflated within the limits."""
+"""Gzip files are recognised by their content, and refused if they inflate past the limit."""
 
 import gzip
 import zlib
@@ -13,7 +13,7 @@ SIGNATURE = b"\x1f\x8b\x08"
 
 
 def is_gzip(file: IO[bytes]) -> bool:
-    """Leaves the file at its start."""
+    """Say whether a file begins with gzip's signature, and rewind it."""
     start = file.read(len(SIGNATURE))
     file.seek(0)
     return start == SIGNATURE
@@ -21,7 +21,7 @@ def is_gzip(file: IO[bytes]) -> bool:
 
 @contextmanager
 def inflated(file: IO[bytes], url: str) -> Iterator[IO[bytes]]:
-    """The content of a file that may be gzip. Its name does not tell, since a download may have inflated it."""
+    """Yield a file's content, inflated if it is gzip. The name is no guide, since a download may have inflated it."""
     try:
         yield cast(IO[bytes], gzip.GzipFile(fileobj=file, mode="rb")) if is_gzip(file) else file
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
@@ -29,6 +29,7 @@ def inflated(file: IO[bytes], url: str) -> Iterator[IO[bytes]]:
 
 
 def check_inflation(url: str, size: int, inflated_size: int) -> None:
+    """Raise InputError if `size` stored bytes inflate to more than the limit allows."""
     if inflated_size > max(limits.INFLATION_FREE_BYTES, limits.INFLATION * size):
         raise InputError(
             f"{url} inflates to more than {limits.INFLATION} times its size, which is the limit; "
@@ -37,6 +38,6 @@ def check_inflation(url: str, size: int, inflated_size: int) -> None:
 
 
 def check_stream(url: str, file: IO[bytes] | gzip.GzipFile) -> None:
-    """Judge by the part read so far, so that a refusal comes early."""
+    """Check the inflation of the part of a gzip file read so far, so that a refusal comes early."""
     if isinstance(file, gzip.GzipFile):
         check_inflation(url, cast(IO[bytes], file.fileobj).tell(), file.tell())

@@ -1,4 +1,4 @@
-"""The failures that are told to the user as one message, each with its exit status."""
+"""These errors reach the user as one message without a traceback, and each has its exit status."""
 
 import difflib
 import errno
@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 
 class ShardfitError(Exception):
-    """A failure whose message says all there is to say."""
+    """A ShardfitError is a failure whose message explains it fully, so no traceback is shown."""
 
     exit_status = 1
     on_all_workers = False  # whether all have raised it at the same point, and so are still in step
@@ -20,7 +20,7 @@ class InputError(ShardfitError, ValueError):
 
 
 class AccessError(InputError):
-    """A store refuses this user, which says nothing of what it holds."""
+    """A store denies this user access, so it is unknown whether the file exists."""
 
 
 class DivergedError(InputError):
@@ -42,7 +42,10 @@ def error_named(name: str, message: str) -> ShardfitError:
 
 
 def out_of_resources(error: BaseException) -> ShardfitError | None:
-    """The error to show if this one tells of a lack of disk or memory. Libraries keep only the system's words."""
+    """Return a clear error if `error` means that disk or memory ran out, and otherwise None.
+
+    It goes by the message, since libraries pass on the system's text but not its error code.
+    """
     text = str(error).strip().rpartition("\n")[2][-300:]
     if any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT)):
         return RetryableError(f"The disk is full ({text}). Free some space, or point TMPDIR at a larger disk.")
@@ -54,12 +57,13 @@ def out_of_resources(error: BaseException) -> ShardfitError | None:
 
 
 def check_format(stored: int, known: int, url: str) -> None:
+    """Raise an error if a stored file's format version is newer than this release can read."""
     if stored > known:
         raise ShardfitError(f"{url} has format {stored}, and this release reads up to {known}. Upgrade shardfit.")
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """` Did you mean 'x'?` for the nearest known word, or nothing when none is near."""
+    """Return ` Did you mean 'x'?` for the nearest known word, or an empty string if none is near."""
     spelled = {name.lower(): name for name in known}
     near = difflib.get_close_matches(word.lower(), spelled, n=1)
     return f" Did you mean {spelled[near[0]]!r}?" if near else ""

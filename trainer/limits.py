@@ -1,4 +1,4 @@
-"""The stated limits on input. Each is far above real use; past it, input is refused quickly."""
+"""These are the documented limits on input. Each is far above real use, and input past it is refused quickly."""
 
 JOB_FILE_BYTES = 1 << 20
 JOB_FILE_DEPTH = 32
@@ -10,5 +10,5 @@ CATEGORIES = 1_000_000  # distinct values of one column in the training part
 CLASSES = 1_000
 WINDOW_STEPS = 100_000
 OBSERVED_TIMES = 5_000_000  # distinct times under `window.step: observed`
-INFLATION = 500  # times a compressed file may grow, once it is past INFLATION_FREE_BYTES
+INFLATION = 500  # the most inflated bytes per stored byte, for a file that inflates past INFLATION_FREE_BYTES
 INFLATION_FREE_BYTES = 64 << 20

@@ -1,11 +1,14 @@
-"""Names that TensorFlow and Keras take as they are."""
+"""Column names are made safe here for use as names in TensorFlow and Keras."""
 
 import re
 from collections.abc import Iterable
 
 
 def safe_names(names: Iterable[str], reserved: Iterable[str] = ()) -> dict[str, str]:
-    """Each name itself where that is safe; else one made of it, unique whatever the case."""
+    """Map each name to an ASCII identifier that is unique, ignoring case, and not `reserved`.
+
+    A name that is such an identifier already is kept.
+    """
     names, taken = list(dict.fromkeys(names)), {name.lower() for name in reserved}
     plain = {name: re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_") for name in names}
     safe = {}

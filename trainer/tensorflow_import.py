@@ -1,4 +1,4 @@
-"""TensorFlow and Keras, imported without their start-up noise. Import them from here."""
+"""Import TensorFlow and Keras from this module, which configures them and silences their start-up messages."""
 
 import logging
 import os
@@ -10,7 +10,7 @@ os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 os.environ.setdefault("XLA_FLAGS", "--xla_cpu_prefer_vector_width=512")  # where the CPU has it; XLA prefers 256
 os.environ["KERAS_BACKEND"] = "tensorflow"
 
-# Some lines are written to the descriptor before TensorFlow reads its log level.
+# TensorFlow writes some lines to standard error before it reads its log level, so that is redirected meanwhile.
 sys.stderr.flush()
 _stderr = os.dup(2)
 try:
