@@ -1,4 +1,4 @@
-"""The job file as text: YAML in, `--set` applied, and validation errors put in the user's terms."""
+"""This module parses a job file's YAML, applies `--set`, and puts validation errors in the user's terms."""
 
 import os
 import re
@@ -18,7 +18,7 @@ _MAPS_BY_COLUMN = re.compile(r"(data\.aggregate|columns\.(?:types|fill|defaults|
 
 
 def read(path: str | os.PathLike[str], overrides: Sequence[str]) -> dict[str, Any]:
-    """The settings in a job file, with the overrides applied."""
+    """Return the settings in a job file, with the overrides applied and nothing validated yet."""
     try:
         with open(path, encoding="utf-8-sig") as file:
             text = file.read(limits.JOB_FILE_BYTES + 1)
@@ -38,7 +38,7 @@ def read(path: str | os.PathLike[str], overrides: Sequence[str]) -> dict[str, An
 
 
 def parse_override(override: str) -> tuple[list[str], Any]:
-    """The keys and the value of `key.path=value`."""
+    """Return the list of keys and the parsed value of `key.path=value`."""
     path, equals, text = override.partition("=")
     if not equals or not path:
         raise InputError(f"--set {override}: write it as key.path=value, such as train.epochs=5.")
@@ -49,7 +49,7 @@ def parse_override(override: str) -> tuple[list[str], Any]:
 
 
 def apply(settings: dict[str, Any], override: str) -> None:
-    """Set `key.path=value` in place."""
+    """Apply one `key.path=value` to the settings, in place."""
     (*parents, last), value = parse_override(override)
     for key in parents:
         if settings.get(key) is None:
@@ -61,7 +61,7 @@ def apply(settings: dict[str, Any], override: str) -> None:
 
 
 class _Decimal(float):
-    """Keeps its spelling, for where text is wanted: a column may be named 1.50."""
+    """A float that keeps its spelling, in case it is used as text: a column may be named 1.50."""
 
     def __init__(self, text: str) -> None:
         self._text = text
@@ -71,21 +71,21 @@ class _Decimal(float):
 
 
 def _scalar(text: str) -> object:
-    """Only what is plainly a number, a boolean or null is one: `NO`, `010` and `12:30` stay text."""
+    """Return an unquoted value as a number, a boolean or None if it plainly is one. `NO` and `010` stay text."""
     if _INTEGER.fullmatch(text):
         return int(text)
     return _Decimal(text) if _FLOAT.fullmatch(text) else _WORDS.get(text, text)
 
 
 def _characters(node: yaml.Node) -> int:
-    """Of a text, or of a mapping's keys."""
+    """Return the length of a scalar's text, or of all of a mapping's keys."""
     if isinstance(node, yaml.MappingNode):
         return sum(len(key.value) for key, _ in node.value)
     return len(node.value) if isinstance(node, yaml.ScalarNode) else 0
 
 
 def parse(text: str, origin: str) -> Any:
-    """YAML to plain values, within the limits on nesting and on what aliases expand to."""
+    """Return YAML text as plain values, within the limits on nesting and aliases. Errors call the text `origin`."""
     budget, characters = limits.JOB_FILE_VALUES, limits.JOB_FILE_BYTES
     too_deep = f"{origin} is nested more than {limits.JOB_FILE_DEPTH} deep, which is the limit; flatten it."
 
@@ -132,7 +132,7 @@ def parse(text: str, origin: str) -> Any:
 
 
 def explain(error: ValidationError, root: type[BaseModel]) -> str:
-    """The faults in the settings, each with its key and the fix."""
+    """Return the first ten faults of a validation error, one a line, each with its key and the fix."""
     faults = []
     for fault in sorted(error.errors(), key=lambda fault: fault["type"] != "extra_forbidden")[:10]:
         keys = [key for key in fault["loc"] if isinstance(key, str) and key != "[key]"]
@@ -152,6 +152,7 @@ def explain(error: ValidationError, root: type[BaseModel]) -> str:
 
 
 def _nearest_key(keys: Sequence[str], root: type[BaseModel]) -> str:
+    """Return a hint for an unknown key: the same key in another section, a similar key, or the known keys."""
     known = _paths(root)
     siblings = [path[-1] for path in known if list(path[:-1]) == keys[:-1]]
     elsewhere = [".".join(path) for path in known if path[-1] == keys[-1]]
@@ -161,6 +162,7 @@ def _nearest_key(keys: Sequence[str], root: type[BaseModel]) -> str:
 
 
 def _paths(section: type[BaseModel]) -> list[tuple[str, ...]]:
+    """Return the path of every key in a section, at any depth."""
     paths: list[tuple[str, ...]] = []
     for name, field in section.model_fields.items():
         paths.append((name,))

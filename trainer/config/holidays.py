@@ -1,4 +1,4 @@
-"""Holidays by the names that a job gives them: a country, a region such as `DE-BY`, or a market such as `NYSE`."""
+"""Holidays are looked up by the name of a country, of a region such as `DE-BY`, or of a market such as `NYSE`."""
 
 import warnings
 from collections.abc import Iterable, Sequence
@@ -14,7 +14,10 @@ def holiday_dates(name: str, years: Iterable[int] = ()) -> list[date]:
 
 
 def holiday_caveat(names: Sequence[str], times: np.ndarray) -> str:
-    """Return a warning if the last of these times, in microseconds since 1970, is past the end of a calendar."""
+    """Return a warning if a calendar does not cover the year of the latest time, or else an empty string.
+
+    The times are in microseconds since 1970.
+    """
     if not names or not len(times):
         return ""
     year = int(times.max().astype("datetime64[us]").astype("datetime64[Y]").astype(int)) + 1970
@@ -40,7 +43,7 @@ def _looked_up(name: str, years: tuple[int, ...]) -> tuple[list[date], bool]:
     if region and region.upper() not in regions:
         raise ValueError(f"{code} has no region {region!r}; it has {', '.join(regions.values()) or 'none'}")
     covered = [year for year in years if entity.start_year <= year <= entity.end_year]
-    with warnings.catch_warnings(record=True) as caught:  # India's warns of the years that its tables lack.
+    with warnings.catch_warnings(record=True) as caught:  # India's calendar warns of years that it lacks.
         warnings.simplefilter("always")
         dates = sorted(entity(years=covered, subdiv=regions.get(region.upper())))
     return dates, len(covered) == len(years) and all(each.category is not UserWarning for each in caught)

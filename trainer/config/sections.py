@@ -1,4 +1,7 @@
-"""Each setting of a job, declared once. Rules that span sections are in `job`."""
+"""Each section of a job file is a class here, which declares its settings and their defaults.
+
+`docs/job-file.md` says what each setting means. The rules that span sections are in `rules.py`.
+"""
 
 import codecs
 import math
@@ -36,12 +39,14 @@ Aggregation = Literal["sum", "mean", "min", "max", "first", "last", "rise"]
 
 
 def _as_text(value: object) -> object:
+    """Return a number, a boolean, a date or a path as text, and any other value unchanged."""
     if isinstance(value, bool):
         return str(value).lower()
     return str(value) if isinstance(value, int | float | date) or hasattr(value, "__fspath__") else value
 
 
 def _as_list(value: object) -> object:
+    """Wrap a single value in a tuple, so that one value will do where a list is expected."""
     return () if value is None else value if isinstance(value, list | tuple) else (value,)
 
 
@@ -61,6 +66,7 @@ def _duration(text: str) -> str:
 
 
 def _is_moment(text: str) -> bool:
+    """Say whether a text can mark a point in time: a date, a number, or a duration back from the data's end."""
     return any(parse(text) is not None for parse in (parse_duration, parse_date, parse_number))
 
 
@@ -73,10 +79,14 @@ Positive = Annotated[int, Field(ge=1)]
 
 
 class Section(BaseModel):
+    """A Section is a frozen group of settings, which refuses unknown keys."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class Data(Section):
+    """The `data` section says which files to read, and how."""
+
     files: Many[Text] = ()
     static: Many[Text] = ()  # tables, each joined on the key columns that it has
     join: Many[Text] = ()  # tables over time, each joined on the time too
@@ -88,8 +98,8 @@ class Data(Section):
     outliers: Literal["mask", "keep"] = "mask"  # a target's wild values count as missing, and stray times are refused
     ready_marker: Text | None = None
     timezone: str | None = None  # of times without an offset, and of days and calendars
-    wide: Literal["time", "series"] | None = None  # what the table has a column for each of
-    # The rest says what a file cannot tell by itself.
+    wide: Literal["time", "series"] | None = None  # a table with one column per time, or per series
+    # The remaining keys describe the files' format, where it cannot be detected.
     names: Names = ()
     skip_rows: Count = 0
     comment: Annotated[str, Field(min_length=1)] | None = None
@@ -102,7 +112,7 @@ class Data(Section):
     @model_validator(mode="before")
     @classmethod
     def _fill_for_sums(cls, given: Any) -> Any:
-        """A step without rows sums to 0, so it needs a row, unless the job asks to drop gaps."""
+        """Default to `gaps: fill` if a column is summed, since a step without rows then has the sum 0."""
         ways = given.get("aggregate") if isinstance(given, dict) else None
         return {"gaps": "fill"} | given if isinstance(ways, dict) and "sum" in ways.values() else given
 
@@ -133,6 +143,8 @@ class Data(Section):
 
 
 class Columns(Section):
+    """The `columns` section gives each column its role and its type, and says how its values are cleaned."""
+
     series: Names = ()
     time: Names = ()
     target: Annotated[Names, Field(min_length=1)]
@@ -142,21 +154,21 @@ class Columns(Section):
     calendar: Many[Literal["hour", "weekday", "yearday"]] = ()
     holidays: Many[Text] = ()  # countries, regions and markets, such as DE-BY
     keep: Names = ()
-    weight: Text | None = None  # of each target, in the loss and the scores
+    weight: Text | None = None  # the column that weights each value in the loss and the scores
     baseline: Text | None = None  # the forecast in use today, which is scored beside the model
     types: dict[Text, ColumnType] = {}
     recode: dict[Text, dict[Text, Text | None]] = {}
     fill: dict[Text, Annotated[int, Field(ge=0, le=limits.WINDOW_STEPS)]] = {}
     defaults: dict[Text, Text] = {}
     minimum: dict[Text, float] = {}  # cells and predictions below it are raised to it
-    maximum: dict[Text, float] = {}  # those above it are lowered to it
+    maximum: dict[Text, float] = {}  # cells and predictions above it are lowered to it
     holes: Literal["drop", "mask"] = "drop"  # what becomes of a plain row that lacks an input number
     max_categories: Annotated[int, Field(ge=1, le=limits.CATEGORIES)] = 10_000
 
     @model_validator(mode="before")
     @classmethod
     def _fill_every_input(cls, given: Any) -> Any:
-        """`fill: 24` is short for 24 on each feature and known-future column."""
+        """Expand `fill: 24` to 24 for each feature and each known-future column."""
         if isinstance(given, dict) and isinstance(given.get("fill"), int):
             groups: list[Any] = [_as_list(given.get(group)) for group in ("features", "known_future")]
             return {**given, "fill": {str(name): given["fill"] for group in groups for name in group}}
@@ -171,16 +183,17 @@ class Columns(Section):
 
     @property
     def from_time(self) -> str | None:
-        """The key, if any, that asks for inputs made from the time."""
+        """The key that asks for inputs made from the time, `columns.calendar` or `columns.holidays`, or None."""
         return "columns.calendar" if self.calendar else "columns.holidays" if self.holidays else None
 
     @property
     def inputs(self) -> tuple[str, ...]:
+        """The names of all input columns: the features, then the static and the known-future ones."""
         return self.features + self.static + self.known_future
 
     @property
     def beside(self) -> tuple[str, ...]:
-        """The numbers that are read with each target, to judge its forecast by."""
+        """The weight and baseline columns, where set. They are read beside each target, to score its forecast."""
         return tuple(name for name in (self.weight, self.baseline) if name)
 
     @property
@@ -192,10 +205,16 @@ class Columns(Section):
         }
 
     def type_of(self, name: str) -> ColumnType:
+        """Return a column's type.
+
+        Unless `types` says otherwise, a series key is a category and the rest are numbers.
+        """
         return self.types.get(name, "category" if name in self.series else "number")
 
 
 class Window(Section):
+    """The `window` section says how many steps an example looks back, and which steps it predicts."""
+
     length: Positive
     lead: Count = 1
     horizon: Positive = 1
@@ -218,27 +237,31 @@ class Window(Section):
 
     @property
     def reach(self) -> int:
-        """Steps from the last input to the last target."""
+        """The number of steps from the last input to the last target."""
         return self.lead + self.horizon - 1
 
     @property
     def span(self) -> int:
-        """Steps from the first input to the last target, both counted."""
+        """The number of steps from the first input to the last target, both counted."""
         return self.length + self.reach
 
 
 class Files(Section):
+    """A Files gives a part of the split its own files, as in `test: {files: GLOB}`."""
+
     files: Annotated[Many[Text], Field(min_length=1)]
 
 
 class Split(Section):
+    """The `split` section says which rows are held out for validation and for test."""
+
     # A float is a share; a text is a duration or a first time.
     validation: float | str | Files = 0.15
     test: float | str | Files = 0.15
     by: Names = ()
     start: Text | None = None
     end: Text | None = None
-    max_examples: Positive | None = None  # scored in validation, and in test
+    max_examples: Positive | None = None  # the most that are scored in each of validation and test
 
     @field_validator("validation", "test", mode="before")
     @classmethod
@@ -271,11 +294,13 @@ class Split(Section):
 
     @property
     def by_time(self) -> bool:
-        """Whether a part is given as a time or a duration."""
+        """Whether validation or test is given as a time or a duration."""
         return isinstance(self.validation, str) or isinstance(self.test, str)
 
 
 class Scaling(Section):
+    """The `scaling` section says how numbers are scaled before the model sees them."""
+
     method: Literal["standard", "minmax", "none"] = "standard"
     per_series: bool = False
     log: Names = ()
@@ -283,6 +308,7 @@ class Scaling(Section):
 
 
 def _unless_own(value: object, validate: Callable[[object], object], info: ValidationInfo) -> object:
+    """Validate a value, unless `model.kind` names the user's own model."""
     return value if ":" in (info.data.get("kind") or "") else validate(value)
 
 
@@ -291,7 +317,7 @@ BuiltIn = Annotated[T, WrapValidator(_unless_own), PlainSerializer(lambda value:
 
 
 class Model(Section):
-    """A user's own model may have further settings; the built-in ones refuse them."""
+    """The `model` section chooses the model. Only a user's own model may have keys beyond those declared here."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -318,7 +344,7 @@ class Model(Section):
 
     @property
     def source_is_id(self) -> bool:
-        """Whether `source` is written as on Hugging Face, owner/name or owner/name@revision."""
+        """Whether `source` has the form of a Hugging Face id: `owner/name` or `owner/name@revision`."""
         return bool(re.fullmatch(r"\w[\w.-]*/[\w.-]+(@\S+)?", self.source))
 
     @field_validator("quantiles")
@@ -338,7 +364,7 @@ class Model(Section):
 
 
 class Forecasting(Section):
-    """Which sums are forecast besides the single values."""
+    """The `forecast` section says which sums are forecast besides the single values."""
 
     running_sum: bool = False
     totals: Annotated[Many[Names], Field(max_length=_MOST_LEVELS)] = ()  # the columns that the series of a total share
@@ -355,20 +381,24 @@ class Forecasting(Section):
 
     @property
     def columns(self) -> tuple[str, ...]:
+        """The columns by which any of the totals is grouped."""
         return tuple(dict.fromkeys(name for names in self.totals for name in names))
 
     @property
     def sums(self) -> bool:
+        """Whether any sum is forecast, over steps or over series."""
         return bool(self.running_sum or self.totals)
 
 
 class Train(Section):
+    """The `train` section sets the loss, the optimizer and the length of training."""
+
     epochs: Count = 20
     steps_per_epoch: Positive | None = None  # without it, an epoch is every example once
     batch_size: Annotated[int, Field(ge=1, le=1 << 20)] = 256  # over all workers
     learning_rate: Annotated[float, Field(gt=0)] = 0.003
-    loss: Literal["mse", "mae", "huber", "nse", "poisson", "cross_entropy"] | None = None  # by the target
-    relative_loss: bool | None = None  # by the kind: on for auto, pretrained and trees
+    loss: Literal["mse", "mae", "huber", "nse", "poisson", "cross_entropy"] | None = None  # None: by type
+    relative_loss: bool | None = None  # without it, on for auto, pretrained and trees
     patience: Count = 5  # 0 never stops early
     seed: Annotated[int, Field(ge=0, lt=1 << 31)] = 0
     checkpoint_steps: Positive = 500
@@ -380,19 +410,23 @@ class Train(Section):
     warm_start: bool = False
     refit: bool = False
     precision: Literal["float32", "mixed_float16", "mixed_bfloat16"] = "float32"
-    xla: bool | None = None  # where it is measured to help
+    xla: bool | None = None  # without it, on where it was measured to help
 
 
 class Distribution(Section):
+    """The `distribution` section says how workers share the input, and how long they wait for each other."""
+
     auto_shard: Literal["hint", "data"] = "hint"
     start_timeout: Annotated[float, Field(gt=0, le=1e6)] = 600  # seconds; a GPU node can take minutes to come
     peer_timeout: Annotated[float, Field(gt=0, le=1e6)] = 60  # seconds of silence
     restarts: Count = 2  # of local workers
-    gpus: Count = 0  # that each worker must find
+    gpus: Count = 0  # the number that each worker must find
 
 
 class Promotion(Section):
-    compare: bool = True  # with the current model
+    """The `promotion` section says what a new model must score to go into service."""
+
+    compare: bool = True  # whether a new model is compared with the one in service
     metric: Literal["mse", "mae", "wape", "mase", "pinball", "sql", "median_nse", "median_kge"] | ClassMetric | None = (
         None
     )
@@ -401,7 +435,7 @@ class Promotion(Section):
 
 
 class Range(Section):
-    """Of whole numbers if both ends are."""
+    """A Range is an interval in which `tune` searches. It holds only whole numbers if both ends are integers."""
 
     low: int | float
     high: int | float
@@ -425,10 +459,14 @@ def _values_to_try(given: object) -> object:
 
 
 class Tune(Section):
+    """The `tune` section says which settings `shardfit tune` varies, and in how many trials."""
+
     trials: Annotated[int, Field(ge=1, le=10_000)] = 20
     space: dict[str, Annotated[Range | tuple[Any, ...], BeforeValidator(_values_to_try)]] = {}  # by key
 
 
 class Cache(Section):
-    keep: Annotated[Text, AfterValidator(_duration)] = "3d"  # since an entry's last use
-    local_mb: Count = 4096  # a worker's copy of a bucket's blocks
+    """The `cache` section says how long prepared data is kept, and how much of it a worker copies to its disk."""
+
+    keep: Annotated[Text, AfterValidator(_duration)] = "3d"  # how long an entry stays after its last use
+    local_mb: Count = 4096  # the size of a worker's copy of a bucket's blocks

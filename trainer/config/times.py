@@ -1,4 +1,7 @@
-"""Times and durations as a job file spells them. Both are held in millionths: of a second, or of a number."""
+"""This module parses the times and durations in a job file.
+
+Both are held as integers: in microseconds or, where the time column holds plain numbers, in millionths.
+"""
 
 import re
 import zoneinfo
@@ -10,7 +13,7 @@ MILLION = 1_000_000
 HOUR = 3600 * MILLION
 DAY = 24 * HOUR
 WEEK = 7 * DAY
-MONTH = 2_629_746 * MILLION  # the mean of the calendar's
+MONTH = 2_629_746 * MILLION  # the mean length of a calendar month
 
 _FIXED = {"w": WEEK, "d": DAY, "h": HOUR, "min": 60 * MILLION, "s": MILLION, "ms": 1000, "steps": MILLION}
 _MONTHS = {"y": 12, "mo": 1}
@@ -21,13 +24,14 @@ _OFFSET = re.compile(r"([-+])([01]\d):([0-5]\d)")
 
 @dataclass(frozen=True)
 class Duration:
-    """A fixed length or, with `months`, so many calendar months, whose mean is `length`."""
+    """A Duration is a fixed `length` or, if `months` is set, that many calendar months of about that length."""
 
     length: int
     months: int = 0
 
     @classmethod
     def of_months(cls, months: int) -> "Duration":
+        """Return a duration of this many calendar months."""
         return cls(months * MONTH, months)
 
     def __str__(self) -> str:
@@ -38,7 +42,7 @@ class Duration:
 
 
 def parse_duration(text: str) -> Duration | None:
-    """`28d`, `15min`, `3mo`; None for anything else."""
+    """Return the duration in a text such as `28d`, `15min` or `3mo`, or None if it is not one."""
     match = _DURATION.fullmatch(text)
     if not match:
         return None
@@ -51,13 +55,13 @@ def parse_duration(text: str) -> Duration | None:
 
 
 def parse_number(text: str) -> int | None:
-    """A plain number, in millionths; None for anything else."""
+    """Return a plain number in millionths, or None if the text is not one or is too large."""
     number = int(Decimal(text) * MILLION) if _NUMBER.fullmatch(text) else None
     return number if number is not None and abs(number) < 1 << 62 else None
 
 
 def parse_zone(name: str) -> tzinfo | None:
-    """`Europe/Madrid` or `+01:00`; None for anything else."""
+    """Return the time zone for a name such as `Europe/Madrid` or `+01:00`, or None if there is no such zone."""
     if match := _OFFSET.fullmatch(name):
         return timezone(int(f"{match[1]}1") * timedelta(hours=int(match[2]), minutes=int(match[3])))
     try:
@@ -67,7 +71,10 @@ def parse_zone(name: str) -> tzinfo | None:
 
 
 def parse_date(text: str, zone: str = "") -> int | None:
-    """An ISO date or timestamp, year or month, in microseconds since 1970; without an offset, in `zone` or UTC."""
+    """Return an ISO date, timestamp, year or month in microseconds since 1970, or None if the text is not one.
+
+    A time without an offset is read in `zone`, or else in UTC.
+    """
     if re.fullmatch(r"\d{4}(-\d\d)?", text):
         text = (text + "-01-01")[:10]
     try:
