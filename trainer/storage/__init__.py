@@ -1,4 +1,8 @@
-"""Local paths and gs://, s3:// and az:// URLs behind one small interface."""
+"""This package reads and writes files by local path or by gs://, s3:// or az:// URL, through one small interface.
+
+Start with `operations.py`, which has the reads and writes. `patterns.py` finds a job's data files, and `layout.py`
+names the files that shardfit itself writes.
+"""
 
 from trainer.storage.entries import (
     ChangedError,

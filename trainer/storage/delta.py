@@ -37,16 +37,16 @@ _EXPORT = "Export the table to plain Parquet files, and name those."
 
 @dataclass(frozen=True)
 class LiveFile:
-    """A file that holds rows of a table."""
+    """A LiveFile belongs to a given version of a table, unlike the replaced files that still lie beside it."""
 
     url: str
     constants: dict[str, str | None]  # Its partition values, and None for each column that it may lack.
-    removed_rows: int  # By a deletion vector.
+    removed_rows: int  # The rows that a deletion vector marks as deleted.
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """One version of a table."""
+    """A Snapshot lists the files that make up one version of a Delta table."""
 
     url: str
     version: int
@@ -54,7 +54,7 @@ class Snapshot:
 
 
 def read_snapshot(url: str, version: int | None = None) -> Snapshot:
-    """Return that version of the table in the folder `url`, or else the newest."""
+    """Return the given version of the Delta table in the folder `url`, or the newest if `version` is None."""
     try:
         from deltalake import DeltaTable
     except ImportError:
@@ -87,6 +87,7 @@ def _needed(log: str, version: int | None) -> list[str]:
 
 
 def _check_features(url: str, table: "DeltaTable") -> None:
+    """Refuse a table that uses a Delta feature that shardfit cannot read."""
     if (mode := table.metadata().configuration.get("delta.columnMapping.mode", "none")) != "none":
         raise InputError(
             f"The Delta table {url} uses column mapping (delta.columnMapping.mode is {mode}), "
@@ -106,7 +107,7 @@ def _live_files(url: str, table: "DeltaTable") -> Iterator[LiveFile]:
         return list(values.to_pylist())
 
     partitions = {name: column(f"partition.{name}", pa.string()) for name in table.metadata().partition_columns}
-    # A file has the columns that its statistics count. Any other may have been added to the table since.
+    # A column without statistics in a file may have been added to the table later, so the file may lack it.
     counts = {field.name: column(f"null_count.{field.name}", pa.string()) for field in table.schema().fields}
     removed = column("deletion_vector.cardinality", pa.string())
     for row, path in enumerate(map(str, column("path", pa.string()))):

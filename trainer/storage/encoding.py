@@ -1,4 +1,4 @@
-"""Objects stored with `Content-Encoding: gzip`, as `gcloud storage cp --gzip-local` leaves them."""
+"""This module decodes objects stored with `Content-Encoding: gzip`, as by `gcloud storage cp --gzip-local`."""
 
 from pathlib import Path
 
@@ -7,7 +7,7 @@ from trainer.storage.local import replacing
 
 
 def undo_gzip_encoding(path: Path, url: str) -> None:
-    """Makes the stored bytes at `path` what their name says: `x.csv` plain, `x.csv.gz` gzipped once."""
+    """Rewrite the download at `path` to be what its name says: `x.csv` plain, and `x.csv.gz` gzipped once."""
     with path.open("rb") as stored, inflated(stored, url) as content:
         if content is stored or (url.lower().endswith(".gz") and not is_gzip(content)):
             return

@@ -1,4 +1,4 @@
-"""What every store has in common: URLs, entries, failures, and the operations that it offers."""
+"""All stores share what is defined here: URLs, file entries, errors and the `Store` protocol."""
 
 import mimetypes
 import os
@@ -14,7 +14,7 @@ from trainer.errors import RetryableError, ShardfitError
 
 @dataclass(frozen=True)
 class Entry:
-    """One version of a file."""
+    """An Entry describes one version of a file."""
 
     url: str
     size: int
@@ -24,19 +24,19 @@ class Entry:
 
 @dataclass(frozen=True)
 class DataFile(Entry):
-    """A file of a job's data."""
+    """A DataFile is an Entry of a job's data, with what its path and its table say about it."""
 
     name: str  # Its path below the patterns' common folder, without data suffixes.
     folders: dict[str, str | None]  # Columns that it need not hold itself: from `key=value` folders, or a table's log.
-    table: str | None = None  # The Delta table that it is part of,
-    table_version: int | None = None  # at this version.
+    table: str | None = None  # The Delta table that it is part of, if any.
+    table_version: int | None = None  # The version of that table.
 
     def __hash__(self) -> int:
         return hash((self.url, self.version))
 
     @classmethod
     def of(cls, entry: Entry) -> "DataFile":
-        """Return the entry as a file of the data, as yet without a name."""
+        """Return the entry as a data file. Its name stays empty until `find_files` knows all the files."""
         return cls(
             entry.url, entry.size, entry.version, entry.modified, "", folder_columns(entry.url.rpartition("/")[0])
         )
@@ -53,10 +53,11 @@ def folder_columns(folder: str) -> dict[str, str | None]:
 
 
 class NotFoundError(RetryableError):
-    """A file that should be there is not."""
+    """A file that should exist is missing."""
 
     @classmethod
     def at(cls, url: str) -> "NotFoundError":
+        """Return the error for a missing file at this URL."""
         return cls(f"{url} does not exist.")
 
 
@@ -73,10 +74,11 @@ class DamagedJsonError(ShardfitError):
 
 
 class ChangedError(ShardfitError):
-    """An entry's version is no longer there."""
+    """A file was changed or deleted after it was listed."""
 
     @classmethod
     def since(cls, listed: Entry, now: Entry | None) -> "ChangedError":
+        """Return the error that shows the listed version beside the present one. `now` is None if the file is gone."""
         found = f"is now version {now.version} of {now.size:,} bytes" if now else "is gone"
         return cls(
             f"{listed.url} changed after it was listed: it was version {listed.version} "
@@ -85,56 +87,68 @@ class ChangedError(ShardfitError):
 
 
 def too_short(url: str, length: int, end: int) -> ShardfitError:
+    """Return the error for a file of `length` bytes of which `end` are needed."""
     return TooShortError(f"{url} is cut short: it has {length:,} bytes where {end:,} are needed.")
 
 
 def is_remote(url: str) -> bool:
+    """Say whether a URL is in a bucket rather than on a disk."""
     return url.startswith(("gs://", "s3://", "az://"))
 
 
 def join(url: str, *parts: str) -> str:
-    """The URL of `parts` below `url`."""
+    """Return the URL of `parts` below `url`."""
     below = [part.strip("/") for part in parts if part.strip("/")]
     return "/".join([url.rstrip("/"), *below]) if below else url
 
 
 def tidy(url: str) -> str:
-    """The URL as listings spell it."""
+    """Return a URL as listings spell it: without a closing slash, and absolute if it is a local path."""
     return url.rstrip("/") if "://" in url else os.path.abspath(url)
 
 
 def content_type(name: str) -> str:
+    """Return the MIME type to store an object of this name with."""
     kind, compression = mimetypes.guess_type(name)
     return kind if kind and not compression else "application/octet-stream"
 
 
 class Store(Protocol):
-    """A place for files. The functions of the same names in `operations` state the contracts."""
+    """A Store holds files, on a disk or in a bucket. Callers reach it through `operations`."""
 
-    def stat(self, url: str) -> Entry | None: ...
+    def stat(self, url: str) -> Entry | None:
+        """Return the entry of the file at `url`, or None for a folder or a missing file."""
 
-    def is_folder(self, url: str) -> bool: ...
+    def is_folder(self, url: str) -> bool:
+        """Say whether `url` is a folder. In a bucket, a folder exists only while it holds something."""
 
     def children(self, folder: str, limit: int | None = None) -> list[str]:
-        """The names directly in a folder; those of sub-folders end in `/`."""
+        """Return at most `limit` of the names directly in a folder. Those of sub-folders end in `/`."""
 
     def walk(self, folder: str, start: str = "", enter: Callable[[str], bool] | None = None) -> Iterator[Entry]:
-        """The files below a folder, in any order.
+        """Yield the files at any depth below a folder, in any order.
 
         To save work, a store may leave out the paths that do not begin with `start`, and the
         sub-folders whose URL `enter` refuses.
         """
 
-    def read(self, url: str, start: int, size: int | None) -> bytes: ...
+    def read(self, url: str, start: int, size: int | None) -> bytes:
+        """Return exactly `size` bytes from `start`, or all the rest if `size` is None."""
 
-    def read_versioned(self, url: str) -> tuple[bytes, str] | None: ...
+    def read_versioned(self, url: str) -> tuple[bytes, str] | None:
+        """Return a file's bytes and its version, or None if it is missing."""
 
-    def write(self, url: str, source: BinaryIO) -> None: ...
+    def write(self, url: str, source: BinaryIO) -> None:
+        """Store the content of `source` at `url`, where readers see it only once it is complete."""
 
-    def swap(self, url: str, data: bytes, version: str | None) -> bool: ...
+    def swap(self, url: str, data: bytes, version: str | None) -> bool:
+        """Write only if the file is still at `version`, or missing if that is None, and say whether it was written."""
 
-    def download(self, url: str, target: BinaryIO) -> None: ...
+    def download(self, url: str, target: BinaryIO) -> None:
+        """Copy a file's bytes into `target`, or raise NotFoundError."""
 
-    def delete(self, url: str) -> None: ...
+    def delete(self, url: str) -> None:
+        """Delete a file if it exists."""
 
-    def fetched(self, entry: Entry) -> AbstractContextManager[Path]: ...
+    def fetched(self, entry: Entry) -> AbstractContextManager[Path]:
+        """Return a context that gives a local file with the entry's version, or raises ChangedError."""

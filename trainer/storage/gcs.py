@@ -1,4 +1,4 @@
-"""Objects in Google Cloud Storage."""
+"""This is the store for gs:// URLs, in Google Cloud Storage. A file's version is its generation."""
 
 import base64
 import io
@@ -21,10 +21,11 @@ from trainer.storage.local import scratch_copy
 from trainer.storage.retries import UPLOAD_CHUNK, DamagedTransferError
 
 _LISTED = "items(name,size,generation,updated),prefixes,nextPageToken"
-_WRITER = "shardfit-writer"  # Metadata by which a swap knows its own write.
+_WRITER = "shardfit-writer"  # The metadata key by which a swap recognises its own write.
 
 
 def _split(url: str) -> tuple[Any, str]:
+    """Return the client's bucket object and the object's name."""
     bucket, _, name = url.removeprefix("gs://").partition("/")
     if not re.fullmatch(r"[a-zA-Z0-9]([\w.-]*[a-zA-Z0-9])?", bucket):
         raise InputError(f"{url} does not name a bucket. Write it as gs://BUCKET/PATH.")
@@ -44,7 +45,7 @@ def _entry(blob: Any) -> Entry:
 
 
 def _pages(folder: str, start: str = "", **options: Any) -> Iterator[tuple[list[Any], list[str]]]:
-    """A listing's objects and sub-folders, with each page retried on its own."""
+    """Yield each page of a listing as its objects and its sub-folders. Each page is retried on its own."""
     token = None
 
     def page() -> tuple[list[Any], list[str], str | None]:
@@ -65,7 +66,7 @@ def _pages(folder: str, start: str = "", **options: Any) -> Iterator[tuple[list[
 
 
 def _receive(blob: Any, target: BinaryIO) -> None:
-    """Completes `target` with the stored bytes of the blob's generation, and verifies all of them."""
+    """Download the bytes of the blob's generation that `target` still lacks, and verify the checksum of all."""
     have = target.seek(0, os.SEEK_END)
     if have < blob.size:
         pinned = blob.bucket.blob(blob.name, generation=blob.generation)
@@ -82,6 +83,7 @@ def _receive(blob: Any, target: BinaryIO) -> None:
 
 
 def _send(url: str, source: BinaryIO, writer: str | None = None, generation: int | None = None) -> None:
+    """Upload `source` once. With `generation`, the upload succeeds only if the object is still at that one."""
     bucket, name = _split(url)
     blob = bucket.blob(name, chunk_size=UPLOAD_CHUNK)
     if writer:
@@ -102,13 +104,16 @@ def _send(url: str, source: BinaryIO, writer: str | None = None, generation: int
 
 
 class BucketStore:
-    """See `entries.Store`."""
+    """A BucketStore is the `Store` for Google Cloud Storage."""
 
     def __init__(self) -> None:
         self._known_buckets: set[str] = set()
 
     def _expect_bucket(self, bucket: Any) -> None:
-        """A 404 does not say whether it is the object or its whole bucket that is missing."""
+        """Raise an error if the bucket does not exist.
+
+        A 404 does not say whether the object or its bucket is missing.
+        """
         if bucket.name not in self._known_buckets:
             try:
                 next(bucket.list_blobs(max_results=1, **once()).pages)
@@ -126,13 +131,16 @@ class BucketStore:
         return blob
 
     def stat(self, url: str) -> Entry | None:
+        """Return the entry of the object at `url`, or None for a folder or a missing object."""
         blob = retried("read", url, lambda: self._look_up(url))
         return _entry(blob) if blob and not url.endswith("/") else None
 
     def is_folder(self, url: str) -> bool:
+        """Say whether any object lies below `url`."""
         return bool(self.children(url, limit=1))
 
     def children(self, folder: str, limit: int | None = None) -> list[str]:
+        """Return the first `limit` names directly in a folder. Those of sub-folders end in `/`."""
         names: set[str] = set()
         for blobs, prefixes in _pages(folder, delimiter="/"):
             names.update(blob.name.rpartition("/")[2] for blob in blobs)
@@ -143,10 +151,13 @@ class BucketStore:
         return sorted(names)[:limit]
 
     def walk(self, folder: str, start: str = "", enter: Callable[[str], bool] | None = None) -> Iterator[Entry]:
+        """Yield the objects below a folder whose paths begin with `start`. A listing is flat, so `enter` is unused."""
         for blobs, _ in _pages(folder, start):
             yield from (_entry(blob) for blob in blobs if not blob.name.endswith("/"))
 
     def read(self, url: str, start: int, size: int | None) -> bytes:
+        """Return exactly `size` stored bytes from `start`, or all the rest if `size` is None."""
+
         def attempt() -> bytes:
             bucket, name = _split(url)
             if size or (size is None and not start):  # The usual cases take one request.
@@ -173,7 +184,10 @@ class BucketStore:
         return retried("read", url, attempt)
 
     def _download(self, url: str, target: BinaryIO, generation: int | None = None) -> Any:
-        """Fills `target` and returns its blob; None when the object, or that generation, is absent."""
+        """Fill `target` and return the blob, or None if the object or that generation is missing.
+
+        A retry goes on from the bytes that have arrived.
+        """
         begun = None
 
         def attempt() -> Any:
@@ -193,18 +207,22 @@ class BucketStore:
         return retried("read", url, attempt)
 
     def read_versioned(self, url: str) -> tuple[bytes, str] | None:
+        """Return an object's bytes and its generation, or None if it is missing."""
         data = io.BytesIO()
         blob = self._download(url, data)
         return (data.getvalue(), str(blob.generation)) if blob else None
 
     def download(self, url: str, target: BinaryIO) -> None:
+        """Copy an object's stored bytes into `target`, and verify their checksum."""
         if self._download(url, target) is None:
             raise NotFoundError.at(url)
 
     def write(self, url: str, source: BinaryIO) -> None:
+        """Upload all of `source`, replacing any object at `url`."""
         retried("write", url, lambda: _send(url, source))
 
     def swap(self, url: str, data: bytes, version: str | None) -> bool:
+        """Write only if the object is still at the generation `version`, and say whether it was written."""
         writer = uuid.uuid4().hex
 
         def attempt() -> bool:
@@ -222,6 +240,8 @@ class BucketStore:
         return retried("write", url, attempt)
 
     def delete(self, url: str) -> None:
+        """Delete an object if it exists."""
+
         def attempt() -> None:
             bucket, name = _split(url)
             with suppress(api_errors.NotFound):
@@ -231,6 +251,8 @@ class BucketStore:
 
     @contextmanager
     def fetched(self, entry: Entry) -> Iterator[Path]:
+        """Yield a temporary copy of the entry's generation, or raise ChangedError if that is gone."""
+
         def fill(path: Path) -> None:
             with path.open("w+b") as file:
                 blob = self._download(entry.url, file, int(entry.version))

@@ -1,4 +1,4 @@
-"""The connection to Google Cloud Storage: credentials, retries, and failures as messages."""
+"""This module connects to Google Cloud Storage, retries transient failures, and turns the others into messages."""
 
 import functools
 import http.client
@@ -40,23 +40,27 @@ _connecting = threading.Lock()
 
 
 def once(upload_size: int = 0) -> dict[str, Any]:
-    """Arguments for a single request, since `retried` repeats whole operations."""
+    """Return the arguments that turn the client's own retries off, since `retried` repeats whole operations."""
     return {"retry": None, "timeout": request_timeout(upload_size)}
 
 
 def client() -> Any:
+    """Return this process's client, for the emulator if STORAGE_EMULATOR_HOST is set."""
     with _connecting:
         return _connect(os.environ.get("STORAGE_EMULATOR_HOST"), os.getpid())
 
 
 @functools.lru_cache(maxsize=4)
 def _connect(emulator: str | None, process: int) -> Any:
-    """One client for each process: a forked child must not share its parent's sockets."""
+    """Return a new client.
+
+    `process` is part of the cache key, as a forked child must not share its parent's sockets.
+    """
     if emulator:
         address = emulator if "://" in emulator else f"http://{emulator}"
         options = {"api_endpoint": address}
         connected = Client(project=None, credentials=AnonymousCredentials(), client_options=options)
-        connected._http.trust_env = False  # No proxy stands before an emulator.
+        connected._http.trust_env = False  # An emulator is never reached through a proxy.
     else:
         connected = Client(project=None)
     if not connected._http.is_mtls:
@@ -82,7 +86,7 @@ def _is_transient(error: BaseException) -> bool:
 
 
 def retried(action: str, url: str, operation: Callable[[], T]) -> T:
-    """Runs an operation that is safe to repeat, and turns what it fails with into a message."""
+    """Run an operation that is safe to repeat, with retries, and turn a lasting failure into a clear error."""
     what = f"Cannot {action} {url}"
     try:
         return retry(what, operation, _is_transient, _cause)
@@ -102,7 +106,7 @@ def retried(action: str, url: str, operation: Callable[[], T]) -> T:
 
 
 def _cause(error: Exception) -> str:
-    """A failure in one short line."""
+    """Describe a failure in one short line."""
     if isinstance(error, api_errors.GoogleAPICallError):
         try:
             detail = error.response.json()["error"]["message"]

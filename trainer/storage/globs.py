@@ -1,4 +1,4 @@
-"""What a glob means, the same for a disk and a bucket."""
+"""Globs are matched here, so that they mean the same on a disk and in a bucket."""
 
 import fnmatch
 import re
@@ -10,14 +10,15 @@ _ANY_DEPTH = "**"
 
 
 def is_hidden(name: str) -> bool:
+    """Say whether a name begins with `_` or `.`, which globs skip."""
     return name.startswith(("_", "."))
 
 
 class Glob:
-    """The levels of a pattern below its fixed folder. With none, it stands for that folder.
+    """A Glob matches paths against the levels of a pattern that lie below the pattern's fixed folder.
 
-    A path is matched a name at a time, keeping every level that it may have reached, so the time
-    is linear however many `**` there are.
+    Without levels, it matches all data files in that folder. A path is matched one name at a time, keeping every level
+    that it may have reached, so the time is linear however many `**` there are.
     """
 
     def __init__(self, levels: Sequence[str]) -> None:
@@ -27,32 +28,32 @@ class Glob:
                 self._levels += [_ANY_DEPTH, level[1:]]
             else:
                 self._levels.append(level)
-        while self._levels[-1:] == [_ANY_DEPTH]:  # A folder is read to any depth as it is.
+        while self._levels[-1:] == [_ANY_DEPTH]:  # A folder is read to any depth anyway.
             self._levels.pop()
         self._end = len(self._levels)
         self._folders: dict[str, set[int]] = {"": self._with_skips({0})}
 
     @property
     def start(self) -> str:
-        """What every match begins with."""
+        """The text that every matching path begins with, which narrows a listing."""
         return re.split(r"[*?\[]", self._levels[0])[0] if self._levels else ""
 
     def may_hold(self, folder: str) -> bool:
-        """Whether anything below this relative folder can match."""
+        """Say whether anything below this relative folder can match."""
         return bool(self._reached(folder))
 
     @property
     def suffix(self) -> str:
-        """What the names that it matches end in, such as `.csv`, if it says."""
+        """The suffix that the pattern ends in, such as `.csv`, or an empty string."""
         found = re.search(r"(\.\w+)+$", self._levels[-1]) if self._levels else None
         return found[0] if found else ""
 
     def takes(self, folder: str) -> bool:
-        """Whether this relative folder is named as a whole."""
+        """Say whether the glob matches this relative folder, or one above it, and so takes all data files in it."""
         return self._end in self._reached(folder)
 
     def matches(self, path: str) -> bool:
-        """Whether this relative file is named by the glob, or is data in a folder that is."""
+        """Say whether the glob matches this relative file, or it is a data file in a folder that the glob takes."""
         folder, _, name = path.rpartition("/")
         reached = self._reached(folder)
         if self._end in reached and DATA_SUFFIX.search(name):
@@ -60,6 +61,7 @@ class Glob:
         return self._end in self._advance(reached - {self._end}, name)
 
     def _reached(self, folder: str) -> set[int]:
+        """Return the indexes of the levels that may come next after this folder. `_end` means that all have matched."""
         if folder not in self._folders:
             reached = self._folders[""]
             for name in folder.split("/"):
@@ -68,6 +70,7 @@ class Glob:
         return self._folders[folder]
 
     def _advance(self, reached: set[int], name: str) -> set[int]:
+        """Return the levels that may come next after one more name."""
         if is_hidden(name):
             return set()
         after = set()
@@ -79,6 +82,7 @@ class Glob:
         return self._with_skips(after)
 
     def _with_skips(self, reached: set[int]) -> set[int]:
+        """Add the level after each `**` that is reached, since `**` may match no name at all."""
         for at, level in enumerate(self._levels):
             if at in reached and level == _ANY_DEPTH:
                 reached.add(at + 1)

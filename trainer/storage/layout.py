@@ -1,4 +1,4 @@
-"""The names of the files that shardfit writes under an output, and the only way to delete them.
+"""This module names the files that shardfit writes under an output, and is the only way to delete them.
 
 Any folder of an output may also hold other people's files. So a file is deleted only if its name is listed here.
 A name stays listed when it is no longer written, so that the outputs of earlier releases can still be pruned.
@@ -58,12 +58,12 @@ CACHE = (
     r"predictions/[0-9a-f]{16}/\d+\.(parquet|safetensors)",
 )
 
-_REQUESTS = 8  # At once, to hide a bucket's delay.
+_REQUESTS = 8  # Deletions at once, to hide a bucket's delay.
 
 
 @dataclass(frozen=True)
 class OwnFiles:
-    """The files in a folder that shardfit wrote. They are known by `names`, which is one of this module's lists."""
+    """OwnFiles are the files in a folder that shardfit wrote: those that match `names`, one of this module's lists."""
 
     folder: str
     names: tuple[str, ...]
@@ -79,16 +79,16 @@ class OwnFiles:
         return url
 
     def entries(self, below: str = "") -> list[Entry]:
-        """Return those that exist, in the whole folder or in the sub-folder `below`, sorted by URL."""
+        """Return the entries of shardfit's files in the folder, or in its sub-folder `below`, sorted by URL."""
         return [entry for entry in operations.list_under(join(self.folder, below)) if entry.url in self]
 
     def delete(self, urls: Iterable[str]) -> None:
-        """Delete those of these files that are shardfit's, in any order."""
+        """Delete these files, in any order, but skip any that is not shardfit's."""
         with ThreadPoolExecutor(_REQUESTS) as pool:
             list(pool.map(operations.delete, [url for url in urls if url in self]))
 
     def clear(self, below: str = "") -> None:
-        """Delete all of them, or all in the sub-folder `below`."""
+        """Delete all of shardfit's files in the folder, or in its sub-folder `below`."""
         self.delete(entry.url for entry in self.entries(below))
 
 
@@ -98,7 +98,7 @@ def pretrained(output: str) -> OwnFiles:
 
 
 def is_own(output: str, url: str) -> bool:
-    """Return whether shardfit itself may keep a file at this URL, in the cache, a run or the archive."""
+    """Say whether shardfit itself may keep a file at this URL, in the cache, a run or the archive."""
     folder, _, below = tidy(url).removeprefix(tidy(output) + "/").partition("/")
     if folder in ISSUED:  # Any other file in an origin's folder would be read as a part of its forecast.
         return below.startswith(("origin=", "replaced/origin="))

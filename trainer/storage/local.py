@@ -1,4 +1,4 @@
-"""Files on a disk or a shared volume."""
+"""This is the store for files on a disk or a shared volume."""
 
 import errno
 import fcntl
@@ -24,7 +24,7 @@ _CREATE_ATTEMPTS = 100
 
 @contextmanager
 def explained(action: str, path: str | Path) -> Iterator[None]:
-    """Turns the operating system's failures into messages for the user."""
+    """Turn an OSError in the block into an error that says `Cannot ACTION PATH`, why, and the way out."""
     try:
         yield
     except OSError as error:
@@ -42,7 +42,10 @@ def explained(action: str, path: str | Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path, scratch: Path | None = None) -> Iterator[BinaryIO]:
-    """Yield a new file, beside `path` or in `scratch`, that takes its place once the block has ended well."""
+    """Yield a temporary file that atomically replaces `path` if the block ends without an error.
+
+    The file lies beside `path`, or in the folder `scratch`.
+    """
     partial = (scratch or path.parent) / f"{PRIVATE}{uuid.uuid4().hex}.tmp"
     with explained("write", path):
         try:
@@ -61,7 +64,7 @@ def replacing(path: Path, scratch: Path | None = None) -> Iterator[BinaryIO]:
 
 @contextmanager
 def scratch_copy(url: str, fill: Callable[[Path], None]) -> Iterator[Path]:
-    """A temporary file that `fill` makes. It is named as the URL ends, since readers go by its suffixes."""
+    """Yield a temporary file that `fill` writes. Its name ends as the URL does, since readers go by the suffixes."""
     with explained("write", "a temporary folder"):
         scratch = tempfile.TemporaryDirectory(prefix="shardfit-")
     with scratch as folder:
@@ -72,7 +75,7 @@ def scratch_copy(url: str, fill: Callable[[Path], None]) -> Iterator[Path]:
 
 
 def _create(path: Path) -> int:
-    """Opens a file, making its folders again if a concurrent `delete` finds them empty first."""
+    """Open or create a file, making its folders again if a concurrent `delete` removes them as empty."""
     for _ in range(_CREATE_ATTEMPTS):
         with suppress(FileNotFoundError, FileExistsError):
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -83,7 +86,7 @@ def _create(path: Path) -> int:
 
 @contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Keeps other threads and processes out. The kernel frees the lock of a process that dies."""
+    """Hold a lock on `path` against other threads and processes. The kernel frees the lock if the process dies."""
     lock = path.with_name(f"{PRIVATE}{path.name}.lock")
     while True:
         with open(_create(lock), "r+b") as file:
@@ -108,7 +111,7 @@ def _entry(url: str, status: os.stat_result) -> Entry:
 
 
 def _date_after(file: BinaryIO, earlier_ns: int) -> None:
-    """Makes a file newer than the one it replaces, however coarse the disk's clock."""
+    """Make a file's modification time later than `earlier_ns`, however coarse the disk's clock."""
     file.flush()
     for step in (1, 10**3, 10**6, 10**9, 2 * 10**9):
         if os.fstat(file.fileno()).st_mtime_ns > earlier_ns:
@@ -126,9 +129,10 @@ def _scan(folder: str) -> list[os.DirEntry[str]]:
 
 
 class LocalStore:
-    """See `entries.Store`."""
+    """A LocalStore is the `Store` for local paths. A file's version is made of its size and its times."""
 
     def stat(self, url: str) -> Entry | None:
+        """Return the entry of the regular file at `url`, or None if there is none."""
         with explained("read", url):
             try:
                 status = os.stat(url)
@@ -137,12 +141,15 @@ class LocalStore:
         return _entry(url, status) if stat.S_ISREG(status.st_mode) else None
 
     def is_folder(self, url: str) -> bool:
+        """Say whether `url` is a folder, or a link to one."""
         return os.path.isdir(url)
 
     def children(self, folder: str, limit: int | None = None) -> list[str]:
+        """Return at most `limit` of the names directly in a folder, unsorted. Those of sub-folders end in `/`."""
         return [item.name + "/" * os.path.isdir(item) for item in _scan(folder)[:limit]]
 
     def walk(self, folder: str, start: str = "", enter: Callable[[str], bool] | None = None) -> Iterator[Entry]:
+        """Yield the files below a folder, following links, and skipping the sub-folders that `enter` refuses."""
         pending: list[tuple[str, tuple[str, ...]]] = [(folder, ())]
         while pending:
             here, above = pending.pop()
@@ -169,6 +176,7 @@ class LocalStore:
             yield file
 
     def read(self, url: str, start: int, size: int | None) -> bytes:
+        """Return exactly `size` bytes from `start`, or all the rest if `size` is None."""
         with self._opened(url) as file, explained("read", url):
             length = os.fstat(file.fileno()).st_size
             end = max(start, length) if size is None else start + size
@@ -179,18 +187,21 @@ class LocalStore:
         return data
 
     def read_versioned(self, url: str) -> tuple[bytes, str] | None:
+        """Return a file's bytes and its version, or None if it is missing."""
         with suppress(NotFoundError), self._opened(url) as file, explained("read", url):
             version = _entry(url, os.fstat(file.fileno())).version
             return file.read(), version
         return None
 
     def write(self, url: str, source: BinaryIO) -> None:
+        """Replace the file at `url` atomically with the rest of `source`, making its folders if need be."""
         with replacing(Path(url)) as file:
             shutil.copyfileobj(source, file, 1 << 20)
 
     def swap(self, url: str, data: bytes, version: str | None, scratch: Path | None = None) -> bool:
+        """Write under a lock, only if the file is still at `version`, and say whether it was written."""
         with explained("write", url), locked(scratch / Path(url).name if scratch else Path(url)):
-            # Opened, not merely looked up: only that makes NFS drop its cached attributes.
+            # The file is opened and not merely looked up, since only that makes NFS drop its cached attributes.
             found = self.read_versioned(url)
             if (found[1] if found else None) != version:
                 return False
@@ -201,10 +212,12 @@ class LocalStore:
             return True
 
     def download(self, url: str, target: BinaryIO) -> None:
+        """Copy a file's bytes into `target`."""
         with self._opened(url) as file:
             shutil.copyfileobj(file, target, 1 << 20)
 
     def delete(self, url: str) -> None:
+        """Delete a file if it exists, and then the folders above it that are left empty."""
         with explained("delete", url):
             with suppress(*_ABSENT):
                 os.unlink(url)
@@ -217,11 +230,12 @@ class LocalStore:
 
     @contextmanager
     def fetched(self, entry: Entry) -> Iterator[Path]:
+        """Yield the file's own path, and raise ChangedError if its version differs before or after the block."""
         self._check(entry)
         try:
             yield Path(entry.url)
         except Exception:
-            self._check(entry)  # A change under the reader explains its failure best.
+            self._check(entry)  # If the file changed while it was read, that is the error to report.
             raise
         self._check(entry)
 

@@ -1,4 +1,4 @@
-"""Reading and writing by URL. All of it is thread-safe, and a write is seen only when complete."""
+"""These functions read and write files by URL. All are thread-safe, and a write is seen only once it is complete."""
 
 import functools
 import io
@@ -16,12 +16,15 @@ from trainer.storage.entries import DamagedJsonError, Entry, NotFoundError, Stor
 from trainer.storage.local import LocalStore, explained, replacing
 from trainer.storage.staging import staged
 
-_TRANSFERS = 8  # Of a folder's files at once, to hide a bucket's delay.
+_TRANSFERS = 8  # Files that are transferred at once, to hide a bucket's delay.
 
 
 @functools.cache
 def _buckets(scheme: str) -> Store:
-    """Imported late, since each client takes a while, and most jobs need one or none."""
+    """Return the store for a scheme.
+
+    It is imported only now, since clients import slowly and most jobs need one or none.
+    """
     if scheme == "gs":
         from trainer.storage.gcs import BucketStore
 
@@ -32,6 +35,7 @@ def _buckets(scheme: str) -> Store:
 
 
 def store_of(url: str) -> Store:
+    """Return the store that serves a URL, or raise InputError for an unknown scheme."""
     if is_remote(url):
         return _buckets(url.partition(":")[0])
     if "://" in url and not url.startswith("/"):
@@ -42,33 +46,33 @@ def store_of(url: str) -> Store:
 
 
 def stat(url: str) -> Entry | None:
-    """The file at `url`; None for a folder or nothing."""
+    """Return the entry of the file at `url`, or None for a folder or a missing file."""
     return store_of(url).stat(url)
 
 
 def list_under(folder_url: str) -> list[Entry]:
-    """Every complete file at any depth below a folder, sorted by URL."""
+    """Return every complete file at any depth below a folder, sorted by URL."""
     return sorted(store_of(folder_url).walk(tidy(folder_url)), key=lambda entry: entry.url)
 
 
 def list_folders(folder_url: str) -> list[str]:
-    """The sorted names of a folder's direct sub-folders."""
+    """Return the sorted names of a folder's direct sub-folders."""
     names = store_of(folder_url).children(tidy(folder_url))
     return sorted(name[:-1] for name in names if name.endswith("/"))
 
 
 def read(url: str, start: int = 0, size: int | None = None) -> bytes:
-    """Exactly `size` stored bytes from `start`, or all the rest. A range past the end is an error."""
+    """Return exactly `size` stored bytes from `start`, or all the rest. A range past the end is an error."""
     return store_of(url).read(url, start, size)
 
 
 def read_versioned(url: str) -> tuple[bytes, str] | None:
-    """A file's bytes and the version to `swap` them by; None when it is absent."""
+    """Return a file's bytes and the version to pass to `swap`, or None if the file is missing."""
     return store_of(url).read_versioned(url)
 
 
 def read_json(url: str) -> Any | None:
-    """The value in a JSON file; None when the file is absent."""
+    """Return the value in a JSON file, or None if the file is missing."""
     try:
         return parse_json(read(url), url)
     except NotFoundError:
@@ -76,6 +80,7 @@ def read_json(url: str) -> Any | None:
 
 
 def parse_json(data: bytes, url: str) -> Any:
+    """Return the value in the JSON `data`, or raise a DamagedJsonError that names `url`."""
     try:
         return json.loads(data)
     except (ValueError, RecursionError) as error:
@@ -83,15 +88,17 @@ def parse_json(data: bytes, url: str) -> Any:
 
 
 def write(url: str, data: bytes) -> None:
+    """Write the bytes to `url`, replacing any file there."""
     store_of(url).write(url, io.BytesIO(data))
 
 
 def write_json(url: str, value: Any) -> None:
+    """Write a value as JSON, in the form that `json_bytes` gives."""
     write(url, json_bytes(value))
 
 
 def json_bytes(value: Any) -> bytes:
-    """Indented, strict JSON: NaN and the infinities become null."""
+    """Return a value as indented, strict JSON, in which NaN and the infinities become null."""
     return (json.dumps(_strict(value), indent=2, allow_nan=False) + "\n").encode()
 
 
@@ -108,7 +115,7 @@ def _strict(value: Any) -> Any:
 
 
 def swap(url: str, data: bytes, version: str | None, scratch: str | None = None) -> bool:
-    """Writes only if the file is still at `version` (None: absent), and says whether it did.
+    """Write only if the file is still at `version`, or missing if that is None, and say whether it was written.
 
     In a bucket, a write whose answer is lost counts as done as long as it is still there. If yet
     another writer has replaced it by then, the result is False. On a disk, the lock and the half-written
@@ -125,19 +132,21 @@ def delete(url: str) -> None:
 
 
 def upload(path: Path, url: str) -> None:
+    """Copy a local file to `url`."""
     store = store_of(url)
     with explained("read", path), path.open("rb") as file:
         store.write(url, file)
 
 
 def download(url: str, path: Path) -> None:
+    """Copy the file at `url` to a local path, where it appears only once it is complete."""
     store = store_of(url)
     with replacing(path) as file:
         store.download(url, file)
 
 
 def upload_folder(path: Path, url: str, last: str | None = None) -> None:
-    """Uploads every file below `path`; the one at the relative path `last` after all the others."""
+    """Upload every file below `path`. The one at the relative path `last` goes after all the others."""
     names = _names_under(str(path))
     _each(lambda name: upload(path / name, join(url, name)), (name for name in names if name != last))
     if last is not None:
@@ -145,12 +154,12 @@ def upload_folder(path: Path, url: str, last: str | None = None) -> None:
 
 
 def download_folder(url: str, path: Path) -> None:
-    """Downloads every file below `url`; it is a NotFoundError if there is none."""
+    """Download every file below `url`, or raise NotFoundError if there is none."""
     download_files(url, _names_under(url), path)
 
 
 def download_files(url: str, names: Sequence[str], path: Path) -> None:
-    """Downloads the files of these names below `url` to the same names below `path`."""
+    """Download the files of these names below `url` to the same names below `path`."""
     for name in names:
         if name.startswith("/") or ".." in name.split("/"):
             raise InputError(f"Cannot download {url}: the object {name!r} would land outside {path}.")
@@ -158,10 +167,10 @@ def download_files(url: str, names: Sequence[str], path: Path) -> None:
 
 
 def copy_folder(source: str, url: str, last: str) -> None:
-    """Copies a folder within one store, for readers who take the file `last` as the sign that it is complete.
+    """Copy a folder, for readers who take the file `last` as the sign that the copy is complete.
 
-    On a disk the copy appears whole, and a failure leaves nothing behind. A bucket has no such rename, so there
-    `last` comes after all the others, and nothing is written before all has been read. Several may copy at once.
+    On a disk the copy appears whole, and a failure leaves nothing behind. A bucket cannot rename a folder, so there
+    everything is read before anything is written, and `last` is written last. Several processes may copy at once.
     """
     if is_remote(url):
         with explained("write", "a temporary folder"), tempfile.TemporaryDirectory(prefix="shardfit-") as folder:
@@ -186,8 +195,8 @@ def _each(transfer: Callable[[str], None], names: Iterable[str]) -> None:
 
 
 def fetched(entry: Entry) -> AbstractContextManager[Path]:
-    """A local file that holds exactly the entry's version during the block, or else ChangedError.
+    """Return a context that gives a local file with exactly the entry's version, or raises ChangedError.
 
-    Its suffixes are those of the entry's URL. It may be the original, so it is only to be read.
+    The file has the suffixes of the entry's URL. It may be the original, so do not write to it.
     """
     return store_of(entry.url).fetched(entry)

@@ -1,4 +1,4 @@
-"""From a job's files, folders and globs to the list of files that it reads."""
+"""This module finds the data files that a job's file names, folders and globs stand for."""
 
 import os
 import re
@@ -21,11 +21,11 @@ _OF_A_TABLE = re.compile(r"\.(parquet|orc|avro)$", re.IGNORECASE)
 
 
 class _Pattern:
-    """A file, a folder or a glob, which tells of any URL whether it stands for it."""
+    """A _Pattern is one file, folder or glob of a job, against which URLs are matched."""
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self.folder, levels = _divide(text)  # The fixed part.
+        self.folder, levels = _divide(text)  # The folder is the part before the first wildcard.
         self.file = None if levels else stat(self.folder)
         self.glob = Glob(levels)
         if self.file:
@@ -41,20 +41,22 @@ class _Pattern:
         return self.glob.matches(path) if path else url == tidy(self.text)
 
     def takes(self, folder: str) -> bool:
-        """Return whether this folder is named as a whole."""
+        """Say whether the pattern takes all data files in this folder."""
         return (path := self.below(folder)) is not None and self.glob.takes(path)
 
     def nearly_matches(self, url: str) -> bool:
-        """Return whether only a file's format keeps it from matching."""
+        """Say whether a file would match if it had another suffix."""
         folder, _, name = url.rpartition("/")
         return not is_hidden(name) and (self.takes(folder) or self.matches(strays.stem(url) + self.glob.suffix))
 
 
 @dataclass
 class _Found:
+    """A _Found holds what the search for one pattern has found."""
+
     pattern: _Pattern
     files: list[DataFile] = field(default_factory=list)
-    strays: list[Entry] = field(default_factory=list)  # They lie among the files, and do not match.
+    strays: list[Entry] = field(default_factory=list)  # Files that would match with another suffix.
     markers: dict[str, float] = field(default_factory=dict)  # When the ready marker was written, by its folder.
     tables: list[str] = field(default_factory=list)
 
@@ -101,7 +103,7 @@ def first_found(pattern: str, urls: Sequence[str]) -> str | None:
     On a disk, that includes the same place by way of a link.
     """
     if not (urls := [url for url in urls if _parents(f"{tidy(url)}/")[-1:] == _parents(f"{tidy(pattern)}/")[-1:]]):
-        return None  # Another bucket is not asked, since this user may have no right to it.
+        return None  # A pattern in another bucket cannot match, and this user may have no right to list it.
     found = _Pattern(pattern)
     real = {url: os.path.realpath(url) for url in urls if not is_remote(url)}
     files = [found.file] if found.file else _walk(found, (), set()) if any(map(stat, real)) else []
@@ -118,7 +120,10 @@ def first_found(pattern: str, urls: Sequence[str]) -> str | None:
 
 
 def _ready(searches: Sequence[_Found], marker: str | None, key: str) -> dict[str, DataFile]:
-    """Return, by URL, the files that a marker has been written after. A table's log stands for its marker."""
+    """Return, by URL, the files that are no newer than a ready marker above them.
+
+    Without a marker all files are ready, and so are those of a Delta table.
+    """
     ready, late = {}, set()
     for found in searches:
         for file in found.files:
@@ -163,7 +168,7 @@ def _parents(url: str) -> list[str]:
 
 
 def _divide(pattern: str) -> tuple[str, list[str]]:
-    """Return a pattern's fixed part and the levels below it. Brackets in a path that exists are letters."""
+    """Return a pattern's fixed part and the levels below it. Brackets in a path that exists are no wildcard."""
     store = store_of(pattern)
     levels = tidy(pattern).split("/")
     if is_remote(pattern) and len(levels) < 3:
@@ -188,6 +193,7 @@ def _walk(pattern: _Pattern, excluded: tuple[str, ...], possible_tables: set[str
 
 
 def _search(pattern: _Pattern, marker: str | None, excluded: tuple[str, ...], tables: Tables) -> _Found:
+    """List the files, strays and ready markers of one pattern. In a Delta table, only the live files count."""
     found, possible_tables = _Found(pattern), set[str | None]()
     for entry in [pattern.file] if pattern.file else _walk(pattern, excluded, possible_tables):
         parent, _, name = entry.url.rpartition("/")
@@ -205,11 +211,11 @@ def _search(pattern: _Pattern, marker: str | None, excluded: tuple[str, ...], ta
                 found.markers[above] = written.modified
             if "=" not in above.rpartition("/")[2]:
                 break
-    # Only a folder that shows signs of a table is asked, so that text files cost no further request.
+    # Only a folder with signs of a table is checked for a log, so that text files cost no further request.
     holders = {file.url.rpartition("/")[0] for file in [*found.files, *found.strays] if _OF_A_TABLE.search(file.url)}
     holders = {above for folder in holders for above in _parents(f"{folder}/")}
-    signed = {folder for folder in possible_tables if folder and (folder in holders or pattern.takes(folder))}
-    for folder in sorted(signed | holders.intersection(_parents(f"{pattern.folder}/"))):
+    likely_tables = {folder for folder in possible_tables if folder and (folder in holders or pattern.takes(folder))}
+    for folder in sorted(likely_tables | holders.intersection(_parents(f"{pattern.folder}/"))):
         if not f"{folder}/".startswith(excluded) and (table := tables.at(folder)):
             _keep_live(found, table)
     return found
@@ -219,7 +225,7 @@ def _keep_live(found: _Found, table: "Snapshot") -> None:
     """Put the live files of a table in place of all that was found in its folder."""
     pattern, start = found.pattern, f"{table.url}/"
     inside = [file for file in found.files if file.url.startswith(start)]
-    whole = pattern.takes(table.url)  # Then also the partitions whose names begin with _.
+    whole = pattern.takes(table.url)  # If so, partitions whose names begin with _ are read too.
     live = live_files(table, lambda url: whole or pattern.matches(url), inside)
     if others := [file.url for file in inside if DATA_SUFFIX.search(file.url) and not _OF_A_TABLE.search(file.url)]:
         log.warning(f"Not reading {strays.listed(others)}: only its log says what is in the Delta table {table.url}.")
@@ -229,7 +235,7 @@ def _keep_live(found: _Found, table: "Snapshot") -> None:
 
 
 def _why_none(found: _Found, excluded: tuple[str, ...]) -> str:
-    """Return what there is near a pattern that matched nothing."""
+    """Explain why a pattern matched nothing, for example by what the nearest folder holds."""
     pattern, fixed = found.pattern.text, found.pattern.folder
     if found.tables and not found.files:
         return f"In {found.tables[0]}, no such file has rows."

@@ -1,4 +1,4 @@
-"""How long every bucket is waited for."""
+"""All buckets share these timeouts and this retry loop."""
 
 import math
 import os
@@ -16,11 +16,11 @@ _BYTES_PER_TIMEOUT = 512 << 10
 
 
 class DamagedTransferError(Exception):
-    """What arrived is not what is stored; another attempt may do better."""
+    """A transfer arrived incomplete or damaged, so it is worth trying again."""
 
 
 def patience() -> float:
-    """Seconds for which a failing operation is tried again."""
+    """Return the seconds for which a failing operation is retried: SHARDFIT_STORAGE_TIMEOUT, or 60."""
     text = os.environ.get("SHARDFIT_STORAGE_TIMEOUT") or "60"
     try:
         seconds = float(text)
@@ -32,14 +32,14 @@ def patience() -> float:
 
 
 def request_timeout(upload_size: int = 0) -> float:
-    """Seconds to wait for an answer. HTTP clients count the sending in, so an upload gets more for its size."""
+    """Return the seconds to wait for one answer. An upload gets more for its size, since sending counts too."""
     return max(1.0, patience() / 3) * (1 + min(upload_size, UPLOAD_CHUNK) // _BYTES_PER_TIMEOUT)
 
 
 def retry(
     what: str, operation: Callable[[], T], is_transient: Callable[[Exception], bool], cause: Callable[[Exception], str]
 ) -> T:
-    """Runs an operation that is safe to repeat, until it works, fails for good, or patience runs out."""
+    """Run an operation that is safe to repeat, until it works, fails for good, or `patience` runs out."""
     seconds, deadline = patience(), None
     pause = min(0.25, seconds / 1000)
     while True:
@@ -48,7 +48,7 @@ def retry(
         except Exception as error:
             if not (isinstance(error, DamagedTransferError) or is_transient(error)):
                 raise
-            deadline = deadline or time.monotonic() + seconds  # From here, so that a long transfer is retried too.
+            deadline = deadline or time.monotonic() + seconds  # From the first failure, so long transfers are retried.
             if time.monotonic() >= deadline:
                 raise RetryableError(
                     f"{what}: still failing after {seconds:g} s of retries ({cause(error)}). "

@@ -1,4 +1,4 @@
-"""Objects in S3, in stores that speak its protocol, and in Azure Blob Storage. A version is an ETag."""
+"""This is the store for S3, for services that speak its protocol, and for Azure Blob Storage."""
 
 import io
 import itertools
@@ -21,7 +21,7 @@ from trainer.storage.s3_azure_client import Client, retried, split, status_of
 if TYPE_CHECKING:
     from obstore import GetOptions, GetResult, ObjectMeta, PutMode
 
-_WRITER = "shardfitwriter"  # Metadata by which a swap knows its own write. Azure allows no dash.
+_WRITER = "shardfitwriter"  # The metadata key by which a swap recognises its own write. Azure allows no dash.
 _PARTS_AT_ONCE = 2
 
 
@@ -36,20 +36,20 @@ def _entry(url: str, meta: "ObjectMeta") -> Entry:
 
 
 class ObjectStore:
-    """See `entries.Store`."""
+    """An ObjectStore is the `Store` for s3:// and az:// URLs. A file's version is its ETag."""
 
     def __init__(self) -> None:
         self._known_buckets: set[str] = set()
 
     def _get(self, client: Client, url: str, options: "GetOptions | None" = None) -> "GetResult | None":
-        """None when the object is absent."""
+        """Request an object, and return None if it is missing. A missing bucket is an error."""
         scheme, bucket, name = split(url)
         with suppress(FileNotFoundError):
             if name and not name.endswith("/"):
                 try:
                     return client.get(name, options=options)
                 except exceptions.BaseError as error:
-                    if options and options.get("head") and status_of(error) in (400, 403):  # No body says why.
+                    if options and options.get("head") and status_of(error) in (400, 403):  # A GET's body says why.
                         client.get(name, options={"range": (0, 1)})
                     raise
         if (known := f"{scheme}://{bucket}") not in self._known_buckets:  # It may be the bucket that is missing.
@@ -62,20 +62,24 @@ class ObjectStore:
         return None
 
     def stat(self, url: str) -> Entry | None:
+        """Return the entry of the object at `url`, or None for a folder or a missing object."""
         found = retried("read", url, lambda client, _: self._get(client, url, {"head": True}))
         return _entry(url, found.meta) if found else None
 
     def is_folder(self, url: str) -> bool:
+        """Say whether any object lies below `url`."""
         return bool(retried("list", url, lambda client, name: next(client.list(name or None, chunk_size=1), None)))
 
     def children(self, folder: str, limit: int | None = None) -> list[str]:
+        """Return the first `limit` names directly in a folder. Those of sub-folders end in `/`."""
         found = retried("list", folder, lambda client, name: client.list_with_delimiter(name or None))
-        own = split(folder)[2]  # The name of its own placeholder.
+        own = split(folder)[2]  # The name of the folder's own placeholder object.
         paths = [meta["path"] for meta in found["objects"] if meta["path"] != own]
         folders = [path.rpartition("/")[2] + "/" for path in found["common_prefixes"]]
         return sorted([path.rpartition("/")[2] for path in paths] + folders)[:limit]
 
     def walk(self, folder: str, start: str = "", enter: Callable[[str], bool] | None = None) -> Iterator[Entry]:
+        """Yield the objects below a folder whose paths begin with `start`. A listing is flat, so `enter` is unused."""
         ranged = bool(start) and not is_hidden(start) and folder.startswith("s3://")
 
         def listed(client: Client, name: str) -> "Sequence[ObjectMeta]":
@@ -96,9 +100,12 @@ class ObjectStore:
                 yield entry
 
     def _is_file(self, url: str, parents: set[str]) -> bool:
+        """Say whether an empty object is a file rather than a folder's placeholder."""
         return url not in parents and (is_hidden(url.rpartition("/")[2]) or self.stat(url) is not None)
 
     def read(self, url: str, start: int, size: int | None) -> bytes:
+        """Return exactly `size` stored bytes from `start`, or all the rest if `size` is None."""
+
         def attempt(client: Client, _: str) -> bytes:
             options: GetOptions = {"range": (start, start + size)} if size else {"head": True}
             try:
@@ -123,7 +130,7 @@ class ObjectStore:
         return retried("read", url, attempt)
 
     def _download(self, url: str, target: BinaryIO, version: str | None = None) -> tuple[str, str | None] | None:
-        """Fills `target` and returns its version and encoding; None when the object, or that version, is absent."""
+        """Fill `target` and return the version and the encoding, or None if the object or that version is missing."""
 
         def attempt(client: Client, _: str) -> tuple[str, str | None] | None:
             found = self._get(client, url)
@@ -139,15 +146,19 @@ class ObjectStore:
         return retried("read", url, attempt)
 
     def read_versioned(self, url: str) -> tuple[bytes, str] | None:
+        """Return an object's bytes and its ETag, or None if it is missing."""
         data = io.BytesIO()
         found = self._download(url, data)
         return (data.getvalue(), found[0]) if found else None
 
     def download(self, url: str, target: BinaryIO) -> None:
+        """Copy an object's stored bytes into `target`, and verify their count."""
         if self._download(url, target) is None:
             raise NotFoundError.at(url)
 
     def write(self, url: str, source: BinaryIO) -> None:
+        """Upload all of `source`, in parts if it is large, replacing any object at `url`."""
+
         def attempt(client: Client, name: str) -> None:
             source.seek(0)
             kind = {"Content-Type": content_type(name)}
@@ -156,6 +167,7 @@ class ObjectStore:
         retried("write", url, attempt, source.seek(0, os.SEEK_END))
 
     def swap(self, url: str, data: bytes, version: str | None) -> bool:
+        """Write only if the object still has the ETag `version`, and say whether it was written."""
         writer = uuid.uuid4().hex
         mode: PutMode = "create" if version is None else {"e_tag": f'"{version}"'}
 
@@ -175,6 +187,8 @@ class ObjectStore:
         return retried("write", url, attempt)
 
     def delete(self, url: str) -> None:
+        """Delete an object if it exists."""
+
         def attempt(client: Client, name: str) -> None:
             with suppress(FileNotFoundError):
                 client.delete(name)
@@ -183,6 +197,8 @@ class ObjectStore:
 
     @contextmanager
     def fetched(self, entry: Entry) -> Iterator[Path]:
+        """Yield a temporary copy of the entry's version, or raise ChangedError if that is gone."""
+
         def fill(path: Path) -> None:
             with path.open("w+b") as file:
                 found = self._download(entry.url, file, entry.version)

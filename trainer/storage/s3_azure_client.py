@@ -1,4 +1,4 @@
-"""The connections to S3 and Azure: credentials, retries, and failures as messages."""
+"""This module connects to S3 and Azure, retries transient failures, and turns the others into messages."""
 
 import functools
 import os
@@ -24,8 +24,8 @@ Client = S3Store | AzureStore
 _Settings = tuple[tuple[str, str], ...]
 
 _connecting = threading.Lock()
-_regions: dict[str, str] = {}  # Of the S3 buckets that are not in the usual one.
-# obstore's name for a setting: its field in a connection string, and the variables that may hold it.
+_regions: dict[str, str] = {}  # The region of each S3 bucket that is not in the configured one.
+# For each of obstore's settings: its field in a connection string, then the variables that may hold it.
 _AZURE_KEYS = {
     "account_name": ("accountname", "AZURE_STORAGE_ACCOUNT_NAME", "AZURE_STORAGE_ACCOUNT"),
     "account_key": ("accountkey", "AZURE_STORAGE_ACCOUNT_KEY", "AZURE_STORAGE_KEY"),
@@ -36,12 +36,12 @@ _AZURE_KEYS = {
 
 
 class _NoCredentialsError(Exception):
-    pass
+    """No usable credentials were found, for the reason in the message."""
 
 
 @functools.lru_cache(maxsize=4)
 def _aws_session(variables: _Settings, process: int) -> Any:
-    """Return AWS's own search for credentials, since obstore reads neither profiles nor single sign-on."""
+    """Return a botocore session to find credentials with, since obstore reads neither profiles nor single sign-on."""
     import botocore.session
 
     session = botocore.session.Session()
@@ -59,7 +59,7 @@ def _s3_endpoint(session: Any, given: dict[str, str]) -> str | None:
 
 
 def _learn_region(bucket: str) -> bool:
-    """Ask S3 which region a bucket is in, and return whether it told. obstore does not pass that header on."""
+    """Ask S3 for a bucket's region, remember it, and say whether S3 named one. obstore hides that header."""
     from botocore import UNSIGNED, config
 
     with _connecting:
@@ -104,14 +104,16 @@ def _azure_settings(variables: _Settings) -> dict[str, str | None]:
         raise _NoCredentialsError("no storage account is named")
     if not settings["endpoint"] and (suffix := given.get("endpointsuffix")):
         settings["endpoint"] = f"https://{settings['account_name']}.blob.{suffix}"
-    # It ranks below every credential in a variable, and above the machine's managed identity.
+    # The Azure CLI ranks below every credential in a variable, and above the machine's managed identity.
     return settings | {"use_azure_cli": given.get("AZURE_USE_AZURE_CLI") or (shutil.which("az") and "true")}
 
 
 @dataclass(frozen=True)
 class _Cloud:
+    """A _Cloud holds what differs between AWS and Azure: the client, its settings, and the advice in errors."""
+
     name: str
-    bucket: str  # Its word for one.
+    bucket: str  # This cloud's word for a bucket.
     client: type[Client]
     settings: Callable[[_Settings], dict[str, str | None]]
     sign_in: str
@@ -141,7 +143,7 @@ _CLOUDS = {
 }
 _WRONG_KEY = re.compile(r"InvalidAccessKeyId|SignatureDoesNotMatch|Authentication|Token|token request|az.* login")
 _WRONG_REGION = re.compile(r"incorrectly configured region|AuthorizationHeaderMalformed|IllegalLocationConstraint")
-_PASSING_CODE = re.compile(r"<Code>(RequestTimeout|InvalidBlockList)<")  # The second: two uploads met.
+_PASSING_CODE = re.compile(r"<Code>(RequestTimeout|InvalidBlockList)<")  # The second: two uploads at once.
 _ABORTING = re.compile(r"performing DELETE \S*uploadId=")
 
 
@@ -156,6 +158,7 @@ def split(url: str) -> tuple[str, str, str]:
 
 
 def _variables(scheme: str) -> _Settings:
+    """Return the environment variables whose names begin with the cloud's name."""
     return tuple(item for item in os.environ.items() if item[0].startswith(_CLOUDS[scheme].name.upper()))
 
 
@@ -173,13 +176,17 @@ def _connect(scheme: str, bucket: str, timeout: float) -> Client:
 def _client(
     scheme: str, bucket: str, timeout: float, settings: _Settings, variables: _Settings, process: int
 ) -> Client:
-    """obstore reads further `variables` itself. A forked child must not share its parent's sockets."""
+    """Return a cached obstore client.
+
+    `variables` and `process` are only part of the cache key: obstore reads some variables itself, and a forked child
+    must not share its parent's sockets.
+    """
     config: Any = dict(settings)
     for key, value in settings:
         if key != "ca_bundle" and not re.fullmatch(r"[!-~]*", value):  # obstore would panic.
             raise _NoCredentialsError(f"the {key} holds a space or a character that is not ASCII")
     options: Any = {
-        "allow_http": True,  # Only an endpoint that the user has named can be one.
+        "allow_http": True,  # Only an endpoint that the user has named can use plain HTTP.
         "read_timeout": timedelta(seconds=timeout),
         "timeout": timedelta(days=1),  # A download may take as long as its bytes keep coming.
     }
@@ -217,7 +224,10 @@ def _is_transient(error: Exception) -> bool:
 
 
 def retried(action: str, url: str, operation: Callable[[Client, str], T], upload_size: int = 0) -> T:
-    """Runs `operation(client, name)`, which is safe to repeat. An absent object is its own to handle."""
+    """Run `operation(client, name)` with retries, and turn a lasting failure into a clear error.
+
+    The operation must be safe to repeat, and must handle a missing object itself.
+    """
     scheme, bucket, name = split(url)
     cloud, what, timeout = _CLOUDS[scheme], f"Cannot {action} {url}", request_timeout(upload_size)
 

@@ -1,4 +1,4 @@
-"""A folder on a disk that appears whole: it is filled under a hidden name, and renamed."""
+"""A local folder is made to appear whole, by filling it under a hidden name and renaming it."""
 
 import shutil
 import uuid
@@ -12,9 +12,10 @@ from trainer.storage.local import PRIVATE, explained, locked
 
 @contextmanager
 def staged(folder: Path, names: Sequence[str], last: str) -> Iterator[Path]:
-    """Yield a place to put the files `names`, which then becomes `folder`, unless that holds `last` by then.
+    """Yield a hidden folder to fill with the files `names`, which then becomes `folder`.
 
-    Whoever ends, well or not, removes every attempt at this folder, so a killed writer's takes no room for long.
+    If `folder` holds the file `last` by then, another writer has finished first, and its copy stays. At the end, even
+    after an error, all hidden folders for `folder` are removed, including any that a killed writer left.
     """
     staging = folder.with_name(f"{PRIVATE}{folder.name}.{uuid.uuid4().hex}.tmp")
     try:
@@ -35,7 +36,7 @@ def staged(folder: Path, names: Sequence[str], last: str) -> Iterator[Path]:
 
 
 def _move(staging: Path, folder: Path, names: Sequence[str]) -> None:
-    """Rename the folder or, if one stands in its place, move the files into that one in this order."""
+    """Rename `staging` to `folder` or, if that exists already, move the files into it in the order given."""
     if not folder.exists():
         staging.rename(folder)
         return

@@ -1,4 +1,7 @@
-"""The files that lie among the data and are not read. A delivery is refused by name, and a note does no harm."""
+"""A stray is a file that lies among the data and is not read.
+
+One that looks like data is refused by name, so that no rows go missing silently. A note, such as a README, is ignored.
+"""
 
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -24,7 +27,7 @@ _NOTE = re.compile(
 
 
 def is_note(url: str) -> bool:
-    """Return whether a file's name says that it is about the data, as that of a README or a checksum does."""
+    """Say whether a file's name says that it is about the data, as that of a README or a checksum does."""
     return bool(_NOTE.fullmatch(url.rpartition("/")[2]))
 
 
@@ -39,6 +42,7 @@ def stem(path: str) -> str:
 
 
 def _shape(url: str) -> str:
+    """Return a file's name without its suffixes and with each number as 0, so that `day_1` and `day_20` are equal."""
     return re.sub(r"\d+", "0", stem(url).rpartition("/")[2])
 
 
@@ -49,9 +53,10 @@ def check_strays(
     in_named_folder: Callable[[str], bool],
     matches: Callable[[str], bool],
 ) -> None:
-    """Refuse the strays that must be deliveries, and warn of those that may be.
+    """Refuse the strays that must be data, and warn of those that may be.
 
-    A folder that is named as a whole is there for the data. Beside the matches of a glob, more may lie.
+    The test is stricter in a folder that the job names as a whole, since that is meant for data alone. Other files may
+    well lie beside the matches of a glob.
     """
     if not (strays := [each for each in strays if each.size and not is_note(each.url)]):
         return
@@ -59,13 +64,13 @@ def check_strays(
     certain, possible = [], []
     for stray in strays:
         url, twin = stray.url, twins.get(stem(stray.url))
-        closed, named_alike = bool(_ARCHIVE_OR_SHEET.search(url)), _shape(url) in shapes
+        is_packed, named_alike = bool(_ARCHIVE_OR_SHEET.search(url)), _shape(url) in shapes
         if in_named_folder(url):
-            must_be, may_be = closed or named_alike or bool(_OTHER_DATA.search(url)), True
+            must_be, may_be = is_packed or named_alike or bool(_OTHER_DATA.search(url)), True
         else:
-            must_be, may_be = matches(plain(url)) or (closed and named_alike), closed or named_alike
+            must_be, may_be = matches(plain(url)) or (is_packed and named_alike), is_packed or named_alike
         if twin:  # It has been unpacked or exported, though perhaps not since its last change.
-            must_be, may_be = False, closed and stray.modified > twin.modified
+            must_be, may_be = False, is_packed and stray.modified > twin.modified
         if must_be:
             certain.append(url)
         elif may_be:

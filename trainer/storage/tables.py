@@ -1,4 +1,7 @@
-"""Tables whose folders also hold removed rows. Delta's are read through their log, and the others are refused."""
+"""A table format keeps removed rows in its folder.
+
+So Delta is read through its log, and Hudi and Iceberg are refused.
+"""
 
 import re
 from collections.abc import Callable, Iterable
@@ -19,16 +22,19 @@ _ICEBERG = re.compile(r"\.metadata\.json(\.gz)?$")
 
 
 def possible_table(url: str) -> str | None:
-    """Return the folder that is a table if this file, or this folder with a closing `/`, is of a table's metadata."""
+    """Return the folder that may be a table if this URL lies in a table's metadata folder, and otherwise None.
+
+    A folder's URL must end in `/`.
+    """
     signs = list(_SIGN.finditer(url))
     return url[: signs[-1].start()] if signs else None
 
 
 class Tables:
-    """Finds the tables among a job's folders, and reads each at one version."""
+    """Tables finds out which of a job's folders are tables, and reads each at one version."""
 
     def __init__(self, earlier: Iterable[DataFile]) -> None:
-        """A table that one of the `earlier` files is from is read at the same version."""
+        """Pin each table that one of the `earlier` files is from to that file's version."""
         self._versions = {file.table: file.table_version for file in earlier}
         self._found: dict[str, Snapshot | None] = {}
 
@@ -49,6 +55,7 @@ class Tables:
 
 
 def _kind(folder: str) -> str | None:
+    """Return the name of the table format in this folder, or None for an ordinary folder."""
     store = store_of(folder)
     with suppress(AccessError):  # An account may be allowed to list the data, and nothing above it.
         if store.is_folder(join(folder, "_delta_log")):  # First, since it may also carry the others' metadata.
