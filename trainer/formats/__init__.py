@@ -1,4 +1,8 @@
-"""Files and Python objects to typed columns: every format is cut into cells, and one code types them."""
+"""This package reads CSV, Parquet and TFRecord files, and Python objects, into typed columns.
+
+Each format is first cut into `Cells`, and `values/` then types the cells of all formats in the same way. Start with
+`files.py`. `reading.py` defines what a reader is asked for and what it returns.
+"""
 
 from trainer.formats.files import column_names, read_file
 from trainer.formats.reading import ARROW_TYPES, SEPARATOR, BadRow, Chunk, Kind, Reading

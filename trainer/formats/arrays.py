@@ -1,4 +1,4 @@
-"""Arrow arrays from files and programs, brought to the few types that the typing code knows."""
+"""Arrow arrays from files and programs are cast here to the few types that `values/` can read."""
 
 import pyarrow as pa
 
@@ -8,7 +8,10 @@ from trainer.formats.values import periods
 
 
 def usual(column: pa.Array, where: str, name: str) -> pa.Array:
-    """The same values with plain strings for bytes and dictionaries, and plain lists."""
+    """Return the same values in plain types: strings for bytes, lists of one kind, and no dictionaries.
+
+    A pandas period or interval becomes its start. `where` and `name` are the file and the column that errors name.
+    """
     kind = _usual_type(column.type)
     try:
         if pa.types.is_dictionary(column.type):

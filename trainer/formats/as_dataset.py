@@ -1,4 +1,4 @@
-"""A Python source as a `tf.data.Dataset` of its rows, with nothing parsed, scaled or left out."""
+"""A Python source becomes a `tf.data.Dataset` of its rows here, with nothing parsed, scaled or left out."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,7 +15,7 @@ from trainer.tensorflow_import import tf
 
 
 def rows_dataset(source: object) -> Any:
-    """Every row, in order and unbatched, as a dict, a tuple or one tensor, as the source has it.
+    """Return a dataset of every row, in order and unbatched: a dict, a tuple or one tensor, as in the source.
 
     A missing number is NaN and a missing text is empty; times are ISO text. Uneven lists are batched
     as `tf.RaggedTensor`s.
@@ -44,17 +44,18 @@ def rows_dataset(source: object) -> Any:
         is_even and spec.shape.rank > 1 for is_even, spec in zip(*map(tf.nest.flatten, (even, specs)), strict=True)
     ):
         return rows
-    return rows.map(settled)  # lists that start out even come as vectors, which batch densely
+    return rows.map(settled)  # Lists of equal length in the first rows become vectors, which batch densely.
 
 
 def _any_length(values: Any) -> Any:
+    """Return the spec of a tensor with every dimension left unknown."""
     if isinstance(values, tf.RaggedTensor):
         return tf.RaggedTensorSpec([None] * values.shape.rank, values.dtype, values.ragged_rank)
     return tf.TensorSpec([None] * values.shape.rank, values.dtype)
 
 
 def _like(first: pa.RecordBatch, batch: pa.RecordBatch) -> pa.RecordBatch:
-    """A generator's later rows, in the types of its first ones."""
+    """Return a generator's later batch with the columns and types of its first, or raise InputError."""
     try:
         if set(batch.column_names) <= set(first.column_names):
             columns = [
@@ -77,6 +78,7 @@ def _tensors(batch: pa.RecordBatch, dense: bool) -> Any:
 
 
 def _tensor(column: pa.Array, dense: bool) -> Any:
+    """Return a column as tensors. Lists are ragged, unless `dense` is set and all have the same length."""
     kind = column.type
     if pa.types.is_dictionary(kind):
         return _tensor(column.dictionary_decode(), dense)

@@ -1,4 +1,4 @@
-"""Rows whose cells are cut apart but not yet typed, and the account of those that cannot be read."""
+"""Cells are rows that are cut apart but not yet typed, and Faults records the rows that cannot be read."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,31 +21,34 @@ Integers = NDArray[np.int64]
 
 @dataclass(frozen=True)
 class Cells:
-    """A run of rows. A column is text, or of whatever type its format gave it."""
+    """Cells hold a run of consecutive rows by column. A column is text, or has the type that its format gave it."""
 
-    lines: Integers
+    lines: Integers  # the line on which each row starts
     columns: dict[str, pa.Array]
     bad: list[BadRow] = field(default_factory=list)  # rows that could not be cut into cells
     bad_count: int = 0
     delimiter: str | None = None  # of a CSV file
-    headers: Mapping[str, pa.Array] = field(default_factory=dict)  # of a wide table: what each cell stood under
-    files: Integers | None = None  # of several files read as one: each row's place among `urls`
+    headers: Mapping[str, pa.Array] = field(default_factory=dict)  # in a wide table, each cell's header
+    files: Integers | None = None  # where files are read as one, each row's index in `urls`
     urls: Sequence[str] = ()
 
 
 class Table(Protocol):
-    """A file of any format."""
+    """A Table is an open file of any format, from which cells can be read."""
 
     @property
     def names(self) -> Sequence[str]:
-        """Its columns; none in an empty file."""
+        """The names of the columns, of which an empty file has none."""
 
     def cells(self, columns: Mapping[str, int], numbers: Collection[str] = ()) -> Iterator[Cells]:
-        """The columns at these places in `names`. Those in `numbers` may come parsed already."""
+        """Yield runs of cells. `columns` maps the name to give each column to its index in `names`.
+
+        The columns in `numbers` may come parsed already.
+        """
 
 
 class Faults:
-    """The rows of one run of cells that are left out, each for the first fault found in it."""
+    """Faults records which rows of one run of cells are left out, each with the first fault found in it."""
 
     def __init__(self, url: str, cells: Cells) -> None:
         self.url = url
@@ -55,14 +58,14 @@ class Faults:
         self._found = list(cells.bad)
 
     def add(self, column: str, rows: Mask, problem: Callable[[int], str]) -> None:
-        """Leave out `rows`; `problem` describes one of them, given its index."""
+        """Leave out the `rows`. Given a row's index, `problem` describes its fault."""
         if rows.any():
             new = np.flatnonzero(rows & ~self.rows)[:REPORTED]
             self._found += [BadRow(int(self.lines[row]), self._header(column, row), problem(int(row))) for row in new]
             self.rows |= rows
 
     def refuse(self, column: str, row: int, problem: str) -> InputError:
-        """The error for a cell that shows the whole file to be unreadable as the job stands."""
+        """Return the error for a cell that makes the whole file unreadable under the job's settings."""
         url = self.url if self._cells.files is None else self._cells.urls[self._cells.files[row]]
         return InputError(f"{url}, line {self.lines[row]}, column {self._header(column, row)!r}: {problem}.")
 
@@ -71,32 +74,34 @@ class Faults:
 
     @property
     def first(self) -> list[BadRow]:
+        """The first bad rows in order of line, at most `REPORTED` of them."""
         return sorted(self._found, key=lambda row: row.line)[:REPORTED]
 
 
 def shown(column: pa.Array, row: int) -> str:
-    """A cell as a message quotes it."""
+    """Return a cell in quotes for a message, cut to 60 characters."""
     text = str(column[row].as_py()) if column[row].is_valid else ""
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
 def mask(flags: pa.Array) -> Mask:
-    """Arrow's booleans as NumPy's, with null as false."""
+    """Return Arrow booleans as a NumPy mask, with null as false."""
     result: Mask = (flags.fill_null(False) if flags.null_count else flags).to_numpy(zero_copy_only=False)
     return result
 
 
 def matching(texts: pa.Array, pattern: str) -> Mask:
+    """Return a mask of the texts that contain a match of this RE2 pattern."""
     return mask(pc.match_substring_regex(texts, pattern))
 
 
 def without(column: pa.Array, rows: Mask) -> pa.Array:
-    """The column with null in `rows`."""
+    """Return the column with null in the `rows`."""
     return pc.if_else(pa.array(rows), pa.scalar(None, column.type), column) if rows.any() else column
 
 
 def try_cast(texts: pa.Array, kind: pa.DataType) -> Any:
-    """The texts as `kind`, or None when one of them is not."""
+    """Return the texts cast to `kind`, or None if any of them cannot be."""
     try:
         if len(texts) > 1000:  # a failing cast still visits every cell, and slowly
             texts[:100].cast(kind)
@@ -106,4 +111,5 @@ def try_cast(texts: pa.Array, kind: pa.DataType) -> Any:
 
 
 def is_list(kind: pa.DataType) -> bool:
+    """Say whether an Arrow type is a list of any kind."""
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))

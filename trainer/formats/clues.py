@@ -1,4 +1,4 @@
-"""The rules that settle a spelling which no single cell proves, from facts gathered over all of a job's files."""
+"""These rules settle how dates and numbers are spelt where no single cell proves it, from clues in all files."""
 
 import functools
 from collections.abc import Mapping, Sequence
@@ -11,19 +11,19 @@ CENTURY = "century"  # its answer is the last of the hundred years that two digi
 MARK, POINTS, COMMAS = "decimal mark", "decimal points", "decimal commas"
 PERCENT = "percent sign"
 
-# Clues to the mark. The first is given for the question of one delimiter, and the others for MARK itself.
-UNUSUAL = "unusual"  # a doubtful cell where the point is not what everyone writes
-DOTTED_DATES = "dotted dates"  # which come from the lands of the decimal comma
-HUNDREDS, DOTTED = "hundreds in ", "dotted in "  # before a column's name: it has the likes of 901, or of 1.401
-# A clue to the percent sign is a column's name: it has numbers without one.
+# Clues to the decimal mark. UNUSUAL is recorded for the files of one delimiter, and the others under MARK for all.
+UNUSUAL = "unusual"  # an ambiguous cell, in a file where a decimal point cannot be taken for granted
+DOTTED_DATES = "dotted dates"  # as in 31.12.2020, which usually go with a decimal comma
+HUNDREDS, DOTTED = "hundreds in ", "dotted in "  # + the name of a column with numbers like 901, or like 1.401
+# A clue under PERCENT is the name of a column that has numbers without a percent sign.
 
-_YEARS_AHEAD = 1  # that a plan may reach
-_YEARS_IN_DOUBT = 5  # a span that ends no further ahead may be a long plan, or a hundred years old
-_WIDEST_STEP = 10  # years
+_YEARS_AHEAD = 1  # how far into the future a plan's dates may reach
+_YEARS_IN_DOUBT = 5  # dates up to this far ahead may be a long plan, or a hundred years old
+_WIDEST_STEP = 10  # the most years between two dates of one span
 
 
 def answer(question: str, clues: Mapping[str, Sequence[str]]) -> str | None:
-    """Return what the clues of all files give for a question, or None if they leave it open."""
+    """Return the answer that the clues of all files give to a question, or None if they leave it open."""
     found = tuple(clues.get(question, ()))
     if question == DAY_ORDER:
         return _day_order(found)
@@ -43,7 +43,10 @@ def usual_last_year() -> int:
 
 @functools.lru_cache(maxsize=4)
 def _last_year(short_years: tuple[str, ...], this_year: int) -> str | None:
-    """Years stay as recent as they can without lying in the future, unless that would cut one span in two."""
+    """Return the last of the hundred years that these two-digit years lie in, or None if that is unclear.
+
+    Years are as recent as they can be without lying in the future, unless that would cut one span of years in two.
+    """
     usual = this_year + _YEARS_AHEAD
     years = np.sort(usual - (usual - np.array(short_years, int)) % 100)
     gaps, at_cut = np.diff(years), years[0] + 100 - years[-1]
@@ -58,7 +61,10 @@ def _last_year(short_years: tuple[str, ...], this_year: int) -> str | None:
 
 @functools.lru_cache(maxsize=4)
 def _day_order(dates: tuple[str, ...]) -> str | None:
-    """Each date is as it reads with the day first, in ISO form, followed by a dot if it was written with dots."""
+    """Return DAY_FIRST or MONTH_FIRST for dates that are valid either way, or None if nothing tells.
+
+    Each date is given in ISO form as it reads with the day first, followed by a dot if it was written with dots.
+    """
     years, months, days = np.array([each.rstrip(".").split("-") for each in dates], int).T
     for order, day, month in ((DAY_FIRST, days, months), (MONTH_FIRST, months, days)):
         # The other way round, these would be the first days of each January, and nothing else.

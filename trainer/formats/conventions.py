@@ -17,21 +17,21 @@ Answers = Mapping[str, str]
 
 
 class Doubt(TypedDict):
-    """A question that some rows leave open."""
+    """A Doubt records a question that some rows leave open, such as their decimal mark."""
 
     taken: str  # the answer that the cells were read with
     message: str  # names the cell and the setting
 
 
 class Omission(TypedDict):
-    """What was left out of some files as being no data, such as rows of totals."""
+    """An Omission counts what was left out of some files because it is not data, such as rows of totals."""
 
     example: str
     count: int
 
 
 class Evidence(TypedDict):
-    """What some rows tell about their spelling, by question, and what was left out of them, by kind."""
+    """Evidence holds what some rows show about their spelling, by question, and what was left out of them, by kind."""
 
     shown: dict[str, dict[str, str]]  # each answer, with a file that shows it
     clues: dict[str, list[str]]  # facts that give an answer only together with those of the other files
@@ -40,13 +40,16 @@ class Evidence(TypedDict):
 
 
 class Conventions:
-    """Gathers one file's evidence. `answers` are those of the other files; without them, the file stands alone."""
+    """Conventions gathers one file's evidence as it is read, and supplies the answers that the file lacks.
+
+    `answers` come from the job's other files. If it is None, the file stands alone and must settle its own doubts.
+    """
 
     def __init__(self, url: str, answers: Answers | None = None) -> None:
         self._url, self._answers = url, answers
         self.stands_alone = answers is None
         self.evidence = pooled([])
-        self.survey: Callable[[], Evidence] = lambda: pooled([])  # its reader's way to the whole file's evidence
+        self.survey: Callable[[], Evidence] = lambda: pooled([])  # set by the Typist; surveys the whole file
 
     def of(self, url: str) -> "Conventions":
         """Return the conventions of another file, with the same answers."""
@@ -58,7 +61,7 @@ class Conventions:
 
     @property
     def depends_on_order(self) -> bool:
-        """Whether the rows mean what they do only in their own file, whole."""
+        """Whether the rows' meaning depends on their order, so that their file must be read whole and alone."""
         return REPEATED_HOUR in self.evidence["shown"]
 
     def show(self, question: str, answer: str) -> None:
@@ -75,7 +78,7 @@ class Conventions:
         self.evidence["doubts"].setdefault(question, {"taken": answer, "message": str(refusal)})
 
     def assume(self, question: str, guess: str, refusal: InputError) -> str:
-        """Return the answer to read with, where the rows have none: that of all files if known, or else the guess."""
+        """Return the answer to read with where the rows show none: that of all files if known, or else the guess."""
         if self._answers is None:
             whole = self.survey()
             self._answers = _answers(whole, [whole])
@@ -107,15 +110,15 @@ def pooled(evidence: Iterable[Evidence]) -> Evidence:
 
 
 def alike_throughout(evidence: Evidence) -> bool:
-    """Whether no question has two answers."""
+    """Say whether the evidence shows only one answer to each question."""
     return all(len(answers) == 1 for answers in evidence["shown"].values())
 
 
 def settle(evidence: Evidence, *pools: Evidence) -> dict[str, str]:
-    """Return the answers to read these rows again with, if they were misread, and say what was left out.
+    """Return the answers to read these rows again with, or an empty dict if they were read rightly.
 
-    The first of `pools` that shows an answer counts, and the last is that of all files. Each kind of omission is said
-    once for the job: by the rows that hold its first example.
+    The first of `pools` that shows an answer counts, and the last pool is that of all files. This also warns of what
+    was left out, once per job for each kind: when it is called for the rows that hold the first example.
     """
     for kind, omission in evidence["omitted"].items():
         if (overall := pools[-1]["omitted"][kind])["example"] == omission["example"]:
@@ -126,6 +129,7 @@ def settle(evidence: Evidence, *pools: Evidence) -> dict[str, str]:
 
 
 def _answers(evidence: Evidence, pools: Collection[Evidence]) -> dict[str, str]:
+    """Return an answer to each doubt, or raise InputError if the files disagree or leave one open."""
     answers, (*_, overall) = {}, pools
     for question, doubt in evidence["doubts"].items():
         shown = next((each["shown"][question] for each in pools if question in each["shown"]), {})

@@ -1,4 +1,4 @@
-"""Arrow columns to serialised `tf.train.Example` messages, a batch at a time."""
+"""Arrow columns are written as serialised `tf.train.Example` messages here, a batch at a time."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -25,7 +25,10 @@ _DESCRIPTORS = _descriptors()
 
 
 def serialised(columns: Mapping[str, pa.Array]) -> Iterator[bytes]:
-    """One message a row. The columns hold float32 or text, or lists of those; null text is written empty."""
+    """Yield one message for each row.
+
+    The columns hold float32 or text, or lists of them; null text is written empty.
+    """
     rows = len(next(iter(columns.values())))
     width = sum(
         pc.max(pc.list_value_length(column)).as_py() or 1 if is_list(column.type) else 1 for column in columns.values()
@@ -40,7 +43,7 @@ def serialised(columns: Mapping[str, pa.Array]) -> Iterator[bytes]:
 
 
 def _message(kind: str, fields: dict[str, Any], counts: Any = 1) -> Any:
-    """[rows, 1] messages from fields of [rows, most values], of which each row uses `counts`."""
+    """Return [rows, 1] encoded messages, from fields of [rows, most values] of which each row uses `counts`."""
     rows = next(iter(fields.values())).shape[0]
     sizes = np.broadcast_to(counts, (rows, len(fields))).astype(np.int32)
     values = list(fields.values())
@@ -48,6 +51,7 @@ def _message(kind: str, fields: dict[str, Any], counts: Any = 1) -> Any:
 
 
 def _entry(name: str, column: pa.Array) -> Any:
+    """Return the [rows, 1] encoded entries of one column in an example's map of features."""
     items, lengths = column, np.ones(len(column), np.int32)
     if is_list(column.type):
         items, lengths = column.flatten(), pc.list_value_length(column).to_numpy()

@@ -1,4 +1,4 @@
-"""A file of any format to typed chunks."""
+"""A file of any format is read into typed chunks here. `read_file` is the way in."""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -29,15 +29,17 @@ _NO_HEADER = " If the file has no header, list its columns in data.names; if it 
 
 
 def is_csv(url: str) -> bool:
+    """Say whether a file is read as CSV, as any is whose name does not say Parquet or TFRecord."""
     return not re.search(r"(?i)\.(parquet|tfrecords?(\.gz)?)$", url)
 
 
 def is_parquet(url: str) -> bool:
+    """Say whether a file's name ends in `.parquet`, in any case."""
     return url.lower().endswith(".parquet")
 
 
 def open_table(path: Content, url: str, data: Data, wanted: Collection[str], needed: Collection[str]) -> Table:
-    """The file by the format of its name. The columns asked for tell a header from a title."""
+    """Open a file in the format that its name says. The columns asked for help to tell a CSV header from a title."""
     if is_csv(url):
         return CsvTable(path, url, data, wanted, needed)
     if is_parquet(url):
@@ -50,26 +52,26 @@ def open_table(path: Content, url: str, data: Data, wanted: Collection[str], nee
 
 
 def column_names(path: Path, url: str, data: Data, expected: Collection[str]) -> set[str]:
-    """Which of `expected` the file has."""
+    """Return those of the `expected` columns that the file has."""
     return set(candidates(open_table(path, url, data, expected, expected).names, expected))
 
 
 def read_file(
     path: Content, url: str, reading: Reading, constants: Constants, conventions: Conventions | None = None
 ) -> Iterator[Chunk]:
-    """The file's rows. `path` is a local copy of `url`, or its bytes."""
+    """Return the file's rows as typed chunks. `path` is a local copy of `url`, or its bytes."""
     return (chunk for chunk, _ in read_with_cells(path, url, reading, constants, conventions))
 
 
 def read_with_cells(
     path: Content, url: str, reading: Reading, constants: Constants, conventions: Conventions | None = None
 ) -> Iterator[tuple[Chunk, Cells]]:
-    """Each chunk beside the cells that it was made from, those of its bad rows included."""
+    """Return each chunk together with the cells that it was made from, which include its bad rows."""
     return read_table(partial(open_table, path, url, reading.data), url, reading, [constants], conventions)
 
 
 def header_names(reading: Reading, constants: Constants) -> tuple[list[str], list[str]]:
-    """The columns wanted of a file, and those by which its header is known."""
+    """Return the columns that are wanted of a file, and those that its header must name."""
     wanted, needed = reading.columns(constants)
     return wanted, [name for name in needed if name not in made_names(reading)]
 
@@ -77,7 +79,11 @@ def header_names(reading: Reading, constants: Constants) -> tuple[list[str], lis
 def read_table(
     opener: Opener, url: str, reading: Reading, constants: Sequence[Constants], conventions: Conventions | None
 ) -> Iterator[tuple[Chunk, Cells]]:
-    """`constants` has an item for each file that the table is made of, all with the same keys."""
+    """Yield each typed chunk of the table that `opener` opens, with its cells.
+
+    A wide table is made long, and totals are left out. `constants` has an item for each file that the table is made of,
+    all with the same keys.
+    """
     wanted, needed = reading.columns(constants[0])
     keys = list(constants[0])
     given = {

@@ -1,4 +1,4 @@
-"""A file of shardfit's own forecasts is known by its header, so that it is never read as what happened."""
+"""A file of shardfit's own forecasts is recognised by its header, so that it is never read as actual values."""
 
 from collections.abc import Collection, Sequence
 

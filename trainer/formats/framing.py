@@ -1,4 +1,4 @@
-"""The records of a TFRecord file, found and verified a block at a time.
+"""The records of a TFRecord file are found and verified here, a block at a time.
 
 A record is its length (8 bytes), a checksum of that (4), its data, and a checksum of the data (4).
 """
@@ -29,26 +29,29 @@ _OF_BYTES = _OF_ZERO ^ np.array(
 
 
 def _checksum(data: bytes) -> int:
+    """Return the masked CRC-32C that TFRecord stores."""
     crc: int = google_crc32c.value(data)
     return (((crc >> 15) | (crc << 17)) + _MASK) & _ONES
 
 
 def _unmasked(stored: Array) -> Array:
+    """Return the plain CRC-32C of each stored checksum."""
     turned = stored - np.uint32(_MASK)
     return np.asarray((turned << 15) | (turned >> 17))
 
 
 def _is_head(data: bytes) -> bool:
+    """Say whether these bytes are a record's length followed by its correct checksum."""
     return len(data) == _HEAD.size and _HEAD.unpack(data)[1] == _checksum(data[:8])
 
 
 def _words(block: bytes | bytearray) -> Array:
-    """The 32-bit number that starts at each byte."""
+    """Return a view of the little-endian 32-bit number that starts at each byte."""
     return np.ndarray(len(block) - 3, "<u4", block, strides=(1,))
 
 
 def _bounds(block: bytes) -> Array:
-    """Where each of the whole records at the block's start begins, and where the last one ends."""
+    """Return the offset of each whole record from the block's start on, and then the end of the last one."""
     if len(block) < _HEAD.size:
         return np.zeros(1, np.int64)
     words = _words(block)
@@ -70,18 +73,22 @@ def _bounds(block: bytes) -> Array:
 
 
 def _are_intact(block: bytes, bounds: Array) -> bool:
-    """All checksums in one: data followed by its CRC, with the first and last 32 bits inverted, adds nothing to it."""
+    """Say whether the data of all records matches their checksums, with a single CRC over the block.
+
+    Data followed by its CRC, with the first and last 32 bits inverted, adds nothing to a running CRC. Nor do the zeros
+    that are put in place of the records' heads.
+    """
     words = _words(joined := bytearray(block[: bounds[-1]]))
     tails = bounds[1:] - 4
     words[tails] = ~_unmasked(words[tails])
     words[bounds[:-1] + _HEAD.size] ^= np.uint32(_ONES)
-    for offset in (0, 4, 8):  # nor do zeros, in place of the heads
+    for offset in (0, 4, 8):
         words[bounds[:-1] + offset] = 0
     return bool(google_crc32c.extend(_ONES, bytes(joined)) == _ONES)
 
 
 def read_records(content: Content, url: str, most_bytes: int, most_records: int) -> Iterator[tuple[int, list[bytes]]]:
-    """Runs of records, each with the number of its first."""
+    """Yield the verified records in runs, each with the number of its first record, counted from 1."""
     with opened(content, url, may_be_gzip=False) as stored:
         compressed = not _is_head(stored.read(_HEAD.size))  # a length can look like gzip's signature
     number, rest, awaited = 1, b"", 0
@@ -107,7 +114,7 @@ def read_records(content: Content, url: str, most_bytes: int, most_records: int)
 
 
 def _awaited(start: bytes, url: str, number: int) -> int:
-    """The bytes that a record lacks, as far as its start tells."""
+    """Return how many bytes the record that begins with `start` still lacks, or 0 if its length is not yet known."""
     if len(start) < _HEAD.size:
         return 0
     if not _is_head(start[: _HEAD.size]):

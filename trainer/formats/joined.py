@@ -1,4 +1,4 @@
-"""Many small files in one call: those with the same header, or the same schema, are read as if they were one."""
+"""Small files with the same header or schema are read as if they were one, which saves a call for each."""
 
 import codecs
 import itertools
@@ -21,6 +21,8 @@ from trainer.formats.streams import line_ends, opened
 
 
 class SmallFile(NamedTuple):
+    """A SmallFile is a file that is held in memory whole."""
+
     url: str
     content: bytes
     constants: Constants
@@ -28,7 +30,7 @@ class SmallFile(NamedTuple):
 
 @dataclass(frozen=True)
 class _Head:
-    """All that stands above a file's rows."""
+    """A _Head is all the text above a CSV file's rows, with the header found in it."""
 
     text: bytes
     lines: int
@@ -36,13 +38,13 @@ class _Head:
 
 
 class _JoinedCsv:
-    """The rows of several files under one header."""
+    """A _JoinedCsv is the `Table` of the rows of several CSV files under one header."""
 
     def __init__(self, head: _Head, urls: Sequence[str], bodies: Sequence[bytes], reading: Reading) -> None:
         self._head, self._urls, self._data = head, urls, reading.data
         self._text = b"".join(bodies)
         sizes = np.array([len(body) for body in bodies])
-        self._above = np.flatnonzero(line_ends(self._text)).searchsorted(np.cumsum(sizes) - sizes)  # lines, by file
+        self._above = np.flatnonzero(line_ends(self._text)).searchsorted(np.cumsum(sizes) - sizes)  # for each file
         self._firsts = self._above[sizes > 0] + 1
         self.names = head.header.names
 
@@ -62,26 +64,29 @@ class _JoinedCsv:
 def read_files(
     files: Iterable[SmallFile], reading: Reading, conventions: Conventions
 ) -> Iterator[tuple[Chunk, int, Integers]]:
-    """Each chunk, the place of the file that its bad rows are in, and that of each row's file."""
+    """Yield each chunk, the index of the file that its bad rows are in, and the index of each row's file."""
     first = 0
     for run, opener in _runs(files, reading):
-        own = conventions.of(f"one of {run[0].url} to {run[-1].url}")
-        if opener and len(run) > 1 and (chunks := _together(opener, run, reading, own)) is not None:
-            conventions.add(own)
+        own_conventions = conventions.of(f"one of {run[0].url} to {run[-1].url}")
+        if opener and len(run) > 1 and (chunks := _together(opener, run, reading, own_conventions)) is not None:
+            conventions.add(own_conventions)
             yield from ((chunk, first, first + places) for chunk, places in chunks)
         else:
             for place, file in enumerate(run, first):
-                own = conventions.of(file.url)
-                for chunk in read_file(file.content, file.url, reading, file.constants, own):
+                own_conventions = conventions.of(file.url)
+                for chunk in read_file(file.content, file.url, reading, file.constants, own_conventions):
                     yield chunk, place, np.full(len(chunk.lines), place)
-                conventions.add(own)
+                conventions.add(own_conventions)
         first += len(run)
 
 
 def _together(
     opener: Callable[[], Table], run: Sequence[SmallFile], reading: Reading, conventions: Conventions
 ) -> list[tuple[Chunk, Integers]] | None:
-    """None if anything is amiss: the files may differ in their spelling, and each alone names its own faults."""
+    """Return the chunks of these files read as one, or None if they must be read one by one.
+
+    That is so after any fault, since the files may differ in their spelling, and an error must name the right file.
+    """
     chunks, constants = [], [file.constants for file in run]
     try:
         for chunk, cells in read_table(lambda *_: opener(), run[0].url, reading, constants, conventions):
@@ -94,7 +99,7 @@ def _together(
 
 
 def _runs(files: Iterable[SmallFile], reading: Reading) -> Iterator[tuple[list[SmallFile], Callable[[], Table] | None]]:
-    """Neighbours that may be read as one, and what opens them so."""
+    """Yield runs of neighbouring files, each with a function that opens them as one table, or None if there is none."""
     for (parquet, _), alike in itertools.groupby(files, lambda file: (is_parquet(file.url), list(file.constants))):
         if parquet:
             from trainer.formats.parquet import JoinedParquet
@@ -109,7 +114,7 @@ def _runs(files: Iterable[SmallFile], reading: Reading) -> Iterator[tuple[list[S
 def _under_one_head(
     files: Iterable[SmallFile], reading: Reading
 ) -> Iterator[tuple[_Head | None, list[SmallFile], list[bytes]]]:
-    """Neighbours with one head, and the text of each below that."""
+    """Yield runs of neighbouring files that begin with the same head: that head, the files, and their rows' text."""
     head, size, joinable = None, 0, can_be_cut(reading.data)
     run: list[SmallFile] = []
     bodies: list[bytes] = []
@@ -131,7 +136,7 @@ def _under_one_head(
 
 
 def _text(file: SmallFile) -> bytes | None:
-    """Of a CSV file that is small when inflated, too."""
+    """Return a CSV file's inflated bytes, or None if it is not CSV or inflates too far."""
     if not is_csv(file.url):
         return None
     if not file.content.startswith(SIGNATURE):
@@ -142,6 +147,7 @@ def _text(file: SmallFile) -> bytes | None:
 
 
 def _head(text: bytes, file: SmallFile, reading: Reading) -> _Head | None:
+    """Return the head of a file, or None if other files cannot be joined under it."""
     table = CsvTable(text, file.url, reading.data, *header_names(reading, file.constants))
     ends, lines = np.flatnonzero(line_ends(text)), table.rows_line - 1
     if not table.header or table.header.below or lines >= len(ends):

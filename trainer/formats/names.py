@@ -1,4 +1,4 @@
-"""Finding the job's columns among a file's."""
+"""This module finds the job's columns among those of a file."""
 
 import functools
 import unicodedata
@@ -10,12 +10,15 @@ from trainer.errors import InputError, suggestion
 
 @functools.lru_cache(maxsize=1024)
 def folded(name: str) -> str:
-    """A name without its case and spacing."""
+    """Return a name in lower case and with single spaces, for comparing."""
     return " ".join(unicodedata.normalize("NFKC", name).replace("\ufeff", "").casefold().split())
 
 
 def candidates(names: Sequence[str], wanted: Collection[str]) -> dict[str, list[int]]:
-    """The places of each wanted name that is there: as it is spelt, or else whatever the case and spacing."""
+    """Return the indexes in `names` of each wanted name that is there.
+
+    An exact spelling comes first. Without one, case and spacing are ignored.
+    """
     exact: dict[str, list[int]] = {}
     for place, name in enumerate(names):
         exact.setdefault(name.strip(), []).append(place)
@@ -29,6 +32,7 @@ def candidates(names: Sequence[str], wanted: Collection[str]) -> dict[str, list[
 
 
 def check_width(url: str, columns: int) -> None:
+    """Refuse a file that has more columns than the limit."""
     if columns > limits.COLUMNS:
         raise InputError(f"{url} has {columns:,} columns, and the limit is {limits.COLUMNS:,}; remove some.")
 
@@ -36,7 +40,7 @@ def check_width(url: str, columns: int) -> None:
 def locate(
     where: str, names: Sequence[str], wanted: Collection[str], needed: Collection[str], advice: str = ""
 ) -> dict[str, int]:
-    """The place of each wanted column that is there. One of `needed` that is not is an error."""
+    """Return the index of each wanted column that is there. A missing needed one, or a repeated one, is an error."""
     check_width(where, len(names))
     found = candidates(names, wanted)
     for name in needed:

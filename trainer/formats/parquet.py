@@ -1,4 +1,4 @@
-"""Parquet files to cells."""
+"""Parquet files are read into cells here, in batches of a bounded size."""
 
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -18,7 +18,7 @@ from trainer.formats.values.periods import register_pandas_types
 
 
 class ParquetTable:
-    """`part` is which of how many runs of the file's row groups to read."""
+    """A ParquetTable is the `Table` of a Parquet file. With `part=(i, n)`, it reads the ith of n runs of row groups."""
 
     def __init__(self, content: Content, url: str, part: tuple[int, int] = (0, 1)) -> None:
         self._content, self._url = content, url
@@ -37,7 +37,7 @@ class ParquetTable:
 
     @property
     def span(self) -> tuple[int, int]:
-        """Where the part's bytes start and stop."""
+        """The offsets in the file at which this part's bytes start and stop."""
         groups = map(self._metadata.row_group, self._groups)
         columns = [group.column(leaf) for group in groups for leaf in range(group.num_columns)]
         starts = [min(each.dictionary_page_offset or each.data_page_offset, each.data_page_offset) for each in columns]
@@ -45,6 +45,7 @@ class ParquetTable:
         return min(starts, default=0), max(stops, default=0)
 
     def cells(self, columns: Mapping[str, int], numbers: Collection[str] = ()) -> Iterator[Cells]:
+        """Yield the cells of these columns, with rows numbered from the start of the whole file."""
         line = 1 + sum(self._metadata.row_group(group).num_rows for group in range(min(self._groups, default=0)))
         for batch, size in self.batches(columns):
             step = max(1, len(batch) * 2 * CHUNK_BYTES // max(size, 1))
@@ -54,11 +55,12 @@ class ParquetTable:
                 line += len(piece)
 
     def named(self, batch: pa.RecordBatch, columns: Mapping[str, int]) -> dict[str, pa.Array]:
+        """Return these columns of a batch under the job's names, in plain types."""
         with self._damage_named():
             return {name: usual(batch.column(self.names[place]), self._url, name) for name, place in columns.items()}
 
     def batches(self, columns: Mapping[str, int]) -> Iterator[tuple[pa.RecordBatch, int]]:
-        """The columns as they are stored, and the bytes that they take when written out."""
+        """Yield batches of these columns as they are stored, each with its size in bytes without dictionaries."""
         if not self._groups:
             return
         read, inflated = list(dict.fromkeys(self.names[place] for place in columns.values())), 0
@@ -103,11 +105,12 @@ class ParquetTable:
         return max(8 * CHUNK_BYTES // max(sum(map(_longest_text, first.columns)), 1), 1)
 
     def _leaves(self, names: list[str]) -> list[int]:
-        """The stored columns that make up those named."""
+        """Return the indexes of the stored leaf columns that make up the named columns."""
         prefixes = tuple(f"{name}." for name in names)
         return [leaf for leaf, path in enumerate(self._paths) if f"{path}.".startswith(prefixes)]
 
     def _batch_rows(self, group: int, leaves: list[int]) -> int:
+        """Return how many rows of a row group make about one chunk."""
         metadata = self._metadata.row_group(group)
         stored = [metadata.column(leaf) for leaf in leaves]
         size = sum(max(column.total_uncompressed_size, 4 * column.num_values) for column in stored)
@@ -116,6 +119,7 @@ class ParquetTable:
 
     @contextmanager
     def _damage_named(self) -> Iterator[None]:
+        """Turn Arrow's errors about a damaged file into an InputError that names the file."""
         try:
             yield
         except (pa.ArrowException, OSError, UnicodeError) as error:
@@ -126,13 +130,14 @@ class ParquetTable:
 
 
 class JoinedParquet:
-    """Small files of one schema as one table. It is an InputError if they are not."""
+    """A JoinedParquet is the `Table` of several small Parquet files with one schema."""
 
     def __init__(self, contents: Sequence[bytes], urls: Sequence[str]) -> None:
         self._tables, self._urls = list(map(ParquetTable, contents, urls)), urls
         self.names = self._tables[0].names
 
     def cells(self, columns: Mapping[str, int], numbers: Collection[str] = ()) -> Iterator[Cells]:
+        """Yield the cells of all files as one run, or raise InputError if they differ or are too large together."""
         batches, counts, held = [], np.zeros(len(self._tables), np.int64), 0
         unlike = InputError(f"{self._urls[0]} and the files after it cannot be read as one.")
         if not self.names or any(table.names != self.names for table in self._tables):
@@ -154,7 +159,7 @@ class JoinedParquet:
 
 
 def _written_out(column: pa.Array) -> int:
-    """Bytes that the column takes without a dictionary."""
+    """Return the bytes that the column takes without a dictionary."""
     if pa.types.is_list(column.type) or pa.types.is_large_list(column.type):
         return 4 * len(column) + _written_out(column.flatten())
     if pa.types.is_dictionary(column.type) and column.type.value_type in (pa.string(), pa.binary()):

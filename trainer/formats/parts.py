@@ -1,7 +1,7 @@
-"""One of several parts of a large file, so that workers can share it: a run of CSV lines or of Parquet row groups.
+"""A large file is read in parts, so that workers can share it. A part is a run of CSV lines or Parquet row groups.
 
-A part of a CSV file starts at what looks like the start of a row. That is proved afterwards: the first part starts
-rightly, and so does each one after a part that leaves no quote open.
+A part of a CSV file starts at what looks like the start of a row. That guess is checked afterwards: the first part
+starts rightly, and so does each part after one that leaves no quote open.
 """
 
 import re
@@ -28,7 +28,10 @@ class UncuttableError(Exception):
 
 
 def count_parts(url: str, size: int, data: Data) -> int:
-    """An even number, if several. Parquet holds about four times the rows in a byte."""
+    """Return how many parts to read a file in: 1, or an even number.
+
+    Parquet gets four times as many parts as CSV, since it holds about four times as many rows per byte.
+    """
     if is_parquet(url):
         return min(2 * (2 * size // PART_BYTES), _PARQUET_PARTS) or 1
     parts = 2 * (size // (2 * PART_BYTES)) or 1
@@ -37,16 +40,21 @@ def count_parts(url: str, size: int, data: Data) -> int:
 
 @dataclass(frozen=True)
 class Part:
+    """A Part is one of the `count` parts of a file, numbered from 0."""
+
     url: str
     size: int  # of the file
     number: int
     count: int
-    read: Callable[[int, int], bytes]  # so many bytes of the file, given their start and their number
+    read: Callable[[int, int], bytes]  # returns bytes of the file, given their start and their count
 
     def of_csv(
         self, head: bytes, reading: Reading, constants: Constants, conventions: Conventions
     ) -> tuple[Iterator[Chunk], int]:
-        """The rows, with lines counted from the part's own start, and its number of lines. `head` starts the file."""
+        """Return the part's chunks and its count of lines.
+
+        Lines are numbered from the part's own start. `head` is the first bytes of the file, which hold the header.
+        """
         if head.startswith(SIGNATURE):
             raise UncuttableError
         head = head[: head.rfind(b"\n") + 1]
@@ -69,7 +77,10 @@ class Part:
     def of_parquet(
         self, path: Path, reading: Reading, constants: Constants, conventions: Conventions
     ) -> Iterator[Chunk]:
-        """The rows, with their true numbers. If there is no file at `path`, only the bytes needed are put there."""
+        """Return the part's chunks, with rows numbered from the start of the file.
+
+        If there is no file at `path`, a sparse one is made there, with only the footer and this part's bytes.
+        """
         from trainer.formats.parquet import ParquetTable
 
         if sparse := not path.exists():
@@ -84,7 +95,7 @@ class Part:
         return (chunk for chunk, _ in read_table(lambda *_: table, self.url, reading, [constants], conventions))
 
     def _copy(self, path: Path, start: int, stop: int) -> bytes:
-        """Returns the last piece."""
+        """Copy a range of the file to the same offsets in `path`, and return the last piece that was read."""
         piece = b""
         with path.open("r+b" if path.exists() else "wb") as file:
             file.seek(start)
@@ -94,7 +105,10 @@ class Part:
 
 
 def _row_start(text: bytes, delimiter: str) -> int:
-    """Where a row seems to start, in text cut from anywhere. A quote that can only open or only close a cell tells."""
+    """Return the offset at which a row seems to start, in text that was cut from anywhere in a file.
+
+    A quote that can only open a cell, or only close one, shows whether the text begins inside quotes.
+    """
     edge = re.escape(delimiter) + r"\r\n"
     telling = rf'"(?:(?<=[{edge}]")(?=[^{edge}"])(?P<opens>)|(?<=[^{edge}" ]")(?=[{edge}]))'
     quote = re.search(telling.encode(), text)

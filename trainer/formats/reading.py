@@ -1,4 +1,4 @@
-"""What a reader is asked for, and what it gives back."""
+"""A reader is given a `Reading`, and returns `Chunk`s."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -27,29 +27,29 @@ ARROW_TYPES: dict[Kind, pa.DataType] = {
 
 @dataclass(frozen=True)
 class Reading:
-    """Everything that decides what a file's cells become."""
+    """A Reading holds every setting that decides what a file's cells become."""
 
     data: Data
     values: Mapping[str, Kind]  # by the job's spelling; a series or time column may be among them too
     series: tuple[str, ...] = ()
     time: tuple[str, ...] = ()
     recode: Mapping[str, Mapping[str, str | None]] = field(default_factory=dict)
-    optional: frozenset[str] = frozenset()  # values that a file may lack: all missing then
-    target: str = ""  # the value that the cells of a wide table become
+    optional: frozenset[str] = frozenset()  # columns that a file may lack, which are then all missing
+    target: str = ""  # the column that the cells of a wide table become
     rules: int = 2  # raise it when a cell's meaning changes, so that no rows are taken from an older cache
 
     @property
     def numbers(self) -> set[str]:
-        """The columns of single numbers."""
+        """The columns that hold one number in each row."""
         return {name for name, kind in self.values.items() if kind == "number"}
 
     @property
     def meters(self) -> set[str]:
-        """The columns that are read as float64, since only their small changes count."""
+        """The columns that are aggregated by `rise`. They are read as float64, since only their small changes count."""
         return {name for name, way in self.data.aggregate.items() if way == "rise"}
 
     def columns(self, constants: Collection[str] = ()) -> tuple[list[str], list[str]]:
-        """The columns that are wanted, and those of them that a file must have itself."""
+        """Return the columns that are wanted, and those of them that a file must hold itself."""
         keys = (*self.series, *self.time)
         wanted = list(dict.fromkeys([*keys, *self.values]))
         given = candidates(list(constants), wanted)
@@ -58,7 +58,7 @@ class Reading:
 
 @dataclass(frozen=True)
 class BadRow:
-    """A row that cannot be read. `problem` names the cell's text and the way out."""
+    """A BadRow is a row that cannot be read. Its `problem` quotes the cell and gives the way out."""
 
     line: int
     column: str | None
@@ -67,7 +67,7 @@ class BadRow:
 
 @dataclass(frozen=True)
 class Chunk:
-    """A run of one file's readable rows, in file order, of a few megabytes at most."""
+    """A Chunk is a run of typed, readable rows in file order, of a few megabytes at most."""
 
     lines: pa.Array  # int64: the line on which each row starts; outside CSV, its number from 1
     values: dict[str, pa.Array]  # every name in Reading.values, as ARROW_TYPES has it
@@ -76,6 +76,6 @@ class Chunk:
     dated: bool  # whether `time` holds dates rather than numbers
     bad: list[BadRow]  # the first 100 of the rows left out
     bad_count: int
-    left_out: NDArray[np.bool_]  # for each row of the cells that it was made from
+    left_out: NDArray[np.bool_]  # a mask over the rows of the cells that it was made from
     absent: frozenset[str] = frozenset()  # the optional values that the file lacks
-    offsets: Offsets | None = None  # of the times that have one
+    offsets: Offsets | None = None  # the UTC offsets of the times that have one

@@ -1,4 +1,4 @@
-"""A first look at a file that no job describes yet: its columns, and the cells of its first rows."""
+"""This module takes a first look at a file that no job describes yet, to find its columns and its first rows."""
 
 import re
 from collections import Counter
@@ -25,16 +25,16 @@ _VALUE = re.compile(rf"[-+]?[$€£¥]?[\d.,]*\d([\d.,]|\s\d{{3}})*([eE][-+]?\d+
 
 @dataclass(frozen=True)
 class Sample:
-    """The cells of a file, and what it takes to read them."""
+    """A Sample holds the first cells of a file, and the settings that a job needs to read them."""
 
     cells: Cells
     later: Iterator[Cells]  # the rest of the file, while it is open
-    settings: dict[str, Any] = field(default_factory=dict)  # under `data`, without which a job cannot read it
+    settings: dict[str, Any] = field(default_factory=dict)  # the keys of `data` that the file needs
     repeated: list[str] = field(default_factory=list)  # names that several columns have, none of which is read
 
 
 def sample(path: Path, url: str, data: Data) -> Sample | None:
-    """The first few megabytes of each named column. None for a file without rows."""
+    """Return the first few megabytes of a file's named columns, or None if it has no rows."""
     settings: dict[str, Any] = {}
     if not is_csv(url):
         table = open_table(path, url, data, (), ())
@@ -68,7 +68,7 @@ def sample(path: Path, url: str, data: Data) -> Sample | None:
 
 
 def first_column(path: Path, url: str, data: Data, expected: list[str]) -> str:
-    """The name of the file's first named column. `expected` tells its header from a title."""
+    """Return the name of the file's first named column. `expected` helps to tell its header from a title."""
     names = open_table(path, url, data, expected, expected).names
     return next((name.strip() for name in names if name.strip()), "")
 
@@ -84,7 +84,7 @@ def _usual_names(stack: list[Header]) -> list[str]:
 
 
 def _widest(block: bytes, data: Data) -> list[Header]:
-    """The table's first lines: most lines have its delimiter and its width, and a title does not."""
+    """Return the first lines of the table itself, without any title, cut at the delimiter that most lines share."""
     rows = list(leading_rows(block, data))
     shapes = Counter((row.delimiter, len(row.names)) for row in rows if len(row.names) > 1)
     if not shapes or max(shapes.values()) * 10 < len({row.start for row in rows}):
@@ -102,7 +102,7 @@ def _widest(block: bytes, data: Data) -> list[Header]:
 
 
 def _is_data(rows: list[Header]) -> bool:
-    """Whether the first line is like those below it, and so no header."""
+    """Say whether the first line is like those below it, and so is not a header."""
     first, others = rows[0].names, [row.names for row in rows[1:] if len(row.names) == len(rows[0].names)]
     if [name.strip() for name in first] == [str(place) for place in range(len(first))]:
         return False  # the header of a DataFrame made from an array
@@ -116,7 +116,7 @@ def _is_data(rows: list[Header]) -> bool:
 
 
 def _heads_times(columns: list[list[str]]) -> bool:
-    """Whether these columns of numbers have dates, or years in a row, in their first line."""
+    """Say whether these columns of numbers are headed by dates or consecutive years, as in a wide table."""
     dates = [column for column in columns if _DATE.fullmatch(column[0]) and not any(map(_DATE.fullmatch, column[1:]))]
     years = [int(column[0]) for column in columns if re.fullmatch(r"(19|20)\d\d", column[0])]
     in_a_row = list(range(min(years, default=0), min(years, default=0) + len(columns)))
@@ -128,7 +128,7 @@ def _is_value(cell: str) -> bool:
 
 
 def _unwrapped(column: pa.Array) -> pa.Array:
-    """A TFRecord feature that never holds two values is no list."""
+    """Return a TFRecord feature as single values if it never holds two, and otherwise unchanged."""
     if not is_list(column.type) or pc.max(pc.list_value_length(column)).as_py() > 1:
         return column
     return pc.list_slice(column, 0, 1, return_fixed_size_list=True).flatten()

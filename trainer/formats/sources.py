@@ -1,4 +1,4 @@
-"""Python objects as tables: dicts, arrays, DataFrames and generator functions."""
+"""This module reads Python objects as tables: dicts, arrays, DataFrames and generator functions."""
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -22,12 +22,12 @@ from trainer.formats.wide import Wide
 Shape = Literal["dict", "tuple", "single"]
 
 WHERE = "The source"
-_GATHERED = 1024  # of a generator's rows, to a batch
+_GATHERED = 1024  # rows of a generator in one batch
 _KINDS = "a dict of arrays or lists, an (x, y) tuple, a DataFrame, a list of rows or a generator function"
 
 
 def record_batches(source: object) -> Iterator[pa.RecordBatch]:
-    """The rows as they are, in order. `shape_of` a batch tells how its columns make up a row."""
+    """Yield a source's rows unchanged and in order, as Arrow batches. `shape_of` says what form the rows had."""
     if callable(source):
         yield from _generated(source())
     elif isinstance(source, Iterator):
@@ -37,7 +37,7 @@ def record_batches(source: object) -> Iterator[pa.RecordBatch]:
 
 
 def shape_of(batch: pa.RecordBatch) -> Shape:
-    """Whether a row is a dict of the columns, a tuple of them, or the only column's value."""
+    """Return the form of a batch's rows: a dict of the columns, a tuple of them, or a single value."""
     shape: Shape = batch.schema.metadata[b"shape"].decode()
     return shape
 
@@ -89,6 +89,7 @@ def _columns(source: Any) -> tuple[Shape, dict[str, Any]]:
 
 
 def _frame_columns(frame: Any) -> dict[str, Any]:
+    """Return a DataFrame's columns, and the levels of its index that have a name or hold times."""
     columns = {str(name): values for name, values in frame.items()}
     if len(columns) < len(frame.columns):
         raise InputError(f"{WHERE} has two columns named {frame.columns[frame.columns.duplicated()][0]!r}.")
@@ -135,7 +136,7 @@ def _array(name: str, values: Any) -> pa.Array:
 
 
 def _mixed(name: str, values: list[Any]) -> pa.Array:
-    """Values of no one Arrow type: nested arrays, or else numbers among texts, which become text."""
+    """Return an array of values that have no common Arrow type: as lists if all are lists, and otherwise as text."""
     values = [value.numpy() if hasattr(value, "numpy") else value for value in values]
     values = [value.tolist() if isinstance(value, np.ndarray | np.generic) else value for value in values]
     try:
@@ -158,7 +159,7 @@ def _text(value: object) -> str | None:
 
 
 def read_source(source: object, reading: Reading, inputs: Sequence[str], target: Sequence[str]) -> Iterator[Chunk]:
-    """A source's rows, typed like a file's. Columns without names are `inputs` in order, then `target`."""
+    """Return a source's rows as chunks, typed like a file's. Unnamed columns are `inputs` in order, then `target`."""
     wanted, needed = reading.columns()
 
     conventions = Conventions(WHERE.lower())
@@ -191,7 +192,7 @@ def read_source(source: object, reading: Reading, inputs: Sequence[str], target:
 
 
 def write_source(source: object, reading: Reading, inputs: Sequence[str], target: Sequence[str], path: Path) -> None:
-    """As a Parquet file of which `read_file` gives what `read_source` would."""
+    """Write a source as a Parquet file, from which `read_file` gives what `read_source` would."""
     import pyarrow.dataset
     import pyarrow.parquet
 
@@ -215,6 +216,7 @@ def write_source(source: object, reading: Reading, inputs: Sequence[str], target
 def _named(
     batch: pa.RecordBatch, reading: Reading, inputs: Sequence[str], target: Sequence[str]
 ) -> dict[str, pa.Array]:
+    """Return a batch's columns by name, naming any unnamed ones after the inputs and the target."""
     shape, columns = shape_of(batch), batch.columns
     both = list(dict.fromkeys([*inputs, *target]))
     if shape == "dict":
@@ -235,7 +237,7 @@ def _named(
 
 
 def _spread(column: pa.Array, names: Sequence[str], what: str, reading: Reading) -> dict[str, pa.Array]:
-    """The columns that are packed in a matrix, a DataFrame or a dict."""
+    """Return, by name, the columns that are packed into one as a matrix, a DataFrame or a dict."""
     if pa.types.is_struct(column.type):
         fields = column.type.names
         unnamed = fields == [str(place) for place in range(len(names))] and not set(fields) & set(names)

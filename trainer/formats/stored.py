@@ -1,4 +1,4 @@
-"""The form in which to store rows, so that the same settings read the same values from them again."""
+"""Rows are put into a form for storing here, from which the same settings read the same values again."""
 
 import numpy as np
 import pyarrow as pa
@@ -10,7 +10,11 @@ from trainer.formats.values.texts import as_text, single
 
 
 def stored_columns(chunk: Chunk, cells: Cells, reading: Reading) -> dict[str, pa.Array]:
-    """Numbers as float32. All else, a meter and what is recoded, as the cells' text: nothing is recoded twice."""
+    """Return the columns to store for a chunk's rows.
+
+    Numbers are float32. All else keeps its cells' text, as do meters, which need more digits, and recoded columns,
+    which must not be recoded twice.
+    """
     kept = ~chunk.left_out
     unused = Faults("", cells)  # the chunk has the account of the bad rows
     columns = {}

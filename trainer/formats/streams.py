@@ -1,4 +1,4 @@
-"""A file's bytes, inflated if they are gzip, and its text in blocks of whole lines, within the limits."""
+"""This module opens a file, inflates it if it is gzip, and cuts its text into blocks of whole lines."""
 
 import io
 from collections.abc import Iterator
@@ -23,6 +23,7 @@ _OTHER_FORMATS = {
 
 @contextmanager
 def opened(content: Content, url: str, may_be_gzip: bool = True) -> Iterator[IO[bytes]]:
+    """Yield a file or bytes as a binary stream, inflated if they are gzip and `may_be_gzip` allows it."""
     with io.BytesIO(content) if isinstance(content, bytes) else open(content, "rb") as file:
         if not may_be_gzip:
             yield file
@@ -32,7 +33,7 @@ def opened(content: Content, url: str, may_be_gzip: bool = True) -> Iterator[IO[
 
 
 def line_ends(text: bytes) -> Mask:
-    """The last byte of each line break: LF, CR LF or CR."""
+    """Return a mask of the bytes that end a line break, which is LF, CR LF or CR."""
     codes = np.frombuffer(text, np.uint8)
     ends: Mask = codes == ord("\n")
     if b"\r" in text:
@@ -43,10 +44,12 @@ def line_ends(text: bytes) -> Mask:
 
 
 def count_lines(text: bytes) -> int:
+    """Return the number of line breaks in the text."""
     return int(np.count_nonzero(line_ends(text)))
 
 
 def too_long(url: str, line: int) -> InputError:
+    """Return the error for a row that is over the limit of length."""
     return InputError(
         f"{url}, line {line}: the row is over the limit of {limits.LINE_CHARACTERS:,} characters; "
         "check that the file is CSV and that each quote is closed."
@@ -56,7 +59,7 @@ def too_long(url: str, line: int) -> InputError:
 def text_blocks(
     content: Content, url: str, encoding: str, characters: int = CHUNK_BYTES
 ) -> Iterator[tuple[bytes, int]]:
-    """Blocks of UTF-8 that end with a line break, each with its number of lines."""
+    """Yield the text as blocks of UTF-8 that end with a line break, each with its number of lines."""
     line = 1
     with opened(content, url) as file:
         first = file.read(5)
@@ -81,6 +84,8 @@ def text_blocks(
 
 
 def _encoded(text: str, url: str, line: int, encoding: str) -> bytes:
+    """Return the text as UTF-8 that ends with a line break. Refuse undecodable bytes, NULs and overlong lines."""
+
     def line_at(place: int) -> int:
         return line + count_lines(text[:place].encode(errors="replace"))
 

@@ -1,4 +1,4 @@
-"""TFRecord files of `tf.train.Example` to cells. Every feature comes as a list, of any length."""
+"""TFRecord files of `tf.train.Example` are read into cells here. Every feature comes as a list, of any length."""
 
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -20,7 +20,10 @@ _DTYPES = {"float_list": tf.float32, "int64_list": tf.int64, "bytes_list": tf.st
 
 
 class RecordTable:
-    """The records are cut here, since TensorFlow's reader puts no bound on their size or inflation."""
+    """A RecordTable is the `Table` of a TFRecord file.
+
+    It does not use TensorFlow's reader, which puts no bound on a record's size or on inflation.
+    """
 
     def __init__(self, path: Content, url: str, wanted: Collection[str]) -> None:
         self._path, self._url = path, url
@@ -37,9 +40,11 @@ class RecordTable:
 
     @property
     def names(self) -> list[str]:
+        """The names of the features in the records that were searched for the wanted columns."""
         return list(self._kinds)
 
     def _learn(self, line: int, records: list[bytes]) -> None:
+        """Note the name and the kind of each feature in these records."""
         # Messages laid end to end parse as one, with the last feature of each name.
         merged = self._features(line, records)
         for name in sorted(merged):
@@ -60,6 +65,7 @@ class RecordTable:
             raise InputError(f"{self._url}, record {line}: this is not a tf.train.Example.") from None
 
     def cells(self, columns: Mapping[str, int], numbers: Collection[str] = ()) -> Iterator[Cells]:
+        """Yield the cells of these features, with the records' numbers in place of lines."""
         names = self.names
         keys = {name: names[place] for name, place in columns.items()}
         specs = {key: tf.io.RaggedFeature(_DTYPES[self._kinds[key] or "bytes_list"]) for key in keys.values()}

@@ -1,4 +1,4 @@
-"""Rows and columns of totals, which a spreadsheet or a report adds to a table, and which are no data."""
+"""This module finds the rows and columns of totals that spreadsheets and reports add, and which are not data."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
@@ -24,11 +24,11 @@ _TOTAL = rf"(?i)^[^\pL\d]*(?:(?:{_WORDS})(?:[\s:(_].*)?|.*[\s_](?:{_WORDS})\W*|a
 _SUMMARIES = "average|avg|mean|median|min(?:imum)?|max(?:imum)?"  # which count only in place of a time
 ANY_SUMMARY = rf"{_TOTAL}|^\W*(?:{_SUMMARIES})\W*$"
 _SURELY = r"(?i)^\W*(?:grand |sub[- ]?)totals?\W*$"
-_LONG_RUN = 1000  # lines; below so many, the rows that a total sums may lie in earlier runs
+_LONG_RUN = 1000  # from this line on, the rows that a total sums may lie in earlier runs of cells
 
 
 def labelled(column: pa.Array, pattern: str = _TOTAL) -> Mask:
-    """Return the cells that read like `Total`, `Grand total` or `North Total`."""
+    """Return a mask of the cells that read like `Total`, `Grand total` or `North Total`."""
     if column.type == pa.string() and (data := column.buffers()[2]) is not None:
         ends = np.frombuffer(column.buffers()[1], np.int32)[[column.offset, column.offset + len(column)]]
         letters = np.frombuffer(data, np.uint8)[ends[0] : ends[1]]
@@ -41,7 +41,7 @@ def labelled(column: pa.Array, pattern: str = _TOTAL) -> Mask:
 
 
 def is_total(name: str) -> bool:
-    """Whether a column's name reads like `Total`."""
+    """Say whether a column's name reads like `Total`."""
     return bool(labelled(pa.array([name.strip()]))[0])
 
 
@@ -73,13 +73,14 @@ def without_total_rows(cells: Cells, time: Sequence[str], summed: Collection[str
 
 
 def is_sum_of(total: pa.Array, parts: Sequence[pa.Array], data: Data, exactly: bool) -> bool:
-    """Whether a column is the sum of others in most of its rows or, if not `exactly`, of those and more."""
+    """Say whether a column is the sum of others in at least half its rows or, if not `exactly`, is no smaller."""
     given, *others = (numbers.rough(each, data.missing, data.decimal) for each in (total, *parts))
     known = ~np.isnan(given)
     return len(others) > 1 and 2 * _reaches(given, np.nansum(others, 0, float), exactly)[known].sum() >= known.sum()
 
 
 def _only_in_one_file(cells: Cells) -> None:
+    """Raise InputError if the cells are of several files, so that those are read again one by one."""
     if cells.files is not None:
         raise InputError(f"{cells.urls[0]} and the files after it may have totals, and must be read one by one.")
 
@@ -96,14 +97,14 @@ def _is_empty(column: pa.Array) -> Mask:
 
 
 def _sums_above(column: pa.Array) -> Mask:
-    """Return the cells such as `North Total` that stand right below `North`."""
+    """Return a mask of the cells such as `North Total` that stand right below `North`."""
     texts = as_text(column)
     above = pc.binary_join_element_wise(texts[:-1], "Total", " ")
     return np.concatenate([[False], mask(pc.equal(texts[1:], above))])
 
 
 def _add_up(cells: Cells, suspects: Mask, apart: Mask, summed: Collection[str], data: Data, exactly: bool) -> Mask:
-    """Return the suspects that hold the sum of the rows not `apart`, in at least half of their numbers."""
+    """Return a mask of the suspects that hold the sum of the rows not `apart`, in at least half of their numbers."""
     fitting, filled = np.zeros((2, len(suspects)), int)
     if suspects.any() and ((~apart).sum() > 1 or not exactly):
         for name in cells.columns.keys() & set(summed):

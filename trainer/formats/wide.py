@@ -1,4 +1,4 @@
-"""Tables with a column for each time or each series, to one row for each cell."""
+"""A wide table, with a column for each time or each series, is made long here, with one row for each cell."""
 
 import re
 from collections import Counter
@@ -25,14 +25,14 @@ _NUMBERED = re.compile(r"(\D+?)(\d+)")
 
 
 def made_names(reading: Reading) -> set[str]:
-    """The job's columns that a wide table may lack."""
+    """Return the job's columns that a wide table may lack, since they are made from its headers and cells."""
     if not reading.data.wide:
         return set()
     return {reading.target, *(reading.time if reading.data.wide == "time" else reading.series)}
 
 
 def time_headers(names: Sequence[str], data: Data, where: str = "The header") -> dict[int, str]:
-    """By place, the headers that are times, as the time's text. `d_1`, `d_2` and so on stand for their numbers."""
+    """Return the headers that are times, as text by column index. `d_1`, `d_2` and so on stand for their numbers."""
     texts = {place: " ".join(name.split()) for place, name in enumerate(names) if re.search(r"\d", name)}
     texts = {place: text for place, text in texts.items() if not _UNNAMED.fullmatch(text)}
     numbered = {place: match for place, text in texts.items() if (match := _NUMBERED.fullmatch(text))}
@@ -46,6 +46,7 @@ def time_headers(names: Sequence[str], data: Data, where: str = "The header") ->
 
 
 def _times(texts: dict[int, str], data: Data, where: str) -> dict[int, str]:
+    """Return those of the texts that can be read as times."""
     if not texts:
         return {}
     places = list(texts)
@@ -56,13 +57,13 @@ def _times(texts: dict[int, str], data: Data, where: str) -> dict[int, str]:
 
 @dataclass(frozen=True)
 class Wide:
-    """One table's layout: the columns that the job names, and those over which its target is spread."""
+    """A Wide is a wide table's layout: the columns that the job names, and those that the target is spread over."""
 
     reading: Reading
     made: str  # the time or series column that the headers become
     named: dict[str, int]
     spread: dict[str, int]
-    labels: dict[str, str]  # what each spread column gives the made one
+    labels: dict[str, str]  # for each spread column, its value in the made column
     sums: list[str]  # the spread columns that are named like totals
     unread: list[str]  # the names of the columns of totals among the times
 
@@ -70,7 +71,10 @@ class Wide:
     def of(
         cls, where: str, names: Sequence[str], reading: Reading, wanted: Collection[str], needed: Collection[str]
     ) -> "Wide | None":
-        """None for a table that is long as it stands: one that has the made column and the target."""
+        """Return a table's layout, or None if `data.wide` is unset or the table is long already.
+
+        A table is long if it has both the made column and the target.
+        """
         if not reading.data.wide:
             return None
         check_width(where, len(names))
@@ -109,13 +113,13 @@ class Wide:
         )
 
     def columns(self, most: int | None = None) -> Iterator[dict[str, int]]:
-        """What to ask of the table, with at most so many spread columns at a time."""
+        """Yield the sets of columns to read: each has the named columns, and at most `most` of the spread ones."""
         spread = list(self.spread.items())
         step = most or len(spread)
         return (self.named | dict(spread[first : first + step]) for first in range(0, len(spread), step))
 
     def melted(self, cells: Cells, url: str, omit: totals.Omit) -> Iterator[Cells]:
-        """Return a row for each cell but those of totals, column after column, in runs of a bounded size."""
+        """Yield a row for each cell that is not a total, column after column, in runs of a bounded size."""
         cells = totals.without_total_rows(cells, self.reading.time, self.spread, self.reading.data, omit)
         keys = [key for key in cells.columns if key in self.spread]
         parts = [cells.columns[key] for key in keys if key not in self.sums]
@@ -145,7 +149,7 @@ class Wide:
             cells = replace(cells, bad=[], bad_count=0)
 
     def _stacked(self, columns: list[pa.Array], keys: list[str], faults: Faults) -> pa.Array:
-        """The columns end to end, in one type."""
+        """Return the columns end to end, in one type."""
         if len({column.type for column in columns}) == 1:
             return pa.concat_arrays(columns)
         for key, column in zip(keys, columns, strict=True):
@@ -158,7 +162,10 @@ class Wide:
 
 
 def _labels(where: str, names: Sequence[str], data: Data) -> dict[int, str]:
-    """The spread columns among those that the job does not name."""
+    """Return the time or series that each spread column stands for, by index.
+
+    In `names`, the columns that the job names itself are blank.
+    """
     labels = {place: name for place, name in enumerate(names) if name}
     if data.wide == "time":
         labels = time_headers(names, data, where.rstrip(","))

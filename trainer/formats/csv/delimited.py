@@ -1,4 +1,4 @@
-"""CSV files to cells. Arrow cuts a regular block as it stands; any other is tidied first."""
+"""A CSV file is cut into cells block by block. Arrow cuts a regular block directly, and any other is tidied first."""
 
 import codecs
 import itertools
@@ -23,7 +23,7 @@ from trainer.formats.values.texts import as_text
 def blocks_of(
     content: Content, url: str, data: Data, characters: int = CHUNK_BYTES
 ) -> Iterator[tuple[bytes, int, int]]:
-    """The text below `data.skip_rows`, in blocks, each with its first line and its count of lines."""
+    """Yield the text below `data.skip_rows` in blocks, each with its first line's number and its count of lines."""
     line = 1
     for block, count in text_blocks(content, url, data.encoding, characters):
         skipped = min(max(data.skip_rows + 1 - line, 0), count)
@@ -35,12 +35,15 @@ def blocks_of(
 
 
 def can_be_cut(data: Data) -> bool:
-    """Whether the text may be cut and joined at its line feeds before it is decoded."""
+    """Say whether the encoding lets text be cut and joined at its line feeds before it is decoded."""
     return codecs.lookup(data.encoding).name.startswith(("utf-8", "ascii", "cp125", "iso8859"))
 
 
 class CsvTable:
-    """With a `header`, the content is only rows that belong under it."""
+    """A CsvTable is the `Table` of a CSV file. It finds its header by the columns that are wanted and needed.
+
+    If a `header` is given, the content is only rows that belong under it.
+    """
 
     def __init__(
         self,
@@ -65,9 +68,11 @@ class CsvTable:
 
     @property
     def names(self) -> tuple[str, ...]:
+        """The names in the header, of which an empty file has none."""
         return self.header.names if self.header else ()
 
     def cells(self, columns: Mapping[str, int], numbers: Collection[str] = ()) -> Iterator[Cells]:
+        """Yield the cells of these columns, a block at a time. The text is consumed, so call this only once."""
         if not self.header:
             return
         cutter = _Cutter(self.header, self._data, columns, numbers)
@@ -92,6 +97,8 @@ class CsvTable:
 
 
 class _Cutter:
+    """A _Cutter cuts blocks of text into the chosen columns, with Arrow's CSV reader."""
+
     def __init__(self, header: Header, data: Data, columns: Mapping[str, int], numbers: Collection[str]) -> None:
         self._header, self._data = header, data
         self._columns = {name: str(place) for name, place in columns.items()}
@@ -102,7 +109,7 @@ class _Cutter:
         self._pointed = data.decimal == "."  # whether the decimal mark is known to be the point
 
     def regular(self, block: bytes, line: int, count: int) -> Cells | None:
-        """The cells, if each line is one row of data as it stands."""
+        """Return the block's cells if each line is exactly one row of data, and None if it needs tidying."""
         delimiter, comment = self._header.delimiter.encode(), self._data.comment
         if comment.encode() in block if comment else b"#" in block and (block.startswith(b"#") or b"\n#" in block):
             return None
@@ -113,7 +120,7 @@ class _Cutter:
         if quoted:
             if b' "' in block and _space_before_quote(block, delimiter):
                 return None
-            block += b'""' + delimiter * (len(self._header.names) - 1) + b"\n"  # an open quote swallows this
+            block += b'""' + delimiter * (len(self._header.names) - 1) + b"\n"  # an open quote eats this row
         try:
             table = self._table(block)
         except pa.ArrowInvalid:
@@ -126,7 +133,7 @@ class _Cutter:
         return Cells(np.arange(line, line + count), {name: columns[at] for name, at in self._columns.items()})
 
     def _may_hold_no_data(self, columns: dict[str, pa.Array]) -> bool:
-        """Whether the cells of some row are all empty, or one repeats the header."""
+        """Say whether some row may be blank or a repeat of the header."""
         if any(column.type == pa.float32() and not column.null_count for column in columns.values()):
             return False
         suspects = np.ones(len(next(iter(columns.values()))), bool)
@@ -142,14 +149,19 @@ class _Cutter:
         return True
 
     def cut(self, text: pa.Buffer) -> dict[str, pa.Array]:
+        """Return the columns of text that has been tidied."""
         table = self._table(b"".join([b"\n", text, b"\n"]))  # Arrow would drop a BOM at the very start
         return {name: _whole(table.column(place)) for name, place in self._columns.items()}
 
     def nothing(self) -> dict[str, pa.Array]:
+        """Return the columns without any rows."""
         return {name: pa.array([], pa.string()) for name in self._columns}
 
     def _table(self, text: bytes) -> pa.Table:
-        """Numbers come parsed only where that hides no doubt: `1.234` may yet turn out to be 1234."""
+        """Parse the text.
+
+        Numbers stay text while the decimal mark is in doubt, since `1.234` may turn out to be 1234.
+        """
         try:
             table = self._parsed(text, self._numbers)
         except pa.ArrowInvalid as error:

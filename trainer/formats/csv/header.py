@@ -1,4 +1,4 @@
-"""Where a CSV file's rows begin, what parts their cells, and what the columns are called."""
+"""This module finds a CSV file's header: the names of the columns, the delimiter, and where the rows begin."""
 
 import csv
 import itertools
@@ -19,17 +19,17 @@ _CELL = r"""(?: *+"(?:[^"]++|"")*+" *+|[^"{0}\r\n]*+)"""
 
 @dataclass(frozen=True)
 class Header:
-    """The names of a file's columns, and where they stand."""
+    """A Header holds a file's column names and their place in its text. Any line that may be a header is one too."""
 
     names: tuple[str, ...]
     delimiter: str
-    start: int  # of the header's own text, in bytes
-    end: int  # where the rows begin
+    start: int  # the byte at which the header's own text begins
+    end: int  # the byte at which the rows begin
     below: tuple[str, ...] = ()  # the rows under the names that are part of the header, such as one of units
 
 
 def find_header(block: bytes, data: Data, wanted: Collection[str], needed: Collection[str]) -> Header | None:
-    """Return the header that names the needed columns, or else the nearest to it, and None if there is no text."""
+    """Return the header that names the needed columns, or else the best line for one, or None if there is no text."""
     if data.names:
         return _given(block, data)
     if not (line := _best_line(block, data, wanted, needed)):
@@ -52,7 +52,10 @@ def find_header(block: bytes, data: Data, wanted: Collection[str], needed: Colle
 
 
 def stack_of(block: bytes, data: Data, line: Header) -> list[Header]:
-    """Return the rows of the header that a line is part of. Those above it count only if it repeats or lacks names."""
+    """Return all rows of the header that `line` is part of, from the top.
+
+    Rows above `line` count only if `line` repeats or lacks names.
+    """
     cut = data.model_copy(update={"delimiter": line.delimiter})
     lower = (row for row in leading_rows(block[: line.end + _LOOKED_AT], cut) if row.start >= line.end)
     rows = list(itertools.islice(lower, 1))
@@ -69,6 +72,7 @@ def stack_of(block: bytes, data: Data, line: Header) -> list[Header]:
 
 
 def _best_line(block: bytes, data: Data, wanted: Collection[str], needed: Collection[str]) -> Header | None:
+    """Return the line that best names the wanted columns, preferring one that is no comment and has several cells."""
     best, best_score = None, (False, False, -1, False)
     for start, remark in _lines(block, data):
         for header in rows_at(block, start, data, remark):
@@ -85,20 +89,20 @@ def _best_line(block: bytes, data: Data, wanted: Collection[str], needed: Collec
 
 
 def _wider_below(block: bytes, data: Data, wanted: Collection[str]) -> bool:
-    """Whether a line that is just the one wanted name is a title, with the header to come."""
+    """Say whether a line of several cells names a wanted column, so that a line of that name alone is a title."""
     rows = itertools.islice(leading_rows(block, data), 20)
     return any(len(row.names) > 1 and candidates(row.names, wanted) for row in rows)
 
 
 def leading_rows(block: bytes, data: Data) -> Iterator[Header]:
-    """The first lines that are no comments, each cut at every delimiter that the file may have."""
+    """Yield the first lines that are not comments, each cut once for every delimiter that the file may have."""
     for start, remark in _lines(block, data):
         if not remark:
             yield from rows_at(block, start, data)
 
 
 def _lines(block: bytes, data: Data) -> Iterator[tuple[int, bool]]:
-    """The start of each of the first lines that hold something, and whether it looks like a comment."""
+    """Yield the start of each of the first lines that are not blank, and whether it looks like a comment."""
     searched = inside = 0
     for line in itertools.islice(_LINE.finditer(block), 100 * _SEARCHED):
         if line.start() >= inside and line[0].strip(b" \t\r\n,;\x1a"):
@@ -111,7 +115,7 @@ def _lines(block: bytes, data: Data) -> Iterator[tuple[int, bool]]:
 
 
 def _wrapped_end(block: bytes, start: int, data: Data) -> int | None:
-    """The end of a record of several lines, if a well-formed one starts here."""
+    """Return the end of the well-formed record of several lines that starts here, or None if there is none."""
     line = _LINE.match(block, start)
     if line and line[0].count(b'"') % 2:
         for delimiter in map(re.escape, (data.delimiter,) if data.delimiter else DELIMITERS):
@@ -122,7 +126,10 @@ def _wrapped_end(block: bytes, start: int, data: Data) -> int | None:
 
 
 def rows_at(block: bytes, start: int, data: Data, remark: bool = False) -> Iterator[Header]:
-    """The record at `start` under each delimiter. A comment may be a header too, as NumPy writes it."""
+    """Yield the record at `start`, cut once for every delimiter that the file may have.
+
+    A comment (`remark`) is also yielded without its mark, since NumPy writes a header as a comment.
+    """
     stop = _wrapped_end(block, start, data)
     for delimiter in (data.delimiter,) if data.delimiter else DELIMITERS:
         end = start
@@ -144,7 +151,7 @@ def rows_at(block: bytes, start: int, data: Data, remark: bool = False) -> Itera
 
 
 def _given(block: bytes, data: Data) -> Header | None:
-    """With `data.names`, the rows begin at once, or below a title: words in the first cell, and nothing else."""
+    """Return the header that `data.names` gives. The rows begin at once, or below a title that fills only one cell."""
     rows = list(itertools.islice(leading_rows(block, data), 40))
     if not rows:
         return Header(data.names, data.delimiter or ",", 0, 0) if block.strip() else None

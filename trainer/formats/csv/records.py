@@ -1,4 +1,4 @@
-"""Untidy CSV text to regular rows: every line is kept, skipped as holding no data, or reported."""
+"""Untidy CSV text is made regular here. Every line is kept, skipped because it holds no data, or reported."""
 
 import re
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ from trainer.formats.streams import line_ends, too_long
 
 @dataclass(frozen=True)
 class Records:
+    """Records hold a tidied block: its good rows as text, their line numbers, and its bad rows."""
+
     text: pa.Buffer  # rows of exactly the header's width
     lines: Integers
     bad: list[BadRow]
@@ -29,6 +31,7 @@ class OpenQuoteError(InputError):
 
 
 def unclosed_quote(url: str, line: int) -> InputError:
+    """Return the error for a quote that opens on this line and is never closed."""
     return OpenQuoteError(
         f"{url}, line {line}: a quote opens a cell and is not closed, so it would swallow the rows below; "
         'close it, and write a quote inside a quoted cell as "".'
@@ -36,7 +39,7 @@ def unclosed_quote(url: str, line: int) -> InputError:
 
 
 class Tidier:
-    """Does its work on all lines at once; only a record of several lines is looked at alone."""
+    """A Tidier makes the rows of a block regular. It works on all lines at once, but for records of several lines."""
 
     def __init__(self, url: str, header: Header, comment: str | None) -> None:
         self._url = url
@@ -56,7 +59,7 @@ class Tidier:
         self._unfinished = re.compile(rf'(?:{strict}{part})*+{pad}"(?:[^"]++|"")*+\Z'.encode())
 
     def tidy(self, block: bytes, line: int) -> Records:
-        """`block` ends with a line break, and its first line has the number `line`."""
+        """Return the records of a block that ends with a line break, and whose first line has the number `line`."""
         offsets = np.concatenate([[0], np.flatnonzero(line_ends(block)) + 1])
         starts = np.arange(len(offsets))  # the lines that start a record, and the end
         remarks = np.zeros(len(offsets), bool)  # `#` lines whose quote is never closed
@@ -101,7 +104,7 @@ class Tidier:
         return Records(joined[0].as_buffer(), lines[keep], reported, int(spans[bad].sum()), rest)
 
     def _rows_or_comments(self, texts: pa.Array, hashed: Mask, fits: Mask, counts: Integers) -> Mask:
-        """Return the `#` lines that may be rows put out of use, or broken rows of an id such as `#12`."""
+        """Return a mask of the `#` lines that may be rows commented out, or broken rows with an id such as `#12`."""
         if self._comment or not hashed.any():
             return np.zeros(len(texts), bool)
         firsts = pc.replace_substring_regex(texts, rf'(?s)^[\s#"]*([^"{self._part}]*).*', r"\1")
@@ -112,6 +115,7 @@ class Tidier:
         return result
 
     def _starts(self, block: bytes, offsets: Integers, line: int, remarks: Mask) -> Integers:
+        """Return the indexes of the lines that start a record. Comments with an open quote are marked in `remarks`."""
         texts = pc.utf8_rtrim(_cut(block, offsets), "\r\n")
         opening = ~matching(texts, self._closed)
         if self._comment:
@@ -136,6 +140,7 @@ class Tidier:
         return np.flatnonzero(is_start)
 
     def _holds_no_data(self, texts: pa.Array) -> Mask:
+        """Return a mask of the lines that are blank, are comments, or repeat the header."""
         blank = r"[\s\x{a0}\x{feff}\x1a]*"
         cell = rf'{blank}(?:""{blank})?' if self._width > 1 else blank  # alone, "" is a missing value
         skipped = matching(texts, rf"^{cell}(?:{self._part}{cell})*$")
@@ -152,7 +157,10 @@ class Tidier:
         return skipped
 
     def _to_width(self, texts: pa.Array, counts: Integers) -> tuple[pa.Array, Mask]:
-        """Empty cells after the last named column may be more or fewer than the header has."""
+        """Return the rows brought to the header's width, and a mask of those that fit.
+
+        Only empty cells after the last named column are added or removed.
+        """
         fits = (counts >= self._named) & (counts <= self._width)
         missing = np.where(fits, self._width - counts, 0)
         if (long := counts > self._width).any():
@@ -172,7 +180,7 @@ class Tidier:
         return texts, fits
 
     def _swallowing(self, texts: pa.Array, spans: Integers) -> Mask:
-        """Two stray quotes make a valid cell out of the rows between them. Its lines give it away."""
+        """Return a mask of the records in which two stray quotes have joined several whole rows into one cell."""
         found = np.zeros(len(texts), bool)
         rows = np.flatnonzero((spans > 1) & (spans * (self._width - 1) >= 6))
         if len(rows):

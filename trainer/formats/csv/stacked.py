@@ -1,4 +1,4 @@
-"""Headers of several rows: groups above the names, units below them, and names that take two rows to tell apart."""
+"""This module reads headers of several rows, such as those with groups above the names or units below them."""
 
 import re
 from collections import Counter
@@ -48,23 +48,23 @@ def rows_below(rows: Sequence[Row], missing: Collection[str]) -> int:
 
 
 def has_values(row: Row) -> bool:
-    """Whether some cell is a number or a time, as in no row of a header but that of a wide table."""
+    """Say whether a row holds a number or a time, which a header does only in a wide table."""
     return any(map(_is_value, row)) and not _says_units(row)
 
 
 def _says_units(row: Row) -> bool:
-    """Whether the row is like `Unit,1000 t`, and not like the units sold in `Units,10,12`."""
+    """Say whether a row gives units, like `Unit,1000 t`, rather than units sold, like `Units,10,12`."""
     has_words = any(re.search(r"[^\W\d]{2}| [tlmg]$", cell) and cell not in NOT_AVAILABLE for cell in row[1:])
     return has_words and bool(re.fullmatch(r"(?i)\W*(units?|einheit|unité|unidad)\W*", row[0]))
 
 
 def has_units(row: Row) -> bool:
-    """Whether the row reads like one of units or types, rather than of names."""
+    """Say whether at least half of a row's cells read like units or types rather than names."""
     return 2 * sum(bool(_UNIT.fullmatch(cell.strip())) for cell in row) >= len(row)
 
 
 def names_all(row: Row) -> bool:
-    """Whether the row gives each column a name of its own. The first, and those at the end, may have none."""
+    """Say whether a row gives each column a name of its own. The first column and the last ones may have none."""
     names = [cell.strip() for cell in row]
     while names and not names[-1]:
         names.pop()

@@ -1,4 +1,7 @@
-"""Dates as people spell them, to microseconds since 1970. Strict: February 30 is no date."""
+"""Dates as people spell them are read here, as microseconds since 1970.
+
+An impossible one, like February 30, is invalid.
+"""
 
 import threading
 from dataclasses import dataclass
@@ -71,7 +74,7 @@ _local = threading.local()
 
 @dataclass(frozen=True)
 class Spelt:
-    """What texts say, as their clocks show it. Where day and month could be either way round, both readings."""
+    """Spelt holds the clock time that each text spells, read once with the day first and once with the month first."""
 
     day_first: Integers
     day_first_valid: Mask
@@ -117,7 +120,10 @@ class Spelt:
 
 
 def _fits_year_first(parts: dict[str, pa.Array], times: Integers, valid: Mask) -> bool:
-    """Read the wrong way round, the days of one month spread over decades: the right way spans less."""
+    """Say whether dates like 20/03/04 fit a two-digit year in front at least as well as one at the end.
+
+    The right reading spans less time, since the wrong one spreads the days of one month over decades.
+    """
     if not all(matching(parts[part], r"^\d\d$").all() for part in ("year", "day")):
         return False
     other, fits = _moments(parts | {"day": parts["year"], "year": parts["day"]})
@@ -155,14 +161,14 @@ def _integers(texts: pa.Array, empty: int = 0) -> Integers:
 
 
 def month_numbers(texts: pa.Array) -> Integers:
-    """1 to 12 for a month's lower-case name or its number; otherwise 0."""
+    """Return 1 to 12 for each month's lower-case name or number, and 0 for any other text."""
     places = pc.index_in(texts, pa.array(list(_MONTH_NUMBERS))).fill_null(-1).to_numpy()
     result: Integers = np.array([*_MONTH_NUMBERS.values(), 0])[places]
     return result
 
 
 def midnight(year: Integers, month: Integers, day: Integers) -> tuple[Integers, Mask]:
-    """The start of each day, and whether the calendar has it."""
+    """Return the start of each day, and a mask of the days that exist."""
     months = ((year - 1970) * 12 + month - 1).astype("datetime64[M]")
     first, after = ((months + ahead).astype("datetime64[D]").astype(np.int64) for ahead in (0, 1))
     valid = (year >= 1) & (year <= 9999) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= after - first)
@@ -170,13 +176,13 @@ def midnight(year: Integers, month: Integers, day: Integers) -> tuple[Integers, 
 
 
 def time_of_day(hour: Integers, minute: Integers, second: Integers) -> tuple[Integers, Mask]:
-    """The time since midnight, and whether a clock shows it; 24:00 is the day's end."""
+    """Return each time since midnight, and a mask of the valid ones. 24:00 is valid, as the day's end."""
     time = hour * HOUR + (minute * 60 + second) * MILLION
     return time, (np.minimum(hour, np.minimum(minute, second)) >= 0) & (minute < 60) & (second < 60) & (time <= DAY)
 
 
 def week_start(year: Integers, week: Integers) -> tuple[Integers, Mask]:
-    """The Monday of each ISO week, and whether its year has it."""
+    """Return the Monday of each ISO week, and a mask of the weeks that exist in their year."""
     ones = np.ones_like(year)
     (fourth, valid), (next_year, _) = midnight(year, ones, 4 * ones), midnight(year + 1, ones, ones)
     monday = fourth - (fourth + 3 * DAY) % WEEK + (week - 1) * WEEK
@@ -184,6 +190,7 @@ def week_start(year: Integers, week: Integers) -> tuple[Integers, Mask]:
 
 
 def _days(parts: dict[str, pa.Array]) -> tuple[Integers, Mask]:
+    """Return the start of the day or period that each row's parts name, and a mask of the valid ones."""
     year = _integers(parts["year"])
     short = mask(pc.equal(pc.binary_length(parts["year"]), 2))
     year = np.where(short, year + 2000, year)
@@ -203,6 +210,7 @@ def _days(parts: dict[str, pa.Array]) -> tuple[Integers, Mask]:
 
 
 def _moments(parts: dict[str, pa.Array]) -> tuple[Integers, Mask]:
+    """Return the clock time that each row's parts name, and a mask of the valid ones."""
     time, valid = _days(parts)
     if "hour" not in parts:
         return time, valid
@@ -217,6 +225,7 @@ def _moments(parts: dict[str, pa.Array]) -> tuple[Integers, Mask]:
 
 
 def _offsets(zones: pa.Array) -> tuple[Integers, Mask]:
+    """Return the UTC offset of each zone's text, or NO_OFFSET for an empty one, and a mask of the valid ones."""
     coded = zones.dictionary_encode()
     found = pc.extract_regex(coded.dictionary, r"(?P<sign>[-+])(?P<hours>\d\d??):?(?P<minutes>\d\d)?(?: |$)")
     sign, hours, minutes = found.flatten()
@@ -228,7 +237,7 @@ def _offsets(zones: pa.Array) -> tuple[Integers, Mask]:
 
 
 def final_offsets(texts: pa.Array) -> Integers:
-    """The offset that each text ends in, or 0."""
+    """Return the UTC offset that each text ends in, or 0 if it has none."""
     coded = pc.utf8_slice_codeunits(texts.fill_null(""), -6).dictionary_encode()
     endings = pc.extract_regex(coded.dictionary, rf"(?P<zone>{_OFFSET})$").flatten()[0].fill_null("z")
     result: Integers = _offsets(endings)[0][coded.indices.to_numpy()]
@@ -236,7 +245,10 @@ def final_offsets(texts: pa.Array) -> Integers:
 
 
 def by_format(texts: pa.Array, time_format: str) -> tuple[Integers, Mask]:
-    """Texts read by a strptime format. DuckDB's is strict, where Arrow's turns February 30 into March."""
+    """Return the times that a strptime format reads from the texts, and a mask of the valid ones.
+
+    DuckDB parses them, because it is strict where Arrow turns February 30 into March.
+    """
     import duckdb
 
     if not hasattr(_local, "database"):

@@ -1,4 +1,4 @@
-"""Cells to lists of items. The items are typed like any cell."""
+"""Cells are split into lists of items here. The items are then typed like any other cell."""
 
 import ast
 import json
@@ -23,14 +23,14 @@ _TOKEN = re.compile(rf"""\s*+({_QUOTED}|[^'",\[\]{{}}]++)\s*+,?""", re.DOTALL)
 
 @dataclass(frozen=True)
 class Items:
-    """The items of a column of lists, in order, each with the index of its row."""
+    """Items hold all items of a column of lists in order, each with the index of its row."""
 
     values: pa.Array
     rows: Integers
     bracketed: bool = False  # written `[1.5, 2]`, where a comma is never a decimal mark
 
     def gather(self, values: pa.Array, keep: Mask, count: int) -> pa.Array:
-        """`count` lists of the `values` that stand for the items, where `keep`."""
+        """Return `count` lists again, made of `values`, one for each item, without the items that `keep` leaves out."""
         offsets = np.concatenate([[0], np.cumsum(np.bincount(self.rows[keep], minlength=count))])
         return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), values.filter(keep))
 
@@ -38,7 +38,7 @@ class Items:
 def split(
     column: pa.Array, name: str, numeric: bool, separator: str | None, markers: tuple[str, ...], faults: Faults
 ) -> Items:
-    """The items of each cell: a list already, `[a, b]`, or text cut at `separator`."""
+    """Return the items of each cell, which is a list already, a text like `[a, b]`, or a text to cut at `separator`."""
     if is_list(column.type):
         items = _flat(column)
     else:
@@ -84,6 +84,7 @@ def _from_text(
 
 
 def _simple(texts: pa.Array, numeric: bool, separator: str | None) -> Items:
+    """Return the items of bracketed lists that can be cut at their commas without a parser."""
     inner = pc.utf8_slice_codeunits(texts, 1, -1)
     if numeric:  # NumPy prints [1. 2.], without commas
         inner = pc.replace_substring_regex(inner, r"\s*[,;]\s*|\s+", ",")
@@ -95,6 +96,7 @@ def _simple(texts: pa.Array, numeric: bool, separator: str | None) -> Items:
 
 
 def _parsed(texts: pa.Array, which: Mask, name: str, faults: Faults) -> Items:
+    """Return the items of the lists in the rows `which`, parsed one by one."""
     rows = np.flatnonzero(which)
     lists = [_parse(text) for text in texts.take(rows).to_pylist()]
     broken = np.zeros(len(texts), bool)
@@ -105,7 +107,7 @@ def _parsed(texts: pa.Array, which: Mask, name: str, faults: Faults) -> Items:
 
 
 def _parse(text: str) -> list[str | None] | None:
-    """The items of a list with quoted commas or escapes, as JSON or Python writes it."""
+    """Return the items of a JSON or Python list that has quoted commas or escapes, or None if it is broken."""
     items: list[str | None] = []
     inner, at = text[1:-1].strip(), 0
     while at < len(inner) and len(items) <= limits.LIST_ITEMS:

@@ -1,4 +1,4 @@
-"""Clock times in `data.timezone` to instants, through both changes of daylight saving."""
+"""Clock times in `data.timezone` become instants here, across both changes of daylight saving time."""
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ _IN_ORDER = 0.9  # the share of a series' rows that must follow one another in t
 
 
 class LocalTimes:
-    """Reads one file. The order of a series' rows tells the two passes of a repeated hour apart."""
+    """LocalTimes converts one file's times. The order of a series' rows tells the passes of a repeated hour apart."""
 
     def __init__(self, zone: Zone, column: str, conventions: Conventions) -> None:
         self._zone, self._column, self._conventions = zone, column, conventions
@@ -20,7 +20,10 @@ class LocalTimes:
         self._direction = 0
 
     def numbered_hours(self, days: Integers, hours: Integers) -> tuple[Mask, Integers]:
-        """Markets number a day's hours from 1 to 23, 24 or 25: the rows of such short and long days, and instants."""
+        """Return a mask of the rows with numbered hours on a short or long day, and the instants that they stand for.
+
+        Markets number a day's hours from 1 to 23, 24 or 25.
+        """
         starts = self._zone.instants(days)
         lengths = self._zone.instants(days + DAY) - starts
         numbered = np.zeros(len(days), bool)
@@ -30,7 +33,7 @@ class LocalTimes:
         return numbered & (hours > 0), starts + hours
 
     def instants(self, times: Integers, local: Mask, series: pa.Array | None, faults: Faults) -> Integers:
-        """`local` marks the clock times; the others are instants already."""
+        """Return the times as instants. `local` marks the clock times, and the others are instants already."""
         if not local.any():
             return times
         first, second = self._zone.instants(times), self._zone.instants(times, later=True)
@@ -53,7 +56,10 @@ class LocalTimes:
         return result
 
     def _leave_out(self, skipped: Integers, times: Integers, result: Integers, codes: Integers, faults: Faults) -> None:
-        """A time that the clocks skip is read as the time that they show then, unless its series has that too."""
+        """Leave out each row at a time that the clocks skip, if its series has another row at the same instant.
+
+        Any other skipped time is kept, and is read as the time that the clocks show then.
+        """
         others = np.isin(result, result[skipped])
         others[skipped] = False
         places = np.unique(result[skipped]).searchsorted(result) * (codes.max() + 1) + codes
@@ -70,6 +76,7 @@ class LocalTimes:
         faults.add(self._column, bad, problem)
 
     def _is_later(self, row: int, key: tuple[str, int], time: int, faults: Faults) -> bool:
+        """Say whether a row in a repeated hour belongs to the second pass. Call it for such rows in file order."""
         direction = self._direction or 1
         again = key in self._reached and direction * time <= self._reached[key]
         if again and not self._direction:
@@ -89,7 +96,7 @@ def _shown(time: int) -> str:
 
 
 def _direction(times: Integers, codes: Integers) -> int:
-    """1 if each series' rows go forward in time, -1 if backward, and otherwise 0."""
+    """Return 1 if each series' rows go forward in time, -1 if they go backward, and otherwise 0."""
     order = np.argsort(codes, kind="stable")
     moves = np.diff(times[order])[np.diff(codes[order]) == 0]
     forward, backward = (moves > 0).sum(), (moves < 0).sum()

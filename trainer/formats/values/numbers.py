@@ -1,4 +1,4 @@
-"""Cells to float32: missing markers, recoding, and the file's decimal mark."""
+"""Cells become float32 here, by the file's decimal mark, the missing markers and `columns.recode`."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -32,7 +32,7 @@ def _grouped(separators: str) -> str:
 
 
 def _spelling(mark: str) -> str:
-    """The numbers that can be written with this decimal mark."""
+    """Return a pattern for the numbers that can be written with this decimal mark."""
     other = "," if mark == "." else "."
     grouped = rf"{_grouped(other)}|{_grouped(_SPACES)}|[1-9]\d?(?:[{other}]\d\d)+[{other}]\d{{3}}"
     bare = rf"(?:\d+(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?"
@@ -43,14 +43,14 @@ _SPELLINGS = {mark: _spelling(mark) for mark in ".,"}
 
 
 def either_way(texts: pa.Array, separators: str) -> Mask:
-    """The cells such as `1,234`, whose value depends on the decimal mark."""
+    """Return a mask of the cells such as `1,234`, whose value depends on the decimal mark."""
     if not _may_hold_mark(texts):
         return np.zeros(len(texts), bool)
     return matching(texts, rf"^{_SIGN}[1-9]\d{{0,2}}[{separators}]\d{{3}}$")
 
 
 def decimal_mark(columns: Iterable[pa.Array]) -> str | None:
-    """The mark of most of the cells that can be read with only one; None when there are none."""
+    """Return the decimal mark that fits more of the cells, or None if both fit equally many."""
     lead = 0
     for texts in filter(_may_hold_mark, columns):
         point, comma = (matching(texts, _SPELLINGS[mark]) for mark in ".,")
@@ -66,14 +66,14 @@ def _may_hold_mark(texts: pa.Array) -> bool:
 
 
 def has_fractions(values: pa.Array, certain: bool = False) -> bool:
-    """If `certain`, only those count that cannot have been written like `1.234`."""
+    """Say whether any value is not whole. If `certain`, values that may have been written like `1.234` do not count."""
     sizes = np.abs(values.to_numpy(zero_copy_only=False))
     fractional = sizes > np.floor(sizes)
     return bool((fractional & ((sizes < 1) | (sizes > 1000)) if certain else fractional).any())
 
 
 def plain(texts: pa.Array, mark: str) -> pa.Array:
-    """Numbers respelt with a point and no grouping; null for every other text."""
+    """Return the numbers respelt with a decimal point and no grouping, and null for every other text."""
     texts = without(texts, ~matching(texts, _SPELLINGS[mark]))
     grouping = f"[{_SPACES}{',' if mark == '.' else '.'}]"
     if matching(texts, grouping + "|\u2212").any():
@@ -82,7 +82,7 @@ def plain(texts: pa.Array, mark: str) -> pa.Array:
 
 
 def number(text: str) -> float | None:
-    """A setting's text as the float32 that a cell holding it would become."""
+    """Return a setting's text as the float32 that a cell with that text would become, or None if it is no number."""
     text = text.strip().lower()
     text = text if re.fullmatch(r"-?\d+,\d{3}", text) else text.replace(",", ".")
     if not re.fullmatch(rf"{PLAIN}|[-+]?inf(inity)?", text):
@@ -93,13 +93,13 @@ def number(text: str) -> float | None:
 
 @lru_cache(maxsize=64)
 def marker_values(markers: tuple[str, ...]) -> Floats:
-    """The markers that are numbers."""
+    """Return the values of the missing markers that are numbers."""
     values = [number(marker) for marker in markers if marker.strip().lower() not in _TRUTH]
     return np.array([value for value in values if value is not None], np.float32)
 
 
 def is_marker(texts: pa.Array, markers: tuple[str, ...]) -> Mask:
-    """The texts that are a missing marker, by their spelling or their value."""
+    """Return a mask of the texts that equal a missing marker, in spelling or in value."""
     found = among(texts, [plain_word(marker) for marker in markers])
     if len(values := marker_values(markers)):
         coded = texts.fill_null("").dictionary_encode()
@@ -110,11 +110,15 @@ def is_marker(texts: pa.Array, markers: tuple[str, ...]) -> Mask:
 
 
 def is_numeric(column: pa.Array) -> bool:
+    """Say whether a column has an integer or floating-point type."""
     return bool(pa.types.is_floating(column.type) or pa.types.is_integer(column.type))
 
 
 class NumberColumn:
-    """A column on its way to numbers. `texts` holds the cells that wait for the decimal mark, if any."""
+    """A NumberColumn parses one column in two steps, since the decimal mark may be known only later.
+
+    `texts` holds the cells as text, or None if they came as numbers. `finish` returns the numbers.
+    """
 
     def __init__(self, name: str, column: pa.Array, markers: tuple[str, ...], recode: Mapping[str, str | None]) -> None:
         self.name = name
@@ -150,11 +154,11 @@ class NumberColumn:
 
     @property
     def spelt(self) -> pa.Array | None:
-        """The cells' text, if the file holds them as text."""
+        """The cells' text if the file holds them as text, and otherwise None."""
         return None if self.texts is None or self._pointed else self.texts
 
     def _only_with_points(self) -> bool:
-        """Whether these plain numbers have one reading, even in a file of decimal commas."""
+        """Say whether these plain numbers have only one reading, even in a file of decimal commas."""
         return self._pointed or not either_way(self.texts, ".").any()
 
     @property
@@ -163,18 +167,18 @@ class NumberColumn:
         return self.signs is not None and not among(self.signs, ["", "%", signs.PENCE]).all()
 
     def has_hundreds(self) -> bool:
-        """Whether some cell is a whole number of three digits, other than a missing marker."""
+        """Say whether some cell is a number of three digits, such as 901, that is not a missing marker."""
         if self.texts is not None:
             return bool((matching(self.texts, r"^-?[1-9]\d\d$") & ~is_marker(self.texts, self._markers)).any())
         sizes = np.abs(self.finish(".")[0])
         return bool(((sizes >= 100) & (sizes < 1000)).any())
 
     def came_with_fractions(self) -> bool:
-        """Whether the cells were parsed already, and some are no whole numbers."""
+        """Say whether the cells came parsed already, and some of them are not whole numbers."""
         return self.texts is None and has_fractions(self._values)
 
     def finish(self, mark: str) -> tuple[Floats, Mask]:
-        """The numbers, with NaN for missing, and the cells that are none or not finite."""
+        """Return the numbers, with NaN for missing ones, and a mask of the cells that are unreadable or infinite."""
         if self._values is not None and (self.texts is None or mark == "." or self._only_with_points()):
             values = self._values.to_numpy(zero_copy_only=False)
             unread = None
@@ -201,7 +205,7 @@ class NumberColumn:
 
 
 def rough(column: pa.Array, markers: tuple[str, ...] = (), mark: str | None = None) -> Floats:
-    """Return a column's numbers as far as it tells them by itself, with NaN for every other cell."""
+    """Return a column's numbers without help from the rest of its file, with NaN for every other cell."""
     if not (is_numeric(column) or pa.types.is_string(column.type)):
         return np.full(len(column), np.nan, np.float32)
     parsing = NumberColumn("", column, markers, {})
@@ -222,6 +226,7 @@ def _parse(texts: pa.Array, mark: str) -> tuple[Floats, Mask]:
 
 
 def _target(name: str, text: str | None) -> float:
+    """Return the number that `columns.recode` gives a cell, or NaN if it makes the cell missing."""
     value = np.nan if text is None or text.strip() in NOT_AVAILABLE else number(text)
     if value is None:
         raise InputError(
@@ -232,7 +237,7 @@ def _target(name: str, text: str | None) -> float:
 
 
 def problem(name: str, cell: str, mark: str) -> str:
-    """Why a quoted cell is no number, and the way out."""
+    """Say why a cell, quoted as by `shown`, is not a number, and give the way out."""
     text = signs.strip(pa.array([cell[1:-1].strip()])).texts[0].as_py()
     other = "," if mark == "." else "."
     if re.match(_SPELLINGS[mark], text, re.ASCII) or re.fullmatch(r"(?i)[-+]?inf(inity)?", text):
@@ -251,6 +256,7 @@ def problem(name: str, cell: str, mark: str) -> str:
 
 
 def undecided(cell: str) -> str:
+    """Say that a quoted cell's decimal mark is ambiguous, and give the way out."""
     return (
         f"{cell} could hold a decimal mark or a thousands separator, and no other number tells; "
         "set data.decimal to '.' or ','"

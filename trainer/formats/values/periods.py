@@ -1,4 +1,4 @@
-"""Intervals and pandas' periods, each cut down to its start."""
+"""An interval or a pandas period in a time column is read as its start."""
 
 import json
 
@@ -21,7 +21,7 @@ _INTERVALS = (
 
 
 def starts(texts: pa.Array) -> pa.Array:
-    """`A - B`, `A/B` and `[A, B)` as `A`; other texts as they are."""
+    """Return `A` for each text like `A - B`, `A/B` or `[A, B)`, and other texts unchanged."""
     if not matching(texts, _PARTINGS).any():
         return texts
     texts = pc.replace_substring_regex(texts, r"^([^:]+) - (\d\d?:\d\d[^-]*)$", r"\1 \2")  # a date and its clock
@@ -32,14 +32,14 @@ def starts(texts: pa.Array) -> pa.Array:
 
 
 def _are_split_years(texts: pa.Array) -> bool:
-    """Whether they are years such as `2019/20`, rather than months."""
+    """Say whether texts such as `2019/20` are pairs of years rather than months."""
     found = pc.extract_regex(texts[:1000], r"^\d\d(?P<year>\d\d)[-/](?P<next>\d\d)$").drop_null()
     year, following = (part.cast(pa.int64()).to_numpy() for part in found.flatten())
     return bool(((year + 1) % 100 == following).all() and (len(np.unique(year)) > 1 or (following > 12).any()))
 
 
 def first_hours(texts: pa.Array) -> pa.Array:
-    """A clock column's `18:00-19:00` and `18 - 19` as their starts. `18:00-05:00` is likelier to be an offset."""
+    """Return the starts of clock ranges like `18:00-19:00` and `18 - 19`. An offset, as in `18:00-05:00`, stays."""
     first = texts.drop_null()[:1]
     if matching(first, r"^\d\d?:\d\d-").any():
         ranges = ends_in_clock_range(pc.binary_join_element_wise("", texts, " "))
@@ -49,7 +49,10 @@ def first_hours(texts: pa.Array) -> pa.Array:
 
 
 def ends_in_clock_range(texts: pa.Array) -> bool:
-    """Whether `… 05:00-06:00` is an interval. An offset stays the same, where an interval's end moves along."""
+    """Say whether texts that end like `05:00-06:00` are intervals, rather than times with a UTC offset.
+
+    An offset stays the same from row to row, while an interval's end moves along with its start.
+    """
     texts = texts.drop_null()
     if not matching(texts[:1], _CLOCK_RANGE).any():
         return False
@@ -61,11 +64,15 @@ def ends_in_clock_range(texts: pa.Array) -> bool:
 
 
 def without_end_of_range(texts: pa.Array) -> pa.Array:
+    """Return the texts with a final range like `05:00-06:00` cut down to `05:00`."""
     return pc.replace_substring_regex(texts, r"(:\d\d)-\d\d?:\d\d$", r"\1")
 
 
 def lacks_years(texts: pa.Array) -> bool:
-    """A spreadsheet writes months as `Jan-20`, `Feb-20`. But `Jan-20`, `Jan-21` may as well be days."""
+    """Say whether texts like `Jan-20` may be days without a year, rather than months as a spreadsheet writes them.
+
+    Months run `Jan-20`, `Feb-20`, and days run `Jan-20`, `Jan-21`.
+    """
     found = pc.extract_regex(texts[:1000], r"^(?P<month>[A-Za-z]{3,9})\.?[- ](?P<number>\d\d)$").drop_null()
     months, numbers = (part.dictionary_encode().indices.to_numpy() for part in found.flatten())
     as_days = matching(found.flatten()[1], r"^(0[1-9]|[12]\d|3[01])$").all()

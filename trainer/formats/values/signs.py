@@ -1,4 +1,4 @@
-"""What exports write around a number: a currency or percent sign, an accountant's minus, and a flag such as `p`."""
+"""This module strips what exports write around a number: a currency or percent sign, brackets for minus, and flags."""
 
 from dataclasses import dataclass
 
@@ -26,7 +26,7 @@ PENCE = "p"  # straight after a number it means provisional, but not in a column
 
 @dataclass(frozen=True)
 class Stripped:
-    """A column of text with only the numbers left, and what stood beside them."""
+    """Stripped holds a column of text with only the numbers left, and what stood beside them."""
 
     texts: pa.Array
     signs: pa.Array | None = None  # each cell's currency or percent sign, or an empty text
@@ -34,7 +34,7 @@ class Stripped:
 
 
 def strip(texts: pa.Array) -> Stripped:
-    """Take the signs and flags off the cells that are numbers but for them. Other cells stay as they are."""
+    """Take the signs and flags off the cells that are otherwise numbers. Other cells stay as they are."""
     if not matching(texts, r"[^-+\d.,' ]|-$").any():
         return Stripped(texts)
     coded = texts.dictionary_encode()
@@ -47,7 +47,7 @@ def strip(texts: pa.Array) -> Stripped:
     signs, bare = joined("before", "after"), joined("open", "minus", "number", "close")
     bare = pc.replace_substring_regex(bare, r"^(?:\((\d[^()]*)\)|(\d[^()]*)-)$", r"-\1\2")
     is_money = pc.and_(pc.not_equal(signs, ""), pc.not_equal(signs, "%"))
-    bare = pc.if_else(pc.and_(is_money, pc.equal(bare, "-")), "0", bare)  # as a spreadsheet shows no money
+    bare = pc.if_else(pc.and_(is_money, pc.equal(bare, "-")), "0", bare)  # spreadsheets show $0 as $ -
     bare = pc.if_else(pc.equal(bare, ":"), "NaN", bare)
     for spelling, sign in _SAME.items():
         signs = pc.if_else(pc.equal(signs, spelling), sign, signs)

@@ -1,4 +1,4 @@
-"""Cells of any type as the text that a CSV file would hold; ids and categories."""
+"""Cells of any type become text here, as a CSV file would hold it. Ids and categories are read from that text."""
 
 from collections.abc import Mapping
 
@@ -13,7 +13,7 @@ SPACE = r"[\p{Z}\t-\r\x1c-\x1f\x85]"  # what Arrow and Python trim, as a pattern
 
 
 def single(column: pa.Array, name: str, faults: Faults) -> pa.Array:
-    """One value a row. TFRecord holds even these as lists, where an empty one is a missing value."""
+    """Return one value for each row. TFRecord holds even single values as lists, where an empty one means missing."""
     if not is_list(column.type):
         return column
     lengths = pc.list_value_length(column).fill_null(0).to_numpy()
@@ -29,7 +29,7 @@ def single(column: pa.Array, name: str, faults: Faults) -> pa.Array:
 
 
 def as_text(column: pa.Array) -> pa.Array:
-    """Trimmed text; null stays null, and so does NaN. A whole number has no point: 7.0 is `7`."""
+    """Return a column as trimmed text, with null for null and NaN. A whole number has no point, so 7.0 is `7`."""
     kind = column.type
     if pa.types.is_decimal(kind):
         return pc.replace_substring_regex(column.cast(pa.string()), r"\.0*$|(\.\d*[1-9])0+$", r"\1")
@@ -44,7 +44,7 @@ def as_text(column: pa.Array) -> pa.Array:
 
 
 def as_words(column: pa.Array) -> pa.Array:
-    """Ids and categories: `as_text`, with a no-break space as an ordinary one."""
+    """Return ids or categories as `as_text` does, with each no-break space made an ordinary one."""
     texts = as_text(column)
     data = texts.buffers()[2]
     if data is None or np.frombuffer(data, np.uint8).max(initial=0) < 128:  # ASCII, found many times faster
@@ -53,16 +53,17 @@ def as_words(column: pa.Array) -> pa.Array:
 
 
 def plain_word(setting: str) -> str:
-    """A setting's text as `as_words` would give it."""
+    """Return a setting's text as `as_words` would give it, so that the two can be compared."""
     return setting.replace(HARD_SPACE, " ").strip()
 
 
 def among(texts: pa.Array, words: list[str]) -> Mask:
+    """Return a mask of the texts that equal one of the words."""
     return mask(pc.is_in(texts, pa.array(words, pa.string())))
 
 
 def recoded(texts: pa.Array, recode: Mapping[str, str | None], missing: Mask | None = None) -> pa.Array:
-    """Trimmed texts after `recode`. Null where empty, or `missing` and not recoded."""
+    """Return trimmed texts after `recode`, with null for those that are empty, or are `missing` and not recoded."""
     result = texts if missing is None else without(texts, missing)
     if recode:
         places = pc.index_in(texts.fill_null(""), pa.array([plain_word(key) for key in recode], pa.string()))

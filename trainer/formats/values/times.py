@@ -1,4 +1,7 @@
-"""A file's time columns to one time a row. What one run of rows shows holds for the whole file."""
+"""A file's time columns become one time for each row here.
+
+The spelling that some rows show holds for the whole file.
+"""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -39,14 +42,16 @@ _LARGEST = 4e12  # in millionths, the difference of two such numbers still fits 
 
 
 class _Read(NamedTuple):
+    """A _Read holds the times of some cells before any time zone is applied."""
+
     time: Integers  # as the cell's own clock shows it
     valid: Mask
     offsets: Integers | None = None
-    zone: str = ""  # that a typed column names
+    zone: str = ""  # the zone that a timestamp column names
 
 
 class Times:
-    """Reads the times of one file. `everywhere` gives the time columns of all its rows, run by run."""
+    """Times reads the times of one file. `everywhere` yields the time columns of the whole file, to settle a doubt."""
 
     def __init__(
         self,
@@ -78,7 +83,11 @@ class Times:
     def read(
         self, columns: Sequence[pa.Array], mark: str | None, faults: Faults, series: pa.Array | None = None
     ) -> Integers:
-        """The columns are dates or timestamps of Arrow's, or trimmed text."""
+        """Return each row's time, in microseconds since 1970 in UTC, or in millionths of a plain number.
+
+        The columns hold Arrow dates or timestamps, or trimmed text. `mark` is the file's decimal mark, if that is
+        known.
+        """
         for column in columns:
             faults.add(self._name, mask(column.is_null()), lambda _: "the time is empty; fill it in")
         counted = instants = None
@@ -111,6 +120,7 @@ class Times:
         return np.where(counted, instants, others)
 
     def _instants(self, read: _Read, columns: Sequence[pa.Array], series: pa.Array | None, faults: Faults) -> Integers:
+        """Return clock times as instants, by their own UTC offsets or by `data.timezone`."""
         time, offsets, self.offsets = read.time, read.offsets, None
         zoned = np.zeros(len(time), bool) if offsets is None else read.valid & (offsets != NO_OFFSET)
         if offsets is not None and zoned.any():
@@ -137,12 +147,13 @@ class Times:
         return "is not a valid time; correct it, or give its spelling as data.time_format, such as '%d %b %Y'"
 
     def _all_parts(self) -> bool:
+        """Say whether the columns' names make up a date, as year, month and day do, or year and week."""
         given = set(self._parts)
         in_order = ("year", "month", "day", *_CLOCK_PARTS)[: len(self._parts)]
         return given == set(in_order) or (not self._format and given in ({"year", "quarter"}, {"year", "week"}))
 
     def _date_and_clock(self, columns: Sequence[pa.Array]) -> tuple[pa.Array, dict[str | None, pa.Array]]:
-        """One column to read, and the hours and minutes to add to it."""
+        """Return one column to read, and any columns of hours, minutes and seconds to add to it."""
         if len(columns) == 1:
             return columns[0], {}
         if len(columns) <= 4 and not re.search("%-?[HI]| ", self._format or ""):
@@ -157,6 +168,7 @@ class Times:
         return _joined(columns), {}
 
     def _one(self, column: pa.Array, mark: str | None, faults: Faults) -> _Read:
+        """Read one column, as dates or as numbers."""
         if column.null_count == len(column):
             return _Read(np.zeros(len(column), np.int64), np.zeros(len(column), bool))
         if column.type != pa.string():
@@ -249,6 +261,8 @@ class Times:
         )
 
     def _settle_order(self, spelt: Spelt, column: pa.Array, places: Integers, faults: Faults) -> None:
+        """Decide whether the day or the month comes first: by these dates, the rest of the file, or the other files."""
+
         def refusal(which: Mask, problem: str) -> InputError:
             row = int(which[places].argmax())
             text = column[row].as_py()
@@ -281,6 +295,7 @@ class Times:
             raise refusal(only[not self._day_first], "has its day and month the other way round than others")
 
     def _check_zones(self, columns: Sequence[pa.Array], zoned: Mask, valid: Mask, faults: Faults) -> None:
+        """Refuse a file in which some times have a UTC offset and others have none."""
         if self._zoned is None and valid.any():
             self._zoned = bool(zoned[valid.argmax()])
             self._conventions.show("offsets", "offsets" if self._zoned else "no offsets")
@@ -300,7 +315,7 @@ def _swappable_dates(spelt: Spelt) -> list[str]:
 
 
 def _only(spelt: Spelt) -> dict[bool, Mask]:
-    """The texts that are dates only with the day first (True), and only with the month first."""
+    """Return masks of the texts that are valid only with the day first (True), or only with the month first (False)."""
     return {
         True: spelt.day_first_valid & ~spelt.month_first_valid,
         False: spelt.month_first_valid & ~spelt.day_first_valid,
@@ -308,11 +323,13 @@ def _only(spelt: Spelt) -> dict[bool, Mask]:
 
 
 def _order(spelt: Spelt) -> bool | None:
+    """Return True if the dates show that the day comes first, False for the month, and None if none tells."""
     only = _only(spelt)
     return bool(only[True].sum() >= only[False].sum()) if (only[True] | only[False]).any() else None
 
 
 def _most(flags: Mask, column: pa.Array) -> bool:
+    """Say whether the flags are set for more than half of the column's filled cells."""
     return bool(2 * flags.sum() > len(column) - column.null_count)
 
 
@@ -332,7 +349,7 @@ def _typed(column: pa.Array) -> _Read:
 
 
 def _iso(texts: pa.Array) -> _Read | None:
-    """If all the texts are ISO 8601 of one kind."""
+    """Return the times if all texts are ISO 8601, either all with an offset or all without, and otherwise None."""
     if (moments := try_cast(texts, pa.timestamp("us"))) is not None:
         return _typed(moments)
     if (moments := try_cast(texts, pa.timestamp("us", "UTC"))) is not None:
@@ -342,13 +359,13 @@ def _iso(texts: pa.Array) -> _Read | None:
 
 
 def format_of_numbers(lowest: float, highest: float) -> str | None:
-    """Return the `data.time_format` under which all numbers in this range are dates of our times, if there is one."""
+    """Return the `data.time_format` under which all numbers in this range are plausible dates, or None."""
     ranges = {"excel": (15_000, 55_000), "unix": (6e8, 4e9), "unix_ms": (6e11, 4e12)}
     return next((name for name, (low, high) in ranges.items() if low < lowest and highest < high), None)
 
 
 def holds_dates(texts: pa.Array) -> bool:
-    """Whether a time column is to be read as dates rather than as numbers."""
+    """Say whether a time column is to be read as dates rather than as numbers."""
     sample = texts.drop_null()[:10_000]
     if not _most(matching(sample, r"^[-+]?(\d+|[\d,]*\.\d*|[\d.]*,\d*)([eE][-+]?\d+)?$"), sample):
         return bool(matching(sample, r"\d\D+\d|[a-zA-Z].*\d").any()) or not matching(sample, numbers.PLAIN).any()
@@ -369,7 +386,7 @@ def _joined(columns: Sequence[pa.Array]) -> pa.Array:
 
 
 def _counts(texts: pa.Array) -> Integers:
-    """Whole numbers of up to four digits; -1 for anything else."""
+    """Return the whole numbers of up to four digits in the texts, and -1 for anything else."""
     parsed = try_cast(texts, pa.float64())
     if parsed is None:
         texts = pc.replace_substring(texts, ",", ".")

@@ -1,4 +1,4 @@
-"""Cells to typed chunks: the one place where a cell gets its value, whatever the format."""
+"""Cells become typed chunks here. It is the one place where a cell gets its value, whatever the format."""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping
@@ -21,9 +21,9 @@ _MARKS = {".": clues.POINTS, ",": clues.COMMAS}
 
 
 class Typist:
-    """Types the cells of one file, run by run, and remembers how the file spells numbers and dates.
+    """A Typist types the cells of one file, run by run, and remembers how the file spells numbers and dates.
 
-    `again` reads the file anew. It is called only when a run is ambiguous, to see what the rest tells.
+    `again` reads the file anew. It is called only when a run is ambiguous, to see what the rest of the file shows.
     """
 
     def __init__(
@@ -38,7 +38,7 @@ class Typist:
         self._mark: str | None = reading.data.decimal
         self._searched = False
 
-        # No method: a reference cycle would keep the file's bytes in memory until the garbage collector next runs.
+        # As a method, this would make a reference cycle, and keep the file's bytes until the garbage collector runs.
         def all_times() -> Iterator[list[pa.Array]]:
             return (_time_columns(reading, cells, Faults(url, cells)) for cells in again())
 
@@ -96,7 +96,10 @@ class Typist:
         return self._reading.recode.get(name, {})
 
     def _series(self, cells: Cells, faults: Faults) -> pa.Array:
-        """One part of an id may be empty, such as the province of a country that has none."""
+        """Return each row's series id.
+
+        A part of an id may be empty, such as the province of a country that has none.
+        """
         names = self._reading.series
         parts = [_words(self._reading, name, single(cells.columns[name], name, faults)) for name in names]
         if all(part.null_count for part in parts):
@@ -161,7 +164,7 @@ class Typist:
                 self._conventions.add_clues(clues.MARK, [clues.DOTTED_DATES])
 
     def _note_signs(self, column: NumberColumn, read: Mask, given: pa.Array, faults: Faults) -> None:
-        """A column has one currency over all files, and percentages do not mix with bare numbers, such as 0.45."""
+        """Refuse a column that mixes currencies, or percentages and bare numbers, in one file or across files."""
         name, conventions, question = column.name, self._conventions, f"sign of {column.name}"
         assert column.signs is not None and column.flagged is not None
         if (flagged := column.flagged & read).any():
@@ -184,6 +187,7 @@ class Typist:
         return f"{clues.MARK} between {self._delimiter!r}"  # files with other delimiters come from other programs
 
     def _shown_mark(self, columns: list[NumberColumn]) -> str | None:
+        """Return the decimal mark that these columns prove, and record it, or return None if they prove none."""
         mark = numbers.decimal_mark(column.spelt for column in columns if column.spelt is not None)
         if not mark and self._delimiter and any(column.came_with_fractions() for column in columns):
             mark = "."
@@ -238,6 +242,7 @@ class Typist:
 
 
 def _words(reading: Reading, name: str, column: pa.Array, marked: bool = False) -> pa.Array:
+    """Return a column as recoded text. If `marked`, the missing markers become null."""
     texts, markers = as_words(column), reading.data.missing
     missing = numbers.is_marker(texts, markers) if marked and markers else None
     return recoded(texts, reading.recode.get(name, {}), missing)
@@ -253,7 +258,7 @@ def _time_columns(reading: Reading, cells: Cells, faults: Faults) -> list[pa.Arr
 
 
 def _survey(url: str, reading: Reading, runs: Callable[[], Iterator[Cells]]) -> Evidence:
-    """Read a file that stands alone for nothing but its evidence."""
+    """Read a whole file only to gather its evidence, for a file that has no others to settle its doubts."""
     conventions = Conventions(url, {})
     typist = Typist(url, reading, runs, conventions)
     for cells in runs():
@@ -262,7 +267,7 @@ def _survey(url: str, reading: Reading, runs: Callable[[], Iterator[Cells]]) -> 
 
 
 def _in_doubt(columns: list[NumberColumn]) -> bool:
-    """Whether some cell's value depends on the decimal mark."""
+    """Say whether some cell's value depends on the decimal mark."""
     return any(numbers.either_way(each.spelt, ".,").any() for each in columns if each.spelt is not None)
 
 

@@ -1,4 +1,4 @@
-"""Time zones as tables, and the zone that a column's offsets belong to."""
+"""This module converts arrays of times between zones, and finds the zone that a column's UTC offsets belong to."""
 
 import zoneinfo
 from bisect import bisect_left
@@ -35,13 +35,17 @@ def _offset(rules: tzinfo, seconds: int) -> int:
 
 @dataclass(frozen=True)
 class Zone:
-    """Between instants and the clock times there, both in microseconds since 1970. Without a name they are the same."""
+    """A Zone converts between instants and its clock times, both in microseconds since 1970.
+
+    A zone without a name is false, and changes nothing.
+    """
 
     name: str = ""
 
     @staticmethod
     @cache
     def named(name: str | None) -> "Zone":
+        """Return the one shared zone of this name, so that its table is built only once."""
         return Zone(name or "")
 
     def __bool__(self) -> bool:
@@ -49,6 +53,7 @@ class Zone:
 
     @property
     def is_offset(self) -> bool:
+        """Whether the zone is a fixed offset, such as `+01:00`."""
         return self.name.startswith(("+", "-"))
 
     @cached_property
@@ -66,21 +71,27 @@ class Zone:
         return np.array(changes, np.int64) * MILLION, np.array(offsets, np.int64)
 
     def offsets_at(self, times: Integers) -> Integers:
+        """Return the UTC offset at each instant, in microseconds."""
         changes, offsets = self.table
         return offsets[np.searchsorted(changes, times, "right")]
 
     def local(self, times: Integers) -> Integers:
+        """Return the clock time at each instant."""
         return times + self.offsets_at(times) if self else times
 
     def nominal(self, times: Integers) -> Integers:
-        """As `local`, but a day whose midnight the clocks skip still begins at midnight."""
+        """Return clock times as `local` does, except that a day whose midnight is skipped still begins at midnight."""
         if not self:
             return times
         local, before = self.local(times), self.local(times - 1) + 1
         return np.where((before < local) & (before % DAY == 0), before, local)
 
     def instants(self, local: Integers, later: bool = False) -> Integers:
-        """Of a time that the clocks repeat, the first or the `later`. One that they skip has the offset before."""
+        """Return the instant of each clock time.
+
+        A time that the clocks repeat gives its first instant, or its second if `later` is set. A time that they skip is
+        read with the offset before the change.
+        """
         if not self:
             return local
         changes, offsets = self.table
@@ -89,12 +100,13 @@ class Zone:
 
 
 def offset_name(offset: int) -> str:
+    """Return a UTC offset in microseconds as a text such as `+01:00`."""
     minutes = round(abs(offset) / (60 * MILLION))
     return f"{'-' if offset < 0 else '+'}{minutes // 60:02}:{minutes % 60:02}"
 
 
 def with_offsets(column: pa.Array) -> pa.Array:
-    """Timestamps with a zone as text, such as `2020-03-14 18:00:00+01:00`."""
+    """Return timestamps that have a zone as text, such as `2020-03-14 18:00:00+01:00`."""
     per_unit = {"s": MILLION, "ms": 1000, "us": 1}[column.type.unit]
     times = column.cast(pa.int64()).fill_null(0).to_numpy() * per_unit
     offsets, places = np.unique(Zone.named(column.type.tz).offsets_at(times), return_inverse=True)
@@ -104,9 +116,9 @@ def with_offsets(column: pa.Array) -> pa.Array:
 
 
 class Offsets(TypedDict):
-    """The offsets of some times. It comes out the same however the rows are cut into files."""
+    """Offsets summarise which UTC offsets some times have, in the same way however the rows are cut into files."""
 
-    zones: list[str]  # that typed columns name
+    zones: list[str]  # the zones that timestamp columns name
     spans: Integers  # [n, 3]: an offset, and the first and last time that has it, for every few weeks
 
 
@@ -119,10 +131,12 @@ def _spans(offsets: Integers, firsts: Integers, lasts: Integers) -> Integers:
 
 
 def offsets_of(times: Integers, offsets: Integers, zone: str) -> Offsets | None:
+    """Return the summary of these instants' offsets, or None if there are no instants."""
     return {"zones": [zone] if zone else [], "spans": _spans(offsets, times, times)} if len(times) else None
 
 
 def merged_offsets(several: Iterable[Offsets | None]) -> Offsets | None:
+    """Return several summaries of offsets as one, or None if there is none."""
     if len(present := [each for each in several if each]) < 2:
         return present[0] if present else None
     zones = sorted({zone for each in present for zone in each["zones"]})
@@ -130,7 +144,10 @@ def merged_offsets(several: Iterable[Offsets | None]) -> Offsets | None:
 
 
 def fitting_zone(offsets: Offsets, preferred: str = "") -> Zone | None:
-    """A zone whose clocks show all these offsets, or None. An offset that never changes is its own zone."""
+    """Return a zone whose clocks show all these offsets, or None if there is none.
+
+    A zone that the columns name comes first, then `preferred`, then a fixed offset if it never changes.
+    """
     spans = offsets["spans"].tolist()
 
     def fits(name: str) -> bool:
