@@ -1,4 +1,4 @@
-"""`--workers N`: real local processes, restarted together a bounded number of times, and never left behind."""
+"""`--workers N` starts local worker processes, restarts them together a few times, and never leaves one behind."""
 
 import contextlib
 import json
@@ -21,7 +21,7 @@ _STRAGGLER_SECONDS = 8  # for the others to follow a worker that has failed
 
 
 def hold_lifeline() -> None:
-    """In a launched worker: end when the launcher does, even if that is killed."""
+    """Make a launched worker exit when its launcher does, even if that is killed. Elsewhere, do nothing."""
     if os.environ.pop(_LIFELINE, None):
 
         def wait() -> None:
@@ -32,11 +32,13 @@ def hold_lifeline() -> None:
 
 
 def free_ports(count: int) -> list[int]:
+    """Return `count` different loopback ports that are free at this moment."""
     with contextlib.ExitStack() as stack:
         return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 def _gpus() -> list[str]:
+    """Return the ids of the visible GPUs, without loading TensorFlow."""
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return [gpu for gpu in visible.split(",") if gpu and gpu != "-1"]
     return (
@@ -47,7 +49,7 @@ def _gpus() -> list[str]:
 
 
 def _environments(workers: int, scratch: str) -> list[dict[str, str]]:
-    """Each worker gets its share of the cores and of the GPUs."""
+    """Return each worker's environment, with its TF_CONFIG and its share of the cores and the GPUs."""
     import joblib
 
     cluster, gpus = {"worker": [f"localhost:{port}" for port in free_ports(workers)]}, _gpus()
@@ -69,7 +71,10 @@ def _environments(workers: int, scratch: str) -> list[dict[str, str]]:
 
 
 def launch(arguments: Callable[[int], Sequence[str]], workers: int, restarts: int) -> int:
-    """Run `shardfit *arguments(rank)` for each rank; returns the exit status of them all."""
+    """Run `shardfit *arguments(rank)` for each rank, and return one exit status for them all.
+
+    Workers that were interrupted or killed are all started again, at most `restarts` times.
+    """
     if os.environ.get("TF_CONFIG"):
         raise InputError("--workers starts a cluster of its own, and TF_CONFIG names another; use one of them.")
     with signals.deferred():
@@ -86,6 +91,7 @@ def launch(arguments: Callable[[int], Sequence[str]], workers: int, restarts: in
 
 
 def _attempt(arguments: Callable[[int], Sequence[str]], workers: int) -> list[int]:
+    """Start the workers once, wait for them to end, and return their exit statuses."""
     processes: list[subprocess.Popen[bytes]] = []
     with tempfile.TemporaryDirectory(prefix="shardfit-", ignore_cleanup_errors=True) as scratch:
         try:

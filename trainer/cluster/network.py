@@ -1,4 +1,4 @@
-"""A team of several processes, each linked to the chief.
+"""The workers of a run form a team here, each with one connection to the chief.
 
 They meet on the chief's TF_CONFIG port before TensorFlow takes it, and keep those connections: to share
 results, to pass on a failure as what it was, and to notice a peer that has died or frozen, in any phase.
@@ -27,7 +27,7 @@ _GRACE_SECONDS = 3  # for the main thread to notice a failure, before the proces
 
 
 class _Link:
-    """One connection, carrying one JSON message a line."""
+    """A _Link is one connection between the chief and another worker. It carries one JSON message on each line."""
 
     def __init__(self, connection: socket.socket) -> None:
         connection.settimeout(_GREETING_SECONDS)
@@ -41,7 +41,7 @@ class _Link:
         self.send_encoded(codec.dumps(message))
 
     def send_encoded(self, message: bytes) -> None:
-        # A broken link is noticed, and told, by its reader.
+        # The thread that reads this link notices and reports a break.
         with self._sending, contextlib.suppress(OSError):
             self.connection.sendall(message + b"\n")
 
@@ -57,6 +57,8 @@ class _Link:
 
 
 class LinkedTeam(Team):
+    """A LinkedTeam is a `Team` of several processes, which exchange values, heartbeats and errors through the chief."""
+
     def __init__(self, spec: ClusterSpec, settings: Distribution, on_stuck: Callable[[ShardfitError], None]):
         self.rank, self.size = spec.rank, spec.size
         self._spec, self._settings, self._on_stuck = spec, settings, on_stuck
@@ -67,6 +69,7 @@ class LinkedTeam(Team):
         self.idle = threading.Event()  # between two runs of one process, or after the last
 
     def reduce(self, value: T, combine: Callable[[list[T]], R]) -> R:
+        """Send `value` to the chief, which combines all workers' values, and return the result on every worker."""
         self.check()
         result: R
         if self.is_chief:
@@ -80,10 +83,12 @@ class LinkedTeam(Team):
         return result
 
     def check(self, wait: float = 0) -> None:
+        """Raise the team's failure, if there is one now or within `wait` seconds."""
         if self._failed.wait(wait) and self._failure:
             raise self._failure
 
     def meet(self, run_id: str | None) -> None:
+        """Connect the workers to the chief, and wait for all of them, at most `distribution.start_timeout` seconds."""
         deadline = time.monotonic() + self._settings.start_timeout
         hello = {"shardfit": 1, "run_id": run_id, "workers": self.size}
         if self.is_chief:
@@ -105,6 +110,7 @@ class LinkedTeam(Team):
             link.close()
 
     def _admit(self, hello: dict[str, Any], deadline: float) -> None:
+        """On the chief, accept a connection from each other worker that has the same run id and team size."""
         host, port = self._spec.addresses[0]
         local = host in ("localhost", "127.0.0.1")
         both = not local and socket.has_dualstack_ipv6()
@@ -129,6 +135,7 @@ class LinkedTeam(Team):
                             link.send("refused", hello)
 
     def _call(self, hello: dict[str, Any], deadline: float) -> None:
+        """On any other worker, try to connect to the chief until it answers or the deadline passes."""
         while time.monotonic() < deadline:
             # The chief may not be up, not be in DNS yet, or still be an earlier attempt.
             with contextlib.suppress(OSError):
@@ -154,6 +161,7 @@ class LinkedTeam(Team):
         )
 
     def _keep(self, rank: int, link: _Link) -> None:
+        """Keep a link, and start its threads for listening and for heartbeats."""
         link.connection.settimeout(self._settings.peer_timeout)
         self._links[rank] = link
         threading.Thread(target=self._listen, args=(rank, link), daemon=True).start()
@@ -182,6 +190,7 @@ class LinkedTeam(Team):
         self._fail(RetryableError(f"Lost worker {rank}: {how}. Run again with the same run id to resume."))
 
     def _fail(self, error: ShardfitError) -> None:
+        """Record the team's first failure, and pass it on over every link."""
         if self._failure:
             return
         self._failure = error
@@ -214,27 +223,31 @@ _kept: dict[ClusterSpec, LinkedTeam] = {}  # for the process's next run: TensorF
 def joined(
     spec: ClusterSpec, run_id: str | None, settings: Distribution, on_stuck: Callable[[ShardfitError], None]
 ) -> Iterator[Team]:
-    """The team of this run. `on_stuck` must end the process: its main thread is waiting for a lost peer."""
+    """Yield this run's team, once all its workers have met.
+
+    `on_stuck` is called if the main thread does not notice a failure in time, as when it waits in TensorFlow for a lost
+    peer. It must end the process.
+    """
     if spec.size == 1:
         yield Team()
         return
     met = spec in _kept
-    network = _kept.pop(spec) if met else LinkedTeam(spec, settings, on_stuck)
-    network.idle.clear()
+    team = _kept.pop(spec) if met else LinkedTeam(spec, settings, on_stuck)
+    team.idle.clear()
     try:
         if not met:
-            network.meet(run_id)
-        yield network
-        network.gather(None)  # an index that has exited 0 is never run again, so none leaves early
+            team.meet(run_id)
+        yield team
+        team.gather(None)  # Kubernetes never restarts a worker that has exited 0, so none may leave early.
     except BaseException as error:
-        network.leave(error)
+        team.leave(error)
         raise
-    network.idle.set()
-    _kept[spec] = network
+    team.idle.set()
+    _kept[spec] = team
 
 
 @atexit.register
 def leave() -> None:
-    """Before the process ends, so that the others do not take it for lost."""
+    """Say goodbye to the other workers before the process ends, so that they do not take it for lost."""
     while _kept:
         _kept.popitem()[1].leave(None)

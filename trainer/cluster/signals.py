@@ -1,4 +1,4 @@
-"""SIGTERM and Ctrl-C: at once outside training, and at the next step within it."""
+"""SIGTERM and Ctrl-C stop a command at once or, during training, at the next step."""
 
 import contextlib
 import signal
@@ -17,15 +17,19 @@ def _install(handler: Callable[[int, object], None]) -> dict[int, object]:
 
 
 def interrupted() -> RetryableError:
+    """Return the error with which a signal ends a run."""
     return RetryableError("Interrupted. Run again with the same run id to resume.")
 
 
 def check() -> None:
+    """Raise the error of an interruption if a signal has come."""
     if requested.is_set():
         raise interrupted()
 
 
 def stop_at_once() -> None:
+    """Make the first SIGTERM or Ctrl-C raise an error in the main thread."""
+
     def handler(number: int, frame: object) -> None:
         if not requested.is_set():  # a second signal must not break into the clean-up
             requested.set()
@@ -36,7 +40,10 @@ def stop_at_once() -> None:
 
 @contextlib.contextmanager
 def deferred() -> Iterator[None]:
-    """A signal only sets `requested`. Enter this again after creating the strategy, which takes SIGTERM over."""
+    """Make a signal only set `requested` during the block, so that the caller can stop at a safe point.
+
+    Enter this again after creating TensorFlow's strategy, which installs its own handler for SIGTERM.
+    """
     before = _install(lambda number, frame: requested.set())
     try:
         yield

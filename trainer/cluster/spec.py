@@ -1,4 +1,4 @@
-"""Who the workers are, from TF_CONFIG."""
+"""The workers' addresses and this worker's rank are read from TF_CONFIG here."""
 
 import json
 import os
@@ -11,15 +11,19 @@ _EXAMPLE = '{"cluster": {"worker": ["a:2222", "b:2222"]}, "task": {"type": "work
 
 @dataclass(frozen=True)
 class ClusterSpec:
+    """A ClusterSpec says where all workers are, and which of them this process is. Rank 0 is the chief."""
+
     addresses: tuple[tuple[str, int], ...] = ()  # the chief's first; none for a lone worker
     rank: int = 0
 
     @property
     def size(self) -> int:
+        """The number of workers, which is 1 without a cluster."""
         return len(self.addresses) or 1
 
     @classmethod
     def from_environment(cls) -> "ClusterSpec":
+        """Return the cluster in TF_CONFIG, or a lone worker if that is unset."""
         try:
             config = json.loads(os.environ.get("TF_CONFIG", "").strip() or "{}")
             cluster = config.get("cluster")

@@ -1,4 +1,4 @@
-"""How workers share work. This class is a team of one; `LinkedTeam` is a team of several."""
+"""Workers share work and results through a `Team`."""
 
 import contextlib
 from collections import deque
@@ -13,11 +13,18 @@ R = TypeVar("R")
 
 
 class Team:
+    """A Team is the workers of a run, as one of them sees it.
+
+    This class is a team of one, and `LinkedTeam` is a team of several. All workers must call the methods that exchange
+    values in the same order.
+    """
+
     rank = 0
     size = 1
 
     @property
     def is_chief(self) -> bool:
+        """Whether this is the first worker, which does the work that is done only once."""
         return self.rank == 0
 
     def reduce(self, value: T, combine: Callable[[list[T]], R]) -> R:
@@ -28,14 +35,17 @@ class Team:
         return combine([value])
 
     def gather(self, value: T) -> list[T]:
-        """Each worker's value, by rank."""
+        """Wait for every worker, and return all their values in order of rank."""
         return self.reduce(value, list)
 
     def check(self, wait: float = 0) -> None:
-        """Raise what has ended another worker, if anything does within `wait` seconds."""
+        """Raise the error that has ended another worker, if one comes within `wait` seconds."""
 
     def from_chief(self, work: Callable[[], T]) -> T:
-        """Run `work` on the chief, and give all its result. Its error is raised on all, so they stay in step."""
+        """Run `work` on the chief, and return its result on every worker.
+
+        A ShardfitError from it is raised on every worker too, so that they stay in step.
+        """
         try:
             outcome: list[Any] = [work() if self.is_chief else None, None]
         except ShardfitError as error:
@@ -52,17 +62,17 @@ class Team:
         return result
 
     def map(self, work: Callable[[T], R], items: Sequence[T], threads: int = 1) -> list[R]:
-        """Run `work` on each item once in the team, and give all results to all, in order."""
+        """Share the items among the workers, run `work` on each, and return all results in order on every worker."""
         shares = self.gather(list(threaded(work, items[self.rank :: self.size], threads)))
         return [shares[index % self.size][index // self.size] for index in range(len(items))]
 
     def run_of(self, count: int) -> range:
-        """This worker's contiguous share of so many things."""
+        """Return this worker's contiguous share of `range(count)`."""
         return range(count * self.rank // self.size, count * (self.rank + 1) // self.size)
 
 
 def threaded(work: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:
-    """`map` in order, at most `threads` items ahead of the consumer."""
+    """Yield `work(item)` for each item in order, computed in threads at most `threads` items ahead of the consumer."""
     if threads == 1:
         yield from map(work, items)
         return
