@@ -1,4 +1,7 @@
-"""What an issue pushes to Prometheus. Its group and its names are its own, so that it hides no failed training."""
+"""`predict --issue` pushes its metrics to a Prometheus Pushgateway here.
+
+They have their own group and their own names, so that a good forecast never hides a failed training run.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +13,7 @@ from trainer.monitoring import log
 
 @dataclass(frozen=True)
 class Standing:
-    """How the issued forecasts stand."""
+    """A Standing holds the figures of the newest issued forecast, and the recent scores."""
 
     issued: float  # when the newest origin first had a forecast, in seconds since 1970
     interval: float  # the usual seconds from one origin to the next
@@ -21,7 +24,10 @@ class Standing:
 
 
 def push(gateway: str, name: str, standing: Standing | None) -> None:
-    """Push an issue's figures or, without any, that it failed. A gateway that is down never fails an issue."""
+    """Push an issue's figures or, if `standing` is None, that it failed.
+
+    A gateway that is down causes only a warning.
+    """
     registry = CollectorRegistry()
 
     def gauge(metric: str, text: str, *labels: str) -> Gauge:

@@ -1,4 +1,4 @@
-"""What a worker tells Kubernetes: Events on its Job, and why its container ended.
+"""A worker reports to Kubernetes here: it posts Events on its Job, and says why its container ended.
 
 The chart turns both on through the environment. Anywhere else these functions do nothing.
 """
@@ -20,7 +20,7 @@ _BACKLOG = 100  # Events waiting on a slow API server; further ones are dropped.
 
 
 class _Sender:
-    """Posts Events in order from a thread of its own, so that training never waits for the API."""
+    """A _Sender posts Events in order from a thread of its own, so that training never waits for the API."""
 
     def __init__(self) -> None:
         self._events: queue.Queue[dict[str, Any]] = queue.Queue(_BACKLOG)
@@ -65,13 +65,13 @@ def _sender() -> _Sender:
 
 
 def _shorten(text: str, limit: int) -> str:
-    """The start of `text`, in at most `limit` bytes of valid UTF-8."""
+    """Return the start of `text`, in at most `limit` bytes of valid UTF-8."""
     data = text.encode(errors="replace")
     return data.decode() if len(data) <= limit else data[: limit - 3].decode(errors="ignore") + "..."
 
 
 def post_event(reason: str, message: str, warning: bool = False) -> None:
-    """Queue an Event on this pod's Job. Never raises and never waits."""
+    """Queue an Event on this pod's Job, without ever raising or waiting."""
     names = ("SHARDFIT_NAMESPACE", "SHARDFIT_JOB_NAME", "SHARDFIT_JOB_UID")
     namespace, job, uid = (os.environ.get(name) for name in names)
     if not (namespace and job and uid):
@@ -102,7 +102,7 @@ def flush_events(timeout: float = 3) -> None:
 
 
 def write_termination_message(message: str) -> None:
-    """Leave `message` in the pod's status, where it outlives the logs. Never raises."""
+    """Leave `message` in the pod's status, where it outlives the logs. A failure to write it is ignored."""
     path = os.environ.get("SHARDFIT_TERMINATION_LOG")
     if path:
         with contextlib.suppress(OSError), open(path, "w", encoding="utf-8") as file:

@@ -1,4 +1,4 @@
-"""A worker's Prometheus metrics. Each counts its own examples, so that `sum()` is the job's."""
+"""These are a worker's Prometheus metrics. Each worker counts its own examples, so `sum()` gives the job's."""
 
 import contextlib
 import math
@@ -29,25 +29,27 @@ _DRIFT = {
 
 
 class Metrics:
+    """Metrics holds the figures that are scraped during a run, and the results that are pushed at its end."""
+
     def __init__(self) -> None:
         self.registry = CollectorRegistry()
         self._results = CollectorRegistry()  # those that outlive the run, on a Pushgateway
         self.registry.register(self._results)
         ProcessCollector(registry=self.registry)
-        own: dict[str, Any] = {"namespace": "shardfit", "registry": self.registry}
-        self.examples = Counter("examples", "Examples that this worker trained on", **own)
-        self.examples_per_second = Gauge("examples_per_second", "This worker's latest throughput", **own)
-        self.loss = Gauge("loss", "Mean loss over all workers", ["part"], **own)
-        self.epoch = Gauge("epoch", "The epoch in progress, from 1", **own)
-        self.step = Gauge("step", "Steps taken in the run", **own)
-        self.step_seconds = Histogram("step_seconds", "Time of a step", buckets=_STEP_BUCKETS, **own)
-        self.input_wait = Counter("input_wait_seconds", "Time that steps waited for input", **own)
-        self.rows_dropped = Gauge("rows_dropped", "Rows and examples left out; on the chief", ["reason"], **own)
-        self.last_checkpoint = Gauge("last_checkpoint_timestamp_seconds", "On the chief; 0 before the first", **own)
-        self.device = Gauge("device", "This worker's devices of this name", ["device"], **own)
-        self.round = Gauge("round", "The origin of a backtest or the trial of a search in progress, from 1", **own)
-        self.rounds = Gauge("rounds", "Origins or trials in all", **own)
-        self.best_score = Gauge("best_score", "Of the origins or trials so far, in the job's metric", **own)
+        common: dict[str, Any] = {"namespace": "shardfit", "registry": self.registry}
+        self.examples = Counter("examples", "Examples that this worker trained on", **common)
+        self.examples_per_second = Gauge("examples_per_second", "This worker's latest throughput", **common)
+        self.loss = Gauge("loss", "Mean loss over all workers", ["part"], **common)
+        self.epoch = Gauge("epoch", "The epoch in progress, from 1", **common)
+        self.step = Gauge("step", "Steps taken in the run", **common)
+        self.step_seconds = Histogram("step_seconds", "Time of a step", buckets=_STEP_BUCKETS, **common)
+        self.input_wait = Counter("input_wait_seconds", "Time that steps waited for input", **common)
+        self.rows_dropped = Gauge("rows_dropped", "Rows and examples left out; on the chief", ["reason"], **common)
+        self.last_checkpoint = Gauge("last_checkpoint_timestamp_seconds", "On the chief; 0 before the first", **common)
+        self.device = Gauge("device", "This worker's devices of this name", ["device"], **common)
+        self.round = Gauge("round", "The origin of a backtest or the trial of a search in progress, from 1", **common)
+        self.rounds = Gauge("rounds", "Origins or trials in all", **common)
+        self.best_score = Gauge("best_score", "Of the origins or trials so far, in the job's metric", **common)
         self.best_score.set(math.nan)
         self._last_success = Gauge(
             "last_success_timestamp_seconds",
@@ -58,6 +60,7 @@ class Metrics:
 
     @contextlib.contextmanager
     def served(self, port: int | None) -> Iterator[None]:
+        """Serve the metrics over HTTP on this port during the block, or do nothing if it is None."""
         if port is None:
             yield
             return
@@ -72,18 +75,21 @@ class Metrics:
             server.server_close()
 
     def note_data(self, counts: Mapping[str, Any]) -> None:
+        """Set the gauge of rows left out, by reason, from a run's row counts."""
         duplicates = counts["duplicate_rows"] - counts["kept_copies"]
         dropped = counts["dropped"] | {"bad": counts["bad_rows"], "duplicate": duplicates}
         for reason, count in dropped.items():
             self.rows_dropped.labels(reason).set(count)
 
     def _result(self, name: str, text: str, values: Mapping[str, Any], label: str | None = None) -> None:
+        """Add a gauge to the results that are pushed, skipping any value that is not a number."""
         gauge = Gauge(name, text, [label] if label else [], namespace="shardfit", registry=self._results)
         for key, value in values.items():
             if isinstance(value, int | float):
                 (gauge.labels(key) if label else gauge).set(value)
 
     def note_success(self, summary: Mapping[str, Any], version: int | None) -> None:
+        """Record that the run has finished, with the version in service and any new model's scores and drift."""
         self._last_success.set(time.time())
         self._result("run_failed", "Whether the last run failed", {"": 0})
         self._result("model_version", "The version in service", {"": version})
@@ -100,7 +106,10 @@ class Metrics:
             self._result("below_baseline", "Whether the last trained model loses to its baseline", {"": below})
 
     def push(self, gateway: str, name: str, failed: bool = False) -> None:
-        """A failure leaves the last success's figures standing. A gateway that is down never fails a run."""
+        """Push the run's results to a Pushgateway or, if it `failed`, only that fact.
+
+        A failure leaves the last success's figures standing. A gateway that is down causes only a warning.
+        """
         registry = CollectorRegistry() if failed else self._results
         if failed:
             Gauge("shardfit_run_failed", "Whether the last run failed", registry=registry).set(1)
