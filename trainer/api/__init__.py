@@ -1,4 +1,8 @@
-"""The Python API. It takes the same path as the commands."""
+"""This package is the Python API, which `trainer` hands out as `trainer.train`, `trainer.predict` and so on.
+
+Start with this file: its functions take the same path as the commands. `frames.py` converts Python data on the way in
+and out.
+"""
 
 import os
 import tempfile
@@ -34,7 +38,11 @@ _USUAL_OUTPUT = "output/job"
 
 
 def _job(job: JobLike, source: object = None) -> Job:
-    """Sections without a target or inputs get their columns, and without window.length all is drafted, as by `init`."""
+    """Return a validated job with absolute paths, from a Job, a file or a dict of sections.
+
+    A dict that lacks a target or inputs has its columns drafted, as by `init`. If its window lacks a length, the whole
+    job is drafted.
+    """
     if isinstance(job, str | os.PathLike):
         return Job.load(job)
     if isinstance(job, Mapping):
@@ -61,7 +69,7 @@ def _job(job: JobLike, source: object = None) -> Job:
 
 
 def _owning(given: JobLike, source: object) -> Job:
-    """Return the job that is to write to its output, unless that is another job's."""
+    """Return the job for a call that writes to its output. Raises InputError if that output is another job's."""
     from trainer.runs.owner import named, own_output
 
     job = _job(given, source)
@@ -73,7 +81,7 @@ def _owning(given: JobLike, source: object) -> Job:
 
 
 def dataset(job: JobLike | None = None, part: Part = "train", *, source: object = None) -> Any:
-    """A `tf.data.Dataset` of scaled `(inputs, target)` batches, fit for Keras' `fit`.
+    """Return a `tf.data.Dataset` of scaled `(inputs, target)` batches, ready for Keras' `fit`.
 
     The training part is shuffled anew on each pass. `source` stands in for the job's files: a dict of arrays or
     uneven lists, an `(x, y)` tuple, a DataFrame or a generator function. Without a job, the source's rows come
@@ -129,7 +137,7 @@ def predict(
     if part not in (None, *PARTS, "all"):
         raise InputError(f"There is no part {part!r}; choose one of {', '.join(PARTS)} or all.")
     with left_alone(), tempfile.TemporaryDirectory(prefix="shardfit-") as folder:
-        if isinstance(job, Mapping):  # what it leaves to be drafted, the model knows
+        if isinstance(job, Mapping):  # The trained model's job supplies whatever the dict leaves out.
             output = tidy(os.path.expanduser(job.get("output", _USUAL_OUTPUT)))
             job = _asked(job, Run(output, run_with_model(output, run_id)).job(), output)
         else:
@@ -145,7 +153,7 @@ def predict(
 
 
 def _served(job: JobLike, source: object) -> Job:
-    """Return the job of the model in service, reading the source, or else the job's files or those it trained from."""
+    """Return the job with the data to forecast from: the source, the job's files, or those the model was trained on."""
     from trainer.recipes.predict import answering_run, run_with_model
     from trainer.runs.owner import own_output
     from trainer.runs.run import Run
@@ -188,7 +196,7 @@ def plot(job: JobLike, series: object = None, *, source: object = None, target: 
 
 
 def _asked(given: Mapping[str, Any], trained: Job, output: str) -> Job:
-    """Return a trained job with what these sections say of its files, and of what to predict."""
+    """Return a trained job, changed by what the `given` sections say about its files and about what to predict."""
     sections = trained.model_dump(mode="json")
     sections |= {"output": output, "name": given.get("name", trained.name)}
     job = _job(sections | {name: sections[name] | given.get(name, {}) for name in ("data", "forecast")})
@@ -210,7 +218,7 @@ def backtest(
     at: Sequence[object] = (),
     refit_every: int | None = None,
 ) -> tuple["Backtest", Any]:
-    """What `shardfit backtest` prints, and a pandas DataFrame of its forecasts."""
+    """Score the job from earlier origins, and return what `shardfit backtest` prints and a DataFrame of forecasts."""
     from trainer.data.origins import plan_of
     from trainer.recipes.backtest import backtest
     from trainer.recipes.session import Options
@@ -223,7 +231,7 @@ def backtest(
 
 
 def tune(job: JobLike, *, source: object = None) -> Job:
-    """The job with the settings that scored best on validation."""
+    """Search for better settings, and return the job with those that scored best on validation."""
     from trainer.recipes.session import Options
     from trainer.recipes.tune import tune
 

@@ -1,4 +1,4 @@
-"""What a Python caller has set up is as it was after a call."""
+"""A call to the API leaves the caller's random state and logging as they were."""
 
 import contextlib
 import logging
@@ -15,9 +15,10 @@ _UNSEEDED = 87654321  # what TensorFlow gives for its seed when none is set
 
 @contextlib.contextmanager
 def left_alone() -> Iterator[None]:
-    """Building a model seeds Python, NumPy and TensorFlow, and an export gives the root logger a handler.
+    """Restore the random states and the root logger's handlers after the block.
 
-    TensorFlow's seed can be put back, but not how far the caller had drawn from it.
+    Building a model seeds Python, NumPy and TensorFlow, and an export adds a handler. TensorFlow's seed can be put
+    back, but not how far the caller had drawn from it.
     """
     python, numpy, handlers = random.getstate(), np.random.get_state(), list(logging.root.handlers)
     tf = sys.modules.get("tensorflow")

@@ -1,4 +1,4 @@
-"""Python sources in and DataFrames out. Both go through Parquet files, and so take the commands' path."""
+"""Python sources go in, and DataFrames come out, through Parquet files, so that they take the commands' path."""
 
 import hashlib
 import os
@@ -20,13 +20,14 @@ from trainer.storage.entries import tidy
 
 
 def source_file(job: Job, source: object, folder: str) -> Path:
+    """Write a source as a Parquet file in `folder`, and return its path."""
     reading, path = data_reading(job, list_tables(job)), Path(folder, "source.parquet")
     write_source(source, reading, own_inputs(job, reading), job.columns.target, path)
     return path
 
 
 def plan_file(job: Job, plan: object, folder: str) -> str:
-    """Return where a plan is. One that is a frame is first written into the folder."""
+    """Return the path or URL of a plan. A plan that is given as data is first written into `folder`."""
     if isinstance(plan, str | os.PathLike):
         return tidy(os.path.expanduser(plan))
     write_source(plan, reading_for(job), job.columns.known_future, (), path := Path(folder, "plan.parquet"))
@@ -34,7 +35,10 @@ def plan_file(job: Job, plan: object, folder: str) -> str:
 
 
 def reading_source(job: Job, source: object) -> Job:
-    """The job with the source for its data, stored in the cache under a name that follows from its rows."""
+    """Return the job with the source as its data, or unchanged without a source.
+
+    The source is stored in the output's cache, under the hash of its content.
+    """
     if source is None:
         return job
     if not job.output:
@@ -50,9 +54,9 @@ def reading_source(job: Job, source: object) -> Job:
 
 
 def as_frame(path: Path, job: Job, source: object) -> Any:
-    """Return predictions under the job's own names for the series and the time.
+    """Return a Parquet file of predictions as a DataFrame, with the job's own names for the series and the time.
 
-    A source that is a frame gives them its type of id and, for plain rows, its index.
+    If the source is a DataFrame, numeric ids get its types back, and plain rows get its index.
     """
     import pandas as pd
 
