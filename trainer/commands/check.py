@@ -1,4 +1,4 @@
-"""`check`: its result as text."""
+"""The result of `shardfit check` is laid out as text here."""
 
 from collections.abc import Mapping
 
@@ -6,7 +6,7 @@ from trainer.recipes.check import Checked, ColumnSummary
 
 
 def text(result: Checked) -> str:
-    """Return the result as people read it."""
+    """Return the result as paragraphs: the rows, a table of columns, the counts, and any warnings."""
     step = f", one each {result['step']}" if result["step"] else ""
     files = f"{result['files']:,} file{'s' * (result['files'] != 1)}"
     dropped, filled = result["dropped"], result["filled"]

@@ -1,4 +1,4 @@
-"""A job file with some settings changed, and its comments, order and spelling kept."""
+"""This module changes settings in a job file's text, and keeps its comments, order and spelling."""
 
 import io
 import json
@@ -13,7 +13,7 @@ from trainer.config import document
 
 
 class _AllText(VersionedResolver):
-    """No scalar is taken for a number or a date, so each is written as it was read."""
+    """This resolver takes every scalar for text, so that each is written back as it was read."""
 
     @property
     def versioned_resolver(self) -> Any:
@@ -21,6 +21,7 @@ class _AllText(VersionedResolver):
 
 
 def with_overrides(text: str, overrides: Sequence[str]) -> str:
+    """Return a job file's text with each `key.path=value` applied."""
     yaml = YAML()
     yaml.Resolver, yaml.preserve_quotes, yaml.width = _AllText, True, 1 << 20
     yaml.indent(sequence=4, offset=2)

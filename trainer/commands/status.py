@@ -1,4 +1,4 @@
-"""`shardfit status`: a release's jobs, pods, progress, last issue and last failure, from the Kubernetes API."""
+"""`shardfit status` reads a release's jobs, pods, progress, last issue and last failure from the Kubernetes API."""
 
 import json
 import os
@@ -23,7 +23,7 @@ _NEVER = datetime.min.replace(tzinfo=UTC)
 
 
 def status(release: str | None, namespace: str | None, context: str | None) -> str:
-    """A report on one release, or on all in the namespace. What is not given comes from the kubeconfig."""
+    """Return a report on one release, or on all in the namespace. The kubeconfig supplies what is not given."""
     settings, usual_namespace = _settings(context)
     namespace = namespace or usual_namespace
     try:
@@ -43,7 +43,7 @@ def status(release: str | None, namespace: str | None, context: str | None) -> s
 
 
 def _settings(context: str | None) -> tuple[Any, str]:
-    """How to reach the cluster, and the namespace that kubectl would use."""
+    """Return the client's configuration for the cluster, and the namespace that kubectl would use."""
     settings = client.Configuration()
     settings.retries = False
     path = os.environ.get("KUBECONFIG")
@@ -63,7 +63,7 @@ def _settings(context: str | None) -> tuple[Any, str]:
 
 
 class _Namespace:
-    """The shardfit objects of one namespace, as they are now."""
+    """A _Namespace holds the CronJobs, Jobs and pods of shardfit in one namespace, as they are now."""
 
     def __init__(self, api: Any, name: str) -> None:
         self.name = name
@@ -74,7 +74,7 @@ class _Namespace:
         self.pods = self._list(self.core.list_namespaced_pod, label_selector=ours)
 
     def _list(self, call: Any, **selector: str) -> list[Any]:
-        """Oldest first."""
+        """Return the objects that an API call lists, oldest first."""
         items = call(self.name, _request_timeout=_REQUEST_SECONDS, **selector).items
         return sorted(items, key=lambda item: item.metadata.creation_timestamp)
 
@@ -163,7 +163,7 @@ def _schedule(cronjob: Any) -> str:
 
 
 def _ending(job: Any) -> Any:
-    """The condition that decided how the Job ends, if one has."""
+    """Return the condition that decided how the Job ends, or None if it is still open."""
     kinds = ("Complete", "Failed", "FailureTarget")
     return next((c for c in job.status.conditions or () if c.type in kinds and c.status == "True"), None)
 
@@ -177,6 +177,7 @@ def _job_state(job: Any) -> str:
 
 
 def _terminated(pod: Any) -> Any:
+    """Return the final state of the pod's worker container, or None if it has not ended."""
     states = (each.state for each in pod.status.container_statuses or () if each.name == "worker")
     return next((state.terminated for state in states), None)
 
@@ -189,7 +190,7 @@ def _last_issue(pods: list[Any]) -> str | None:
 
 
 def _last_failure(pods: list[Any], events: list[Any]) -> str | None:
-    """The newest failure. One that only tells of a lost peer gives way to any that tells of a cause."""
+    """Describe the newest failure, or return None. One with a cause comes before one that only tells of a lost peer."""
     failures = []
     for pod in pods:
         ended = _terminated(pod)
