@@ -1,4 +1,7 @@
-"""What preparing does to a file's cells, once more as TensorFlow operations for the SavedModel."""
+"""The SavedModel cleans raw values as the data path does.
+
+This module repeats that cleaning in TensorFlow operations.
+"""
 
 from dataclasses import dataclass
 from typing import Any
@@ -16,14 +19,14 @@ from trainer.tensorflow_import import tf
 
 @dataclass(frozen=True)
 class FlatColumns:
-    """A batch by column name. A list column is all its items in one vector, and the length of each list."""
+    """FlatColumns hold a batch by column. A list column is one vector of all its items, and the length of each list."""
 
     values: dict[str, Any]
     lengths: dict[str, Any]
 
 
 class Cleaner:
-    """What preparing does to a file's cells: markers, `recode`, bounds, `fill` within the window, `defaults`."""
+    """A Cleaner applies the missing markers, `recode`, the bounds, `fill` and `defaults` to a batch of raw columns."""
 
     def __init__(self, job: Job, interface: Interface, tables: Tables) -> None:
         self._job, self._fields = job, interface.fields
@@ -33,6 +36,7 @@ class Cleaner:
                 self._recodes[name] = tables.places(list(changes)), list(changes.values())
 
     def __call__(self, raw: FlatColumns) -> FlatColumns:
+        """Return the batch as the data path would have prepared it."""
         columns, cleaned = self._job.columns, FlatColumns(dict(raw.values), {})
         for name, field in self._fields.items():
             if field.dtype == "int64":
@@ -51,7 +55,11 @@ class Cleaner:
         return cleaned
 
     def _filled(self, values: Any, steps: int, limit: int) -> Any:
-        """Ahead of the window, `fill` bridges a hole in a plan but replaces none; under masks, not even that."""
+        """Return the values with `columns.fill` applied.
+
+        In the steps ahead it fills holes in a plan, but not a plan that is missing altogether. Under masking it fills
+        nothing there.
+        """
         filled, ahead = _carried_forward(values, steps, limit), np.arange(steps) >= window_of(self._job).length
         if not ahead.any():
             return filled
@@ -59,9 +67,10 @@ class Cleaner:
         return tf.where(unplanned & tf.constant(ahead), values, filled)
 
     def _present_steps(self, raw: FlatColumns) -> Any:
-        """[batch, span]: the steps that stand for rows, and so are completed. One with no value at all is absent.
+        """Return a [batch, span] mask of the steps that stand for rows, and so get fills and defaults.
 
-        Under `data.gaps: fill`, or where one column is all that tells, only those before the first value are.
+        A step without any value is absent. Under `data.gaps: fill`, or with only one column over time, only the steps
+        before the first value are absent.
         """
         job, span = self._job, window_of(self._job).span
         names = job.columns.features + job.columns.known_future
@@ -118,20 +127,20 @@ def _known(columns: FlatColumns, name: str) -> Any:
 
 
 def _without_absent(name: str, items: Any, lengths: Any) -> tuple[Any, Any]:
-    """The items that are not missing, and the lists' new lengths."""
-    each = tf.reshape(lengths, [-1])
-    fits = (tf.reduce_sum(each) == tf.size(items, tf.int64)) & tf.reduce_all(each >= 0)
+    """Return the items that are not missing, and the lists' new lengths."""
+    flat_lengths = tf.reshape(lengths, [-1])
+    fits = (tf.reduce_sum(flat_lengths) == tf.size(items, tf.int64)) & tf.reduce_all(flat_lengths >= 0)
     message = f"The lengths of the list {name!r} must add up to its number of items, and none may be negative."
     with tf.control_dependencies([tf.raw_ops.Assert(condition=fits, data=[message])]):
-        ends = tf.cumsum(each)
+        ends = tf.cumsum(flat_lengths)
     present = ~_absent(items)
     before = tf.pad(tf.cumsum(tf.cast(present, tf.int64)), [[1, 0]])  # present items before each place
-    kept = tf.gather(before, ends) - tf.gather(before, ends - each)
+    kept = tf.gather(before, ends) - tf.gather(before, ends - flat_lengths)
     return tf.gather_nd(items, tf.where(present)), tf.ensure_shape(tf.reshape(kept, tf.shape(lengths)), lengths.shape)
 
 
 def _carried_forward(values: Any, steps: int, limit: int) -> Any:
-    """[batch, steps], where a missing value takes the last known one of the `limit` steps before it."""
+    """Return [batch, steps] values, in which a missing one takes the last known value at most `limit` steps back."""
     places = np.arange(steps, dtype=np.int32)
     last_known = tf.where(_absent(values), -steps - limit, places)
     for power in range(min(limit, steps).bit_length()):  # a running maximum, by doubling

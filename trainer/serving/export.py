@@ -1,4 +1,4 @@
-"""The SavedModel: raw columns in by name, real units out, with nothing but TensorFlow needed to run it."""
+"""This module writes the SavedModel, which takes raw columns, answers in real units, and needs only TensorFlow."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -62,46 +62,49 @@ def export(predictor: Predictor, folder: Path) -> list[Pretrained]:
 
 
 def _pretrained(network: Network) -> list[Pretrained]:
-    """Return the network's variables that are as `model.source` has them, if there are any."""
+    """Return the network's variables that still hold the weights from `model.source`, if there are any."""
     variables = [(each.name, each) for each, role in named_variables(network.model).values() if role == "source"]
     source = network.spec.source
     return [Pretrained(source.path, source.origin["sha256"], variables)] if source and variables else []
 
 
 def _by_signature(predictor: Predictor, interface: Interface, outputs: Outputs) -> dict[str, Any]:
-    """Give each target its own outputs, under the signature's names."""
+    """Return the outputs split by target, under the signature's names."""
     job, results = predictor.job, {}
     for index, target in enumerate(job.columns.target):
-        own = {name: values[:, :, index] if job.window else values[:, 0, index] for name, values in outputs.items()}
+        of_target = {
+            name: values[:, :, index] if job.window else values[:, 0, index] for name, values in outputs.items()
+        }
         if job.classifies:
-            chosen = tf.argmax(own["shares"], -1)
+            chosen = tf.argmax(of_target["shares"], -1)
             if predictor.threshold is not None:
-                chosen = tf.cast(own["shares"][..., 1] >= predictor.threshold, tf.int64)
-            value = tf.where(tf.math.is_nan(own["shares"][..., 0]), "", tf.gather(predictor.classes, chosen))
+                chosen = tf.cast(of_target["shares"][..., 1] >= predictor.threshold, tf.int64)
+            value = tf.where(tf.math.is_nan(of_target["shares"][..., 0]), "", tf.gather(predictor.classes, chosen))
         else:
             levels = job.model.quantiles
-            value = own["quantiles"][..., levels.index(0.5)] if levels else own["point"][..., 0]
+            value = of_target["quantiles"][..., levels.index(0.5)] if levels else of_target["point"][..., 0]
         results[interface.outputs[target]] = value
         if interface.details:
-            results[interface.details[target]] = own["shares" if job.classifies else "quantiles"]
+            results[interface.details[target]] = of_target["shares" if job.classifies else "quantiles"]
         if interface.means:
-            results[interface.means[target]] = own["mean"][..., 0]
+            results[interface.means[target]] = of_target["mean"][..., 0]
     return results
 
 
 def _columns(interface: Interface, flat: Mapping[str, Any]) -> FlatColumns:
+    """Return the signature's inputs by column name."""
     values = {name: flat[safe] for name, safe in interface.inputs.items()}
     return FlatColumns(values, {name: flat[safe] for name, safe in interface.lengths.items()})
 
 
 def _flat(interface: Interface, columns: FlatColumns) -> dict[str, Any]:
-    """By the signature's names."""
+    """Return the columns under the signature's names."""
     values = {safe: columns.values[name] for name, safe in interface.inputs.items()}
     return values | {safe: columns.lengths[name] for name, safe in interface.lengths.items()}
 
 
 def _traced(interface: Interface, function: Callable[..., Any]) -> Any:
-    """A function of the signature's inputs."""
+    """Return `function` traced for the signature's inputs."""
     specs = FlatColumns({}, {})
     for name, field in interface.fields.items():
         shape = (None, *field.shape)
@@ -112,6 +115,7 @@ def _traced(interface: Interface, function: Callable[..., Any]) -> Any:
 
 
 def _describe(predictor: Predictor, interface: Interface, path: Path) -> None:
+    """Write the JSON file that tells a client the model's inputs, outputs, classes and quantiles."""
     job = predictor.job
     description = {
         "format": FORMAT,

@@ -1,4 +1,4 @@
-"""What an exported model takes and gives, and under which names."""
+"""This module says what an exported model takes and gives, and under which names."""
 
 import keyword
 from collections.abc import Iterable, Mapping
@@ -14,6 +14,8 @@ BOUNDS = ":bounds"  # No target's output has such a name.
 
 @dataclass(frozen=True)
 class Interface:
+    """An Interface maps a job's columns to the names of the inputs and outputs in the SavedModel's signature."""
+
     fields: dict[str, Field]  # by column
     inputs: dict[str, str]  # column: its name in the signature
     lengths: dict[str, str]  # list column: the name of its lengths
@@ -23,6 +25,7 @@ class Interface:
 
     @classmethod
     def of(cls, job: Job) -> "Interface":
+        """Return the interface of a job's model, with names that are safe in TensorFlow."""
         fields = given_fields(job)
         inputs = safe_names(fields, [*keyword.kwlist, "self"])
         lengths = _beside(inputs, [name for name in fields if fields[name].is_list], "lengths")
@@ -35,6 +38,6 @@ class Interface:
 
 
 def _beside(names: Mapping[str, str], columns: list[str], suffix: str, taken: Iterable[str] = ()) -> dict[str, str]:
-    """A second name for each of these columns, unlike any of the first."""
+    """Return a name like `NAME_suffix` for each of these columns, unlike any that is in `names` or is `taken`."""
     more = safe_names([f"{names[column]}_{suffix}" for column in columns], [*names.values(), *taken])
     return dict(zip(columns, more.values(), strict=True))

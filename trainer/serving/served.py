@@ -1,4 +1,4 @@
-"""A run's SavedModel, loaded as a model to forecast with: the same graph that a server runs."""
+"""A run's SavedModel is loaded here to forecast with, so that forecasts come from the graph that a server runs."""
 
 import json
 from pathlib import Path
@@ -17,6 +17,8 @@ from trainer.tensorflow_import import tf
 
 
 class Served:
+    """A Served is a run's SavedModel, loaded from its URL to forecast with."""
+
     def __init__(self, job: Job, classes: list[str], url: str) -> None:
         self.job, self.classes, self._interface = job, classes, Interface.of(job)
         with stored.downloaded(url) as folder:
@@ -27,6 +29,7 @@ class Served:
         self.dependence = Dependence(**described["dependence"]) if described.get("dependence") else None
 
     def __call__(self, columns: Batch) -> dict[str, Array]:
+        """Return the named outputs for a batch of prepared columns, in real units."""
         job, interface = self.job, self._interface
         given = self._model.serve_prepared(as_tensors(columns, interface.fields))
 

@@ -1,7 +1,7 @@
-"""A run's SavedModel as it is stored: without its pretrained weights, which an output holds only once.
+"""A run's SavedModel is stored without its pretrained weights, which an output holds only once for all runs.
 
-They are cut out of the model's variables, and a list says from which stretches of which files to put those together
-again, byte for byte. A model without such weights has no list, and is stored whole.
+Those weights are cut out of the model's variables file. A list of byte ranges, called stretches, says how to put the
+file together again exactly. A model without such weights has no list, and is stored whole.
 """
 
 import hashlib
@@ -30,7 +30,7 @@ _CHUNK_BYTES = 16 << 20
 
 @dataclass(frozen=True)
 class Pretrained:
-    """The variables of a model that were loaded from one file of pretrained weights, and that never change."""
+    """Pretrained lists a model's variables that were loaded from one file of weights, and that never change."""
 
     path: Path
     sha256: str
@@ -38,6 +38,8 @@ class Pretrained:
 
 
 class _Stretch(NamedTuple):
+    """A _Stretch is a range of bytes in a stored file, which makes up a piece of a model's variables."""
+
     file: str | None  # in the output's folder of pretrained weights, or None for the model's own bytes
     start: int
     size: int
@@ -45,7 +47,7 @@ class _Stretch(NamedTuple):
 
 def store(folder: Path, url: str, pretrained: Sequence[Pretrained], last: str) -> None:
     """Move an exported SavedModel to its place in a run, with the file `last` after all the others."""
-    if pretrained := [each for each in pretrained if each.path.exists()]:  # or else pruned during a very long run
+    if pretrained := [each for each in pretrained if each.path.exists()]:  # a very long run's may be pruned
         with explained("write", "a temporary folder"):
             stretches = _cut(folder, pretrained, _shared(url))
             (folder / _LIST).write_bytes(storage.json_bytes({"format": FORMAT, "stretches": stretches}))
@@ -57,7 +59,7 @@ def store(folder: Path, url: str, pretrained: Sequence[Pretrained], last: str) -
 
 @contextmanager
 def downloaded(url: str) -> Iterator[str]:
-    """Give a temporary folder that holds a run's SavedModel whole."""
+    """Yield a temporary folder that holds a run's SavedModel, with its pretrained weights put back."""
     with tempfile.TemporaryDirectory(prefix="shardfit-") as folder:
         storage.download_folder(url, Path(folder))
         if stretches := _stretches(folder):
@@ -105,7 +107,7 @@ def _read(source: str, start: int, size: int, model: str) -> bytes:
 
 
 def _cut(folder: Path, pretrained: Sequence[Pretrained], shared: storage.OwnFiles) -> list[_Stretch]:
-    """Share the pretrained variables, write the other bytes to the model's own file, and return all in order."""
+    """Split the variables file into shared pretrained bytes and the model's own, and return the stretches in order."""
     stretches, done = [], 0
     with _mapped(folder / _VARIABLES) as variables, (folder / _OWN).open("wb") as own:
 
@@ -126,9 +128,9 @@ def _cut(folder: Path, pretrained: Sequence[Pretrained], shared: storage.OwnFile
 
 
 def _share(pretrained: Pretrained, shared: storage.OwnFiles) -> list[_Stretch]:
-    """Make sure that the output holds each of these variables, and return where.
+    """Store these variables in the output unless they are there already, and return the stretch of each.
 
-    The few that were computed from the published weights, and so are not in their file, get a second one.
+    The few that were computed from the published weights, and so are not in that file, go into a second file.
     """
     computed, places = bytearray(), []
     with _mapped(pretrained.path) as file:
