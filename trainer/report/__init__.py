@@ -1,1 +1,5 @@
-"""Results for people: the pages of a run and of a backtest, their figures, and the lines that a terminal shows."""
+"""This package presents results to people, as HTML pages, figures and lines for a terminal.
+
+Start with `page.py`, which makes a run's report. `backtest.py` and `tracking.py` make the other two pages, and
+`text.py` writes for the terminal.
+"""

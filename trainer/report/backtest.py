@@ -1,4 +1,4 @@
-"""A backtest's `report.html`."""
+"""This module makes a backtest's `report.html`."""
 
 import numpy as np
 import pyarrow as pa
@@ -20,12 +20,12 @@ from trainer.runs.run import FORECASTS, Run
 from trainer.scoring.evaluate import Evaluation, against_baseline
 from trainer.scoring.metrics import score_of
 
-_ORIGINS = 100  # that are drawn of a series, at even distances over the whole period
+_ORIGINS = 100  # the most origins that are drawn for a series, evenly spaced over the whole period
 _PAST_HORIZONS, _PAST_STEPS = 3, 30  # shown before the first forecast
 
 
 def render(prepared: Prepared, origins: Origins, run: Run, result: Backtest, pooled: Evaluation) -> str:
-    """Return the page."""
+    """Return the HTML of a backtest's page, with its scores by origin and by step, and a few series drawn."""
     job, scores = prepared.job, result["test"]
     tables = ScoreTables.of(job, scores, result["baseline"], pooled.model.table())
     names = [row.name for row in tables.against_baseline]
@@ -66,6 +66,7 @@ def _how(origins: Origins) -> str:
 
 
 def _samples(prepared: Prepared, origins: Origins, run: Run, pooled: Evaluation) -> list[Sample]:
+    """Return the best, the median and the worst series to draw, each with its forecasts from the origins."""
     job, target = prepared.job, prepared.job.columns.target[0]
     captions, steps = (
         ranks_of(job, prepared.series.ids, pooled.model),
@@ -94,11 +95,11 @@ def _rows_of(prepared: Prepared, run: Run, chosen: list[int]) -> dict[int, dict[
     """Return the rows of each of these series in the stored forecasts, with times by the local clock."""
     kept: dict[int, dict[Role, list[Array]]] = {series: {} for series in chosen}
     for columns in predictions.read(run.url(FORECASTS)) if chosen else ():
-        for series, own in kept.items():
+        for series, pieces in kept.items():
             theirs = pc.equal(ids_in(columns), prepared.series.ids[series])
             for role, column in columns.items():
-                own.setdefault(role, []).append(_local(column.filter(theirs)))
-    return {series: {role: np.concatenate(each) for role, each in own.items()} for series, own in kept.items()}
+                pieces.setdefault(role, []).append(_local(column.filter(theirs)))
+    return {series: {role: np.concatenate(each) for role, each in pieces.items()} for series, pieces in kept.items()}
 
 
 def _local(column: pa.Array) -> Array:

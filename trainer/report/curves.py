@@ -1,4 +1,4 @@
-"""What a figure draws. It is apart from `plots`, since matplotlib is slow to import."""
+"""A `Curve` is what a figure draws. It is kept apart from `plots`, since matplotlib is slow to import."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from trainer.codec import Array
 
 @dataclass(frozen=True)
 class Curve:
-    """Values over time, NaN where unknown. `band` is [time, 2]: the lowest and the highest quantile."""
+    """A Curve holds values over time, with NaN where unknown. `band` is [time, 2]: the lowest and highest quantile."""
 
     time: Array
     values: Array

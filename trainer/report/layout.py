@@ -1,4 +1,4 @@
-"""What all pages share: `layout.html`, its macros, and how scores and numbers are written."""
+"""All pages share what is here: their templates, their tables of scores, and the way that numbers are written."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -18,7 +18,7 @@ _NOTHING = "\N{EN DASH}"
 
 @dataclass(frozen=True)
 class Comparison:
-    """One score of this model beside a rival's."""
+    """A Comparison holds one score of this model beside that of a rival, such as the baseline."""
 
     name: str
     own: float
@@ -26,6 +26,7 @@ class Comparison:
 
     @property
     def standing(self) -> str:
+        """The word `better`, `worse` or `same`, or an empty string if the two scores cannot be ranked."""
         if self.rival is None or not METRICS[self.name].better:
             return ""
         gained = gain(self.name, self.own, self.rival)
@@ -34,20 +35,24 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Breakdown:
-    """A table with a row of scores for each series, target or the like."""
+    """A Breakdown is a table with a row of scores for each series, target, step or the like."""
 
     columns: list[str]
     rows: Mapping[str, Mapping[str, object]]
 
     @classmethod
     def of(cls, rows: Mapping[str, Mapping[str, object]], names: Sequence[str]) -> "Breakdown | None":
-        """None for fewer than two rows. A row may hold the NSE of which `names` has the median."""
+        """Return a table of the named scores that any row has, or None for fewer than two rows.
+
+        A name such as `median_nse` also selects `nse`, which is what the row of a single series holds.
+        """
         wanted = dict.fromkeys(each for name in ("examples", *names) for each in (name, of_one_series(name)))
         columns = [name for name in wanted if any(known(row.get(name)) is not None for row in rows.values())]
         return cls(columns, rows) if len(rows) > 1 else None
 
 
 def template(name: str) -> jinja2.Template:
+    """Return a page's Jinja template, with HTML escaping on and the filters for numbers."""
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("trainer.report", "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
@@ -57,7 +62,7 @@ def template(name: str) -> jinja2.Template:
 
 
 def compare(job: Job, own: Scores | None, rival: Scores | None) -> list[Comparison]:
-    """Those that suit the job first."""
+    """Return each of the model's scores beside the rival's, with those that suit the job first."""
     values = {name: known(score_of(own, name)) for name in leading_scores(job, own)} if own else {}
     return [
         Comparison(name, value, known(score_of(rival or {}, name)))
@@ -67,6 +72,7 @@ def compare(job: Job, own: Scores | None, rival: Scores | None) -> list[Comparis
 
 
 def known(value: Any) -> float | None:
+    """Return a number if it is finite, and None if it is missing, undefined, NaN or infinite."""
     return None if value is None or isinstance(value, jinja2.Undefined) or not math.isfinite(value) else value
 
 

@@ -1,4 +1,4 @@
-"""A run's `report.html`: one file that opens offline."""
+"""This module makes a run's `report.html`, a single file that opens offline."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ _WORST_SERIES, _MOST_CLASSES = 10, 25
 
 @dataclass(frozen=True)
 class ScoreTables:
-    """What a page shows of a model's scores."""
+    """ScoreTables hold the tables, figures and notes in which a page shows a model's scores."""
 
     against_baseline: list[Comparison]
     targets: Breakdown | None
@@ -35,7 +35,7 @@ class ScoreTables:
 
     @classmethod
     def of(cls, job: Job, scores: Scores, baseline: Scores, by_series: pa.Table | None) -> "ScoreTables":
-        """`by_series` is what scores.csv holds."""
+        """Return the tables for a model's scores and its baseline's. `by_series` is the table in `scores.csv`."""
         compared = compare(job, paired(scores, baseline), baseline)
         by_level = {
             level: {**each, "baseline": baseline.get("per_level", {}).get(level, {}).get("wape")}
@@ -59,6 +59,7 @@ class ScoreTables:
 
 
 def render(job: Job, summary: Summary, samples: Sequence[Sample], by_series: pa.Table | None = None) -> str:
+    """Return the HTML of a run's page, with its scores, sample series, loss curves, verdict and drift."""
     history, scores = summary["history"], summary.get("test") or summary.get("validation") or Scores()
     compared = summary["promotion"].get("compared")
     return template("report.html").render(
@@ -89,7 +90,7 @@ def _step_figure(scores: Scores, baseline: Scores) -> str | None:
 
 
 def _series_scores(scores: Scores) -> Mapping[str, Mapping[str, object]]:
-    """With several targets, a row for each series and target."""
+    """Return a row of scores for each series or, with several targets, for each series and target."""
     listed = scores.get("per_series") or {}
     if "per_target" not in scores:
         return listed
@@ -103,6 +104,6 @@ def _worst_series(job: Job, table: pa.Table) -> dict[str, Mapping[str, object]]:
 
 
 def _drifting(measured: Drift | None) -> dict[str, ColumnDrift]:
-    """The columns, those that moved most first."""
+    """Return the drift of each column, with the columns that moved most first."""
     columns = measured["columns"].items() if measured else ()
     return dict(sorted(columns, key=lambda each: (not each[1]["moved"], -(each[1]["distance"] or 0))))

@@ -1,4 +1,7 @@
-"""Figures, each as a data URI. Users' text stays out of them, in the page's captions."""
+"""Figures are drawn here, most as SVG data URIs for a page.
+
+Those hold no text of the user's, which goes in captions.
+"""
 
 import base64
 import io
@@ -22,6 +25,7 @@ _GAP_STEPS = 4.5  # A longer distance breaks a line; a weekend among trading day
 
 
 def loss_curves(history: Sequence[Epoch], best_epoch: int | None) -> str:
+    """Draw the training and validation loss by epoch, and mark the epoch that was kept."""
     axes = _axes(9, 2.3)
     epochs = [entry["epoch"] for entry in history]
     losses = np.array([(entry["train_loss"], entry["validation_loss"]) for entry in history], float).T
@@ -36,7 +40,7 @@ def loss_curves(history: Sequence[Epoch], best_epoch: int | None) -> str:
 
 
 def error_by_step(errors: Mapping[str, Sequence[float | None]]) -> str:
-    """A line for each label: the model's, and then its baseline's."""
+    """Draw the error by steps ahead, with one line for the model and a second for its baseline."""
     axes = _axes(9, 2.3)
     for (label, values), colour in zip(errors.items(), (_MODEL, _GREY), strict=False):
         steps, marker = 1 + np.arange(len(values)), "o" if len(values) < 40 else ""
@@ -48,12 +52,12 @@ def error_by_step(errors: Mapping[str, Sequence[float | None]]) -> str:
 
 
 def over_time(observed: Curve, predicted: Sequence[Curve], coming: Curve | None = None) -> str:
-    """A series, the forecasts that were made of it, and the one for the steps after its end."""
+    """Draw a series, its earlier forecasts, and the forecast for the steps after its end."""
     return _data_uri(_series(_axes(9, 2.3), observed, predicted, coming))
 
 
 def titled(title: str, observed: Curve, predicted: Sequence[Curve], coming: Curve | None) -> Figure:
-    """Return the same as a figure of its own. The title is never read as a formula."""
+    """Return what `over_time` draws as a matplotlib figure with a title, which is never read as a formula."""
     axes = _series(_axes(10, 4), observed, predicted, coming)
     axes.set_title(title, loc="left", fontsize=10, parse_math=False)
     return _finished(axes)
@@ -74,13 +78,17 @@ def _series(axes: Axes, observed: Curve, predicted: Sequence[Curve], coming: Cur
 
 
 def _overlap(curves: Sequence[Curve]) -> int:
-    """Return the most curves that share a time. Their bands are fainter, so that together they hide nothing."""
+    """Return the most curves that share a time.
+
+    Bands are made that much fainter, so that together they hide nothing.
+    """
     return int(
         np.unique(np.concatenate([np.unique(each.time) for each in curves]), return_counts=True)[1].max(initial=1)
     )
 
 
 def _draw(axes: Axes, curve: Curve, colour: str, label: str, width: float, overlap: int = 1) -> None:
+    """Draw one curve with its mean and its band, thinned if it is long, and broken at gaps in time."""
     order = np.argsort(curve.time, kind="stable")
     order = order[:: -(-len(order) // (2 * _MOST_POINTS)) or 1]
     time = curve.time[order]
@@ -105,6 +113,7 @@ def _draw(axes: Axes, curve: Curve, colour: str, label: str, width: float, overl
 
 
 def scatter(observed: Array, predicted: Array) -> str:
+    """Draw predicted against observed values, for a sample of the rows."""
     axes = _axes(5, 4)
     shown = hashing.sample(len(observed), _MOST_POINTS, 0)
     axes.plot(observed[shown], predicted[shown], ".", color=_MODEL, alpha=0.4, markersize=5, markeredgewidth=0)
@@ -129,7 +138,10 @@ def calibration(tenths: Sequence[Tenth]) -> str:
 
 
 def _axes(width: float, height: float) -> Axes:
-    """Fixed margins, in inches: they line the figures up, and save the second draw of a layout engine."""
+    """Return the axes of a new figure of this size in inches.
+
+    The margins are fixed, which lines the figures up and saves the second draw that a layout engine needs.
+    """
     axes = Figure(figsize=(width, height)).add_axes((0.75 / width, 0.45 / height, 1 - 0.95 / width, 1 - 0.75 / height))
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.spines["bottom"].set_color(_GREY)

@@ -1,4 +1,4 @@
-"""The few series that a page draws: which they are, their past, and their forecasts as curves. Of the first target."""
+"""This module chooses the few series that a page draws, and gathers the first target's past and forecasts for each."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,20 +21,22 @@ from trainer.scoring.importance import affordable_examples
 from trainer.scoring.scorer import Scorer
 
 _POINTS = 730
-_HORIZONS, _FEWEST_STEPS = 6, 90  # shown of a series that is continued
+_HORIZONS, _FEWEST_STEPS = 6, 90  # how much is shown where the target's own past is an input
 _SERIES = 3
 
 
 @dataclass(frozen=True)
 class Caption:
+    """A Caption names the series in a figure, and says why it was chosen."""
+
     series: str | None
     rank: str | None = None  # best, median or worst
-    score: tuple[str, float] | None = None  # that it is ranked by
+    score: tuple[str, float] | None = None  # the name and value of the score that it is ranked by
 
 
 @dataclass(frozen=True)
 class Sample:
-    """One figure. Without a window, a curve's times mean nothing."""
+    """A Sample holds what one figure shows. For a job without a window, the curves' times mean nothing."""
 
     caption: Caption
     observed: Curve
@@ -103,15 +105,15 @@ def samples(
     prepared: Prepared, captions: Mapping[int, Caption], earlier: Sequence[Forecast], ahead: Sequence[Forecast]
 ) -> list[Sample]:
     """Return a figure for each series that has forecasts: held-out ones, or those of the steps ahead."""
-    own = {series: [_of_series(each, series) for each in (earlier, ahead)] for series in captions}
-    own = {series: pair for series, pair in own.items() if any(pair)}
+    forecasts = {series: [_of_series(each, series) for each in (earlier, ahead)] for series in captions}
+    forecasts = {series: pair for series, pair in forecasts.items() if any(pair)}
     if not prepared.job.window:
         return [
             Sample(captions[series], Curve(times, each.examples.actual[:, 0, 0]), [Curve(times, each.value[:, 0, 0])])
-            for series, (each, _) in own.items()
+            for series, (each, _) in forecasts.items()
             if each and each.examples.actual is not None and (times := each.examples.origins) is not None
         ]
-    lasts = {series: max(each.examples.times.max() for each in pair if each) for series, pair in own.items()}
+    lasts = {series: max(each.examples.times.max() for each in pair if each) for series, pair in forecasts.items()}
     steps = shown_steps(prepared.job)
     past = observed(
         prepared, {series: int(prepared.step.shift(np.array([last]), -steps)[0]) for series, last in lasts.items()}
@@ -123,7 +125,7 @@ def samples(
             [_curve(prepared, before)] if before else [],
             _curve(prepared, after) if after else None,
         )
-        for series, (before, after) in own.items()
+        for series, (before, after) in forecasts.items()
     ]
 
 
@@ -133,7 +135,7 @@ def shown_steps(job: Job) -> int:
 
 
 def observed(prepared: Prepared, starts: Mapping[int, int]) -> dict[int, Curve]:
-    """Return the values of these series, each from its own time on."""
+    """Return the first target's values for each series in `starts`, from the time given there on."""
     pieces = [(np.zeros(0, np.int32), np.zeros(0, np.int64), np.zeros(0, np.float32))]
     blocks = np.flatnonzero(prepared.block_times >= min(starts.values())).tolist() if starts else []
     for frame in map(prepared.frame, blocks):

@@ -1,4 +1,4 @@
-"""A run's summary or a backtest's result, for a person."""
+"""A run's summary and a backtest's result are written here as a few lines for a terminal."""
 
 from trainer import storage
 from trainer.config import Job
@@ -11,7 +11,7 @@ _SHOWN = 5
 
 
 def text(job: Job, summary: Summary) -> str:
-    """About ten lines."""
+    """Return a run's summary in about ten lines: its scores, the verdict, any drift, and where its files are."""
     if summary["status"] == "unchanged":
         return f"Unchanged since the run {summary['same_as']}."
     run, part = Run(str(job.output), summary["run_id"]), "test" if summary["test"] else "validation"
@@ -28,6 +28,7 @@ def text(job: Job, summary: Summary) -> str:
 
 
 def backtest_text(job: Job, result: Backtest) -> str:
+    """Return a backtest's scores, its range of origins, and where its report is."""
     first, last = (result["origins"][place]["origin"] for place in (0, -1))
     scores = score_table(job, "test", result["test"], result["baseline"])
     return "\n".join(
@@ -36,12 +37,14 @@ def backtest_text(job: Job, result: Backtest) -> str:
 
 
 def verdict_text(summary: Summary) -> str:
+    """Say whether the model was promoted and why, after any warning that it loses to its baseline."""
     promotion, warning = summary["promotion"], summary.get("below_baseline")
     outcome = f"Promoted to version {promotion['version']}." if promotion["promoted"] else "Not promoted."
     return " ".join(filter(None, [warning, outcome, promotion["reason"].replace(f" {warning}", "")]))
 
 
 def score_table(job: Job, part: str, scores: Scores, baseline: Scores) -> list[str]:
+    """Return the lines of a table of the leading scores, for the model and its baseline."""
     scores = paired(scores, baseline)
     title = f"{scores['examples']:,} {part} examples"
     lines = [f"{title:<28}{'model':>10}   baseline ({baseline['name']})"]

@@ -1,4 +1,4 @@
-"""The page of `track`, and the figure of `plot`: issued forecasts beside what happened."""
+"""The page of `track` and the figure of `plot` are made here. Both show issued forecasts beside what happened."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -24,12 +24,15 @@ from trainer.scoring.metrics import Scores, score_of
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_DRAWN_ORIGINS = 40  # the last that `plot` draws
+_DRAWN_ORIGINS = 40  # only this many of the newest origins are drawn
 _Wanted = tuple[str, str]  # a level, and an id in it
 
 
 def render(prepared: Prepared, archive: Archive, stored: Sequence[Stored], result: Track, pool: Pool) -> str:
-    """Return the page. It draws only the origins that are still open, and so reads no others."""
+    """Return the HTML of the tracking page.
+
+    It reads and draws only the origins whose horizon reaches the data's end.
+    """
     from trainer.report import plots
     from trainer.report.page import ScoreTables
 
@@ -59,10 +62,10 @@ def render(prepared: Prepared, archive: Archive, stored: Sequence[Stored], resul
         open_from = prepared.step.shift(np.array([prepared.last_time]), -window_of(job).reach)[0]
         recent = [each for each in stored if each.origin >= open_from][-_DRAWN_ORIGINS:]
         wanted = [(SERIES_LEVEL, scorer.basis.ids[series].as_py()) for series in captions]
-        for caption, (_, own), curves in zip(
+        for caption, (_, key), curves in zip(
             captions.values(), wanted, _issued(prepared, archive, recent, wanted, 0), strict=True
         ):
-            figures.append((caption, plots.over_time(_past(prepared, pa.array([own]), 0), curves)))
+            figures.append((caption, plots.over_time(_past(prepared, pa.array([key]), 0), curves)))
     gained, standing = against_baseline(job, scores, baseline)
     return template("tracking.html").render(
         job=job,
@@ -92,17 +95,17 @@ def figure_of(
     targets = prepared.job.columns.target
     if (target := target or targets[0]) not in targets:
         raise InputError(f"The job has no target {target!r}; choose one of {', '.join(targets)}.")
-    (level, own), index = _find(prepared, coming, asked), targets.index(target)
-    members = pa.array([own])
+    (level, key), index = _find(prepared, coming, asked), targets.index(target)
+    members = pa.array([key])
     if level != SERIES_LEVEL:
         members = coming[SERIES_LEVEL].ids.filter(coming[level].members == places(members, coming[level].ids)[0])
-    [curves] = _issued(prepared, archive, stored[-_DRAWN_ORIGINS:], [(level, own)], index)
-    title = " of ".join(filter(None, [target, own.replace(SEPARATOR, "/")]))
-    return plots.titled(title, _past(prepared, members, index), curves, _curve(prepared, coming[level], own, index))
+    [curves] = _issued(prepared, archive, stored[-_DRAWN_ORIGINS:], [(level, key)], index)
+    title = " of ".join(filter(None, [target, key.replace(SEPARATOR, "/")]))
+    return plots.titled(title, _past(prepared, members, index), curves, _curve(prepared, coming[level], key, index))
 
 
 def _find(prepared: Prepared, coming: Mapping[str, Level], asked: str | None) -> _Wanted:
-    """Return what a name stands for. A total may be named without its columns, as `NSW` for `state=NSW`."""
+    """Return the level and the id that a name stands for. A total such as `state=NSW` may be named just `NSW`."""
     ids = {name: level.ids for name, level in coming.items()} | {SERIES_LEVEL: prepared.series.ids}
     if asked is None and len(ids[SERIES_LEVEL]) == 1:
         return SERIES_LEVEL, ids[SERIES_LEVEL][0].as_py()
@@ -110,12 +113,12 @@ def _find(prepared: Prepared, coming: Mapping[str, Level], asked: str | None) ->
     short = {level: pc.replace_substring_regex(each, "(^|/)[^/=]*=", r"\1") for level, each in names.items()}
     for spelt in (names, short):
         found = [
-            (level, own) for level in ids for own in ids[level].filter(pc.equal(spelt[level], asked or "")).to_pylist()
+            (level, key) for level in ids for key in ids[level].filter(pc.equal(spelt[level], asked or "")).to_pylist()
         ]
         if len(found) == 1 or (found and spelt is names):
             return found[0]
         if found:
-            raise InputError(f"{asked!r} may be {' or '.join(own for _, own in found)}; name one of them.")
+            raise InputError(f"{asked!r} may be {' or '.join(key for _, key in found)}; name one of them.")
     known = [name for each in names.values() for name in each[:10_000].to_pylist()]
     some = ", ".join(name for each in names.values() for name in sorted(each[:10_000].to_pylist())[:3])
     if asked is None:
@@ -124,7 +127,7 @@ def _find(prepared: Prepared, coming: Mapping[str, Level], asked: str | None) ->
 
 
 def _past(prepared: Prepared, ids: pa.Array, target: int) -> Curve:
-    """Return the sum of these series over the last steps. For a series that has ended, they are its own last."""
+    """Return the sum of these series over the last steps of the data or, if they have ended, over their own last."""
     lasts = prepared.statistics.series["last_seen"].to_numpy()[places(ids, prepared.series.ids)]
     end = min(int(lasts.max()), prepared.last_time) if prepared.job.continues_targets else prepared.last_time
     back = np.arange(-shown_steps(prepared.job), 1)
@@ -137,18 +140,18 @@ def _past(prepared: Prepared, ids: pa.Array, target: int) -> Curve:
 def _issued(
     prepared: Prepared, archive: Archive, stored: Sequence[Stored], wanted: Sequence[_Wanted], target: int
 ) -> list[list[Curve]]:
-    """Return the forecasts that these origins have of each of the `wanted`."""
+    """Return, for each wanted series or total, a curve from each of the stored origins that forecast it."""
     found: list[list[Curve]] = [[] for _ in wanted]
     for issue, columns in (archive.read(each.name) for each in stored if wanted):
         if all(("value", name) in columns for name in prepared.job.columns.target):
             levels = levels_of(prepared, issue.origin, columns)
-            for curves, (level, own) in zip(found, wanted, strict=True):
-                curves += filter(None, [_curve(prepared, levels[level], own, target)] if level in levels else [])
+            for curves, (level, key) in zip(found, wanted, strict=True):
+                curves += filter(None, [_curve(prepared, levels[level], key, target)] if level in levels else [])
     return found
 
 
-def _curve(prepared: Prepared, level: Level, own: str, target: int) -> Curve | None:
-    if (row := places(pa.array([own]), level.ids)[0]) < 0:
+def _curve(prepared: Prepared, level: Level, key: str, target: int) -> Curve | None:
+    if (row := places(pa.array([key]), level.ids)[0]) < 0:
         return None
     forecast = level.forecast
     band = forecast.outputs["quantiles"][row, :, target][:, [0, -1]] if len(forecast.levels) > 1 else None

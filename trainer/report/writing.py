@@ -1,4 +1,4 @@
-"""Stores a page. The work that it shows took far longer, so a page that cannot be made fails nothing."""
+"""A page is stored here. The work that it shows took far longer, so a page that fails never fails the command."""
 
 from collections.abc import Callable
 
