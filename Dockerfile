@@ -3,7 +3,7 @@
 # Any glibc image with a shell, Python 3.11 and its venv module will do as the base.
 ARG BASE_IMAGE=python:3.11-slim-bookworm
 
-# The dependencies as a list of their own, so that other edits keep the large layer cached.
+# This stage lists the dependencies in a file of their own, so that other edits keep the large layer cached.
 FROM $BASE_IMAGE AS requirements
 ARG FLAVOR=cpu
 WORKDIR /build
@@ -26,9 +26,9 @@ WORKDIR /opt/shardfit
 ENV PATH=/opt/shardfit/venv/bin:$PATH
 COPY --from=requirements /build/requirements.txt ./
 COPY constraints.txt ./
-# pip compiles the bytecode. Some base images have none for the standard library, and nothing can be written
-# at run time. TensorFlow's C++ headers are 12,000 files that training does not use. ldconfig lets TensorFlow
-# find each of the CUDA wheels' libraries by name.
+# All bytecode is compiled now, since none can be written at run time. That includes the standard library's, which
+# some base images lack. TensorFlow's C++ headers are removed: they are 12,000 files that training does not use.
+# ldconfig lets TensorFlow find the libraries of the CUDA wheels by name.
 RUN python3 -m venv venv \
  && pip install --no-cache-dir --compile -c constraints.txt -r requirements.txt \
  && rm -rf venv/lib/python3*/site-packages/tensorflow/include \

@@ -17,31 +17,31 @@ backtest:
   every: "" # The time between origins, such as 28d.
   fitOnce: false # Train for the first origin only.
   to: "" # Write the predictions of every origin here.
-# Write the predictions here: each issued forecast or, without predictSchedule, the current model's after training.
+# A file to write each issued forecast to. Without predictSchedule, the current model's is written after training.
 # {run_id} is replaced, and for an issued forecast {origin} too.
 predictTo: ""
-keepRuns: 0 # After training, delete all but so many runs and the one in service. 0 keeps all. Forecasts stay.
+keepRuns: 0 # After training, keep only this many runs and the one in service. 0 keeps all. Forecasts stay.
 
 workers: 2
 gpusPerWorker: 0 # Needs the image's CUDA flavour. A worker that finds fewer fails the Job.
-resources: # Of each worker.
+resources: # For each worker.
   requests:
     cpu: 500m
     memory: 3Gi # A small job of `auto` peaks near 2Gi, with the pretrained model.
-scratch: # Each worker's /tmp: its copy of the blocks (cache.local_mb) and what sorting spills.
+scratch: # Each worker's /tmp, which holds its copy of the blocks (cache.local_mb) and the temporary files of sorting.
   size: 8Gi # At most 10Gi on GKE Autopilot, unless storageClass is set.
   storageClass: "" # When set, a volume of this class in place of the node's disk.
 
-retries: 3 # Crashes of one worker. A lost peer or an eviction is not counted, and a wrong job is not retried.
+retries: 3 # How often one worker may crash. A lost peer or an eviction is not counted, and a wrong job is not retried.
 deadlineSeconds: 72000 # 20 hours, so that a stuck run is gone before the next night's. 0 for none.
-gracePeriodSeconds: 45 # A worker needs up to 30 to save. A spot node may give less, whatever this says.
+gracePeriodSeconds: 45 # A worker needs up to 30 seconds to save. A spot node may give less, whatever this says.
 
 schedule: "" # A cron line, such as "0 3 * * *". Makes a CronJob in place of the Job.
 predictSchedule: "" # A cron line for a second CronJob, which issues the forecast.
 predict:
   issue: true # Check the newest data, and keep the forecast in the archive. Without it, only predictTo is written.
   force: false # Issue even if the newest data looks broken.
-  # The rest is for the workers of predictSchedule, in place of the values of these names above.
+  # The remaining keys replace the top-level ones of the same names for the workers of predictSchedule.
   workers: 1
   gpusPerWorker: 0
   resources:
@@ -49,8 +49,8 @@ predict:
       cpu: 500m
       memory: 3Gi
   deadlineSeconds: 3600
-  # nodeSelector, tolerations and affinity may be set here too. They are training's, unless only that has GPUs.
-cron: # Of both CronJobs.
+  # nodeSelector, tolerations and affinity may be set here too. They default to training's, unless only training has GPUs.
+cron: # These settings apply to both CronJobs.
   timeZone: Etc/UTC
   suspend: false
   ifChanged: true # Do not train when the data and the job are those of the last finished run.
@@ -67,8 +67,8 @@ credentials: # A Google service account's key, for clusters without Workload Ide
 claim: # A PersistentVolumeClaim that every worker mounts at /data, in place of a bucket.
   name: "" # When empty, only the demo gets one, made by the chart.
   accessMode: ReadWriteOnce # ReadWriteOnce keeps the workers on one node; ReadWriteMany lets them spread.
-  size: 1Gi # Of the demo's claim.
-  storageClass: "" # Of the demo's claim; the cluster's default when empty.
+  size: 1Gi # For the demo's claim only.
+  storageClass: "" # For the demo's claim only; the cluster's default when empty.
 
 events:
   enabled: true # Lets the workers post Events, which is all that they may do with the API.
@@ -86,7 +86,7 @@ monitoring:
     enabled: false
     interval: 30s
     labels: {}
-  # The next two cover all releases, so enable them in one.
+  # The rules and the dashboard cover all releases, so enable them in only one.
   rules: # A PrometheusRule; needs the Prometheus Operator.
     enabled: false
     labels: {}

@@ -397,7 +397,7 @@ class Train(Section):
     steps_per_epoch: Positive | None = None  # without it, an epoch is every example once
     batch_size: Annotated[int, Field(ge=1, le=1 << 20)] = 256  # over all workers
     learning_rate: Annotated[float, Field(gt=0)] = 0.003
-    loss: Literal["mse", "mae", "huber", "nse", "poisson", "cross_entropy"] | None = None  # None: by type
+    loss: Literal["mse", "mae", "huber", "nse", "poisson", "cross_entropy"] | None = None  # see Job.loss
     relative_loss: bool | None = None  # without it, on for auto, pretrained and trees
     patience: Count = 5  # 0 never stops early
     seed: Annotated[int, Field(ge=0, lt=1 << 31)] = 0

@@ -3,7 +3,7 @@ groups:
   - name: shardfit
     rules:
       - alert: ShardfitStalled
-        # Over a range, so that workers which restart again and again count too.
+        # This looks at a range of time, so that workers that keep restarting count too.
         expr: sum by (namespace, app_kubernetes_io_instance) (increase(shardfit_examples_total[5m])) == 0
         for: 30m
         labels:
@@ -28,9 +28,9 @@ groups:
           summary: "The last run of {{ $labels.name }} failed."
 
       - alert: ShardfitJobFailed
-        # A run ended by its deadline or for memory pushes nothing. A Job started by hand has any name, but is
-        # owned by our CronJob. A failed Job stays listed, so one that had failed a day ago is left out, unless it
-        # began since: then it is another of the same name.
+        # This watches Jobs, since a run that is killed for its deadline or for memory pushes nothing. A Job started
+        # by hand may have any name, so it is matched by the CronJob that owns it. A failed Job stays listed, so one
+        # that had already failed a day ago is left out, unless a new Job of the same name has started since.
         expr: |
           max by (namespace, job_name) (kube_job_failed{condition="true"}) == 1
           and on (namespace, job_name) (
@@ -93,7 +93,7 @@ groups:
           summary: "The last forecast of {{ $labels.name }} was made from unusual data."
 
       - alert: ShardfitLiveErrorHigh
-        # By MASE or, for a job that has none, by MAE. A few forecasts say little.
+        # This compares MASE or, for a job that has none, MAE. It waits for enough forecasts, since a few say little.
         expr: |
           (
             max by (name) (shardfit_forecast_score{job="shardfit", metric="mase", source="live"})

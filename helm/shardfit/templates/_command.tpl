@@ -1,4 +1,4 @@
-{{/* The files of /etc/shardfit, as JSON: path to text. */}}
+{{/* The files to mount in /etc/shardfit, as a JSON object from path to text. */}}
 {{- define "shardfit.files" -}}
 {{- $files := deepCopy .Values.files -}}
 {{- if hasKey $files "job.yaml" -}}
@@ -15,7 +15,7 @@
 {{- toJson $files -}}
 {{- end -}}
 
-{{/* The arguments of `shardfit`, but for the run id, as a YAML list. */}}
+{{/* The arguments of `shardfit` as a YAML list, without the run id, which the pod's command adds. */}}
 {{- define "shardfit.args" -}}
 {{- $command := .Values.command | default "train" -}}
 {{- $args := list "demo" "/data/demo" -}}
@@ -56,7 +56,7 @@
 {{- toYaml $escaped -}}
 {{- end -}}
 
-{{/* Kubernetes fills in the variables. The host names hold the Job's name, so two runs never meet. */}}
+{{/* TF_CONFIG, whose variables Kubernetes fills in. The host names hold the Job's name, so two runs never meet. */}}
 {{- define "shardfit.tfConfig" -}}
 {{- $hosts := list -}}
 {{- range until (int .Values.workers) -}}
@@ -65,7 +65,7 @@
 {"cluster": {"worker": {{ toJson $hosts }}}, "task": {"type": "worker", "index": $(SHARDFIT_WORKER_INDEX)}}
 {{- end -}}
 
-{{/* Helm reads an unquoted y, n, no, on or off as a boolean, and the name is lost before the chart sees it. */}}
+{{/* Refuses a column name that Helm has read as a boolean, as it does an unquoted y, n, no, on or off. */}}
 {{- define "shardfit.checkColumns" -}}
 {{- if and (kindIs "map" .Values.job) (kindIs "map" (get (.Values.job | default dict) "columns")) -}}
   {{- range $key, $names := .Values.job.columns -}}

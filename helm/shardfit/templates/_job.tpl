@@ -4,7 +4,7 @@
 completionMode: Indexed
 completions: {{ int .Values.workers }}
 parallelism: {{ int .Values.workers }}
-{{- /* Per index, or the pause before a replacement would double with each worker that lost the same peer. */}}
+{{- /* Counted per worker. Otherwise the pause before a new pod would double with each worker that lost the same peer. */}}
 backoffLimitPerIndex: {{ int .Values.retries }}
 maxFailedIndexes: 0
 {{- with .Values.deadlineSeconds }}
@@ -30,7 +30,7 @@ template:
   {{- include "shardfit.pod" . | nindent 2 }}
 {{- end -}}
 
-{{/* A CronJob, from the root's Values, Release and Chart, and a name. */}}
+{{/* A CronJob. It takes a dict of Values, Release, Chart and name. */}}
 {{- define "shardfit.cronJob" -}}
 apiVersion: batch/v1
 kind: CronJob

@@ -11,7 +11,7 @@ of a host name, for a Job's suffix and a worker's index.
 {{- end -}}
 {{- end -}}
 
-{{/* The CronJob of predictSchedule. Its 50 characters leave the same room. */}}
+{{/* The name of predictSchedule's CronJob. At most 50 characters, it too leaves room for a suffix and an index. */}}
 {{- define "shardfit.predictName" -}}
 {{- $name := include "shardfit.name" . -}}
 {{- if gt (len $name) 42 -}}
@@ -21,7 +21,7 @@ of a host name, for a Job's suffix and a worker's index.
 {{- end -}}
 {{- end -}}
 
-{{/* A Job's template cannot be changed, so another template gets another name. */}}
+{{/* The Job's name. It ends in a hash of the spec, since Kubernetes does not let a Job's template change. */}}
 {{- define "shardfit.jobName" -}}
 {{- include "shardfit.name" . }}-{{ include "shardfit.jobSpec" . | sha256sum | trunc 8 }}
 {{- end -}}
