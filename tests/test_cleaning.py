@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from trainer import Job
 from trainer.data.listing import reading_for
-from trainer.data.partition.assemble import with_default
 from trainer.data.partition.bounds import clip
+from trainer.data.partition.missing_values import with_default
 from trainer.formats import read_source
 from trainer.models.scaling import Tables
 from trainer.serving.cleaning import Cleaner, FlatColumns

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 from trainer.codec import Array
 from trainer.config import Job
 from trainer.data.listing import kinds_of
-from trainer.data.partition.assemble import TARGET, with_default, without_nulls
 from trainer.data.partition.bounds import clip
-from trainer.data.partition.pieces import VALUE
+from trainer.data.partition.missing_values import with_default
+from trainer.data.partition.pieces import TARGET, VALUE, without_nulls
 from trainer.data.partition.sketch import run_starts
 from trainer.data.partition.wild import WILD
 from trainer.data.static import StaticTables

@@ -15,13 +15,13 @@ from trainer.data.frame import Frame, Series
 from trainer.data.groups import Groups, find_groups
 from trainer.data.listing import Listing
 from trainer.data.partition import sketch, wild
-from trainer.data.partition.assemble import without_nulls
 from trainer.data.partition.bounds import clip, numbers_in
 from trainer.data.partition.build import Built, Partitioner
 from trainer.data.partition.grid import Grid
 from trainer.data.partition.join import Joins
 from trainer.data.partition.padding import Padding
 from trainer.data.partition.parse import Parsed, ParsedFiles, Parser
+from trainer.data.partition.pieces import without_nulls
 from trainer.data.partition.rows import Rows
 from trainer.data.partition.time_index import index_times
 from trainer.data.split import Split

@@ -21,9 +21,9 @@ from trainer.data import examples, hashing
 from trainer.data.cache import Cache, Span, entry_name
 from trainer.data.frame import Frame, Series
 from trainer.data.moments import Moments
-from trainer.data.partition.assemble import takes_future_rows
 from trainer.data.partition.bounds import CLIPPED, numbers_in
 from trainer.data.partition.build import Built
+from trainer.data.partition.missing_values import takes_future_rows
 from trainer.data.partition.padding import Padding
 from trainer.data.partition.pieces import empty, missing
 from trainer.data.partition.sketch import run_starts

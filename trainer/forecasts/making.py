@@ -13,8 +13,7 @@ from trainer.config import Job, Part
 from trainer.config.times import MILLION
 from trainer.data.examples import window_of
 from trainer.data.frame import Frame, id_parts
-from trainer.data.partition.assemble import TARGET
-from trainer.data.partition.pieces import VALUE
+from trainer.data.partition.pieces import TARGET, VALUE
 from trainer.data.prepare import Prepared
 from trainer.features.inputs import Field, given_fields
 from trainer.forecasts.forecast import Examples, Forecast

@@ -11,7 +11,7 @@ from trainer.data import examples, hashing
 from trainer.data.examples import Reach
 from trainer.data.frame import Frame
 from trainer.data.liveness import has_stopped
-from trainer.data.partition.assemble import CARRIED, takes_future_rows
+from trainer.data.partition.missing_values import CARRIED, takes_future_rows
 from trainer.data.partition.pieces import empty
 from trainer.data.prepare import Prepared
 from trainer.data.timeline import EARLIEST, LATEST

@@ -10,8 +10,7 @@ from trainer.codec import Array
 from trainer.config import Job
 from trainer.data import hashing
 from trainer.data.examples import window_of
-from trainer.data.partition.assemble import TARGET
-from trainer.data.partition.pieces import VALUE
+from trainer.data.partition.pieces import TARGET, VALUE
 from trainer.data.prepare import Prepared
 from trainer.features.season import seasons_of
 from trainer.models import certainties

@@ -10,8 +10,7 @@ from trainer.config import Job
 from trainer.config.times import MILLION
 from trainer.data.examples import Group, Reach, reach_of
 from trainer.data.frame import Frame
-from trainer.data.partition.assemble import TARGET
-from trainer.data.partition.pieces import VALUE
+from trainer.data.partition.pieces import TARGET, VALUE
 from trainer.data.prepare import Prepared
 from trainer.features.inputs import Field, input_fields, numbers_of, raw_fields, target_field
 from trainer.features.preprocessing import Preprocessing, list_scaler

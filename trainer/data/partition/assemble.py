@@ -1,8 +1,8 @@
 """One partition's rows, put in order and completed: duplicates settled, gaps filled, values carried."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,43 +14,16 @@ from trainer.config.times import DAY, HOUR
 from trainer.data import hashing
 from trainer.data.partition import sketch, wild
 from trainer.data.partition.bounds import CLIPPED, clip, numbers_in
+from trainer.data.partition.changes import Changes, Join
 from trainer.data.partition.layout import Partition
-from trainer.data.partition.pieces import VALUE, empty, missing, with_columns
-from trainer.data.partition.sketch import run_starts
+from trainer.data.partition.missing_values import filled
+from trainer.data.partition.pieces import VALUE, with_columns, without_nulls
+from trainer.data.partition.sketch import place_in_run, run_starts
 from trainer.data.partition.time_index import TimeIndex
 from trainer.data.tables import show_id
 from trainer.data.timeline import LATEST, Step
 from trainer.errors import InputError
 from trainer.formats import ARROW_TYPES, Reading
-
-TARGET = "y:"  # before a target's name: its values as observed, never carried forward
-CARRIED = "carried:"  # before a known-future column's name: the rows that `columns.fill` gave their value
-
-
-def without_nulls(column: pa.Array) -> pa.Array:
-    """Return the column with NaN for a missing number, and an empty list for a missing one. Text keeps its nulls."""
-    if not column.null_count or pa.types.is_string(column.type):
-        return column
-    return column.fill_null(pa.scalar([] if pa.types.is_list(column.type) else np.nan, column.type))
-
-
-def with_default(job: Job, name: str, column: pa.Array, where: Array | bool = True) -> pa.Array:
-    """Return the column with its `columns.defaults` value in the missing cells among `where`."""
-    if (default := job.columns.defaults.get(name)) is None:
-        return column
-    value = float(default) if pa.types.is_floating(column.type) else default
-    return pc.if_else(missing(column) & where, pa.scalar(value, column.type), column)
-
-
-def takes_future_rows(job: Job) -> bool:
-    """Return whether rows may give the future: its known inputs, or only its times."""
-    return bool(job.columns.known_future or job.masks or (job.window and job.window.step == "observed"))
-
-
-def place_in_run(starts: Array) -> Array:
-    """Return each row's distance from the last start."""
-    rows = np.arange(len(starts))
-    return np.asarray(rows - np.maximum.accumulate(rows * starts))
 
 
 def series_starts(job: Job, rows: pa.RecordBatch) -> Array:
@@ -83,53 +56,6 @@ def log_advice(job: Job) -> str:
     sums = ", ".join(f"{name}: {'last' if job.classifies else 'sum'}" for name in job.columns.target)
     step = "" if job.window and job.window.step not in (None, "observed") else " and a window.step, such as 1d"
     return f"This looks like a log. To count every row, set data.aggregate: {{{sums}}}{step}."
-
-
-def _marking_the_past(job: Job) -> tuple[str, ...]:
-    """Under `window.min_length`, a series has reached the last time at which one of these columns has a value."""
-    return job.history_columns if job.columns.features else job.columns.target
-
-
-class Matches(TypedDict):
-    """How the rows fared in one joined table."""
-
-    found: int
-    absent: int
-    examples: list[str]  # of the absent
-
-
-class Changes(TypedDict):
-    """What was done to the rows that a partition owns."""
-
-    duplicates: int
-    repeated_in_file: int  # those of the duplicates that repeat a row of their own file
-    added: int
-    carried: int
-    defaults: int
-    clipped: int  # numbers moved to columns.minimum or maximum
-    negative: dict[str, tuple[float, str]]  # by column: its lowest number if that is below 0, and its file and line
-    distances: list[tuple[int, int]]  # the commonest between neighbouring times, each with its count
-    matches: list[Matches]  # by joined table
-    wild: wild.Masked
-
-
-Join = Callable[[pa.RecordBatch, Array, Changes], pa.RecordBatch]  # given rows, and which of them the partition owns
-
-
-def no_changes() -> Changes:
-    """Return the record of a partition to which nothing has been done yet."""
-    return Changes(
-        duplicates=0,
-        repeated_in_file=0,
-        added=0,
-        carried=0,
-        defaults=0,
-        clipped=0,
-        negative={},
-        distances=[],
-        matches=[],
-        wild=wild.merged([]),
-    )
 
 
 @dataclass(frozen=True)
@@ -185,7 +111,9 @@ class Assembler:
             meta["duplicates"] = int(np.count_nonzero(copy))
             ours |= {"line": rows["line"], "copies": copies.astype(np.uint32), "shared_draw": hashing.mix(routes)}
             ours["draw"] = hashing.mix(routes + copy.astype(np.uint64))
-        values, meta["carried"], meta["defaults"] = self._completed(rows, breaks, own)
+        values, meta["carried"], meta["defaults"] = filled(
+            self.job, self.step, self.reading.values, rows, breaks, own, self.last_target
+        )
         return pa.record_batch(ours | clipped | values)
 
     def deduplicated(self, partition: Partition, meta: Changes, rows: pa.RecordBatch) -> pa.RecordBatch:
@@ -373,42 +301,3 @@ class Assembler:
             values[VALUE + name] = pc.if_else(no_rows, np.float32(0), values[VALUE + name])
         origins = {"file": taken["file"].fill_null(-1), "line": taken["line"].fill_null(0)}
         return pa.record_batch(ours | origins | values)
-
-    def _completed(self, rows: pa.RecordBatch, breaks: Array, own: Array) -> tuple[dict[str, Any], int, int]:
-        """Return the value columns after `fill` and `defaults`, and how many cells each of the two supplied."""
-        job, times = self.job, rows["time"].to_numpy()
-        values: dict[str, Any] = {}
-        carried = defaulted = 0
-        seen = np.zeros(len(rows), bool)
-        for name in sorted(self.reading.values):
-            observed = column = rows[VALUE + name]
-            is_wild = np.zeros(len(rows), bool)
-            if wild.WILD + name in rows.schema.names:  # it still shows how far its series has come
-                values[wild.WILD + name] = rows[wild.WILD + name]
-                is_wild = ~missing(rows[wild.WILD + name])
-                seen |= is_wild & (name in (_marking_the_past(job) if job.masks else job.columns.features))
-            if name in job.columns.features and takes_future_rows(job) and not job.masks:
-                seen |= ~missing(column) if not pa.types.is_list(column.type) else False
-            if job.columns.fill.get(name):
-                absent = missing(column)
-                last_known = np.arange(len(rows)) - place_in_run(~absent | breaks)
-                near = self.step.between(times[last_known], times) <= job.columns.fill[name]
-                if job.masks and name in job.columns.known_future:  # a hole in the plan stays unknown
-                    near &= times <= self.last_target
-                column = column.take(np.where(near, last_known, np.arange(len(rows))))
-                if name in job.columns.known_future:
-                    values[CARRIED + name] = absent & ~missing(column)
-                carried += int((own & absent & ~missing(column)).sum())
-            if name in job.columns.defaults:
-                defaulted += int((own & ~is_wild & missing(observed if name in job.columns.target else column)).sum())
-            if name in job.columns.target:
-                values[TARGET + name] = with_default(job, name, observed, times <= self.last_target)
-                if is_wild.any():
-                    values[TARGET + name] = pc.if_else(is_wild, np.float32("nan"), values[TARGET + name])
-            if name not in job.columns.target or name in job.columns.inputs:
-                values[VALUE + name] = with_default(job, name, column)
-            if job.masks and name in _marking_the_past(job):
-                seen |= ~empty(values.get(TARGET + name, observed))
-        if takes_future_rows(job):
-            values["seen"] = seen  # tells the past from the rows that only hold the known future
-        return values, carried, defaulted

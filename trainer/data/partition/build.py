@@ -13,7 +13,8 @@ from trainer.config import Job
 from trainer.data import hashing
 from trainer.data.cache import Cache, Span, entry_name
 from trainer.data.partition import copies, layout, padding, sketch, wild
-from trainer.data.partition.assemble import Assembler, Changes, Join, no_changes
+from trainer.data.partition.assemble import Assembler
+from trainer.data.partition.changes import Changes, Join, no_changes
 from trainer.data.partition.join import Joins
 from trainer.data.partition.layout import Partition
 from trainer.data.partition.parse import ParsedFiles

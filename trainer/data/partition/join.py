@@ -19,9 +19,10 @@ from trainer.config import Job
 from trainer.data import hashing
 from trainer.data.cache import Cache
 from trainer.data.partition import sketch
-from trainer.data.partition.assemble import Changes, Matches, differ, without_nulls
+from trainer.data.partition.assemble import differ
+from trainer.data.partition.changes import Changes, Matches
 from trainer.data.partition.layout import Partition
-from trainer.data.partition.pieces import VALUE, check_dated, empty, with_columns
+from trainer.data.partition.pieces import VALUE, check_dated, empty, with_columns, without_nulls
 from trainer.data.partition.routing import Pieces, Spill, in_file_order, spilled
 from trainer.data.partition.rows import Rows
 from trainer.data.static import Unmatched

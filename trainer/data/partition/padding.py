@@ -12,9 +12,9 @@ import pyarrow as pa
 
 from trainer.codec import Array
 from trainer.config import Job, Window
-from trainer.data.partition.assemble import TARGET, series_starts
+from trainer.data.partition.assemble import series_starts
 from trainer.data.partition.layout import Partition
-from trainer.data.partition.pieces import VALUE
+from trainer.data.partition.pieces import TARGET, VALUE
 from trainer.data.partition.wild import WILD
 from trainer.data.timeline import Step
 

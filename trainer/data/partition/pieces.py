@@ -20,6 +20,7 @@ from trainer.formats import Chunk, Reading
 from trainer.formats.values.zones import Offsets, Zone, merged_offsets
 
 VALUE = "v:"  # before a user's column name in a batch, so that none can pass for one of ours
+TARGET = "y:"  # before a target's name: its values as observed, never carried forward
 _PIECE_BYTES = 1 << 20  # smaller chunks are joined
 _ROUTE_BITS = 4
 
@@ -64,6 +65,13 @@ def empty(column: pa.Array) -> Array:
     if pa.types.is_list(column.type):
         return np.asarray(pc.list_value_length(column).to_numpy() == 0)
     return missing(column)
+
+
+def without_nulls(column: pa.Array) -> pa.Array:
+    """Return the column with NaN for a missing number, and an empty list for a missing one. Text keeps its nulls."""
+    if not column.null_count or pa.types.is_string(column.type):
+        return column
+    return column.fill_null(pa.scalar([] if pa.types.is_list(column.type) else np.nan, column.type))
 
 
 def with_columns(rows: pa.RecordBatch, columns: Mapping[str, Array | pa.Array]) -> pa.RecordBatch:

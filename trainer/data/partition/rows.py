@@ -13,11 +13,10 @@ from trainer.codec import Array
 from trainer.config import Job
 from trainer.data.cache import Cache
 from trainer.data.partition import aggregate, copies, grid, sketch, stray_times
-from trainer.data.partition.assemble import without_nulls
 from trainer.data.partition.bad_rows import check_bad_rows, report_bad_rows
 from trainer.data.partition.grid import Grid, PartialStep
 from trainer.data.partition.parse import Parsed, ParsedFiles, Parser
-from trainer.data.partition.pieces import VALUE, check_dated, is_past, with_columns
+from trainer.data.partition.pieces import VALUE, check_dated, is_past, with_columns, without_nulls
 from trainer.data.partition.routing import Pieces, Spill, in_file_order
 from trainer.data.steps import StepFinder
 from trainer.data.tables import show_id

@@ -53,6 +53,12 @@ def run_starts(values: Array) -> Array:
     return starts
 
 
+def place_in_run(starts: Array) -> Array:
+    """Return each row's distance from the last start."""
+    rows = np.arange(len(starts))
+    return np.asarray(rows - np.maximum.accumulate(rows * starts))
+
+
 def least(values: Array, count: int) -> Array:
     """Return the least distinct values. Sorting is several times faster than the hashing of `np.unique`."""
     ordered = np.sort(values)

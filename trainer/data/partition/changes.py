@@ -1,0 +1,51 @@
+"""The record of what was done to a partition's rows, from which the row counts and the warnings are made."""
+
+from collections.abc import Callable
+from typing import TypedDict
+
+import pyarrow as pa
+
+from trainer.codec import Array
+from trainer.data.partition import wild
+
+
+class Matches(TypedDict):
+    """How the rows fared in one joined table."""
+
+    found: int
+    absent: int
+    examples: list[str]  # of the absent
+
+
+class Changes(TypedDict):
+    """What was done to the rows that a partition owns."""
+
+    duplicates: int
+    repeated_in_file: int  # those of the duplicates that repeat a row of their own file
+    added: int
+    carried: int
+    defaults: int
+    clipped: int  # numbers moved to columns.minimum or maximum
+    negative: dict[str, tuple[float, str]]  # by column: its lowest number if that is below 0, and its file and line
+    distances: list[tuple[int, int]]  # the commonest between neighbouring times, each with its count
+    matches: list[Matches]  # by joined table
+    wild: wild.Masked
+
+
+Join = Callable[[pa.RecordBatch, Array, Changes], pa.RecordBatch]  # given rows, and which of them the partition owns
+
+
+def no_changes() -> Changes:
+    """Return the record of a partition to which nothing has been done yet."""
+    return Changes(
+        duplicates=0,
+        repeated_in_file=0,
+        added=0,
+        carried=0,
+        defaults=0,
+        clipped=0,
+        negative={},
+        distances=[],
+        matches=[],
+        wild=wild.merged([]),
+    )
