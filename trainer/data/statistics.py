@@ -7,6 +7,7 @@ Results are merged in partition order, whatever the number of workers.
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TypedDict
 
 import numpy as np
@@ -17,32 +18,20 @@ from trainer import limits
 from trainer.cluster.team import Team, threaded
 from trainer.codec import Array
 from trainer.config import Job
-from trainer.data import examples, hashing
+from trainer.data import examples, series_statistics
 from trainer.data.cache import Cache, Span, entry_name
 from trainer.data.frame import Frame, Series
 from trainer.data.moments import Moments
 from trainer.data.partition.bounds import CLIPPED, numbers_in
 from trainer.data.partition.build import Built
-from trainer.data.partition.missing_values import takes_future_rows
-from trainer.data.partition.padding import Padding
 from trainer.data.partition.pieces import empty, missing
-from trainer.data.partition.sketch import run_starts
 from trainer.data.split import OUTSIDE, Split
 from trainer.data.static import StaticTables
-from trainer.data.timeline import EARLIEST, LATEST, Step
+from trainer.data.timeline import EARLIEST, Step
+from trainer.data.window_counts import count_padded_windows, count_windows
 from trainer.errors import InputError
 
 _MERGE_ROWS = 100_000
-_MERGED_BY: dict[str, np.ufunc] = {
-    "rows": np.add,
-    "last": np.maximum,
-    "last_seen": np.maximum,
-    "last_target": np.maximum,
-    "last_given": np.maximum,
-    "first_seen": np.minimum,
-    "seen": np.add,
-    "pause": np.maximum,
-}
 
 
 def measured(job: Job, per_series: bool = False) -> list[tuple[str, str]]:
@@ -76,19 +65,10 @@ class _Measured(TypedDict):
     """One partition's statistics in the cache."""
 
     counts: Array
-    windows: dict[str, int]  # as _Windows.left_out
+    windows: dict[str, int]  # as WindowCounts.left_out
     columns: dict[str, ColumnStatistics]
     moments: Array
     spans: list[Span]  # the series, and each category's counts
-
-
-@dataclass
-class _Windows:
-    """The windows that end in one partition."""
-
-    counts: Array  # [block, part] examples
-    left_out: Counter[str]  # missing (of which: future), split, lead_in; and `all`, which includes the examples
-    lost: Counter[str]  # by the column at fault
 
 
 @dataclass(frozen=True)
@@ -101,7 +81,7 @@ class Statistics:
     columns: dict[str, ColumnStatistics]
     moments: dict[tuple[str, str], Moments]
     categories: dict[str, pa.Table]  # value, and its rows in each part
-    series: pa.RecordBatch  # by key: key, series, and the columns that `Measurer._series` describes
+    series: pa.RecordBatch  # by key: key, series, and the columns that `series_statistics.describe` gives
     series_moments: dict[tuple[str, str], Moments]
     entries: list[str]
 
@@ -121,7 +101,10 @@ class Measurer:
         if team.is_chief:
             self.cache.mark_used([*entries, *self.static.entries])
         metas = team.map(lambda index: self._one(built[index], entries[index]), range(len(built)))
-        series, categories = (_Merged(_merge_series), {name: _Merged(_merge_counts) for name in self._categories})
+        series, categories = (
+            _Merged(series_statistics.merge),
+            {name: _Merged(_merge_counts) for name in self._categories},
+        )
         loads = zip(entries, (meta["spans"] for meta in metas), strict=True)
         for tables in threaded(lambda load: self.cache.batches(*load), loads, min(self.cache.threads, 4)):
             for merged, table in zip([series, *categories.values()], tables, strict=True):
@@ -135,7 +118,7 @@ class Measurer:
         lead_in = windows["lead_in"] if job.masks else int(np.minimum(rows, examples.window_of(job).span - 1).sum())
         beyond_rows = windows["all"] + lead_in - int(rows.sum())
         overall = Moments(np.stack([meta["moments"] for meta in metas])).pooled(np.zeros(1, int)).table[0]
-        by_series = _series_moments(table)
+        by_series = series_statistics.moments_of(table)
         return Statistics(
             counts=np.concatenate([meta["counts"] for meta in metas]),
             dropped={"missing": windows["missing"], "gap": 0 if job.masks else -beyond_rows, "split": windows["split"]},
@@ -188,13 +171,16 @@ class Measurer:
         frame = Frame(pa.concat_batches(blocks), series)
         own, row_parts = frame["own"], self.split.parts(frame)
         if job.masks:
-            windows = self._padded_windows(blocks, series)
+            windows = count_padded_windows(job, self.step, self.split, blocks, series, self.last_target)
             early = int((own & (frame["time"] < self.split.start)).sum())
             windows.left_out.update(all=early, split=early)
         else:
-            windows = self._windows(frame, row_parts, np.cumsum([len(block) for block in blocks]))
+            windows = count_windows(
+                job, frame, row_parts, np.cumsum([len(block) for block in blocks]), self.last_target
+            )
         del blocks
         training = own & (row_parts == 0)
+        readers = [partial(self._values, frame, *pair) for pair in measured(job, per_series=True)]
         with self.cache.writing(entry) as pack:
             meta: _Measured = {
                 "counts": windows.counts,
@@ -204,7 +190,7 @@ class Measurer:
                     [Moments.of(self._values(frame, *pair, training)).table for pair in measured(job)]
                 ).reshape(-1, 5),
                 "spans": [
-                    pack.add(self._series(frame, series, own, training)),
+                    pack.add(series_statistics.describe(job, frame, series, own, training, readers)),
                     *(
                         pack.add(self._counts(frame, name, np.where(own, row_parts, OUTSIDE)))
                         for name in self._categories
@@ -213,40 +199,6 @@ class Measurer:
             }
             pack.meta = meta
         return meta
-
-    def _windows(self, frame: Frame, row_parts: Array, block_ends: Array) -> _Windows:
-        job, reach = self.job, examples.window_of(self.job).reach
-        origins = examples.unbroken(job, frame, reach)
-        unusable = examples.unusable(job, frame, origins, self.last_target)
-        kept, lost = origins[~unusable], origins[unusable]
-        left_out = Counter[str]()
-        if job.masks:  # an absent step on which no example ends is nothing left out
-            lost = lost[frame["own"][lost + reach]]
-            lost = lost[~examples.too_short(job, frame, lost)]
-            left_out["lead_in"] = int(frame["own"].sum() - frame["own"][kept + reach].sum()) - len(lost)
-        future = np.zeros(len(lost), bool)
-        if job.window and job.columns.time and (takes_future_rows(job) or job.columns.from_time):
-            future = examples.in_future(job, frame, lost, self.last_target)
-        parts = examples.parts_of(job, frame, row_parts, kept)
-        places = np.searchsorted(block_ends, kept + reach, "right") * (OUTSIDE + 1) + parts
-        counts = np.bincount(places, minlength=len(block_ends) * (OUTSIDE + 1)).reshape(len(block_ends), -1)
-        left_out.update(
-            all=len(kept) + len(lost), missing=len(lost), future=int(future.sum()), split=int(counts[:, OUTSIDE].sum())
-        )
-        return _Windows(counts[:, :OUTSIDE], left_out, Counter(examples.lost_by_column(job, frame, lost[~future])))
-
-    def _padded_windows(self, blocks: Sequence[pa.RecordBatch], series: Series) -> _Windows:
-        """A block at a time, since a padded partition can be hundreds of times as large."""
-        padding, total = Padding(self.job, self.step, self.split.start), _Windows(np.zeros(0), Counter(), Counter())
-        counts = []
-        for block in blocks:
-            frame = Frame(padding.apply(block), series)
-            windows = self._windows(frame, self.split.parts(frame), np.array([len(frame)]))
-            counts.append(windows.counts)
-            total.left_out += windows.left_out
-            total.lost += windows.lost
-        total.counts = np.concatenate(counts)
-        return total
 
     def _values(self, frame: Frame, group: str, name: str, rows: Array) -> Array:
         column = frame.target(name) if group in ("target", "raw") else frame.column(name)
@@ -277,40 +229,6 @@ class Measurer:
                 described[name]["low"] = float(np.fmin.reduce(values, initial=np.nan))
                 described[name]["high"] = float(np.fmax.reduce(values, initial=np.nan))
         return described
-
-    def _series(self, frame: Frame, series: Series, own: Array, training: Array) -> pa.RecordBatch:
-        """Describe each series in one row.
-
-        `last` is the time of its last row, and `last_given` that of the last that stands in a file. The steps that
-        are `seen` are those of its past, and its `pause` is the longest time from one of them to the next.
-        """
-        rows = np.flatnonzero(own)
-        rows = rows[np.argsort(frame.series[rows], kind="stable")]
-        starts = np.flatnonzero(run_starts(frame.series[rows]))
-        present, times = frame.series[rows[starts]], frame["time"][rows]
-        seen = frame["seen"][rows] if takes_future_rows(self.job) else np.ones(len(rows), bool)
-        in_file = frame["file"][rows] != hashing.of_texts([""])
-        has_target = examples.has_target(self.job, frame)[rows]
-        pauses = _pauses(frame.series[rows], times, times, seen)
-        moments = [
-            Moments.of(np.where(training[rows], self._values(frame, *pair, rows), np.nan), starts).table
-            for pair in measured(self.job, per_series=True)
-        ]
-        return pa.record_batch(
-            {
-                "key": series.keys[present],
-                "series": series.ids.take(present),
-                "rows": np.diff(starts, append=len(rows)),
-                "last": np.maximum.reduceat(times, starts),
-                "last_seen": np.maximum.reduceat(np.where(seen, times, EARLIEST), starts),
-                "last_target": np.maximum.reduceat(np.where(has_target, times, EARLIEST), starts),
-                "last_given": np.maximum.reduceat(np.where(in_file, times, EARLIEST), starts),
-                "first_seen": np.minimum.reduceat(np.where(seen, times, LATEST), starts),
-                "seen": np.add.reduceat(seen.astype(np.int64), starts),
-                "pause": np.maximum.reduceat(pauses, starts),
-                "moments": _as_lists(np.stack(moments, 1) if moments else np.zeros((len(starts), 1, 5))),
-            }
-        )
 
     def _counts(self, frame: Frame, name: str, row_parts: Array) -> pa.RecordBatch:
         column = frame.target(name) if name in self.job.columns.target else frame.column(name)
@@ -349,34 +267,6 @@ class _Merged:
         if len(self.tables) > 1:
             self.tables = [self._merge(pa.concat_batches(self.tables))]
         return self.tables[0]
-
-
-def _as_lists(table: Array) -> pa.Array:
-    return pa.FixedSizeListArray.from_arrays(table.ravel(), table.shape[1] * 5)
-
-
-def _series_moments(table: pa.RecordBatch) -> Array:
-    return np.asarray(
-        table["moments"].flatten().to_numpy().reshape(len(table), table["moments"].type.list_size // 5, 5)
-    )
-
-
-def _pauses(series: Array, firsts: Array, lasts: Array, seen: Array) -> Array:
-    """Return, for stretches in order of series and time, the time since the last one before that was `seen`."""
-    pauses, rows = np.zeros(len(series), np.int64), np.flatnonzero(seen)
-    pauses[rows[1:]] = (firsts[rows[1:]] - lasts[rows[:-1]]) * (series[rows[1:]] == series[rows[:-1]])
-    return pauses
-
-
-def _merge_series(table: pa.RecordBatch) -> pa.RecordBatch:
-    table = table.take(np.argsort(table["key"].to_numpy(), kind="stable"))
-    starts = np.flatnonzero(run_starts(table["key"].to_numpy()))
-    merged = {name: table[name].take(starts) for name in ("key", "series")}
-    values = {name: table[name].to_numpy() for name in ("key", *_MERGED_BY)}
-    between = _pauses(values["key"], values["first_seen"], values["last_seen"], values["seen"] > 0)
-    values["pause"] = np.maximum(values["pause"], between)
-    merged |= {name: how.reduceat(values[name], starts) for name, how in _MERGED_BY.items()}
-    return pa.record_batch(merged | {"moments": _as_lists(Moments(_series_moments(table)).pooled(starts).table)})
 
 
 def _merge_counts(table: pa.RecordBatch) -> pa.RecordBatch:

@@ -1,0 +1,88 @@
+"""The table with one row of statistics for each series: made for one partition, and merged across partitions."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from trainer.codec import Array
+from trainer.config import Job
+from trainer.data import examples, hashing
+from trainer.data.frame import Frame, Series
+from trainer.data.moments import Moments
+from trainer.data.partition.missing_values import takes_future_rows
+from trainer.data.partition.sketch import run_starts
+from trainer.data.timeline import EARLIEST, LATEST
+
+_MERGED_BY: dict[str, np.ufunc] = {
+    "rows": np.add,
+    "last": np.maximum,
+    "last_seen": np.maximum,
+    "last_target": np.maximum,
+    "last_given": np.maximum,
+    "first_seen": np.minimum,
+    "seen": np.add,
+    "pause": np.maximum,
+}
+
+
+def describe(
+    job: Job, frame: Frame, series: Series, own: Array, training: Array, readers: Sequence[Callable[[Array], Array]]
+) -> pa.RecordBatch:
+    """Describe each series in one row.
+
+    `last` is the time of its last row, and `last_given` that of the last that stands in a file. The steps that
+    are `seen` are those of its past, and its `pause` is the longest time from one of them to the next.
+    """
+    rows = np.flatnonzero(own)
+    rows = rows[np.argsort(frame.series[rows], kind="stable")]
+    starts = np.flatnonzero(run_starts(frame.series[rows]))
+    present, times = frame.series[rows[starts]], frame["time"][rows]
+    seen = frame["seen"][rows] if takes_future_rows(job) else np.ones(len(rows), bool)
+    in_file = frame["file"][rows] != hashing.of_texts([""])
+    has_target = examples.has_target(job, frame)[rows]
+    pauses = _pauses(frame.series[rows], times, times, seen)
+    moments = [Moments.of(np.where(training[rows], read(rows), np.nan), starts).table for read in readers]
+    return pa.record_batch(
+        {
+            "key": series.keys[present],
+            "series": series.ids.take(present),
+            "rows": np.diff(starts, append=len(rows)),
+            "last": np.maximum.reduceat(times, starts),
+            "last_seen": np.maximum.reduceat(np.where(seen, times, EARLIEST), starts),
+            "last_target": np.maximum.reduceat(np.where(has_target, times, EARLIEST), starts),
+            "last_given": np.maximum.reduceat(np.where(in_file, times, EARLIEST), starts),
+            "first_seen": np.minimum.reduceat(np.where(seen, times, LATEST), starts),
+            "seen": np.add.reduceat(seen.astype(np.int64), starts),
+            "pause": np.maximum.reduceat(pauses, starts),
+            "moments": _as_lists(np.stack(moments, 1) if moments else np.zeros((len(starts), 1, 5))),
+        }
+    )
+
+
+def _as_lists(table: Array) -> pa.Array:
+    return pa.FixedSizeListArray.from_arrays(table.ravel(), table.shape[1] * 5)
+
+
+def moments_of(table: pa.RecordBatch) -> Array:
+    return np.asarray(
+        table["moments"].flatten().to_numpy().reshape(len(table), table["moments"].type.list_size // 5, 5)
+    )
+
+
+def _pauses(series: Array, firsts: Array, lasts: Array, seen: Array) -> Array:
+    """Return, for stretches in order of series and time, the time since the last one before that was `seen`."""
+    pauses, rows = np.zeros(len(series), np.int64), np.flatnonzero(seen)
+    pauses[rows[1:]] = (firsts[rows[1:]] - lasts[rows[:-1]]) * (series[rows[1:]] == series[rows[:-1]])
+    return pauses
+
+
+def merge(table: pa.RecordBatch) -> pa.RecordBatch:
+    table = table.take(np.argsort(table["key"].to_numpy(), kind="stable"))
+    starts = np.flatnonzero(run_starts(table["key"].to_numpy()))
+    merged = {name: table[name].take(starts) for name in ("key", "series")}
+    values = {name: table[name].to_numpy() for name in ("key", *_MERGED_BY)}
+    between = _pauses(values["key"], values["first_seen"], values["last_seen"], values["seen"] > 0)
+    values["pause"] = np.maximum(values["pause"], between)
+    merged |= {name: how.reduceat(values[name], starts) for name, how in _MERGED_BY.items()}
+    return pa.record_batch(merged | {"moments": _as_lists(Moments(moments_of(table)).pooled(starts).table)})
