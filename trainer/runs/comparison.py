@@ -14,6 +14,7 @@ from trainer.data.listing import list_tables
 from trainer.data.prepare import Prepared, Resolved, prepare
 from trainer.data.timeline import LATEST
 from trainer.forecasts import making
+from trainer.monitoring import log
 from trainer.runs.records import Compared
 from trainer.runs.trained import Trained
 from trainer.scoring.scorer import Basis, Scorer
@@ -38,7 +39,8 @@ def as_seen_by(old: Trained, prepared: Prepared) -> Prepared:
     scaling, train = job.scaling.model_copy(update={"log": ()}), job.train.model_copy(update={"loss": None})
     columns = job.columns.model_copy(update={"weight": prepared.job.columns.weight, "baseline": None})
     job = job.model_copy(update={"data": data, "scaling": scaling, "train": train, "columns": columns})
-    return prepare(job, listing, resolved=Resolved(old.step, split))
+    with log.silenced():  # The faults of these files were logged when the new job read them.
+        return prepare(job, listing, resolved=Resolved(old.step, split))
 
 
 @dataclass(frozen=True)

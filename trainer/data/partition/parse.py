@@ -59,10 +59,15 @@ class ParsedFiles:
 
 
 class Parser:
-    """Parses files into the cache. With `steps`, each time is put on one of them, and the rows become subtotals."""
+    """Parses files into the cache. With `steps`, each time is put on one of them, and the rows become subtotals.
 
-    def __init__(self, job: Job, reading: Reading, cache: Cache, steps: grid.Grid | None = None) -> None:
-        self._job, self._reading, self._cache, self._steps = job, reading, cache, steps
+    With `again`, the files have been parsed before in this run, so what is left out of them is not logged again.
+    """
+
+    def __init__(
+        self, job: Job, reading: Reading, cache: Cache, steps: grid.Grid | None = None, again: bool = False
+    ) -> None:
+        self._job, self._reading, self._cache, self._steps, self._again = job, reading, cache, steps, again
         self._ways = aggregate.ways_of(job, reading)
         self._named = {name.lower() for name in reading.columns()[0]}
         self._head: tuple[DataFile, bytes] | None = None
@@ -119,7 +124,7 @@ class Parser:
         by_file |= {index: [meta] for index, meta in zip(uncut, share([(unit, {}) for unit in wholes]), strict=True)}
         parsed = [meta for parts in by_file.values() for meta in parts if meta]
 
-        misread = _misread(parsed)
+        misread = _misread(parsed, log_omissions=team.is_chief and not self._again)
         again = [(_with_answers(parsed[place], answers), answers) for place, answers in misread.items()]
         for place, meta in zip(misread, share(again), strict=True):
             if not meta:
@@ -267,7 +272,7 @@ def _fit_together(parts: Sequence[Parsed | None]) -> bool:
     return len(parts) == 1 or (len(kinds) < 2 and alike_throughout(pooled(meta["evidence"] for meta in read)))
 
 
-def _misread(parsed: Sequence[Parsed]) -> dict[int, Answers]:
+def _misread(parsed: Sequence[Parsed], log_omissions: bool) -> dict[int, Answers]:
     """Return, by place, the units that guessed at a spelling which their file or the other files contradict."""
     parts = defaultdict(list)
     for meta in parsed:
@@ -275,8 +280,12 @@ def _misread(parsed: Sequence[Parsed]) -> dict[int, Answers]:
             parts[meta["url"]].append(meta["evidence"])
     by_url = {url: [pooled(evidence)] for url, evidence in parts.items()}
     overall = pooled(meta["evidence"] for meta in parsed)
-    settled = (settle(meta["evidence"], *by_url.get(meta["url"], ()), overall) for meta in parsed)
-    return {place: answers for place, answers in enumerate(settled) if answers}
+    misread: dict[int, Answers] = {}
+    for place, meta in enumerate(parsed):
+        evidence: Evidence = meta["evidence"] if log_omissions else {**meta["evidence"], "omitted": {}}
+        if answers := settle(evidence, *by_url.get(meta["url"], ()), overall):
+            misread[place] = answers
+    return misread
 
 
 def _with_answers(meta: Parsed, answers: Answers) -> Unit:

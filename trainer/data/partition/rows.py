@@ -60,11 +60,11 @@ class Rows:
             return cls(job, reading, parsed, dated)
         zone = StepFinder.of(job, parsed.sketch, dated, trained).zone.name
         if not steps.zone and zone not in ("", "UTC"):
-            parsed = parse(Parser(job, reading, cache, steps := replace(steps, zone=zone)))
+            parsed = parse(Parser(job, reading, cache, steps := replace(steps, zone=zone), again=True))
         assert parsed.stamps
         if grid.scatter_around(parsed.stamps, steps.step(dated)):
             steps = replace(steps, nearest=True)
-            return cls(job, reading, parse(Parser(job, reading, cache, steps)), dated, steps)
+            return cls(job, reading, parse(Parser(job, reading, cache, steps, again=True)), dated, steps)
         ends = grid.partial_steps(parsed.stamps, steps.step(dated)) if job.data.aggregate else (None, None)
         return cls(job, reading, parsed, dated, steps, *ends)
 
