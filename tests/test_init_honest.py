@@ -141,6 +141,22 @@ def test_every_column_that_is_left_out_or_demoted_is_listed_and_the_id_is_kept(t
     assert f"one value throughout: {', '.join(flat)}." in remarks
 
 
+@pytest.mark.parametrize(
+    ("labels", "warned"),
+    [
+        (("<=50K", ">50K"), False),
+        (("<=50K", ">50K", ">50K."), False),
+        (("1st", "2nd", "3rd"), False),
+        (("1", "2", "3+"), True),
+        (("5 kg", "10 kg", "15 kg"), True),
+    ],
+)
+def test_a_target_of_text_is_warned_of_only_if_it_may_be_meant_as_numbers(tmp_path, caplog, labels, warned):
+    job = loaded(write(tmp_path, "age,label", [f"{at * 7 % 31},{labels[at % len(labels)]}" for at in range(90)]))
+    assert job.classifies
+    assert ("is no number" in caplog.text) == ("is no number" in (tmp_path / "job.yaml").read_text()) == warned
+
+
 def test_the_horizon_after_a_lead_ends_with_the_plan(tmp_path):
     rows = panel([400], "h").assign(wind=np.arange(400) % 17)
     rows.loc[400 - 38 :, "y"] = np.nan

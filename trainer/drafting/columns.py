@@ -149,8 +149,8 @@ def _list_left_out(draft: Draft, reasons: Mapping[str, str | None], profiles: Ma
     used, groups = draft.names(*INPUTS, "target", "series", "time", "weight", "baseline"), defaultdict(list)
     for name, reason in reasons.items():
         if name in used:
-            if name in profiles and (odd := profiles[name].odd) and name not in draft.names("series", "time"):
-                groups[f"Taken as categories, since {odd!r:.40} is no number"].append(name)
+            if name in profiles and roles.may_be_numbers(profiles[name]) and name not in draft.names("series", "time"):
+                groups[f"Taken as categories, since {profiles[name].odd!r:.40} is no number"].append(name)
         elif reason or name not in draft.names("keep"):
             verb = "Kept, but not learnt from," if name in draft.names("keep") else "Left out"
             groups[f"{verb} as {reason or 'not among the columns that were set'}"].append(name)

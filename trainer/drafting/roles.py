@@ -44,6 +44,17 @@ def is_spoilt(profile: Profile) -> bool:
     return profile.odd is not None and profile.distinct > max(20, len(profile.texts) // 10)
 
 
+def may_be_numbers(profile: Profile) -> bool:
+    """Say whether a column of categories may be meant as numbers: some cells are numbers, or all have the same unit.
+
+    Labels that merely hold digits, such as `<=50K` and `>50K`, or `1st` and `2nd`, are plainly text.
+    """
+    if profile.odd is None:
+        return False
+    units = {re.sub(r"[-+]?\d[\d.,]*|\s", "", text) for text in profile.texts.drop_null().unique().to_pylist()}
+    return "" in units or len(units) == 1 or is_spoilt(profile)
+
+
 def row_ids(profiles: Mapping[str, Profile], reasons: Mapping[str, str | None]) -> list[str]:
     """Return the unused columns that are named like ids, or else the first that has a short text for each row."""
     spare = [name for name, reason in reasons.items() if reason in ("ids or free text", "row counters")]
