@@ -44,6 +44,25 @@ def test_each_level_is_scored_against_the_sums_of_what_happened(nights):
     assert "By level" in (nights.folder / "output/tracking/report.html").read_text()
 
 
+def test_a_total_that_lacks_a_small_series_is_scored_as_in_a_backtest(nights, tmp_path):
+    """A series without an actual value counts as its forecast, if that is at most a tenth of the total's."""
+    later = nights.copy(tmp_path)
+    series = later.archive().query("level == 'series'")
+    smallest = series.groupby("shop")["sales:mean"].sum().idxmin()
+    later.deliver(4, lambda rows: rows[rows.shop != smallest], SALES)
+    known = SALES[(SALES.day <= day(4)) & ((SALES.day < day(4)) | (SALES.shop != smallest))]
+    rows = series[series.time <= day(4)].merge(known.rename(columns={"day": "time", "sales": "y"}), "left")
+    rows = rows.assign(lacking=rows["sales:mean"] * rows.y.isna(), y=rows.y.fillna(rows["sales:mean"]))
+    result, stored, outcomes = trainer.track(later.job)["issued"]["per_level"], later.archive(), set()
+    for level, keys in {"total": ["origin", "time"], "region": ["region", "origin", "time"]}.items():
+        sums = rows.groupby(keys, as_index=False).agg(y=("y", "sum"), lacking=("lacking", "sum"))
+        totals = stored[stored.level == level].merge(sums)
+        scored = totals.lacking <= 0.1 * totals["sales:mean"]
+        outcomes |= set(scored[totals.lacking > 0])
+        assert result[level]["mae"] == pytest.approx((totals.sales - totals.y)[scored].abs().mean(), rel=1e-4)
+    assert outcomes == {True, False}
+
+
 @pytest.mark.parametrize(
     ("name", "rows", "level"),
     [

@@ -1,7 +1,7 @@
 """A stored forecast's rows as `Forecast`s again, one for each level, and the actual values that they are held to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -29,14 +29,8 @@ class Level:
 
     ids: pa.Array  # a total's is `total`, or such as `state=NSW/purpose=Holiday`
     forecast: Forecast
-    baseline: Array | None  # [example, step, target], unless classes are forecast
+    baseline: Array | None  # [example, step, target]; None for totals and for classes
     members: Array  # [series] the example that each series is or is a part of, or -1
-
-    def summed(self, values: Array) -> Array:
-        """Return the sums of the series' values for each example. A sum with an unknown part is unknown."""
-        sums = np.zeros((len(self.ids), *values.shape[1:]))
-        np.add.at(sums, self.members[self.members >= 0], values[self.members >= 0])
-        return sums
 
 
 def places(ids: pa.Array, among: pa.Array) -> Array:
@@ -66,8 +60,8 @@ def levels_of(prepared: Prepared, origin: int, columns: ByRole) -> dict[str, Lev
         own = firsts(rows)
         by = [role for role, column in own.items() if role[0] != "step" and column.null_count < len(column)]
         ids = _labels(prepared, own, by)
-        level = Level(ids, _forecast(prepared, origin, rows, horizon), None, places(_labels(prepared, keys, by), ids))
-        found[name] = replace(level, baseline=None if baseline is None else level.summed(baseline))
+        members = places(_labels(prepared, keys, by), ids)
+        found[name] = Level(ids, _forecast(prepared, origin, rows, horizon), None, members)
     return found
 
 

@@ -19,11 +19,12 @@ from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.config import Job
 from trainer.data.examples import window_of
-from trainer.data.groups import SERIES_LEVEL
+from trainer.data.groups import SERIES_LEVEL, Groups
 from trainer.data.prepare import Prepared
 from trainer.data.split import Split
 from trainer.errors import AccessError
 from trainer.forecasts.forecast import Examples, Forecast
+from trainer.forecasts.summing import Totals
 from trainer.monitoring import log
 from trainer.runs.archive import Archive, Issue, Stored
 from trainer.runs.issued import Actuals, Level, levels_of, places
@@ -33,7 +34,7 @@ from trainer.scoring.metrics import Scores
 from trainer.scoring.scorer import Basis, Scorer, State
 from trainer.scoring.sums import BY_TIME
 
-FORMAT = 1  # Sums of another format are made anew from the archive.
+FORMAT = 2  # Sums of another format are made anew from the archive.
 ISSUED, BASELINE = "issued", "baseline"
 
 
@@ -141,8 +142,10 @@ def _score(
     known, sums = _known(prepared, actuals, series), {}
     for name, level in levels.items():
         basis = Basis(level.ids, prepared.job.columns.target, variances, changes if name == SERIES_LEVEL else None)
-        examples = known if name == SERIES_LEVEL else _of_totals(known, level)
-        sums[name] = _Sums(ids=level.ids.to_pylist(), states=_states(prepared, level, basis, examples))
+        forecasts = (
+            _of_series(prepared, series, known) if name == SERIES_LEVEL else _of_totals(prepared, series, known, level)
+        )
+        sums[name] = _Sums(ids=level.ids.to_pylist(), states=_states(basis, forecasts))
     span = int(times.min()), int(times.max())
     return Scored(
         format=FORMAT,
@@ -174,26 +177,51 @@ def _known(prepared: Prepared, actuals: Actuals, series: Level) -> Examples:
     return replace(examples, actual=actual, weights=weights, baseline=given)
 
 
-def _of_totals(series: Examples, level: Level) -> Examples:
-    """Return the examples of totals. Each sums the series that are forecast for the same times."""
-    assert series.actual is not None
-    examples = level.forecast.examples
-    same = (series.times == examples.times[level.members]).all(1)
-    given = None if series.baseline is None else level.summed(np.where(same[:, None], series.baseline, 0))
-    return replace(examples, actual=level.summed(np.where(same[:, None, None], series.actual, 0)), baseline=given)
-
-
-def _states(prepared: Prepared, level: Level, basis: Basis, examples: Examples) -> dict[str, State]:
-    job, issued = prepared.job, replace(level.forecast, examples=examples)
-    if job.columns.baseline or level.baseline is None:
+def _of_series(prepared: Prepared, series: Level, known: Examples) -> dict[str, Forecast]:
+    """Return the series' issued forecast and its baseline, each with the actual values."""
+    job, issued = prepared.job, replace(series.forecast, examples=known)
+    if job.columns.baseline or series.baseline is None:
         rivals = baselines(prepared, list(issued.classes))
-        simple = rivals[given_name(job) if job.columns.baseline else next(iter(rivals))](examples)
+        simple = rivals[given_name(job) if job.columns.baseline else next(iter(rivals))](known)
     else:
-        simple = Forecast(examples, {"point": level.baseline[..., None]})
+        simple = Forecast(known, {"point": series.baseline[..., None]})
+    return {ISSUED: issued, BASELINE: simple}
+
+
+def _of_totals(prepared: Prepared, series: Level, known: Examples, level: Level) -> dict[str, Forecast]:
+    """Return a level's issued totals and the sums of the series' baseline, each with the totals' actual values."""
+    simple = series.baseline if known.baseline is None else known.baseline[..., None]
+    assert simple is not None
+    summed = _summed(prepared, replace(series.forecast, examples=known), level)
+    return {
+        ISSUED: replace(level.forecast, examples=summed.examples),
+        BASELINE: _summed(prepared, Forecast(known, {"point": simple[..., None]}), level),
+    }
+
+
+def _summed(prepared: Prepared, series: Forecast, level: Level) -> Forecast:
+    """Sum a forecast of the series and its actual values to a level's totals, by the rule of `train` and `backtest`.
+
+    The series belong to the totals as they did when the forecast was issued. One that was late is in none.
+    """
+    examples, count = level.forecast.examples, len(level.ids)
+    groups = Groups({"": level.members}, pa.repeat("", count), level.ids, np.zeros(count, np.uint64), {})
+    totals = Totals(replace(prepared, groups=groups), int(examples.origins[0]))
+    same_times = (np.abs(series.examples.times - examples.times[level.members]) <= prepared.step.slack).all(1)
+    totals.add(series.take(same_times & (level.members >= 0)))
+    actual, expected = np.full((2, count, *series.value.shape[1:]), np.nan)
+    for total, _ in totals.forecasts(for_scores=True):
+        rows = total.examples.series - len(prepared.series)
+        actual[rows] = total.examples.actual
+        expected[rows] = total.outputs["mean" if "mean" in total.outputs else "point"][..., 0]
+    return Forecast(replace(examples, actual=actual), {"point": expected[..., None]})
+
+
+def _states(basis: Basis, forecasts: dict[str, Forecast]) -> dict[str, State]:
     states = {}
-    for name, forecast in {ISSUED: issued, BASELINE: simple}.items():
+    for name, forecast in forecasts.items():
         actual = np.asarray(forecast.examples.actual)
-        known = np.not_equal(actual, np.array(None)) if issued.classes else ~np.isnan(actual)
+        known = np.not_equal(actual, np.array(None)) if forecast.classes else ~np.isnan(actual)
         if known.any():
             (scorer := Scorer(basis)).add(forecast.take(np.flatnonzero(known.any((1, 2)))))
             states[name] = scorer.state()
