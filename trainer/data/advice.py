@@ -1,4 +1,4 @@
-"""Whether prepared data can be trained on, and if not, why; and what in it deserves a warning."""
+"""This module says why prepared data cannot be trained on, and what in it deserves a warning."""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,7 @@ from trainer.errors import InputError
 
 _WORRYING_LOSS = 0.2
 _WORRYING_CLIPPED = 0.1
-_FEWEST_LEVELS = 32  # of float32, between a series' lowest and highest value
+_FEWEST_LEVELS = 32  # A series needs this many float32 values between its lowest and its highest.
 _EXACT_INTEGERS, _EXACT_THOUSANDTHS = 1 << 24, 1 << 14  # float32 keeps them apart up to here
 
 
@@ -34,7 +34,7 @@ def warnings(prepared: Prepared) -> list[str]:
 
 
 def _calendar_warning(prepared: Prepared) -> str:
-    """Return why the times of the next forecast may be wrong."""
+    """Return why the times of the next forecast may be wrong, or an empty text."""
     step, window = prepared.step, prepared.job.window
     return step.doubt(step.shift(np.array([prepared.last_time]), window.reach)) if window and window.reach else ""
 
@@ -50,6 +50,7 @@ def _log_warning(prepared: Prepared) -> str | None:
 
 
 def _unused_warning(job: Job) -> str | None:
+    """Warn of the inputs that a pretrained model does not read."""
     columns = job.columns
     unused = [repr(name) for name in columns.inputs if name in columns.static or columns.type_of(name).endswith("list")]
     unused += ["columns.calendar"] * bool(columns.calendar)
@@ -62,7 +63,7 @@ def _unused_warning(job: Job) -> str | None:
 
 
 def loss_warning(prepared: Prepared) -> str | None:
-    """Warn when holes cost many examples, naming the columns at fault and the setting that would help."""
+    """Return a warning if holes cost many examples, with the columns at fault and the setting that would help."""
     job, counts = prepared.job, prepared.row_counts
     possible = sum(counts["examples"].values()) + sum(counts["dropped"].values()) - counts["future_windows"]
     missing, gap = counts["dropped"]["missing"] - counts["future_windows"], counts["dropped"]["gap"]
@@ -102,6 +103,7 @@ def _sparse_warning(prepared: Prepared) -> str | None:
 
 
 def _remedy(job: Job, name: str) -> str:
+    """Return the advice for a column whose missing values cost many examples."""
     columns = job.columns
     default = f"columns.defaults: {{{name}: {'0' if columns.type_of(name) == 'number' else 'VALUE'}}}."
     steps = columns.fill.get(name)
@@ -160,6 +162,7 @@ def _precision_warnings(prepared: Prepared) -> Iterator[str]:
 
 
 def _spelling_warnings(prepared: Prepared) -> Iterator[str | None]:
+    """Warn of ids and categories that differ only in spelling."""
     job, statistics = prepared.job, prepared.statistics
     for name, ids in id_parts(job, prepared.series.ids).items():
         coded = ids.dictionary_encode()

@@ -1,4 +1,4 @@
-"""The cache that workers and runs share. An entry is a pack of Arrow batches, and its metadata, written after it.
+"""Workers and runs share one cache. An entry is a pack of Arrow batches, and metadata that is written after it.
 
 Entries are named by all that decides their content, so two runs can only ever write the same bytes.
 """
@@ -39,6 +39,7 @@ def entry_name(kind: str, *inputs: object) -> str:
 
 
 def serialize(batch: pa.RecordBatch, compression: str | None = None) -> bytes:
+    """Return a batch as the bytes of an Arrow stream."""
     sink = io.BytesIO()  # hands its bytes over without a copy
     options = pa.ipc.IpcWriteOptions(compression=compression, use_threads=False)
     with pa.ipc.new_stream(sink, batch.schema, options=options) as writer:
@@ -47,17 +48,19 @@ def serialize(batch: pa.RecordBatch, compression: str | None = None) -> bytes:
 
 
 def deserialize(data: bytes) -> pa.RecordBatch:
+    """Return the batch that `serialize` made these bytes of."""
     return pa.ipc.open_stream(data, options=pa.ipc.IpcReadOptions(use_threads=False)).read_next_batch()
 
 
 class Pack:
-    """An entry being written."""
+    """A Pack is a cache entry while it is written: add its batches, and set its `meta`."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
         self.meta: Mapping[str, object] = {}
 
     def add(self, batch: pa.RecordBatch, compression: str | None = None) -> Span:
+        """Append a batch, and return the span by which it is read back."""
         data = serialize(batch, compression)
         span = [self._file.tell(), len(data), google_crc32c.value(data)]
         self._file.write(data)
@@ -65,12 +68,12 @@ class Pack:
 
 
 class Cache:
-    """The entries under a job's output."""
+    """A Cache reads and writes the entries under a job's output."""
 
     def __init__(self, job: Job, private: bool = False, alone: bool = False) -> None:
-        """A private cache, and that of a job without an output, lasts as long as this object.
+        """Open the job's cache. If it is `private`, or the job has no output, it is deleted with this object.
 
-        So does whatever a worker that is `alone` cannot add to a full or read-only output.
+        A worker that is `alone` keeps on its local disk whatever it cannot add to a full or read-only output.
         """
         self.scratch = Path(tempfile.mkdtemp(prefix="shardfit-"))
         weakref.finalize(self, shutil.rmtree, self.scratch, ignore_errors=True)
@@ -88,7 +91,7 @@ class Cache:
         return storage.join(str(self.scratch / "unshared") if name in self._unshared else self.root, name + suffix)
 
     def _share(self, write: Callable[[], None]) -> bool:
-        """Writes to the output, and says whether that could be done."""
+        """Write to the output, and return whether that could be done."""
         if not self._refused:
             try:
                 write()
@@ -101,7 +104,7 @@ class Cache:
         return False
 
     def meta(self, name: str, kind: type[Meta]) -> Meta | None:
-        """The metadata of a complete entry, or None. The name decides what `kind` of record that is."""
+        """Return the metadata of a complete entry, or None. `kind` only tells the type checker what it holds."""
         try:
             meta: Meta = codec.loads(storage.read(self._url(name, ".json")))
         except (storage.NotFoundError, ValueError) as error:
@@ -112,6 +115,7 @@ class Cache:
 
     @contextlib.contextmanager
     def writing(self, name: str) -> Iterator[Pack]:
+        """Give a Pack to fill, and store it as the entry `name` when the block ends without an error."""
         with tempfile.NamedTemporaryFile(dir=self.scratch) as file:
             pack = Pack(file)
             yield pack
@@ -126,14 +130,15 @@ class Cache:
                 store()
 
     def batches(self, name: str, spans: Sequence[Span]) -> list[pa.RecordBatch]:
-        """Neighbouring batches of one entry, in one request."""
+        """Return neighbouring batches of one entry, which are read in one request."""
         return [deserialize(data) for data in self._read(name, spans)]
 
     def batch(self, name: str, span: Span) -> pa.RecordBatch:
+        """Return one batch of an entry."""
         return self.batches(name, [span])[0]
 
     def block(self, name: str, span: Span) -> pa.RecordBatch:
-        """A batch that will be wanted again: one from a bucket is kept on the local disk, within a bound."""
+        """Return a batch that will be read again. One from a bucket is kept on disk, within `cache.local_mb`."""
         if not storage.is_remote(self.root) or name in self._unshared:
             return self.batch(name, span)
         copy = f"{os.path.basename(name)}-{span[0]}"
@@ -170,7 +175,7 @@ class Cache:
         self._share(lambda: storage.write(url, codec.dumps(names)))
 
     def prune(self, since: float) -> int:
-        """Delete what nothing has used in the `cache.keep` before the time `since`; returns how many objects."""
+        """Delete what no run has used within `cache.keep` before the time `since`, and return the number of files."""
         keep = parse_duration(self._settings.keep)
         cutoff = min(since, time.time()) - (keep.length / MILLION if keep else 0)
         entries = {entry.url.removeprefix(self.root + "/"): entry for entry in self.files.entries()}

@@ -1,4 +1,4 @@
-"""Where results may be written: never over a file that the job reads, nor where it would read them as data."""
+"""Results may never be written over a file that the job reads, nor where the job would read them as data."""
 
 from collections.abc import Sequence
 

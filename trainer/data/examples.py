@@ -1,4 +1,4 @@
-"""Which rows make an example. An example is known by its origin: the row of its window's last input."""
+"""This module says which rows make an example. An example is known by its origin: the row of its last input."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -19,22 +19,28 @@ _ONE_ROW = Window(length=1, lead=0, horizon=1)
 
 @dataclass(frozen=True)
 class Reach:
-    """The rows that a column is read from, counted from the origin. Without `steps`, one row and no time axis."""
+    """A Reach is the rows that an example reads of a column: `steps` rows, from `offset` rows after its origin.
+
+    If `steps` is None, it is one row, and the column has no time axis.
+    """
 
     offset: int = 0
     steps: int | None = None
 
 
 def window_of(job: Job) -> Window:
+    """Return the job's window or, for a job without one, a window of a single row."""
     return job.window or _ONE_ROW
 
 
 def columns_of(job: Job, group: Group) -> tuple[str, ...]:
+    """Return the names of the job's columns in one group, such as `features`."""
     names: tuple[str, ...] = getattr(job.columns, group)
     return names
 
 
 def reach_of(job: Job, group: Group) -> Reach:
+    """Return the rows that an example reads of this group's columns."""
     window = job.window
     if not window or group == "static":
         return Reach()
@@ -44,7 +50,7 @@ def reach_of(job: Job, group: Group) -> Reach:
 
 
 def count_within(marked: Array, origins: Array, reach: Reach) -> Array:
-    """How many of the rows that each example reads are marked."""
+    """Return how many of the rows that each example reads are marked."""
     counts = np.zeros(len(marked) + 1, np.int32)
     np.cumsum(marked, out=counts[1:])
     return np.asarray(counts[origins + (reach.offset + (reach.steps or 1))] - counts[origins + reach.offset])
@@ -55,7 +61,10 @@ def _any_within(marked: Array, origins: Array, reach: Reach) -> Array:
 
 
 def holes(job: Job, frame: Frame, group: Group) -> dict[str, Array]:
-    """The missing rows of each column that has some. As an input, a missing category is a value."""
+    """Return a mask of the missing rows for each of the group's columns that has some.
+
+    An input counts only under `columns.holes: drop`, and only if it is a number: a missing category is a value.
+    """
     found = {}
     for name in columns_of(job, group) if group == "target" or job.columns.holes == "drop" else ():
         if group == "target" or job.columns.type_of(name) == "number":
@@ -66,30 +75,32 @@ def holes(job: Job, frame: Frame, group: Group) -> dict[str, Array]:
 
 
 def unbroken(job: Job, frame: Frame, ahead: int) -> Array:
-    """The origins whose window, and so many steps after it, lie in one series with no gap.
+    """Return the origins whose window, with the `ahead` steps after it, lies in one series and has no gap.
 
-    Each belongs to the one block that owns its last row.
+    An origin is returned only by the block that owns the last of those rows.
     """
     own = frame["ends" if job.masks else "own"]
     return np.flatnonzero(own & (frame["run"] >= job.window.length + ahead) if job.window else own) - ahead
 
 
 def known_steps(job: Job, frame: Frame, origins: Array) -> Array:
-    """How many steps of each padded window count towards `window.min_length`."""
+    """Return how many steps of each padded window count towards `window.min_length`."""
     known = [~empty(frame.column(name)) for name in job.history_columns] or [frame["real"]]
     return count_within(np.logical_or.reduce(known), origins, reach_of(job, "features"))
 
 
 def too_short(job: Job, frame: Frame, origins: Array) -> Array:
+    """Return whether each example has fewer known steps than `window.min_length`."""
     return known_steps(job, frame, origins) < (window_of(job).min_length or 0)
 
 
 def has_target(job: Job, frame: Frame) -> Array:
+    """Return whether each row has a value of any target."""
     return np.asarray(np.logical_or.reduce([~missing(frame.target(name)) for name in job.columns.target]))
 
 
 def in_future(job: Job, frame: Frame, origins: Array, last_target: int) -> Array:
-    """Whether each example's horizon runs past the data's last target, or without times past its own series."""
+    """Return whether each example's horizon runs past the data's last target or, without times, past its series."""
     ends = origins + window_of(job).reach
     if job.masks and not job.columns.time:
         return np.asarray(~frame["real"][ends])
@@ -98,7 +109,7 @@ def in_future(job: Job, frame: Frame, origins: Array, last_target: int) -> Array
 
 
 def unusable(job: Job, frame: Frame, origins: Array, last_target: int) -> Array:
-    """Whether missing values rule each example out."""
+    """Return whether missing values rule each example out."""
     if not job.masks:
         return lacking(job, frame, origins)
     unlabelled = ~_any_within(has_target(job, frame), origins, reach_of(job, "target"))
@@ -106,7 +117,7 @@ def unusable(job: Job, frame: Frame, origins: Array, last_target: int) -> Array:
 
 
 def lacking(job: Job, frame: Frame, origins: Array, groups: tuple[Group, ...] = GROUPS) -> Array:
-    """Whether each example would use a missing value."""
+    """Return whether each example would read a missing value in one of these groups."""
     lacks = np.zeros(len(origins), bool)
     for group in groups:
         if absent := holes(job, frame, group):
@@ -115,7 +126,7 @@ def lacking(job: Job, frame: Frame, origins: Array, groups: tuple[Group, ...] = 
 
 
 def lost_by_column(job: Job, frame: Frame, origins: Array) -> dict[str, int]:
-    """How many of these examples each column's missing values cost."""
+    """Return, by column, how many of these examples read a missing value of it."""
     lost: dict[str, Array] = {}
     for group in ("target",) if job.masks else GROUPS:
         for name, absent in holes(job, frame, group).items():
@@ -124,7 +135,10 @@ def lost_by_column(job: Job, frame: Frame, origins: Array) -> dict[str, int]:
 
 
 def parts_of(job: Job, frame: Frame, row_parts: Array, origins: Array) -> Array:
-    """The part that holds all of an example's targets, if it looks back into no later part; else OUTSIDE."""
+    """Return the index of each example's part, which is the part that holds all its targets.
+
+    It is OUTSIDE if the targets lie in several parts, or if the example reads a row of a later part.
+    """
     window = window_of(job)
     parts = row_parts[origins + window.reach]
     if len(origins) and job.window and row_parts.min() != row_parts.max():
@@ -138,12 +152,13 @@ def parts_of(job: Job, frame: Frame, row_parts: Array, origins: Array) -> Array:
 
 
 def in_part(job: Job, frame: Frame, row_parts: Array, part: int, last_target: int) -> Array:
+    """Return the origins of the frame's usable examples in the part with this index."""
     origins = unbroken(job, frame, window_of(job).reach)
     origins = origins[~unusable(job, frame, origins, last_target)]
     return np.asarray(origins[parts_of(job, frame, row_parts, origins) == part])
 
 
 def from_inputs(job: Job, frame: Frame) -> Array:
-    """Every origin whose inputs are whole, whatever its targets."""
+    """Return every origin whose inputs are complete, whether or not its targets are known."""
     origins = unbroken(job, frame, window_of(job).reach if job.columns.known_future else 0)
     return np.asarray(origins[~lacking(job, frame, origins, INPUT_GROUPS)])

@@ -1,4 +1,4 @@
-"""A run of prepared rows with every column that the job uses, wherever it comes from."""
+"""A frame gives every column of some prepared rows by name, whether it is stored by row or by series."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -21,7 +21,7 @@ from trainer.formats import SEPARATOR
 
 @dataclass(frozen=True)
 class Series:
-    """Some series, ordered by key, with the columns that are the same in all rows of each."""
+    """Series holds some series, ordered by key, with the columns that are the same in all rows of each."""
 
     keys: Array
     ids: pa.Array
@@ -45,7 +45,7 @@ class Series:
 
 
 def id_parts(job: Job, ids: pa.Array) -> dict[str, pa.Array]:
-    """Return the series columns' own values."""
+    """Return the series' ids split into their values of each column of `columns.series`."""
     if len(job.columns.series) < 2:
         return dict.fromkeys(job.columns.series, ids)
     parts = pc.split_pattern(ids, SEPARATOR)
@@ -53,7 +53,7 @@ def id_parts(job: Job, ids: pa.Array) -> dict[str, pa.Array]:
 
 
 class Frame:
-    """Prepared rows, whose columns can be asked for by name."""
+    """A Frame holds prepared rows, usually those of one block, and gives their columns by name."""
 
     def __init__(self, rows: pa.RecordBatch, series: Series) -> None:
         self._columns = dict(zip(rows.schema.names, rows.columns, strict=True))
@@ -64,20 +64,20 @@ class Frame:
         return self._length
 
     def __getitem__(self, name: str) -> Array:
-        """Return one of the product's own columns, such as key, time, own or file."""
+        """Return an internal column, such as key, time, own or file."""
         values: Array = self._columns[name].to_numpy(zero_copy_only=False)
         return values
 
     @cached_property
     def series(self) -> Array:
-        """Each row's index among the series."""
+        """Return the index of each row's series."""
         keys = self["key"]
         heads = np.flatnonzero(run_starts(keys))
         indexes = np.searchsorted(self._series.keys, keys[heads]).astype(np.int32)
         return np.repeat(indexes, np.diff(heads, append=len(keys)))
 
     def column(self, name: str) -> pa.Array:
-        """Return a user's column, as an input."""
+        """Return one of the user's columns as an input, with any values that were carried forward."""
         for prefix in (VALUE, TARGET):
             if prefix + name in self._columns:
                 return self._columns[prefix + name]

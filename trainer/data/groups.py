@@ -1,4 +1,4 @@
-"""The totals that `forecast.totals` asks for, and the series that each of them sums."""
+"""This module finds the totals that `forecast.totals` asks for, and the series that each of them sums."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -26,17 +26,17 @@ def level_name(columns: tuple[str, ...]) -> str:
 
 @dataclass(frozen=True)
 class Groups:
-    """The totals, one level after another. Where series are numbered, the totals follow them."""
+    """Groups lists the totals, level by level. In a forecast, totals are numbered on after the last series."""
 
     members: dict[str, Array]  # by level: the total that each series is part of
     levels: pa.Array  # of each total
-    ids: pa.Array  # its values of the level's columns, joined like a series' key
-    keys: Array  # a hash of both
+    ids: pa.Array  # each total's values of its level's columns, joined like a series' id
+    keys: Array  # a hash of each total's level and id
     columns: dict[str, pa.Array]  # each series' value and then each total's, which is null where it is summed over
 
     @classmethod
     def of(cls, job: Job, series: Series, values: dict[str, pa.Array]) -> "Groups":
-        """`values` has each series' value of every column that the totals name."""
+        """Return the job's totals. `values` has each series' value of every column that the totals name."""
         members, levels, ids = {}, list[str](), []
         columns = {name: [column] for name, column in values.items()}
         for names in job.forecast.totals:
@@ -57,7 +57,7 @@ class Groups:
 
 
 def find_groups(job: Job, series: Series, frames: Iterable[Frame], team: Team) -> Groups:
-    """Return the job's totals. `frames` are this worker's share of the rows, which only a column of theirs needs."""
+    """Return the job's totals. `frames`, this worker's share of the rows, are read only for a column in them."""
     fixed = id_parts(job, series.ids) | series.attributes
     found = {name: [_pairs(np.arange(len(series)), fixed[name])] for name in job.forecast.columns if name in fixed}
     if in_rows := [name for name in job.forecast.columns if name not in fixed]:
@@ -80,6 +80,7 @@ def _distinct(pairs: list[pa.Table]) -> pa.Table:
 
 
 def _one_each(name: str, pairs: list[pa.Table], series: Series) -> pa.Array:
+    """Return each series' value of a column, and refuse a series that has several."""
     found = _distinct(pairs).sort_by([("series", "ascending"), ("value", "ascending")])
     whose, values = found["series"].combine_chunks(), found["value"].combine_chunks()
     for row in np.flatnonzero(np.diff(whose.to_numpy()) == 0)[:1].tolist():

@@ -1,4 +1,4 @@
-"""Hashes of whole columns. They decide splits and orders, so they must never change between releases."""
+"""These functions hash whole columns. They decide splits and orders, so they must never change between releases."""
 
 from collections.abc import Mapping
 
@@ -10,7 +10,7 @@ from trainer.codec import Array
 
 
 def mix(values: Array) -> Array:
-    """Return SplitMix64's output function: a bijection of the 64-bit integers."""
+    """Return a hash of each integer, by SplitMix64's output function. No two integers have the same hash."""
     mixed = values.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)
     mixed ^= mixed >> np.uint64(30)
     mixed *= np.uint64(0xBF58476D1CE4E5B9)
@@ -75,7 +75,7 @@ def permutation(count: int, *seeds: int) -> Array:
 
 
 def sample(total: int, most: int, seed: int) -> Array:
-    """Return at most so many numbers below `total`, in order, one drawn by chance from each of as many even stretches.
+    """Return at most `most` ascending numbers below `total`, by drawing one from each of that many equal ranges.
 
     A fixed stride would fall in step with the series, and take the same example of each.
     """

@@ -1,4 +1,4 @@
-"""Finds the inputs that are seen on the target's own row and all but equal it."""
+"""This module finds leaks: inputs that the model sees on the target's own row, and that all but equal the target."""
 
 from collections.abc import Collection, Mapping
 
@@ -12,11 +12,11 @@ from trainer.data.prepare import Prepared
 
 _SAMPLED_BLOCKS = 32
 _GIVES_AWAY, _SAME = 0.995, 0.9995  # enough for a warning, and to leave a column out of a draft
-_FEWEST_ROWS = 8  # in a series or a category, for it to count
+_FEWEST_ROWS = 8  # A series or a category with fewer rows does not count.
 
 
 def find_leaks(prepared: Prepared) -> list[str]:
-    """Return a warning for each such input of a job, judged on a sample of its blocks."""
+    """Return a warning for each input that leaks a target, judged on a sample of the blocks."""
     job, columns = prepared.job, prepared.job.columns
     names = columns.known_future if examples.window_of(job).lead else columns.inputs
     kinds = ("number", "category") if job.classifies else ("number",)
@@ -37,14 +37,17 @@ def find_leaks(prepared: Prepared) -> list[str]:
 
 
 def twins(numbers: Mapping[str, Array], targets: Collection[str], series: Array) -> list[str]:
-    """Return those of these columns that are one of the targets in another unit."""
+    """Return the names of the columns in `numbers` that are one of the targets in another unit."""
     pairs = [(name, target) for name in numbers for target in targets if target in numbers and name not in targets]
     sums = [(name, *_correlation(numbers[name], numbers[target], series)) for name, target in pairs]
     return [name for name, total, rows in sums if rows >= 100 and total > _SAME * rows]
 
 
 def _correlation(x: Array, y: Array, series: Array) -> tuple[float, float]:
-    """Return the sum of each series' correlation times its rows, and those rows. A series may have its own unit."""
+    """Return the sum of each series' absolute correlation times its rows, and the sum of those rows.
+
+    It is taken series by series, since each may have its own unit.
+    """
     x, y = np.asarray(x, float), np.asarray(y, float)
     both = ~np.isnan(x + y)
     series = np.unique(series[both], return_inverse=True)[1]
@@ -56,7 +59,7 @@ def _correlation(x: Array, y: Array, series: Array) -> tuple[float, float]:
 
 
 def _agreement(column: pa.Array, target: pa.Array, _: Array) -> tuple[float, float]:
-    """Return how many errors of always naming the commonest class the input mends, and how many there are."""
+    """Return how many errors the input saves over always naming the commonest class, and how many that makes."""
     known = ~missing(target)
     values, classes = _codes(column.filter(known)), _codes(target.filter(known))
     if not len(classes):

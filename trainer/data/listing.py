@@ -1,4 +1,4 @@
-"""Which files a job reads, and which of their columns."""
+"""This module says which files a job reads, and which of their columns."""
 
 import re
 from collections.abc import Collection, Iterable, Sequence
@@ -12,12 +12,12 @@ from trainer.errors import InputError
 from trainer.formats import Kind, Reading
 from trainer.storage import DataFile, layout
 
-SOURCES = "sources"  # in the cache: Python sources, stored as files
+SOURCES = "sources"  # the cache's folder for Python sources that are stored as files
 
 
 @dataclass(frozen=True)
 class Listing:
-    """The listing that all workers, and every restart of a run, go by."""
+    """A Listing names the files of a run with their versions, so that every worker and attempt reads the same."""
 
     files: list[DataFile]
     static: list[list[DataFile]] = field(default_factory=list)  # the files of each table
@@ -27,12 +27,12 @@ class Listing:
 
     @property
     def all_files(self) -> list[DataFile]:
-        """The files of the data, and those of the tables beside it."""
+        """Return the files of the data, and those of the tables beside it."""
         return [*self.files, *chain(*self.static, *self.joined), *self.plan]
 
     @property
     def tables(self) -> dict[str, int | None]:
-        """The version of each Delta table that is read, by its folder."""
+        """Return the version of each Delta table that is read, by its folder."""
         return {file.table: file.table_version for file in self.all_files if file.table}
 
     def to_json(self) -> dict[str, Any]:
@@ -121,7 +121,7 @@ def list_files(job: Job, plan: str | None = None) -> Listing:
 
 
 def kinds_of(job: Job) -> dict[str, Kind]:
-    """Return every column whose values the job uses."""
+    """Return every column whose values the job uses, with the type that it is read as."""
     columns = job.columns
     copied: dict[str, Kind] = dict.fromkeys(columns.keep + job.split.by, "text")
     copied |= {name: "text" for name in job.forecast.columns if name not in columns.series}

@@ -1,12 +1,12 @@
-"""Which series are still going at the data's end, and which have ended."""
+"""This module tells the series that have stopped from those that are still going at the data's end."""
 
 import numpy as np
 
 from trainer.codec import Array
 from trainer.data.prepare import Prepared
 
-_FEWEST_STEPS = 10  # that show how long a series is usually silent
-_LONGER = 2  # than its longest pause
+_FEWEST_STEPS = 10  # It takes this many steps to show how long a series is usually silent.
+_LONGER = 2  # A series has stopped only after a silence of this many times its longest pause.
 
 
 def has_stopped(prepared: Prepared, end: int) -> Array:

@@ -1,4 +1,4 @@
-"""Count, mean, spread and range, in a form that merges without loss of precision."""
+"""Count, mean, spread and range are kept in a form that merges without loss of precision."""
 
 from dataclasses import dataclass
 
@@ -9,13 +9,13 @@ from trainer.codec import Array
 
 @dataclass(frozen=True)
 class Moments:
-    """`table` is [..., 5]: count, mean, sum of squared deviations, lowest, highest."""
+    """Moments sums up some values in a `table` of [..., 5]: count, mean, squared deviations, lowest and highest."""
 
     table: Array
 
     @classmethod
     def of(cls, values: Array, starts: Array | None = None) -> "Moments":
-        """Of the values that are not NaN: all together, or of each run that begins at one of `starts`."""
+        """Return the moments of the values that are not NaN: of all, or of each run that begins at one of `starts`."""
         if starts is None:
             values = values[~np.isnan(values)].astype(np.float64)
             if not len(values):
@@ -47,21 +47,25 @@ class Moments:
 
     @property
     def count(self) -> Array:
+        """Return the number of known values."""
         return self.table[..., 0]
 
     @property
     def mean(self) -> Array:
+        """Return the mean, which is 0 where there are no values."""
         return self.table[..., 1]
 
     @property
     def deviation(self) -> Array:
-        """Exactly 0 for a constant."""
+        """Return the standard deviation, which is exactly 0 for a constant."""
         return np.where(self.high > self.low, np.sqrt(self.table[..., 2] / np.maximum(self.count, 1)), 0)
 
     @property
     def low(self) -> Array:
+        """Return the lowest value, which is NaN where there are none."""
         return self.table[..., 3]
 
     @property
     def high(self) -> Array:
+        """Return the highest value, which is NaN where there are none."""
         return self.table[..., 4]

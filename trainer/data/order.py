@@ -1,4 +1,4 @@
-"""Which example sits in which slot of which step: a pure function of the counts, the seed and the step.
+"""The example in each slot of each batch depends only on the blocks' counts, the seed and the step.
 
 An epoch shuffles the blocks, pools a few neighbours and shuffles the examples in each pool. That sequence is
 cut into contiguous lanes, and each lane feeds a fixed run of slots of every batch. A worker that takes a run of
@@ -18,6 +18,8 @@ POOL = 2
 
 @dataclass
 class Order:
+    """An Order says which example fills each slot of each training step, in any epoch."""
+
     counts: Array  # examples in each block
     batch: int
     seed: int | None  # None keeps the stored order
@@ -38,7 +40,7 @@ class Order:
         self._offsets = np.repeat(lane_starts - edges[:-1], widths) + np.arange(self.batch)
 
     def locate(self, epoch: int, steps: range, slots: range) -> tuple[Array, Array]:
-        """[step, slot] arrays: the block, and the example's number in it. The block is -1 for a filler."""
+        """Return each example's block, and its index in that block, as [step, slot]. An empty slot has block -1."""
         step, slot = np.arange(steps.start, steps.stop)[:, None], np.arange(slots.start, slots.stop)
         real = slot < np.where(step < self.steps - 1, self.batch, np.where(step < self.steps, self.last_batch, 0))
         slot = np.minimum(slot, self.batch - 1)
@@ -56,7 +58,7 @@ class Order:
         return block, number
 
     def _blocks_in(self, epoch: int) -> tuple[Array, Array, Array]:
-        """The epoch's sequence of blocks, the position at which each starts, and the same for each pool."""
+        """Return the epoch's sequence of blocks, the position at which each starts, and the same for each pool."""
         if epoch not in self._sequence:
             blocks = np.flatnonzero(self.counts)
             if self.seed is not None:
@@ -66,6 +68,7 @@ class Order:
         return self._sequence[epoch]
 
     def _shuffled(self, epoch: int, positions: Array, pools: Array, counts: Array) -> Array:
+        """Return the positions after the examples of each pool are shuffled."""
         assert self.seed is not None
         pool_starts = self._blocks_in(epoch)[2]
         starts = np.repeat(pool_starts[pools], counts)
@@ -84,7 +87,7 @@ class Order:
 
 
 def _runs(pool_starts: Array, positions: Array) -> tuple[Array, Array]:
-    """The pools that these ascending positions lie in, and how many lie in each."""
+    """Return the pools that these ascending positions lie in, and how many lie in each."""
     pools = np.searchsorted(pool_starts, positions, "right") - 1
     firsts = np.flatnonzero(np.diff(pools, prepend=-1))
     return pools[firsts], np.diff(firsts, append=len(pools))

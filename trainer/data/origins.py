@@ -1,4 +1,4 @@
-"""A backtest's origins, and how the rows are split at each. An origin is the last time that is known."""
+"""This module chooses a backtest's origins, and splits the rows at each. An origin is the last time that is known."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,12 +18,12 @@ _MOST_ORIGINS = 10_000
 
 
 class Plan(TypedDict):
-    """What a backtest is asked for."""
+    """A Plan holds the arguments of a backtest that decide its origins, and at which of them a model is trained."""
 
     origins: int
     every: str | None
     fit_once: bool
-    at: NotRequired[list[str]]  # the origins, in place of the first two
+    at: NotRequired[list[str]]  # the origins' times, in place of `origins` and `every`
     refit_every: NotRequired[int]
 
 
@@ -55,7 +55,10 @@ def check(job: Job, plan: Plan) -> None:
 
 
 class Origins:
-    """A forecast is made from each origin. A job that forecasts nothing ahead is scored until the next one."""
+    """Origins holds the times that a backtest forecasts from, and gives the splits for each.
+
+    A job that forecasts nothing ahead is scored on the rows from one origin to the next.
+    """
 
     def __init__(self, job: Job, data: Partitioned, plan: Plan) -> None:
         self.plan, count, every = plan, plan["origins"], plan["every"]
@@ -75,7 +78,7 @@ class Origins:
         return number - (number - 1) % every
 
     def _evenly(self, count: int, apart: int) -> list[int]:
-        """Origins that are whole days apart lie at the time of day at which the data ends, by the local clock."""
+        """Return evenly spaced origins. If whole days apart, they keep the local time of day of the data's end."""
         step, last, reach = self._data.step, self._last, self._window.reach if self._window.lead else apart
         days, latest = round(apart * step.length / DAY), self._shift(last, -reach)
         is_daily = abs(apart * step.length - days * DAY) <= HOUR * str(self.plan["every"]).endswith(("d", "w"))
@@ -89,6 +92,7 @@ class Origins:
         )
 
     def _named(self, texts: list[str]) -> list[int]:
+        """Return the origins that `--at` names, each moved back onto a step."""
         step, times = self._data.step, []
         latest = self._shift(self._last, -max(self._window.reach, 1))
         for text in texts:
@@ -126,7 +130,7 @@ class Origins:
         return max(self._between(earlier, last), 1)
 
     def learning(self, origin: int) -> Split:
-        """No row after the origin is in any part. Validation ends there, and is as long as the job's own."""
+        """Return the split to train with at an origin. Validation ends there, and no later row is in any part."""
         given = self._job.split
         is_a_time = isinstance(given.validation, str) and not parse_duration(given.validation)
         validation = f"{self._validation_steps}steps" if is_a_time else given.validation
@@ -135,6 +139,7 @@ class Origins:
         return replace(resolve_split(job, data), end=origin + 1)
 
     def testing(self, origin: int) -> Split:
+        """Return the same split with a test part, which holds the rows that are forecast from this origin."""
         first = self._shift(origin, self._window.lead - 1) + 1 if self._window.lead > 1 else origin + 1
         following = next((each for each in self.times if each > origin), self._last)
         end = (self._shift(origin, self._window.reach) if self._window.lead else following) + self._data.step.slack + 1

@@ -1,4 +1,4 @@
-"""The one way from a job's files, or a Python source, to blocks of examples."""
+"""`prepare` is the one way from a job's files, or from a Python source, to blocks of examples."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -39,7 +39,7 @@ SOURCE_URL = "the source"
 
 
 class RowCounts(TypedDict):
-    """Where every row went."""
+    """RowCounts says where every row went."""
 
     files: int
     rows: int
@@ -48,10 +48,10 @@ class RowCounts(TypedDict):
     examples: dict[str, int]  # by part
     dropped: dict[str, int]  # by reason
     duplicate_rows: int
-    kept_copies: int  # those of the duplicates that are examples, as they are in a job without a window
-    aggregated_rows: int  # that data.aggregate merged into another row, or left out with a partial step
+    kept_copies: int  # the duplicates that stay examples, as they do in a job without a window
+    aggregated_rows: int  # rows that data.aggregate merged into another, or left out with a partial step
     lead_in_rows: int
-    future_windows: int  # those of the dropped whose horizon runs past the last target
+    future_windows: int  # the dropped windows whose horizon runs past the last target
     absent_ends: int  # windows that end on an absent step, and so on none of the rows
     filled: dict[str, int]
     unmatched: dict[str, int]  # by table: the series that a static one lacks, or the rows that a joined one does
@@ -61,7 +61,7 @@ class RowCounts(TypedDict):
 
 @dataclass(frozen=True)
 class Partitioned:
-    """The rows in blocks, neither split nor scaled."""
+    """Partitioned holds the rows in blocks, before any split. A backtest splits the same blocks many times."""
 
     listing: Listing
     cache: Cache
@@ -69,23 +69,23 @@ class Partitioned:
     partitions: list[Built]
     step: Step
     clock: Clock
-    trained_zone: Zone  # that of the stored model that the rows are for, or else their own
+    trained_zone: Zone  # the zone of the stored model that the rows are for, or else their own
     rows: int
     bad_rows: int
-    last_time: int  # the last with a target
+    last_time: int  # the last time with a target
     last_divided: int  # the same, without the files that the split gives to a part as a whole
-    partial_steps: list[str]  # a message for each that is left out
+    partial_steps: list[str]  # a message for each step that is left out
     joins: Joins
 
     @property
     def masked(self) -> wild.Masked:
-        """The wild values that count as missing. `Frame.unmasked` still has them."""
+        """Return the wild values that count as missing. `Frame.unmasked` still has them."""
         return wild.merged(meta["wild"] for meta in self.partitions)
 
 
 @dataclass(frozen=True)
 class Prepared:
-    """The blocks under one split."""
+    """Prepared holds the blocks under one split, with their statistics. Training and forecasting read this."""
 
     job: Job
     partitioned: Partitioned
@@ -94,33 +94,39 @@ class Prepared:
     groups: Groups
     statistics: Statistics
     blocks: list[tuple[str, Span]]
-    block_times: Array  # [block] no row of a block is later
-    block_rows: int  # no block has more
+    block_times: Array  # [block] a time that none of the block's rows is after
+    block_rows: int  # the rows of the largest block
     row_counts: RowCounts
-    notes: list[str]  # on the rows that were left out or found no match, which every command must pass on
+    notes: list[str]  # warnings of rows that were left out or found no match, which every command must log
 
     @property
     def listing(self) -> Listing:
+        """Return the files that were read."""
         return self.partitioned.listing
 
     @property
     def cache(self) -> Cache:
+        """Return the cache that holds the blocks."""
         return self.partitioned.cache
 
     @property
     def step(self) -> Step:
+        """Return the step by which a series' times follow one another."""
         return self.partitioned.step
 
     @property
     def clock(self) -> Clock:
+        """Return the way in which the data's times are shown."""
         return self.partitioned.clock
 
     @property
     def last_time(self) -> int:
+        """Return the last time that has a target."""
         return self.partitioned.last_time
 
     @property
     def masked(self) -> wild.Masked:
+        """Return the wild values that count as missing."""
         return self.partitioned.masked
 
     def frame(self, block: int) -> Frame:
@@ -149,7 +155,7 @@ class Prepared:
 
 @dataclass(frozen=True)
 class Resolved:
-    """What a stored model brings to new data, in place of what that data would decide."""
+    """Resolved holds the step and the split that a stored model imposes on new data."""
 
     step: Step
     split: Split = field(default_factory=Split)
@@ -226,7 +232,7 @@ def _load_tables(job: Job, listing: Listing, cache: Cache, team: Team, strict: b
 
 
 def resolve_split(job: Job, data: Partitioned) -> Split:
-    """Return the job's split as it falls on this data."""
+    """Return the job's split, with its shares and durations turned into times of this data."""
     return split.resolve(job, data.listing.held, data.partitions, data.step, data.last_divided, data.cache)
 
 
@@ -305,6 +311,7 @@ def _wild_warnings(job: Job, data: Partitioned) -> list[str]:
 
 
 def _negative_attributes(job: Job, series: Series, static: StaticTables) -> dict[str, tuple[float, str]]:
+    """Return the lowest value, and where it stands, of each static column that is negative and must not be."""
     found = {}
     for name in {*job.scaling.log, job.columns.weight or ""} & set(static.columns):
         numbers, rows = numbers_in(series.attributes[name])
@@ -333,6 +340,7 @@ def _refuse_negative(job: Job, negative: dict[str, tuple[float, str]]) -> None:
 
 
 def _report_zone(job: Job, finder: StepFinder, parsed: Sequence[Parsed]) -> None:
+    """Log which zone was told from the times' offsets, and warn if only some files have offsets."""
     if finder.remark:
         say = log.info if finder.zone_fits else log.warning
         say(f"{finder.remark}. To choose the zone, set data.timezone.")

@@ -1,4 +1,4 @@
-"""When rows fall, by the local clock: the rule that some times show, and that carries them on."""
+"""A schedule is the rule that some times keep by the local clock, such as opening hours. It gives future times."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -15,17 +15,17 @@ from trainer.formats.values.zones import Zone
 
 YEAR = 12 * MONTH
 _MOST_SLOTS = 20_160  # one each half minute of a week
-_MOST_TIMES = 200_000  # that a rule is tried on
-_WEEKS = 13  # that show the usual week, in spite of holidays
-_STEADY_WEEKS = 4  # so many alike show new opening hours
+_MOST_TIMES = 200_000  # A schedule is tried on at most this many times.
+_WEEKS = 13  # It takes this many weeks to show the usual week, in spite of holidays.
+_STEADY_WEEKS = 4  # This many weeks that are alike show new opening hours.
 _SHORTEST = 11 * DAY  # from a Monday to the Friday after next
-_OFF_SHARE = 0.2  # of the times; a rule that misses more is none
+_OFF_SHARE = 0.2  # A schedule that misses more than this share of the times does not fit.
 _LIKELY_DAYS = (31, 1, 15, *range(30, 15, -1), *range(2, 15))
 
 
 @cache
 def holiday_days(name: str) -> Array:
-    """In days since 1970."""
+    """Return the holidays of a country or a market, in days since 1970."""
     return np.array(holiday_dates(name, range(1900, 2101)), "datetime64[D]").astype(np.int64)
 
 
@@ -34,17 +34,17 @@ def _closed(holidays: Sequence[str]) -> Array:
 
 
 def month_of(times: Array) -> Array:
-    """In months since 1970."""
+    """Return the month of each time, in months since 1970."""
     return _through_table(times // DAY, "datetime64[D]", "datetime64[M]")
 
 
 def first_day(months: Array) -> Array:
-    """In days since 1970."""
+    """Return the first day of each month, in days since 1970."""
     return _through_table(months, "datetime64[M]", "datetime64[D]")
 
 
 def _through_table(values: Array, unit: str, to: str) -> Array:
-    """NumPy's calendar is slow, and many rows share few days."""
+    """Convert dates from one unit to another by a lookup table, since NumPy's calendar is slow and rows share days."""
     values = np.asarray(values)
     if not values.size or np.ptp(values) >= values.size:
         return values.astype(unit).astype(to).astype(np.int64)
@@ -53,13 +53,13 @@ def _through_table(values: Array, unit: str, to: str) -> Array:
 
 
 def day_of(months: Array, day: Array | int) -> Array:
-    """That day of each month, or the last of a shorter one."""
+    """Return that day of each month, or the last day of a shorter month, in days since 1970."""
     return np.asarray(np.minimum(first_day(months) + day, first_day(months + 1)) - 1)
 
 
 @dataclass(frozen=True)
 class Cycle:
-    """The same times in each period, such as a week's opening hours, but for holidays."""
+    """A Cycle has the same times in each period, such as a week's opening hours, except on holidays."""
 
     period: int
     slots: tuple[int, ...]
@@ -67,21 +67,26 @@ class Cycle:
 
     @property
     def spacing(self) -> int:
+        """Return the mean distance between two times."""
         return self.period // len(self.slots)
 
     @property
     def is_even(self) -> bool:
+        """Return whether all times are equally far apart, with no holidays."""
         return not self.holidays and bool((np.diff(self.slots) * len(self.slots) == self.period).all())
 
     def around(self, first: int, last: int) -> Array:
-        """The clock times from `first` to `last`, and some more."""
+        """Return the schedule's local times from `first` to `last`, and perhaps some beyond both."""
         times = (np.arange(first // self.period, last // self.period + 1)[:, None] * self.period + self.slots).ravel()
         return times[~np.isin(times // DAY, _closed(self.holidays))] if self.holidays else times
 
 
 @dataclass(frozen=True)
 class Monthly:
-    """The same days of every so many months. One that is no working day may roll to the next, or to the one before."""
+    """A Monthly has the same days once in every `months` months.
+
+    A day that is no working day moves to the next working day if `roll` is 1, and to the one before if it is -1.
+    """
 
     months: int
     phase: int
@@ -93,13 +98,16 @@ class Monthly:
 
     @property
     def spacing(self) -> int:
+        """Return the mean distance between two times."""
         return self.months * MONTH // len(self.days)
 
     @property
     def is_even(self) -> bool:
+        """Return whether the schedule has only one day in a month."""
         return len(self.days) == 1
 
     def on(self, months: Array, day: int) -> Array:
+        """Return the local time of this day in each of these months, after any roll to a working day."""
         days = day_of(months, day)
         if self.roll:
             closed = _closed(self.holidays).astype("datetime64[D]")
@@ -108,13 +116,13 @@ class Monthly:
         return np.asarray(days * DAY + self.clock)
 
     def around(self, first: int, last: int) -> Array:
-        """The clock times from `first` to `last`, and some more."""
+        """Return the schedule's local times from `first` to `last`, and some beyond both."""
         months = np.arange(first // MONTH - 2, last // MONTH + 3)
         months = months[months % self.months == self.phase]
         return np.unique(np.concatenate([self.on(months, day) for day in self.days]))
 
     def shift(self, times: Array, months: Array | int) -> Array:
-        """For a rule of one day."""
+        """Return the schedule's times `months` months after these. The schedule must have only one day."""
         [day] = self.days
         moved = self.on(month_of(times + (15 - day) * DAY) + months, day)
         return np.asarray(np.where(months == 0, times, moved))
@@ -124,10 +132,12 @@ Schedule = Cycle | Monthly
 
 
 def to_json(schedule: Schedule | None) -> dict[str, Any] | None:
+    """Return a schedule as a run stores it, or None for none."""
     return asdict(schedule) if schedule else None
 
 
 def from_json(stored: dict[str, Any] | None) -> Schedule | None:
+    """Return the schedule that `to_json` stored."""
     if not stored:
         return None
     fields: dict[str, Any] = {key: tuple(each) if isinstance(each, list) else each for key, each in stored.items()}
@@ -135,7 +145,7 @@ def from_json(stored: dict[str, Any] | None) -> Schedule | None:
 
 
 def instants(schedule: Schedule, zone: Zone, first: int, last: int) -> Array:
-    """The schedule's times from `first` to `last`, where the clocks are those of `zone`."""
+    """Return the schedule's times from `first` to `last` as instants, by the clocks of `zone`."""
     start, stop = zone.local(np.array([first, last])).tolist()
     margin = 2 * HOUR if zone else 0
     local = schedule.around(start - margin, stop + margin)
@@ -147,23 +157,26 @@ def instants(schedule: Schedule, zone: Zone, first: int, last: int) -> Array:
 
 
 def exceptions(schedule: Schedule, zone: Zone, times: Array) -> tuple[Array, Array]:
-    """The schedule's times that these lack, and those of these that it lacks."""
+    """Return the schedule's times that are not among `times`, and the `times` that are not in the schedule."""
     planned = instants(schedule, zone, int(times[0]), int(times[-1]))
     return np.setdiff1d(planned, times, assume_unique=True), np.setdiff1d(times, planned, assume_unique=True)
 
 
 def last_year(times: Array) -> Array:
-    """Or the last 24 times, if they are further apart."""
+    """Return the last year of these sorted times, but at least 24 of them and at most 200,000."""
     return times[-max(int((times > times[-1] - YEAR - WEEK).sum()), 24) :][-_MOST_TIMES:]
 
 
 def last_weeks(times: Array) -> Array:
-    """Or the last 24 times, if they are further apart."""
+    """Return the last 13 weeks of these sorted times, but at least 24 of them."""
     return times[-max(int((times > times[-1] - _WEEKS * WEEK).sum()), 24) :]
 
 
 def fit(times: Array, usual: int, zone: Zone, holidays: Sequence[str] = ()) -> Schedule | None:
-    """The rule that the latest of these sorted, distinct times keep best. `usual` is their commonest distance."""
+    """Return the schedule that the latest of these sorted, distinct times keep best, or None if they keep none.
+
+    `usual` is the commonest distance between them.
+    """
     year = last_year(times)
     local = zone.nominal(year)
     if len(year) < 3 or local[-1] - local[0] < _SHORTEST:
@@ -193,7 +206,7 @@ def _commonest(values: Array) -> int:
 
 
 def _candidates(local: Array, usual: int) -> Iterator[Schedule]:
-    """The plainer come first."""
+    """Yield the schedules that these local times may keep, the simplest first."""
     if usual > WEEK:
         yield from _monthly(local, usual)
     yield Cycle(usual, (_commonest(local % usual),))
@@ -227,7 +240,7 @@ def _monthly(local: Array, usual: int) -> Iterator[Monthly]:
 
 
 def _with_holidays(rule: Schedule, zone: Zone, times: Array, holidays: Sequence[str]) -> Schedule:
-    """With each of the calendars on whose holidays the times are mostly absent."""
+    """Return the schedule with each calendar of `holidays` on whose days the times are mostly absent."""
     if not holidays or (isinstance(rule, Monthly) and not rule.roll):
         return rule
 

@@ -1,4 +1,4 @@
-"""The table with one row of statistics for each series: made for one partition, and merged across partitions."""
+"""A table with one row for each series is made for each partition, and those tables are merged into one."""
 
 from collections.abc import Callable, Sequence
 
@@ -29,10 +29,12 @@ _MERGED_BY: dict[str, np.ufunc] = {
 def describe(
     job: Job, frame: Frame, series: Series, own: Array, training: Array, readers: Sequence[Callable[[Array], Array]]
 ) -> pa.RecordBatch:
-    """Describe each series in one row.
+    """Return a row for each series that has `own` rows in the frame, with the moments of its `training` rows.
 
-    `last` is the time of its last row, and `last_given` that of the last that stands in a file. The steps that
-    are `seen` are those of its past, and its `pause` is the longest time from one of them to the next.
+    Each of the `readers` returns one measured column's values at given rows.
+
+    `last` is the time of a series' last row, and `last_given` that of its last row from a file. `seen` counts the steps
+    of its past, and `pause` is the longest time from one of them to the next.
     """
     rows = np.flatnonzero(own)
     rows = rows[np.argsort(frame.series[rows], kind="stable")]
@@ -65,19 +67,21 @@ def _as_lists(table: Array) -> pa.Array:
 
 
 def moments_of(table: pa.RecordBatch) -> Array:
+    """Return the table's moments as [series, measured column, 5]."""
     return np.asarray(
         table["moments"].flatten().to_numpy().reshape(len(table), table["moments"].type.list_size // 5, 5)
     )
 
 
 def _pauses(series: Array, firsts: Array, lasts: Array, seen: Array) -> Array:
-    """Return, for stretches in order of series and time, the time since the last one before that was `seen`."""
+    """Return the time from the end of the previous `seen` stretch of its series to the start of each, or 0."""
     pauses, rows = np.zeros(len(series), np.int64), np.flatnonzero(seen)
     pauses[rows[1:]] = (firsts[rows[1:]] - lasts[rows[:-1]]) * (series[rows[1:]] == series[rows[:-1]])
     return pauses
 
 
 def merge(table: pa.RecordBatch) -> pa.RecordBatch:
+    """Return one row for each series, sorted by key, from the rows of several partitions in order."""
     table = table.take(np.argsort(table["key"].to_numpy(), kind="stable"))
     starts = np.flatnonzero(run_starts(table["key"].to_numpy()))
     merged = {name: table[name].take(starts) for name in ("key", "series")}

@@ -28,7 +28,10 @@ def _simplified(values: pa.Array) -> pa.Array:
 
 
 def warning(column: str, values: pa.Array, rows: pa.Array, what: str) -> str | None:
-    """`values` are distinct, and `rows` counts each; the commonest spelling is taken for the right one."""
+    """Return a warning if some values differ only in spelling, and otherwise None.
+
+    `values` are distinct, and `rows` counts each. The commonest spelling is taken for the right one.
+    """
     groups = pc.dictionary_encode(_simplified(values)).indices.to_numpy()
     doubled = np.bincount(groups)[groups] > 1
     if not doubled.any():
@@ -48,6 +51,6 @@ def warning(column: str, values: pa.Array, rows: pa.Array, what: str) -> str | N
 
 
 def _quoted(text: str, beside: str = "") -> str:
-    """As YAML takes it, with escapes where two spellings would look the same."""
+    """Quote a text for YAML, with escapes if it would look the same as the text `beside` it."""
     lookalike = unicodedata.normalize("NFC", text) == unicodedata.normalize("NFC", beside)
     return json.dumps(text, ensure_ascii=lookalike or not text.isprintable())

@@ -1,4 +1,4 @@
-"""Which part each row belongs to."""
+"""This module says which part each row belongs to: train, validation or test."""
 
 import math
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ OUTSIDE = len(PARTS)  # the part of a row before split.start or from split.end o
 
 @dataclass(frozen=True)
 class Split:
-    """A job's split, with its shares and durations resolved against one state of the data."""
+    """A Split is a job's split, with its shares and durations resolved against one state of the data."""
 
     start: int = EARLIEST
     validation_from: int = LATEST
@@ -33,7 +33,7 @@ class Split:
     shares: Sequence[float] = (0, 0)  # of validation and test, where a hash decides
     by: Sequence[str] = ()
     held: dict[str, list[str]] = field(default_factory=dict)
-    most_copies: int = 1  # so many equal rows stay in one part; a stored split without this key kept none together
+    most_copies: int = 1  # Up to this many equal rows stay in one part. A split that was stored without it has 1.
 
     def parts(self, frame: Frame) -> Array:
         """Return each row's index in PARTS, or OUTSIDE."""
@@ -48,6 +48,7 @@ class Split:
         return np.asarray(parts)
 
     def _draws(self, frame: Frame) -> Array:
+        """Return the hash that decides each row's part, where the split goes by shares."""
         if self.by:
             return hashing.of_rows({name: frame.column(name) for name in self.by})
         return np.where(frame["copies"] <= self.most_copies, frame["shared_draw"], frame["draw"])
@@ -57,7 +58,7 @@ class Split:
         return {index: hashing.of_texts(self.held[part]) for index, part in enumerate(PARTS) if part in self.held}
 
     def identity(self, first: int, last: int) -> list[Any]:
-        """Return all that this split means for the times from `first` to `last`."""
+        """Return all about this split that affects the times from `first` to `last`, for a cache entry's name."""
         cuts = (self.start, self.validation_from, self.test_from, self.end)
         return [[min(max(cut, first), last + 1) for cut in cuts], self.shares, self.by, self.held, self.most_copies]
 
@@ -133,7 +134,7 @@ def moment_of(key: str, text: str, stop: int, step: Step) -> int:
 
 
 class _RowsByTime:
-    """Counts of rows by time. Only the range of time that a question falls in is read."""
+    """This counts the rows by time, and reads from the cache only the range of time that is asked about."""
 
     def __init__(self, built: Sequence[Built], cache: Cache) -> None:
         self._built, self._cache = built, cache
@@ -142,7 +143,7 @@ class _RowsByTime:
         self._read: dict[int, tuple[Array, Array]] = {}
 
     def _range(self, index: int) -> tuple[Array, Array]:
-        """Return its distinct times, and the rows before each and after the last."""
+        """Return the distinct times of one range, and the number of rows before each and through the last."""
         if index not in self._read:
             times = counts = np.zeros(0, np.int64)
             for meta in self._built:
@@ -153,6 +154,7 @@ class _RowsByTime:
         return self._read[index]
 
     def before(self, time: int) -> int:
+        """Return the number of rows before this time."""
         if time <= self._starts[0]:
             return 0
         times, before = self._range(int(np.searchsorted(self._starts, time, "right")) - 1)

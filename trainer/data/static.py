@@ -1,4 +1,4 @@
-"""The static tables. Each has one row for each value of the key columns that it has."""
+"""Static tables give each series its fixed values. A table has one row for each value of its key columns."""
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -34,7 +34,7 @@ class _Loaded:
 
 @dataclass(frozen=True)
 class Unmatched:
-    """The series or the rows for which a table has no row."""
+    """Unmatched counts the series, or the rows, for which a table has no row."""
 
     table: str
     count: int
@@ -43,7 +43,7 @@ class Unmatched:
 
 @dataclass(frozen=True)
 class StaticTables:
-    """The static tables of a job, in memory."""
+    """StaticTables holds a job's static tables in memory."""
 
     loaded: list[_Loaded] = field(default_factory=list)
 
@@ -54,12 +54,12 @@ class StaticTables:
 
     @property
     def entries(self) -> list[str]:
-        """Their entries in the cache."""
+        """Return the names of the tables' cache entries."""
         return [each.entry for each in self.loaded]
 
     @cached_property
     def columns(self) -> dict[str, str]:
-        """The table's name for each column that one supplies."""
+        """Return, for each column that a table supplies, the name of that table."""
         return {name: each.table.name for each in self.loaded for name in each.columns}
 
     def rows_of(self, job: Job, series: pa.Array) -> dict[str, pa.Array]:
@@ -72,7 +72,7 @@ class StaticTables:
         return found
 
     def unmatched(self, job: Job, series: pa.Array, strict: bool) -> list[Unmatched]:
-        """Return what each table lacks. If `strict`, one that lacks most of the series is refused as the wrong one."""
+        """Return the series that each table lacks, counted. If `strict`, refuse a table that lacks most of them."""
         found = []
         for each in self.loaded:
             table = each.table
@@ -104,6 +104,7 @@ def _load(job: Job, table: Table, cache: Cache) -> _Loaded:
 
 
 def _read(job: Job, table: Table) -> pa.RecordBatch:
+    """Read a table into one row for each key, sorted by key. Refuse two different rows for one key."""
     reading, chunks, urls = table.reading(job), [], []
     for file in table.files:
         with as_listed(file) as path:

@@ -1,6 +1,6 @@
-"""One pass over the partitions under a split: count the examples, and measure the training part.
+"""One pass over the partitions counts the examples of each part, and measures the training part.
 
-A partition's statistics is cached by what the split means for it, so a moved split redoes only those it cuts.
+A partition's statistics are cached, so a moved split measures again only the partitions that it cuts differently.
 Results are merged in partition order, whatever the number of workers.
 """
 
@@ -35,7 +35,7 @@ _MERGE_ROWS = 100_000
 
 
 def measured(job: Job, per_series: bool = False) -> list[tuple[str, str]]:
-    """The (group, column) pairs whose training values are measured. The group `raw` is a target before its log."""
+    """Return the (group, column) pairs whose training values are measured. The group `raw` is a target before log."""
     over_time = job.scaling.per_series or (job.relative_loss and job.columns.series)
     groups: Sequence[examples.Group] = ("features", "known_future", "target") if over_time else ("target",)
     groups = groups if per_series else examples.GROUPS
@@ -51,18 +51,18 @@ def measured(job: Job, per_series: bool = False) -> list[tuple[str, str]]:
 
 
 class ColumnStatistics(TypedDict):
-    """Over all rows."""
+    """ColumnStatistics describes one column over all rows, whatever their part."""
 
     missing: int
     lost: int  # examples that its missing values rule out
     low: float
     high: float
-    newest: int  # of a column with bounds: its known values of late, or all of them if there are no steps in time
-    newest_clipped: int  # those of them that were moved to a bound
+    newest: int  # of a column with bounds: how many recent values it has; without steps in time, all count
+    newest_clipped: int  # how many of those were moved to a bound
 
 
 class _Measured(TypedDict):
-    """One partition's statistics in the cache."""
+    """This holds one partition's statistics in the cache."""
 
     counts: Array
     windows: dict[str, int]  # as WindowCounts.left_out
@@ -73,10 +73,12 @@ class _Measured(TypedDict):
 
 @dataclass(frozen=True)
 class Statistics:
+    """Statistics holds the counts of examples, and what was measured of the columns and the series."""
+
     counts: Array  # [block, part] examples
     dropped: dict[str, int]
-    lead_in_rows: int  # on which no window ends, as too few steps come before them
-    future_windows: int  # those of the dropped whose horizon runs past the last target
+    lead_in_rows: int  # rows on which no window ends, as too few steps come before them
+    future_windows: int  # the dropped windows whose horizon runs past the last target
     absent_ends: int  # windows, kept or dropped, that end on an absent step
     columns: dict[str, ColumnStatistics]
     moments: dict[tuple[str, str], Moments]
@@ -88,6 +90,8 @@ class Statistics:
 
 @dataclass(frozen=True)
 class Measurer:
+    """A Measurer takes the statistics of partitions under one split."""
+
     job: Job
     split: Split
     static: StaticTables
@@ -96,6 +100,7 @@ class Measurer:
     last_target: int
 
     def measure(self, built: Sequence[Built], team: Team) -> Statistics:
+        """Measure the partitions that the cache lacks, sharing them among the team, and merge all the results."""
         job = self.job
         entries = [self._entry(meta) for meta in built]
         if team.is_chief:
@@ -157,12 +162,13 @@ class Measurer:
 
     @property
     def _lately(self) -> int:
-        """The rows after this time are the newest, whose clipped values are counted apart."""
+        """Return the time after which rows count as the newest, whose clipped values are counted apart."""
         job = self.job
         in_steps = job.columns.bounds and job.window and job.columns.time and self.last_target > EARLIEST
         return self.step.lately(self.last_target) if in_steps else EARLIEST
 
     def _one(self, built: Built, entry: str) -> _Measured:
+        """Return one partition's statistics, from the cache if it has them."""
         if cached := self.cache.meta(entry, _Measured):
             return cached
         job = self.job
@@ -201,6 +207,7 @@ class Measurer:
         return meta
 
     def _values(self, frame: Frame, group: str, name: str, rows: Array) -> Array:
+        """Return a column's numbers in these rows, after the log if `scaling.log` applies to the group."""
         column = frame.target(name) if group in ("target", "raw") else frame.column(name)
         values: Array = (
             column.filter(rows).flatten().to_numpy() if pa.types.is_list(column.type) else column.to_numpy()[rows]
@@ -231,6 +238,7 @@ class Measurer:
         return described
 
     def _counts(self, frame: Frame, name: str, row_parts: Array) -> pa.RecordBatch:
+        """Return each value of a category, with the number of times that it occurs in each part."""
         column = frame.target(name) if name in self.job.columns.target else frame.column(name)
         if pa.types.is_list(column.type):
             column, row_parts = (column.flatten(), np.repeat(row_parts, pc.list_value_length(column).to_numpy()))
@@ -252,7 +260,7 @@ def _check_distinct(name: str, count: int) -> None:
 
 
 class _Merged:
-    """Tables merged a few at a time, so that memory follows the result and not the number of partitions."""
+    """This merges tables a few at a time, so that memory grows with the result and not with the partitions."""
 
     def __init__(self, merge: Callable[[pa.RecordBatch], pa.RecordBatch]) -> None:
         self._merge = merge

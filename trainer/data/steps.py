@@ -1,4 +1,4 @@
-"""The zone and the step that a job's times keep to: what the job says, or else what the times show."""
+"""This module finds the zone and the step of a job's times: from the job where it says, or else from the times."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _ADD_ROWS = "add rows for the future times, with the target left empty"
 
 
 def _zone_of(offsets: Offsets, trained: Zone) -> tuple[Zone, bool, str]:
-    """The zone of times that have offsets, whether it fits them all, and what there is to say about it."""
+    """Return the zone of times that have offsets, whether it fits them all, and a remark for the log."""
     if not (zone := fitting_zone(offsets, trained.name)):
         spans = offsets["spans"]
         names = ", ".join(map(offset_name, np.unique(spans[:, 0]).tolist()[:6]))
@@ -39,7 +39,7 @@ def _zone_of(offsets: Offsets, trained: Zone) -> tuple[Zone, bool, str]:
 
 @dataclass(frozen=True)
 class StepFinder:
-    """Completes a step from the data's latest distinct times. `trained` is that of a stored model."""
+    """A StepFinder works out the step from the data's latest distinct times. `trained` is a stored model's step."""
 
     times: Array
     dated: bool
@@ -51,7 +51,7 @@ class StepFinder:
 
     @classmethod
     def of(cls, job: Job, times: sketch.Sketch, dated: bool, trained: Step | None) -> "StepFinder":
-        """Refuses times that are not what the job, or the stored model, needs."""
+        """Return a finder for these times. Refuse times that are not of the kind that the job or the model needs."""
         latest = sketch.latest(times)
         if trained and trained.dated != dated:
             was, now = ("numbers", "dates") if dated else ("dates", "numbers")
@@ -76,8 +76,11 @@ class StepFinder:
         return cls(latest, dated, zone, job.columns.holidays, trained, fits, remark)
 
     def follows_observed(self, job: Job, sample: Counter[int]) -> bool:
-        """Whether the steps are the observed times. Masking must not add steps when all is closed, so there they
-        are without being asked for. `sample` has the distances in a few series."""
+        """Return whether the steps are the observed times. `sample` has the distances within a few series.
+
+        That is so under `window.step: observed`. It is also so if the job masks absent steps and the data has regular
+        closures, such as weekends, since masking must not add steps there.
+        """
         if not job.window or not job.columns.time or job.window.step == "observed":
             return bool(job.window and job.window.step)
         if not job.masks or job.data.gaps == "fill":
@@ -88,7 +91,7 @@ class StepFinder:
         return bool(self.closures(step))
 
     def given(self, job: Job, observed: Array | None, last_target: int) -> Step | None:
-        """The step, unless it is for the distances between the rows to decide."""
+        """Return the step, or None if the distances between the rows must decide it."""
         if not job.window or not job.columns.time:
             return Step(MILLION, self.dated, zone=self.zone, by_clock=bool(self.zone))
         if observed is not None:
@@ -99,10 +102,11 @@ class StepFinder:
         return replace(step, caveat="") if step and job.data.gaps == "fill" and not step.months else step
 
     def most_common(self, distances: Counter[int]) -> Step:
+        """Return the regular step that most of these distances have."""
         return self.regular(Step.most_common(distances, self.dated))
 
     def regular(self, step: Step) -> Step:
-        """A fixed distance or calendar months."""
+        """Complete a step of a fixed length, or of calendar months, with its zone and any caveat."""
         if not self.dated:
             return step
         whole_days = bool(step.months) or step.length % DAY == 0
@@ -119,7 +123,7 @@ class StepFinder:
         return step
 
     def observed(self) -> Step:
-        """For which `times` must be all that the data has."""
+        """Return the step that goes along the observed times. `times` must be all the times that the data has."""
         usual = self._usual()
         step = Step(usual, self.dated, observed=self.times, zone=self.zone, by_clock=self._by_clock(DAY, True))
         if not (rule := self._schedule(step, usual)):
@@ -131,7 +135,7 @@ class StepFinder:
         return replace(step, schedule=rule, caveat=self._exceptions(step, rule))
 
     def closures(self, step: Step) -> Schedule | None:
-        """The schedule, if the series step along it and it leaves out the same steps again and again."""
+        """Return the data's schedule if it leaves out the same steps again and again, and otherwise None."""
         if not self.dated or step.months or self.times[-1] - self.times[0] < 18 * DAY:
             return None
         clocks = self.zone if self._by_clock(DAY, True) else NO_ZONE
@@ -145,10 +149,11 @@ class StepFinder:
         return rule if extra <= 0.2 * max(closed, 0) else None
 
     def _usual(self) -> int:
+        """Return the commonest distance between the times."""
         return Step.most_common(sketch.distances(np.zeros(len(self.times)), self.times), self.dated).length
 
     def _by_clock(self, period: int, usually: bool) -> bool:
-        """Whether the times stay at their places in this period by the zone's clocks, rather than by UTC."""
+        """Return whether the times keep their places in this period by the zone's clocks, rather than by UTC."""
         if not self.zone or period <= HOUR or DAY % period:
             return False
         times = self.times[-100_000:]
@@ -168,6 +173,7 @@ class StepFinder:
         return schedule.fit(self.times, usual, step.clocks, self.holidays)
 
     def _monthly(self, step: Step) -> Step:
+        """Complete a step of months with the day of the month that the times fall on."""
         local = step.clocks.nominal(self.times)
         months = month_of(local)
         days, is_last = local // DAY - first_day(months) + 1, month_of(local + DAY) != months
@@ -191,6 +197,7 @@ class StepFinder:
         return step
 
     def _exceptions(self, step: Step, rule: Schedule) -> str:
+        """Return a caveat if some of the last year's times break the schedule, and otherwise an empty text."""
         off = np.union1d(*schedule.exceptions(rule, step.clocks, schedule.last_year(self.times)))
         if not len(off):
             return ""
@@ -203,9 +210,9 @@ class StepFinder:
 
 
 def _with_absent_times(step: Step, last_target: int) -> Step:
-    """With the times of its schedule that no series has, which are then masked rather than passed over.
+    """Return the step with the scheduled times that no series has, so that they are masked and not skipped.
 
-    Rows for the future say which times it has, so nothing is added among them.
+    None is added after `last_target`, since the rows for the future say which times it has.
     """
     times = step.observed
     assert times is not None
@@ -216,7 +223,7 @@ def _with_absent_times(step: Step, last_target: int) -> Step:
 
 
 def sampled_step(series: Array, times: Array, dated: bool, zone: Zone = NO_ZONE) -> Step:
-    """The step of some rows, given a number for each one's series. With `observed`, a job needs that as its step."""
+    """Return the step of some rows, given a number for each row's series. With regular closures, it is observed."""
     order = np.lexsort((times, series))
     distances = sketch.distances(series[order], times[order])
     del distances[0]
@@ -226,7 +233,7 @@ def sampled_step(series: Array, times: Array, dated: bool, zone: Zone = NO_ZONE)
 
 
 def like_weeks(times: Array) -> bool:
-    """Whether these sorted, distinct numbers are years and weeks, such as 202052, rather than a count."""
+    """Return whether these sorted, distinct numbers are years and weeks, such as 202052, rather than a count."""
     years, weeks = np.divmod(times / MILLION, 100)
     fit = (years >= 1900) & (years <= 2100) & (weeks >= 1) & (weeks <= 53) & (times % MILLION == 0)
     return bool(fit.all() and len(times) > 4 and weeks.max() > 12)

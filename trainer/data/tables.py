@@ -1,4 +1,4 @@
-"""The tables beside the data: which key columns each has, and which of the job's columns it supplies."""
+"""This module finds which key columns each table beside the data has, and which of the job's columns it supplies."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -34,29 +34,29 @@ def show_id(series: str) -> str:
 
 
 def table_settings(data: Data) -> Data:
-    """Return how a table is read. What describes the layout of the data files does not hold for it."""
+    """Return the settings for reading a table: the data's, less those that describe the layout of its files."""
     return data.model_copy(update={"names": (), "skip_rows": 0, "delimiter": None, "wide": None, "aggregate": {}})
 
 
 @dataclass(frozen=True)
 class Table:
-    """A static table, a joined one or a plan."""
+    """A Table describes a static table, a joined table or a plan."""
 
     files: list[DataFile]
     entry: str  # of its header, in the cache
     by: tuple[str, ...]  # the columns of columns.series that it has
     ids: tuple[str, ...]  # its own names for them, which differ only for `_file`
-    columns: tuple[str, ...]  # of the job, that it supplies
+    columns: tuple[str, ...]  # the job's columns that it supplies
     unused: tuple[str, ...]
 
     @property
     def name(self) -> str:
-        """Its file, or the folder of its files."""
+        """Return the url of the table's file, or of the folder of its files."""
         levels = zip(*(file.url.split("/") for file in self.files), strict=False)
         return "/".join(names[0] for names in itertools.takewhile(lambda names: len(set(names)) == 1, levels))
 
     def reading(self, job: Job, time: tuple[str, ...] = ()) -> Reading:
-        """Return what to read from its files."""
+        """Return the columns and the settings with which to read the table's files."""
         values = {name: kinds_of(job)[name] for name in self.columns}
         ways = {name: way for name, way in job.data.aggregate.items() if time and name in values}
         settings = table_settings(job.data).model_copy(update={"aggregate": ways})
@@ -78,13 +78,13 @@ class Table:
         return hashing.of_column(self.ids_of(job, series)) if len(series) else np.zeros(0, np.uint64)
 
     def show(self, id_: str) -> str:
-        """Return one of its ids with the columns' names, as in `shop 'north'`."""
+        """Return one of the table's ids with the columns' names, as in `shop 'north'`."""
         return f"{'/'.join(self.ids)} {show_id(id_)}"
 
 
 @dataclass(frozen=True)
 class Tables:
-    """All the tables of a job."""
+    """Tables holds all the tables beside a job's data."""
 
     static: list[Table]
     joined: list[Table]
@@ -92,7 +92,10 @@ class Tables:
 
     @classmethod
     def of(cls, job: Job, listing: Listing, cache: Cache, strict: bool = True) -> "Tables":
-        """Read their headers. A table that supplies no column is refused or, unless `strict`, passed over."""
+        """Read the tables' headers, and refuse a table that supplies no column.
+
+        Unless `strict`, such a static or joined table is skipped instead.
+        """
         columns = job.columns
         own = columns.series + columns.time + columns.target
         others = columns.static + columns.keep + job.split.by + columns.beside + job.forecast.columns
@@ -116,7 +119,7 @@ class Tables:
 
     @property
     def entries(self) -> list[str]:
-        """The headers' entries in the cache."""
+        """Return the names of the cache entries that hold the headers."""
         return [table.entry for table in (*self.static, *self.joined)]
 
     def reading(self, job: Job, targets_needed: bool = True) -> Reading:
@@ -137,6 +140,7 @@ def own_inputs(job: Job, reading: Reading) -> list[str]:
 
 
 def _supplied_once(tables: Sequence[Table]) -> dict[str, Table]:
+    """Return the table that supplies each column, and refuse a column that two tables have."""
     found: dict[str, Table] = {}
     for table in tables:
         for name in table.columns:
@@ -147,7 +151,7 @@ def _supplied_once(tables: Sequence[Table]) -> dict[str, Table]:
 
 @contextmanager
 def as_listed(file: DataFile) -> Iterator[Path]:
-    """Give a local copy of the file in the version that the run's listing has, or refuse."""
+    """Give a local copy of the file, and refuse if it is no longer the version that the run listed."""
     try:
         with storage.fetched(file) as path:
             yield path
@@ -161,6 +165,7 @@ def as_listed(file: DataFile) -> Iterator[Path]:
 
 
 def _table(job: Job, files: list[DataFile], time: Sequence[str], wanted: Sequence[str], cache: Cache) -> Table:
+    """Read a table's header, and find its key columns and which of the `wanted` columns it has."""
     series, settings = job.columns.series, table_settings(job.data)
     file = next((file for file in files if file.size), files[0])
     expected = [*series, *time, *wanted]

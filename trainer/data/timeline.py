@@ -1,4 +1,4 @@
-"""Time in steps: what follows what, and how a time is shown."""
+"""This module does arithmetic on times in steps, and shows times to people."""
 
 from collections import Counter
 from dataclasses import dataclass, replace
@@ -25,7 +25,10 @@ NO_ZONE = Zone.named("")
 
 
 def add_months(times: Array, months: Array | int, day: int = 31) -> Array:
-    """The same day so many months on. A month's last day stands for `day`, or if it is later, stays the last."""
+    """Return the same day `months` months later.
+
+    The last day of a month stands for the day `day`. If it is later than `day`, it stays the last day.
+    """
     days, month = times // DAY, month_of(times)
     own = days - first_day(month) + 1
     wanted = np.where(days + 1 == first_day(month + 1), np.where(own > day, 31, day), own)
@@ -34,7 +37,7 @@ def add_months(times: Array, months: Array | int, day: int = 31) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """How a series' times follow one another: at a fixed distance, by calendar months, or as they are observed.
+    """A Step says how a series' times follow one another: at a fixed distance, by calendar months, or as observed.
 
     Times are instants. Where steps keep to the clocks of `zone`, a day can have 23 or 25 hours.
     """
@@ -51,6 +54,7 @@ class Step:
 
     @classmethod
     def given(cls, text: str, dated: bool) -> "Step":
+        """Return the step that a `window.step` such as `1d` names. Refuse one that does not suit the times."""
         duration = parse_duration(text) if dated else Duration(parse_number(text) or 0)
         if not duration or not duration.length:
             kind = "dates; give a duration such as 1d" if dated else "numbers; give a number such as 1"
@@ -59,6 +63,7 @@ class Step:
 
     @classmethod
     def most_common(cls, distances: Counter[int], dated: bool) -> "Step":
+        """Return the step that most of these distances have. Distances near whole months count as months."""
         if not distances:
             return cls(DAY if dated else MILLION, dated)
         usual = min(distances, key=lambda distance: (-distances[distance], distance))
@@ -70,12 +75,13 @@ class Step:
         return cls(usual, dated)
 
     def to_json(self) -> dict[str, Any]:
-        """What a model brings to new data: all but the observed times."""
+        """Return the step as a run stores it, which is without the observed times and the caveat."""
         plain = {name: getattr(self, name) for name in ("length", "dated", "months", "by_clock", "day")}
         return plain | {"zone": self.zone.name, "schedule": schedule.to_json(self.schedule)}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any] | list[Any]) -> "Step":
+        """Return a step that a run has stored, in any format."""
         if isinstance(stored, list):  # as format 1 has it
             return cls(*stored)
         zone, rule = Zone.named(stored["zone"]), schedule.from_json(stored["schedule"])
@@ -85,19 +91,19 @@ class Step:
 
     @property
     def clocks(self) -> Zone:
-        """Those that the steps keep to."""
+        """Return the zone whose clocks the steps keep to, or NO_ZONE if they keep to UTC."""
         return self.zone if self.by_clock else NO_ZONE
 
     @property
     def slack(self) -> int:
-        """Months differ in length, and so do days when the clocks of an unknown zone change."""
+        """Return how far a time may be off its step, since months differ in length, and days when clocks change."""
         if self.months:
             return _MONTH_SLACK * (3 if self.schedule else 1)
         return HOUR if self.dated and self.length % DAY == 0 else 0
 
     @cached_property
     def _times(self) -> Array:
-        """The observed times, and before and after them those of the schedule, or else of the usual distance."""
+        """Return the observed times, extended both ways by the schedule or else by the usual distance."""
         assert self.observed is not None
         first, last = int(self.observed[0]), int(self.observed[-1])
         if self.schedule:
@@ -110,20 +116,20 @@ class Step:
         return np.concatenate([before, self.observed, after])
 
     def between(self, earlier: Array, later: Array) -> Array:
-        """Whole steps from one time to another, rounded up."""
+        """Return the number of steps from each earlier time to the later one, rounded up."""
         if self.observed is not None:
             return np.searchsorted(self._times, later) - np.searchsorted(self._times, earlier)
         steps: Array = -((self.clocks.nominal(earlier) - self.clocks.nominal(later) + self.slack) // self.length)
         return steps
 
     def follows(self, times: Array) -> Array:
-        """For each time but the first, whether it is one step after the one before."""
+        """Return, for each time but the first, whether it is one step after the one before."""
         if self.observed is not None:
             return np.asarray(np.diff(np.searchsorted(self._times, times)) == 1)
         return np.asarray(np.abs(np.diff(self.clocks.nominal(times)) - self.length) <= self.slack)
 
     def shift(self, times: Array, steps: Array | int) -> Array:
-        """The times so many steps on."""
+        """Return the times `steps` steps later, or earlier if that is negative."""
         if self.observed is not None:
             wanted = np.searchsorted(self._times, times) + steps
             known = np.clip(wanted, 0, len(self._times) - 1)
@@ -136,17 +142,17 @@ class Step:
         return np.where(steps == 0, times, self.clocks.instants(local)) if self.clocks else local
 
     def unknown(self, times: Array) -> Array:
-        """Which of these times, made by `shift`, stand in for times that nothing tells."""
+        """Return whether each time is only a guess, as it lies after observed times that keep no schedule."""
         if self.observed is None or self.schedule:
             return np.zeros(np.shape(times), bool)
         return np.asarray(times > self.observed[-1])
 
     def doubt(self, times: Array) -> str:
-        """The caveat, if it concerns any of these times."""
+        """Return the caveat if it concerns any of these times, and otherwise an empty text."""
         return self.caveat if self.observed is None or (times > self.observed[-1]).any() else ""
 
     def reach_back(self, times: Array, steps: int) -> Array:
-        """A time no later than so many steps before each."""
+        """Return, for each time, one that is at least `steps` steps earlier."""
         if self.observed is not None:
             return self.shift(times, -steps) - 2 * self.slack
         plain = Step(self.length, self.dated, self.months)
@@ -155,13 +161,13 @@ class Step:
     def lately(self, time: int) -> int:
         """Return the time a short while before this one: 14 steps, or a week if that is longer.
 
-        So long a delivery can be late, and so much data shows how things stand now.
+        A delivery can be that late, and that much data shows how things stand now.
         """
         earlier = int(self.shift(np.array([time]), -_RECENT_STEPS)[0])
         return min(earlier, time - WEEK) if self.dated else earlier
 
     def identity(self, start: int = EARLIEST, stop: int = LATEST) -> list[Any]:
-        """All that this step means for the times in a range."""
+        """Return all about this step that affects the times in a range, for the name of a cache entry."""
         rule = [self.length, self.clocks.name, schedule.to_json(self.schedule)]
         if self.observed is None:
             return [*rule, self.months, self.dated, self.day]
@@ -169,6 +175,7 @@ class Step:
         return [within, rule if stop > self.observed[-1] else None]
 
     def show(self, time: int) -> str:
+        """Return a time as a message shows it, with no more precision than it needs."""
         times, zone = np.array([time]), NO_ZONE if self.zone.name == "UTC" else self.zone
         return str(Clock(self.dated, coarsest_unit(times, zone), zone).values(times)[0])
 
@@ -179,14 +186,14 @@ class Step:
 
 
 def coarsest_unit(times: Array, zone: Zone = NO_ZONE) -> int:
-    """The largest of a day, a second and a microsecond that all these times are multiples of, by the zone's clocks."""
+    """Return the largest of a day, a second and a microsecond that all these local times are multiples of."""
     local = zone.nominal(times)
     return next(unit for unit in (DAY, MILLION, 1) if not (local % unit).any())
 
 
 @dataclass(frozen=True)
 class Clock:
-    """How a data set's times are shown: as dates, timestamps, integers or decimals."""
+    """A Clock says how a data set's times are shown: as dates, timestamps, integers or decimals."""
 
     dated: bool
     unit: int
@@ -194,12 +201,13 @@ class Clock:
     offsets: bool = False  # whether the files give them; then even a day is shown with its midnight and offset
 
     def stepping(self, step: Step) -> "Clock":
-        """For times that are made by this step: one on from midnight need not be midnight."""
+        """Return a clock that is fine enough for times made by this step: a step after midnight may be no midnight."""
         if step.months or (step.observed is not None and step.schedule):
             return self
         return replace(self, unit=min(self.unit, coarsest_unit(np.array([step.length]))))
 
     def column(self, times: Array) -> pa.Array:
+        """Return the times as an Arrow column of the type that output files have."""
         if not self.dated:
             return pa.array(times // MILLION if self.unit >= MILLION else times / MILLION)
         if self.unit == DAY and not self.offsets:
@@ -208,12 +216,12 @@ class Clock:
         return pa.array(times // unit, pa.timestamp(name, self.zone.name or None))
 
     def local(self, times: Array) -> Array:
-        """As a chart's axis takes them."""
+        """Return the times by the local clock and without a zone, for the axis of a chart."""
         local = Clock(self.dated, self.unit).column(self.zone.local(times))
         return np.asarray(local.to_numpy(zero_copy_only=False))
 
     def values(self, times: Array) -> list[Any]:
-        """As JSON holds them."""
+        """Return the times for JSON: as texts if they are dates, and otherwise as numbers."""
         column = self.column(times)
         if self.dated:
             column = with_offsets(column) if getattr(column.type, "tz", None) else pc.cast(column, pa.string())

@@ -1,4 +1,4 @@
-"""Counts the examples in a partition's blocks, and the windows that are left out, by reason."""
+"""This module counts the examples in a partition's blocks, and the windows that are left out, by reason."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from trainer.data.timeline import Step
 
 @dataclass
 class WindowCounts:
-    """The windows that end in one partition."""
+    """WindowCounts counts the windows that end in one partition."""
 
     counts: Array  # [block, part] examples
     left_out: Counter[str]  # missing (of which: future), split, lead_in; and `all`, which includes the examples
@@ -27,12 +27,13 @@ class WindowCounts:
 
 
 def count_windows(job: Job, frame: Frame, row_parts: Array, block_ends: Array, last_target: int) -> WindowCounts:
+    """Count the frame's windows. `row_parts` has each row's part, and `block_ends` the row after each block."""
     reach = examples.window_of(job).reach
     origins = examples.unbroken(job, frame, reach)
     unusable = examples.unusable(job, frame, origins, last_target)
     kept, lost = origins[~unusable], origins[unusable]
     left_out = Counter[str]()
-    if job.masks:  # an absent step on which no example ends is nothing left out
+    if job.masks:  # a window that ends on an absent step does not count as left out
         lost = lost[frame["own"][lost + reach]]
         lost = lost[~examples.too_short(job, frame, lost)]
         left_out["lead_in"] = int(frame["own"].sum() - frame["own"][kept + reach].sum()) - len(lost)
@@ -51,7 +52,7 @@ def count_windows(job: Job, frame: Frame, row_parts: Array, block_ends: Array, l
 def count_padded_windows(
     job: Job, step: Step, split: Split, blocks: Sequence[pa.RecordBatch], series: Series, last_target: int
 ) -> WindowCounts:
-    """A block at a time, since a padded partition can be hundreds of times as large."""
+    """Count the windows a block at a time, since padding can make a partition hundreds of times as large."""
     padding, total = Padding(job, step, split.start), WindowCounts(np.zeros(0), Counter(), Counter())
     counts = []
     for block in blocks:

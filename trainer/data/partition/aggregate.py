@@ -1,4 +1,4 @@
-"""`data.aggregate`: the rows of a series within one step become one.
+"""Under `data.aggregate`, the rows of a series within one step become one row.
 
 Each row first becomes a subtotal. Subtotals of one step merge into one, in any grouping: once while a file is parsed,
 and again in the partition where those of all files meet. Only then do they become the step's values.
@@ -18,10 +18,10 @@ from trainer.data.timeline import EARLIEST, LATEST, Step
 from trainer.formats import Reading
 
 STAMP = "stamp"  # the time that one of a subtotal's rows has in its file
-# Before a column's name, in a subtotal:
-_COUNT = "count:"  # of the numbers that a mean is made of
+# A subtotal has extra columns, named by these prefixes before the name of the user's column.
+_COUNT = "count:"  # how many numbers a mean is made of
 _AT, _IN = "at:", "in:"  # the time and the file of a first or last value
-_FIRST, _LAST = "first:", "last:"  # a meter's readings
+_FIRST, _LAST = "first:", "last:"  # a meter's first and last reading
 _RESET = 0.9  # a meter that falls below this share of its reading has begun anew from 0
 
 Ways = Mapping[str, Aggregation]
@@ -60,12 +60,12 @@ def subtotals(rows: pa.RecordBatch, steps: Array, ways: Ways) -> pa.RecordBatch:
 
 
 def with_files(rows: pa.RecordBatch, ways: Ways) -> pa.RecordBatch:
-    """Ready the subtotals of single files to meet those of others, now that the files' order is known."""
+    """Return the subtotals with the file of each first or last value, which breaks ties between files."""
     return with_columns(rows, {_IN + name: rows["file"] for name, way in ways.items() if way in ("first", "last")})
 
 
 def merge(rows: pa.RecordBatch, ways: Ways, by: Sequence[str] = ("key", "time")) -> pa.RecordBatch:
-    """Return one subtotal for each series and step. Rows with equal times follow their files and lines."""
+    """Return one subtotal for each series and step. Rows with equal times count in the order of files and lines."""
     groups, count = _groups([rows[name] for name in by])
     heads = _pick(np.minimum, groups, count, np.arange(len(rows)), len(rows))
     columns: _ByName = {}
@@ -104,7 +104,7 @@ def _numbers(rows: pa.RecordBatch, name: str, prefix: str = VALUE) -> Array:
 
 
 def _groups(columns: Sequence[pa.Array]) -> tuple[Array, int]:
-    """Number the distinct combinations of the columns' values. Returns each row's number, and how many there are."""
+    """Return a group number for each row, equal where all these columns are equal, and the number of groups."""
     groups = np.zeros(len(columns[0]), np.int64)
     for coded in map(pc.dictionary_encode, columns):
         groups = groups * len(coded.dictionary) + coded.indices.to_numpy()
@@ -113,6 +113,7 @@ def _groups(columns: Sequence[pa.Array]) -> tuple[Array, int]:
 
 
 def _pick(how: np.ufunc, groups: Array, count: int, values: Array, initial: float = np.nan) -> Array:
+    """Reduce each group's values to one with `how`, such as `np.minimum`."""
     result = np.full(count, initial, values.dtype)
     how.at(result, groups, values)
     return result
@@ -160,7 +161,7 @@ def _merged_rise(rows: pa.RecordBatch, name: str, groups: Array, count: int) -> 
 
 
 def _use(rows: pa.RecordBatch, name: str, step: Step) -> Array:
-    """Return a meter's rise since the last reading of the step before. Without one, it is unknown."""
+    """Return a meter's rise since the last reading of the step before, or NaN where that step has none."""
     keys, times = rows["key"].to_numpy(), rows["time"].to_numpy()
     order = np.lexsort((times, keys))
     follows = ~run_starts(keys[order])[1:] & step.follows(times[order])

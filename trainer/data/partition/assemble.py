@@ -1,4 +1,4 @@
-"""One partition's rows, put in order and completed: duplicates settled, gaps filled, values carried."""
+"""A partition's rows are put in order and completed here: duplicates are settled, gaps filled and tables joined."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ def series_starts(job: Job, rows: pa.RecordBatch) -> Array:
 
 
 def _copies(rows: pa.RecordBatch) -> tuple[Array, Array]:
-    """Return each row's number among the rows that equal it, and how many such rows there are."""
+    """Return each row's index among the rows that equal it, and the number of those rows."""
     if "copy" in rows.schema.names:
         return rows["copy"].to_numpy(), rows["copies"].to_numpy()
     starts = run_starts(rows["route"].to_numpy())
@@ -42,17 +42,17 @@ def _copies(rows: pa.RecordBatch) -> tuple[Array, Array]:
 
 
 def differ(column: pa.Array, rows: Array) -> Array:
-    """Return whether each of these rows has another value than the row before it."""
+    """Return whether the column's value at each of these row indexes differs from that of the row before."""
     return np.asarray(hashing.of_column(column.take(rows - 1)) != hashing.of_column(column.take(rows)))
 
 
 def is_log(repeated_in_file: int, rows: int) -> bool:
-    """Return whether so many rows share their series and time with another of their file that they are events."""
+    """Return whether the rows look like a log of events, because many repeat a series and time within one file."""
     return repeated_in_file > max(0.1 * rows, 5)
 
 
 def log_advice(job: Job) -> str:
-    """Return the advice for rows that seem to be a log."""
+    """Return the sentence that tells a user how to aggregate rows that look like a log."""
     sums = ", ".join(f"{name}: {'last' if job.classifies else 'sum'}" for name in job.columns.target)
     step = "" if job.window and job.window.step not in (None, "observed") else " and a window.step, such as 1d"
     return f"This looks like a log. To count every row, set data.aggregate: {{{sums}}}{step}."
@@ -60,15 +60,15 @@ def log_advice(job: Job) -> str:
 
 @dataclass(frozen=True)
 class Assembler:
-    """Turns a partition's parsed rows into those that its blocks hold."""
+    """An Assembler turns a partition's parsed rows into the rows that its blocks hold."""
 
     job: Job
     reading: Reading
     step: Step
     time_index: TimeIndex
     urls: Sequence[str]
-    last: int  # the data's last time, or that of the future which joined tables give it
-    last_target: int  # later rows are the future: no default makes up their targets
+    last: int  # the data's last time, or the end of the future that joined tables add
+    last_target: int  # Later rows are the future, so their targets get no default.
     future_after: int  # each series is given a row for each step after this time
     joined: frozenset[str]  # the columns that joined tables supply
 
@@ -122,7 +122,7 @@ class Assembler:
 
     @property
     def _summed(self) -> list[str]:
-        """The columns that are 0 at a step without rows."""
+        """Return the columns that are aggregated by sum, and so are 0 at a step without rows."""
         return [
             name
             for name in self.reading.values
@@ -149,11 +149,12 @@ class Assembler:
         return rows.take(order)
 
     def _place(self, rows: pa.RecordBatch, row: int) -> str:
+        """Return a row's file and line, for a message."""
         file = rows["file"][row].as_py()
         return f"{self.urls[file]}, line {rows['line'][row].as_py()}" if file >= 0 else "A joined table"
 
     def _masked(self, rows: pa.RecordBatch, partition: Partition, changes: Changes) -> pa.RecordBatch:
-        """Return the rows with their wild values set aside, and without those that only served to judge by."""
+        """Return the rows with their wild values set aside, less the early rows that were read only to find those."""
         job, times = self.job, rows["time"].to_numpy()
         if not (steps := wild.judged_steps(job, self.step)):
             return rows
@@ -190,7 +191,7 @@ class Assembler:
     def _clipped(self, rows: pa.RecordBatch, own: Array, changes: Changes) -> tuple[pa.RecordBatch, dict[str, Array]]:
         """Return the rows within the job's bounds, and the columns that count the numbers moved.
 
-        What stays below 0 is noted for any later job that cannot take it.
+        Each column's lowest negative number is noted too, since a later job that reuses the partition may refuse it.
         """
         clipped = {}
         for name in (name for name, kind in self.reading.values.items() if kind.startswith("number")):
@@ -207,6 +208,7 @@ class Assembler:
         return rows, clipped
 
     def _without_duplicates(self, rows: pa.RecordBatch, partition: Partition, meta: Changes) -> pa.RecordBatch:
+        """Keep the last row of each series and time. Under `data.duplicates: error`, refuse two that differ."""
         times, files = rows["time"].to_numpy(), rows["file"].to_numpy()
         repeats = np.flatnonzero(~(run_starts(rows["key"].to_numpy()) | run_starts(times)))
         if not len(repeats):
@@ -244,7 +246,7 @@ class Assembler:
     def _steps(self, partition: Partition, since: int) -> tuple[pa.RecordBatch, Array, Array, Array]:
         """Lay out each series' steps in this partition from the time `since` on, with a few more at both ends.
 
-        Returns the series, the place at which each one's first step would stand, and each step's series and time.
+        Return the series, the index at which each one's first step would stand, and each step's series and time.
         """
         starts = self.starts_in(partition)
         starts = starts.take(pc.sort_indices(starts["series"]))
@@ -258,7 +260,7 @@ class Assembler:
         return starts, offsets, series, self.step.shift(firsts[series], np.arange(len(series)) - offsets[series])
 
     def _with_future(self, rows: pa.RecordBatch, partition: Partition) -> pa.RecordBatch:
-        """Return the rows with one of missing values for each future step that a series lacks. It has file -1."""
+        """Return the rows plus a row of missing values, with file -1, for each future step that a series lacks."""
         since = max(partition.overlap, self.future_after + 1 + self.step.slack)
         starts, _, series, times = self._steps(partition, since)
         keys = starts["key"].to_numpy()[series]

@@ -1,4 +1,4 @@
-"""The rows that cannot be read: counted, refused or reported."""
+"""Rows that cannot be read are counted and logged here, and refused beyond `data.max_bad_rows`."""
 
 from collections.abc import Iterable, Sequence
 from typing import TypedDict
@@ -11,13 +11,15 @@ _REPORTED = 1000  # bad rows listed for one file; the rest are counted
 
 
 class Fault(TypedDict):
+    """A Fault says where a row could not be read, and why."""
+
     line: int
     column: str | None
     problem: str
 
 
 class BadRows(TypedDict):
-    """Those of one file."""
+    """BadRows counts the unreadable rows of one file, and lists the first of them."""
 
     url: str
     listed: list[Fault]
@@ -25,7 +27,7 @@ class BadRows(TypedDict):
 
 
 def add_bad_rows(files: list[BadRows], url: str, chunk: Chunk, allowed: int) -> None:
-    """Add those of a chunk, and refuse more than allowed."""
+    """Add a chunk's bad rows to `files`, and refuse the data if there are now more than `allowed`."""
     if not chunk.bad_count:
         return
     if not files or files[-1]["url"] != url:
@@ -38,7 +40,7 @@ def add_bad_rows(files: list[BadRows], url: str, chunk: Chunk, allowed: int) -> 
 
 
 def check_bad_rows(files: Sequence[BadRows], allowed: int) -> int:
-    """Refuse more than allowed; returns their number."""
+    """Return the number of bad rows, and refuse the data if it is more than `allowed`."""
     count = sum(file["count"] for file in files)
     if count > allowed:
         first = [_message(file["url"], row) for file in files[:3] for row in file["listed"][:3]]
@@ -50,6 +52,7 @@ def check_bad_rows(files: Sequence[BadRows], allowed: int) -> int:
 
 
 def report_bad_rows(files: Iterable[BadRows]) -> None:
+    """Log a warning for each listed bad row, and one for the unlisted rest of each file."""
     for file in files:
         url = file["url"]
         for row in file["listed"]:

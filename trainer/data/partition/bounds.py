@@ -1,4 +1,4 @@
-"""`columns.minimum` and `columns.maximum` move the numbers that lie beyond them onto them."""
+"""Numbers beyond `columns.minimum` or `columns.maximum` are clipped to that bound."""
 
 import numpy as np
 import pyarrow as pa
@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from trainer.codec import Array
 from trainer.config import Job
 
-CLIPPED = "clipped:"  # before a column's name: how many of each row's numbers were moved
+CLIPPED = "clipped:"  # prefix of the column that counts each row's clipped numbers
 
 
 def numbers_in(column: pa.Array) -> tuple[Array, Array | None]:

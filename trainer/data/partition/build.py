@@ -1,4 +1,4 @@
-"""Parsed files to partitions of blocks in the cache: unscaled, unsplit, and shared among the workers."""
+"""The workers turn parsed files into partitions of blocks in the cache, which are neither split nor scaled."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -33,18 +33,18 @@ _FORMAT = 7  # of a partition's entry
 
 
 class Built(Changes):
-    """A partition in the cache."""
+    """A Built describes a finished partition in the cache."""
 
     entry: str
-    series: Span  # key and id
-    times: Span  # rows by time
+    series: Span  # the table of its series' keys and ids
+    times: Span  # the table of its number of rows at each time
     blocks: list[Span]
-    block_rows: int  # no block has more, once it is loaded
-    rows: int  # that a split by time divides
-    start: int  # it owns the times from here
+    block_rows: int  # the rows of its largest block, once that is loaded
+    rows: int  # the owned rows, less those of files that the split gives to a part as a whole
+    start: int  # the start of the range of time that it owns
     overlap: int  # the first time that it holds
-    last: int  # and the last
-    slices: int  # the entries that it takes: one, unless it holds very many copies of a row
+    last: int  # the last time that it holds
+    slices: int  # its number of cache entries: one, unless it holds very many copies of a row
 
 
 def _slice_entry(entry: str, number: int) -> str:
@@ -53,7 +53,7 @@ def _slice_entry(entry: str, number: int) -> str:
 
 @dataclass(frozen=True)
 class Partitioner:
-    """Makes the partitions that the cache lacks, and shares that work among the team."""
+    """A Partitioner makes the partitions that the cache lacks, and shares that work among the team."""
 
     rows: Rows
     joins: Joins
@@ -64,18 +64,21 @@ class Partitioner:
 
     @property
     def job(self) -> Job:
+        """Return the job that the rows are read for."""
         return self.rows.job
 
     @property
     def reading(self) -> Reading:
+        """Return the columns and the settings with which the files were read."""
         return self.rows.reading
 
     @property
     def parsed(self) -> ParsedFiles:
+        """Return the parsed files of the data, without the joined tables."""
         return self.rows.parsed
 
     def build(self, times: sketch.Sketch, finder: StepFinder, step: Step | None) -> tuple[list[Built], Step]:
-        """Return the partitions that hold rows, in order, and the step. Without one given, the data decides."""
+        """Return the partitions that hold rows, in order, and the step. If `step` is None, the data decides it."""
         if step:
             return self._build(times, step), step
         # The layout needs the step, and the step needs ordered rows: guess from a sample, then verify.
@@ -89,6 +92,7 @@ class Partitioner:
 
     @property
     def _row_bytes(self) -> int:
+        """Return a rough size of one row in memory."""
         return 32 + sum(
             {"number": 4, "category": 16, "text": 24}.get(kind, 64) for kind in self.reading.values.values()
         )
@@ -149,7 +153,7 @@ class Partitioner:
         return [meta for meta in built if meta["blocks"]]
 
     def _stored(self, entry: str) -> list[Built]:
-        """Return a partition's entries, if the cache has them all."""
+        """Return a partition's slices from the cache, or an empty list if any is missing."""
         if not (first := self.cache.meta(entry, Built)):
             return []
         others = [self.cache.meta(_slice_entry(entry, number), Built) for number in range(1, first["slices"])]
@@ -158,7 +162,7 @@ class Partitioner:
     def _assembled(
         self, assembler: Assembler, partition: Partition, spill: Spill, target: int, join: Join
     ) -> Iterator[tuple[int, pa.RecordBatch, Changes]]:
-        """Yield the partition's slices, each with how many there are and with what was done to its rows."""
+        """Yield, for each slice of the partition, the number of slices, its rows and what was done to them."""
         job, changes = self.job, no_changes()
         if not job.window and spill.rows > 2 * target:
             size = max(target // self._block_rows, 1) * self._block_rows
@@ -181,6 +185,7 @@ class Partitioner:
         yield 1, rows, changes
 
     def _entry(self, partition: Partition, pieces: Pieces, assembler: Assembler) -> str:
+        """Return the name of a partition's cache entry, which is a hash of all that decides its content."""
         job, columns = self.job, self.job.columns
         filling = None
         if assembler.adds_rows(partition):
@@ -218,6 +223,7 @@ class Partitioner:
     def _write(
         self, entry: str, slices: int, partition: Partition, step: Step, rows: pa.RecordBatch, changes: Changes
     ) -> Built:
+        """Store assembled rows as a cache entry of blocks, and return its description."""
         own = rows["own"].to_numpy(zero_copy_only=False)
         keys, times, files = (rows[name].to_numpy() for name in ("key", "time", "file"))
         used = np.unique(files[run_starts(files)])
@@ -267,7 +273,7 @@ class Partitioner:
                 yield block.set_column(block.schema.get_field_index("own"), "own", pa.array(owned)), len(owned)
 
     def _filled(self, times: sketch.Histogram, pieces: Pieces, step: Step) -> sketch.Histogram:
-        """Return the rows by time after gap filling, unless a stray time would make them absurdly many."""
+        """Return the histogram of times after gap filling. Refuse a stray time that would add far too many rows."""
         assert self.time_index.starts is not None
         first, last = int(pieces.times.min()), int(pieces.times.max())
         filled = layout.filled_times(self.time_index.starts["time"].to_numpy(), last, step)

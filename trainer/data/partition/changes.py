@@ -1,4 +1,4 @@
-"""The record of what was done to a partition's rows, from which the row counts and the warnings are made."""
+"""What is done to a partition's rows is recorded here, for the row counts and the warnings."""
 
 from collections.abc import Callable
 from typing import TypedDict
@@ -10,29 +10,29 @@ from trainer.data.partition import wild
 
 
 class Matches(TypedDict):
-    """How the rows fared in one joined table."""
+    """Matches counts the rows that found a row in one joined table, and those that did not."""
 
     found: int
     absent: int
-    examples: list[str]  # of the absent
+    examples: list[str]  # the ids and times of a few rows without a match
 
 
 class Changes(TypedDict):
-    """What was done to the rows that a partition owns."""
+    """Changes records what was done to the rows that a partition owns."""
 
     duplicates: int
-    repeated_in_file: int  # those of the duplicates that repeat a row of their own file
+    repeated_in_file: int  # the duplicates that repeat a row of their own file
     added: int
     carried: int
     defaults: int
     clipped: int  # numbers moved to columns.minimum or maximum
     negative: dict[str, tuple[float, str]]  # by column: its lowest number if that is below 0, and its file and line
-    distances: list[tuple[int, int]]  # the commonest between neighbouring times, each with its count
+    distances: list[tuple[int, int]]  # the commonest distances between neighbouring times, each with its count
     matches: list[Matches]  # by joined table
     wild: wild.Masked
 
 
-Join = Callable[[pa.RecordBatch, Array, Changes], pa.RecordBatch]  # given rows, and which of them the partition owns
+Join = Callable[[pa.RecordBatch, Array, Changes], pa.RecordBatch]  # takes rows, and a mask of the owned ones
 
 
 def no_changes() -> Changes:

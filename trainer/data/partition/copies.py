@@ -1,4 +1,4 @@
-"""Copies of a row, and the rows of one step, all reach the same partition. These functions keep it within memory."""
+"""These functions keep a partition within memory when very many copies of a row, or rows of one step, reach it."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -14,7 +14,7 @@ from trainer.data.partition.routing import Spill, in_file_order
 def thinned(
     batches: Iterable[pa.RecordBatch], most: int, thin: Callable[[pa.RecordBatch], pa.RecordBatch]
 ) -> pa.RecordBatch:
-    """Load rows of series, and let `thin` make them fewer whenever `most` more have come."""
+    """Load the batches as one, and call `thin` to reduce the rows held whenever over `most` more have come."""
     held: list[pa.RecordBatch] = []
     for batch in batches:
         held.append(batch)
@@ -36,7 +36,7 @@ def in_order_of(spill: Spill, name: str, size: int) -> Iterator[pa.RecordBatch]:
 
 
 def _dealt(spill: Spill, count: int, placed: Iterable[tuple[pa.RecordBatch, Array]]) -> Iterator[pa.RecordBatch]:
-    """Sort rows into so many parts on the disk, by the place that comes with each, and yield the parts in turn."""
+    """Deal the rows into `count` files on the disk, by the file number that comes with each, and yield each file."""
     parts = [Spill(spill.path.with_name(f"{spill.path.name}-{n}")) for n in range(count)]
     for batch, places in placed:
         for place in np.unique(places).tolist():
@@ -48,7 +48,7 @@ def _dealt(spill: Spill, count: int, placed: Iterable[tuple[pa.RecordBatch, Arra
 
 
 def slices(spill: Spill, size: int) -> Iterator[pa.RecordBatch]:
-    """Yield rows that are each an example, `size` at a time in the order of their routes.
+    """Yield the rows of a job without a window, `size` at a time, in the order of their routes.
 
     The column `copy` numbers the rows that are equal, and `copies` says how many there are in all slices.
     """

@@ -1,4 +1,4 @@
-"""Under `data.aggregate`, every time is put on a step. This module says on which, and which steps are incomplete."""
+"""Under `data.aggregate`, this module puts every time on a step, and finds the steps that are incomplete."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,27 +18,27 @@ from trainer.data.schedule import first_day, month_of
 from trainer.data.timeline import LATEST, Step
 from trainer.formats.values.zones import Zone
 
-_MONDAY = 4 * DAY  # the first since 1970
+_MONDAY = 4 * DAY  # the first Monday since 1970
 _SAMPLE = 512
-_STAMP_BITS = np.uint64(16)  # of a sample's item; the others are a hash of the series and the step
-_EDGE_STEPS = 64  # at each end of the data, with which its first and its last step are compared
+_STAMP_BITS = np.uint64(16)  # The low bits of a sampled item hash its time, and the others its series and step.
+_EDGE_STEPS = 64  # The first and the last step are each compared with this many steps at their end of the data.
 _FENCE = 3.5  # times the usual change of a margin; rows at random times pass it once in some 250 steps
-_LEAST_SHARE = 0.02  # of a step; if less of it is lacking, it is whole
+_LEAST_SHARE = 0.02  # A step that lacks less than this share of its length counts as whole.
 
 
 class Stamps(TypedDict):
-    """What the times in the files show. It comes out the same however the rows are cut into files."""
+    """Stamps sums up where the times lie within their steps. It is the same however the rows are cut into files."""
 
     rows: int
-    close: int  # to the start of a step
-    early: int  # those of the close that come before it
-    sample: Array  # of the close
+    close: int  # the rows that lie close to the start of a step
+    early: int  # the close rows that come before that start
+    sample: Array  # hashes of some of the close rows
     edges: Array  # [step, 4]: its start, the margin before its first row and after its last, and its rows
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Steps that begin at midnight, on Monday or on a month's first day, by the clocks of a zone."""
+    """A Grid is a sequence of steps that begin at midnight, on Monday or on a month's first day, in a zone."""
 
     length: str  # as window.step gives it
     zone: str = ""
@@ -46,15 +46,15 @@ class Grid:
 
     @classmethod
     def of(cls, job: Job) -> "Grid | None":
-        """Return the steps that the job asks for, if it aggregates."""
+        """Return the grid that the job asks for, or None if it does not aggregate."""
         return cls(str(job.window.step), job.data.timezone or "") if job.window and job.data.aggregate else None
 
     def step(self, dated: bool) -> Step:
-        """Return the step, for times that are dates or numbers."""
+        """Return the grid's step. `dated` says whether the times are dates or plain numbers."""
         return _step(self.length, self.zone if dated else "", dated)
 
     def place(self, keys: Array, times: Array, dated: bool, counted: Array) -> tuple[Array, Stamps]:
-        """Return the step of each time, and what the times show. Only `counted` rows tell how far the data reaches."""
+        """Return the step of each time, and their Stamps. Only the `counted` rows tell how far the data reaches."""
         step = self.step(dated)
         starts = _floor(step, times)
         coded = pc.dictionary_encode(pa.array(starts))
@@ -89,6 +89,7 @@ def _step(length: str, name: str, dated: bool) -> Step:
 
 
 def _floor(step: Step, times: Array) -> Array:
+    """Return the start of the step that each time falls in."""
     local = step.clocks.local(times)
     if step.months:
         return step.clocks.instants(first_day(month_of(local) // step.months * step.months) * DAY)
@@ -110,7 +111,7 @@ def _edges(starts: Array, places: Array, since: Array, until: Array, rows: Array
 
 
 def merged(several: Iterable[Stamps | None]) -> Stamps | None:
-    """Return what all these show together."""
+    """Return the Stamps of all these rows together, or None if there are none."""
     if not (present := [each for each in several if each]):
         return None
     starts, since, until, rows = np.concatenate([each["edges"] for each in present]).T
@@ -136,15 +137,15 @@ def scatter_around(stamps: Stamps, step: Step) -> bool:
 
 @dataclass(frozen=True)
 class PartialStep:
-    """The first or the last step, of which the data covers only a part."""
+    """A PartialStep is the first or the last step, if the data covers only a part of it."""
 
     time: int
     rows: int
-    edge: int  # the time of its row that is furthest out
+    edge: int  # the time of the data's very first or very last row
 
 
 def partial_steps(stamps: Stamps, step: Step) -> tuple[PartialStep | None, PartialStep | None]:
-    """Return the first step and the last, each only if its rows stop far short of where those of the others do."""
+    """Return the first and the last step, or None for one whose rows cover about as much of it as is usual."""
     edges = stamps["edges"]
     first = last = None
     if len(edges) and _falls_short(step, *edges[:_EDGE_STEPS, [0, 1, 3]].T):

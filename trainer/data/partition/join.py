@@ -1,7 +1,7 @@
-"""`data.join` and a plan: tables over time, each joined on the time and on the key columns that it has.
+"""The tables of `data.join`, and a plan, are joined to the data on the time and on the key columns that they have.
 
-A table is parsed like the data. It need not follow the partitions, so each of those takes the table's rows in its own
-range of time, and keeps those of its series.
+A table is parsed like the data, but its rows need not fall into the same partitions. So each partition loads the
+table's rows in its range of time, and keeps those of its own series.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -35,7 +35,7 @@ _SHOWN = 3
 
 @dataclass(frozen=True)
 class Joined:
-    """One table, parsed."""
+    """A Joined is one joined table, or the plan, after parsing."""
 
     table: Table
     rows: Rows
@@ -56,12 +56,12 @@ class Joined:
         return cls(table, rows, Pieces(rows.parsed.units, cache), is_plan)
 
     def range_for(self, job: Job, partition: Partition) -> Partition:
-        """Return the table's rows that this partition may need. Only the whole key is routed like the data."""
+        """Return the range of the table that this partition may need: all buckets, unless it has the whole key."""
         whole_key = job.window and self.table.by == job.columns.series
         return partition if whole_key else replace(partition, bits=0, bucket=0)
 
     def load(self, spill: Spill, keys: Array, places: Array, most: int) -> pa.RecordBatch | None:
-        """Return its rows for these keys, one for each place, in the order of `_places`."""
+        """Return the table's rows for these keys and times, sorted by their `_places`, or None if it has none."""
         if not spill.rows:
             return None
         if self.rows.job.data.aggregate:
@@ -101,7 +101,10 @@ def _places(keys: Array, rows: pa.RecordBatch) -> Array:
 
 @dataclass(frozen=True)
 class Joins:
-    """All the tables over time. A value comes from the plan, else from the data, else from the first table with one."""
+    """Joins holds all the joined tables of a job, and its plan.
+
+    A value comes from the plan, else from the data, else from the first table that has one.
+    """
 
     data: Rows
     tables: Sequence[Joined]
@@ -124,17 +127,17 @@ class Joins:
 
     @cached_property
     def end(self) -> int:
-        """The data's last known time, after which the future begins."""
+        """Return the data's last known time, after which the future begins."""
         return self.data.last_target if self.data.last_target > EARLIEST else self.data.last
 
     @property
     def columns(self) -> frozenset[str]:
-        """The columns that the tables supply."""
+        """Return the names of the columns that the tables supply."""
         return frozenset(name for each in self.tables for name in each.table.columns)
 
     @cached_property
     def _ahead(self) -> list[Joined]:
-        """The tables whose rows after the data's end are of use."""
+        """Return the tables whose rows after the data's end are of use."""
         job = self.data.job
         if not job.window:
             return []
@@ -145,7 +148,7 @@ class Joins:
 
     @property
     def adds_future(self) -> bool:
-        """Whether each series is given rows for the steps after the data's end."""
+        """Return whether each series is given rows for the steps after the data's end."""
         return any(each.rows.last > self.end for each in self._ahead)
 
     def future_end(self, step: Step) -> int:
@@ -160,7 +163,7 @@ class Joins:
         return min(max(lasts), int(step.shift(np.array([origin]), steps)[0]) + step.slack * bool(step.months))
 
     def identity(self, partition: Partition) -> list[object]:
-        """Return all that the tables mean for this partition."""
+        """Return all about the tables that affects this partition, for the name of its cache entry."""
         return [
             [
                 [unit["entry"] for unit in each.pieces.units_feeding(each.range_for(self.data.job, partition))],
@@ -185,7 +188,7 @@ class Joins:
     def apply(
         self, step: Step, spills: Sequence[Spill], most: int, rows: pa.RecordBatch, own: Array, changes: Changes
     ) -> pa.RecordBatch:
-        """Return the rows with the tables' values, and count in `changes` those of its `own` that find no row."""
+        """Return the rows with the tables' values, and count in `changes` the `own` rows with and without a match."""
         job, matched = self.data.job, []
         future = rows["time"].to_numpy() > self.end
         for each, spill in zip(self.tables, spills, strict=True):
@@ -214,7 +217,7 @@ class Joins:
         return rows
 
     def unmatched(self, changes: Sequence[Changes], step: Step, strict: bool) -> list[Unmatched]:
-        """Return what each table lacks. Refuses one that does not fit the data at all."""
+        """Return the rows that each table has no match for, counted. Refuse a table that does not fit the data."""
         job, result = self.data.job, []
         for place, each in enumerate(self.tables):
             name, matches = each.table.name, [meta["matches"][place] for meta in changes]
@@ -244,7 +247,7 @@ class Joins:
         return result
 
     def _refuse_finer_steps(self, each: Joined, step: Step) -> None:
-        """Refuse a finer table. Joined to days, a table of hours would give the value of midnight."""
+        """Refuse a table with a finer step than the data's. Joined to days, hours would give only midnight's value."""
         times = each.rows.parsed.sketch
         assert times
         distances = sketch.distances(times["keys"], times["times"])

@@ -1,4 +1,4 @@
-"""How the rows are divided into partitions: buckets of series over ranges of time.
+"""This module divides the rows into partitions, which are buckets of series over ranges of time.
 
 The layout follows from the rows alone, not from their filing or the workers. All its sizes are powers of two,
 so that it stays as it is when a day is added, and only the newest range is made anew.
@@ -17,23 +17,23 @@ PARTITION_BYTES = 32 << 20
 PARTITION_ROWS = 1 << 19
 BLOCK_BYTES = 1 << 20
 BLOCK_ROWS = 8192
-_RANGES = 16  # more make a new day cheaper, and repeat more rows as overlap
+_RANGES = 16  # of time; with more, a new day is cheaper, but more rows are repeated as overlap
 
 
 @dataclass(frozen=True)
 class Partition:
-    """A bucket of series over a range of time."""
+    """A Partition is a bucket of series over a range of time."""
 
-    start: int  # it owns the times from here,
-    stop: int  # up to but not including here,
-    overlap: int  # and also holds those from here, for its first windows
-    bits: int  # so many leading bits of a routing key
-    bucket: int  # are this
-    judged: int = EARLIEST  # It holds the rows before this time only to tell wild values by.
+    start: int  # the first time that it owns
+    stop: int  # the first time after those that it owns
+    overlap: int  # the first time that it reads, since its first windows need earlier rows
+    bits: int  # how many leading bits of a route pick the bucket
+    bucket: int  # the value of those bits
+    judged: int = EARLIEST  # Rows before this time are read only to find wild values, and are not stored.
 
     @property
     def keys(self) -> tuple[int, int]:
-        """The lowest and the highest routing key."""
+        """Return the lowest and the highest route in the bucket."""
         return self.bucket << (64 - self.bits), ((self.bucket + 1) << (64 - self.bits)) - 1
 
 
@@ -61,10 +61,10 @@ def by_value(rows: int, target: int) -> list[Partition]:
 def by_time(
     times: sketch.Histogram, step: Step, lookback: int, target: int, padded: bool = False, judged: int = 0
 ) -> list[Partition]:
-    """Return partitions of about `target` rows, each holding the `lookback` steps before its own.
+    """Return partitions of about `target` rows, each of which also holds the `lookback` steps before its own.
 
-    Each also reads `judged` steps before those, by which wild values are told.
-    If `padded`, windows may end on absent steps, and so in a range that has no row of its own.
+    Each reads another `judged` steps before those, to find wild values. If `padded`, a window may end on an absent
+    step, so a range without rows of its own may need a partition too.
     """
     bins, counts, fine = times["bins"], times["counts"], times["shift"]
     wanted = int(np.clip(4 * counts.sum() // target, 1, _RANGES))
@@ -112,7 +112,7 @@ def with_rows(times: sketch.Histogram, more: Array, count: int) -> sketch.Histog
 
 
 def filled_times(firsts: Array, last: int, step: Step) -> sketch.Histogram:
-    """Return the rows by time once every series runs from its first time to `last`."""
+    """Return the histogram of times as it is once every series runs from its first time to `last`."""
     first = int(firsts.min())
     shift = _log2((last - first + 1) / 64)
     bins = np.arange(first >> shift, (last >> shift) + 1)

@@ -14,7 +14,7 @@ from trainer.data.partition.pieces import TARGET, VALUE, empty, missing
 from trainer.data.partition.sketch import place_in_run
 from trainer.data.timeline import Step
 
-CARRIED = "carried:"  # before a known-future column's name: the rows that `columns.fill` gave their value
+CARRIED = "carried:"  # prefix of the column that marks the known-future values which `columns.fill` supplied
 
 
 def with_default(job: Job, name: str, column: pa.Array, where: Array | bool = True) -> pa.Array:
@@ -26,19 +26,22 @@ def with_default(job: Job, name: str, column: pa.Array, where: Array | bool = Tr
 
 
 def takes_future_rows(job: Job) -> bool:
-    """Return whether rows may give the future: its known inputs, or only its times."""
+    """Return whether the data may hold rows for future steps, with their known inputs or only their times."""
     return bool(job.columns.known_future or job.masks or (job.window and job.window.step == "observed"))
 
 
 def _marking_the_past(job: Job) -> tuple[str, ...]:
-    """Under `window.min_length`, a series has reached the last time at which one of these columns has a value."""
+    """Return the columns whose last value shows how far a series has come, under `window.min_length`."""
     return job.history_columns if job.columns.features else job.columns.target
 
 
 def filled(
     job: Job, step: Step, names: Iterable[str], rows: pa.RecordBatch, breaks: Array, own: Array, last_target: int
 ) -> tuple[dict[str, Any], int, int]:
-    """Return the value columns after `fill` and `defaults`, and how many cells each of the two supplied."""
+    """Return the value columns after `columns.fill` and `columns.defaults`, and how many cells each supplied.
+
+    `breaks` marks the rows that begin a series, and `own` the rows that are counted.
+    """
     times = rows["time"].to_numpy()
     values: dict[str, Any] = {}
     carried = defaulted = 0
@@ -46,7 +49,7 @@ def filled(
     for name in sorted(names):
         observed = column = rows[VALUE + name]
         is_wild = np.zeros(len(rows), bool)
-        if wild.WILD + name in rows.schema.names:  # it still shows how far its series has come
+        if wild.WILD + name in rows.schema.names:  # a wild value still shows how far its series has come
             values[wild.WILD + name] = rows[wild.WILD + name]
             is_wild = ~missing(rows[wild.WILD + name])
             seen |= is_wild & (name in (_marking_the_past(job) if job.masks else job.columns.features))

@@ -1,4 +1,4 @@
-"""Under `window.min_length`: a row of missing values for each absent step that a window can reach.
+"""Under `window.min_length`, each absent step that a window can reach becomes a row of missing values.
 
 The cache holds only the real rows, each with the number of absent steps after it. They become rows when a block is
 loaded, and blocks are cut by that padded size, so a long window over short series takes no more memory than any other.
@@ -22,11 +22,11 @@ from trainer.data.timeline import Step
 # to end on its first row or, under `window.min_length: 0`, to reach that row with its last step ahead.
 _FIRST = "first"  # whether a row begins a segment
 _AFTER = "after"  # the absent steps that follow a row
-_UNOWNED = "unowned"  # so many of those are owned by an earlier block
+_UNOWNED = "unowned"  # how many of those steps an earlier block owns
 
 
 def _steps_before(step: Step, times: Array, most: Array, bound: int) -> Array:
-    """How many of the `most` steps after each time come before `bound`."""
+    """Return how many of the `most` steps after each time come before `bound`."""
     counts = np.where(times < bound, most, 0)
     rows = np.flatnonzero(counts)
     rows = rows[step.shift(times[rows], counts[rows]) >= bound] if len(rows) else rows
@@ -40,7 +40,7 @@ def _steps_before(step: Step, times: Array, most: Array, bound: int) -> Array:
 
 
 def plan(job: Job, step: Step, partition: Partition, rows: pa.RecordBatch, last: int) -> pa.RecordBatch:
-    """A partition's rows with the columns that `Padding` goes by. `last` is the data's last time."""
+    """Return a partition's rows with the columns that tell `Padding` where to pad. `last` is the data's last time."""
     window, times, breaks = job.window, rows["time"].to_numpy(), series_starts(job, rows)
     assert window
     first, after = breaks.copy(), np.zeros(len(times), np.int64)
@@ -60,14 +60,14 @@ def plan(job: Job, step: Step, partition: Partition, rows: pa.RecordBatch, last:
 
 
 def last_time(step: Step, rows: pa.RecordBatch) -> int:
-    """Of these rows and the absent steps after them."""
+    """Return the last time of these rows, counting the absent steps after them."""
     times, after = rows["time"].to_numpy(), rows[_AFTER].to_numpy()
     padded = np.flatnonzero(after)
     return int(step.shift(times[padded], after[padded].astype(np.int64)).max(initial=times.max()))
 
 
 def _layout(window: Window, rows: pa.RecordBatch) -> tuple[Array, Array, Array]:
-    """For each row: the absent steps before it, its padded size, and where that ends among the padded rows."""
+    """Return, for each row, the absent steps before it, its size with padding, and the running sum of those sizes."""
     before = rows[_FIRST].to_numpy(zero_copy_only=False) * (
         window.span - 1 if window.min_length == 0 else window.length - 1
     )
@@ -76,7 +76,7 @@ def _layout(window: Window, rows: pa.RecordBatch) -> tuple[Array, Array, Array]:
 
 
 def blocks(window: Window, rows: pa.RecordBatch, size: int) -> Iterator[tuple[pa.RecordBatch, int]]:
-    """Blocks that own about `size` padded rows, each with its number of padded rows."""
+    """Yield blocks that own about `size` padded rows, each with the number of rows that it has once padded."""
     if not len(rows):
         return
     before, sizes, ends = _layout(window, rows)
@@ -98,14 +98,16 @@ def blocks(window: Window, rows: pa.RecordBatch, size: int) -> Iterator[tuple[pa
 
 @dataclass(frozen=True)
 class Padding:
+    """A Padding adds the absent steps to a block as it is loaded."""
+
     job: Job
     step: Step
     start: int  # rows before this time count as absent
 
     def apply(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        """A block with its absent steps. They keep what is not read step by step, such as the key, from a neighbour.
+        """Return the block with a row for each absent step, which copies fixed columns such as the key.
 
-        `real` marks the rows of the data, `own` those of them that the block owns, and `ends` all steps that it owns.
+        `real` marks the rows of the data, `own` the real rows that the block owns, and `ends` all steps that it owns.
         """
         window, columns = self.job.window, self.job.columns
         assert window

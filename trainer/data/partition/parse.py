@@ -28,20 +28,23 @@ from trainer.storage import DataFile
 _FORMAT = 4  # of an entry
 _NOT_PARSED_BY = {"files", "static", "join", "ready_marker", "max_bad_rows", "duplicates", "gaps", "aggregate"}
 _NOT_PARSED_BY |= {"outliers"}
-_FETCHES = 16  # of a group's files at once, from a bucket
+_FETCHES = 16  # how many of a group's files are fetched from a bucket at once
 
 Answers = Mapping[str, str]
 
 
 class Stored(Contents, units.Members):
-    """A unit's entry."""
+    """A Stored is the metadata of a unit's cache entry."""
 
     evidence: Evidence
-    lines: int  # of a part whose lines are counted from its own start
+    lines: int  # the number of lines in a part of a CSV file, which counts them from its own start; else 0
 
 
 class Parsed(Stored, Unit):
-    """A unit among the others of a listing. Its digests of times and its `ids` are dropped, so that little travels."""
+    """A Parsed is a unit's metadata with its place in the listing.
+
+    Its digests of times and its `ids` are emptied, so that little is sent between the workers.
+    """
 
     url: str  # of its first file
     lines_above: int
@@ -49,17 +52,17 @@ class Parsed(Stored, Unit):
 
 @dataclass(frozen=True)
 class ParsedFiles:
-    """The entries that hold the rows of some files, and what their times show."""
+    """ParsedFiles lists the cache entries that hold the rows of some files, with digests of their times."""
 
     urls: list[str]
     units: list[Parsed]
-    sketch: sketch.Sketch | None  # of them all
+    sketch: sketch.Sketch | None  # of all the units
     stamps: grid.Stamps | None
     last_times: Array | None
 
 
 class Parser:
-    """Parses files into the cache. With `steps`, each time is put on one of them, and the rows become subtotals.
+    """A Parser parses files into the cache. With `steps`, it puts each time on a step, and stores subtotals.
 
     With `again`, the files have been parsed before in this run, so what is left out of them is not logged again.
     """
@@ -143,6 +146,7 @@ class Parser:
         )
 
     def _constants(self, file: DataFile) -> Constants:
+        """Return the columns that the job takes from a file's path: `_file`, and folders named like `key=value`."""
         given = {**file.folders, "_file": file.name}
         return {name: value for name, value in given.items() if name.lower() in self._named}
 
@@ -202,6 +206,7 @@ class Parser:
             return SmallFile(file.url, path.read_bytes(), self._constants(file))
 
     def _part(self, unit: Unit, file: DataFile, conventions: Conventions) -> Stored | None:
+        """Parse one part of a large file, or return None if the file must be read as a whole."""
         part = Part(file.url, file.size, unit["part"], unit["parts"], lambda *span: storage.read(file.url, *span))
         how = self._reading, self._constants(file), conventions
 
@@ -273,7 +278,7 @@ def _fit_together(parts: Sequence[Parsed | None]) -> bool:
 
 
 def _misread(parsed: Sequence[Parsed], log_omissions: bool) -> dict[int, Answers]:
-    """Return, by place, the units that guessed at a spelling which their file or the other files contradict."""
+    """Return, by index, the right answers for each unit that misread a spelling, such as the decimal mark."""
     parts = defaultdict(list)
     for meta in parsed:
         if meta["parts"] > 1:
@@ -289,12 +294,13 @@ def _misread(parsed: Sequence[Parsed], log_omissions: bool) -> dict[int, Answers
 
 
 def _with_answers(meta: Parsed, answers: Answers) -> Unit:
+    """Return the unit under the name of the entry that holds it when it is read with these answers."""
     entry = f"{meta['entry']}-{codec.digest(answers)[:12]}"
     return {"entry": entry, "files": meta["files"], "part": meta["part"], "parts": meta["parts"]}
 
 
 def _number_lines(parsed: Iterable[Parsed]) -> None:
-    """Tell each part the lines above it, and give its bad rows their true ones."""
+    """Set each part's `lines_above`, and renumber its bad rows so that their lines count from the file's start."""
     above = 0
     for meta in parsed:
         meta["lines_above"] = above = above if meta["part"] else 0

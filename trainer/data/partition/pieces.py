@@ -1,4 +1,4 @@
-"""Typed chunks to the pieces of a cache entry, each row with its key and its route."""
+"""Typed chunks are written to a cache entry as pieces, in which each row has its key and its route."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypedDict
@@ -19,14 +19,14 @@ from trainer.errors import InputError
 from trainer.formats import Chunk, Reading
 from trainer.formats.values.zones import Offsets, Zone, merged_offsets
 
-VALUE = "v:"  # before a user's column name in a batch, so that none can pass for one of ours
-TARGET = "y:"  # before a target's name: its values as observed, never carried forward
+VALUE = "v:"  # prefix of a user's column in a batch, so that it cannot clash with an internal column
+TARGET = "y:"  # prefix of a target's values as they were observed, which are never carried forward
 _PIECE_BYTES = 1 << 20  # smaller chunks are joined
 _ROUTE_BITS = 4
 
 
 class Piece(TypedDict):
-    """A batch of rows in a cache entry."""
+    """A Piece describes one batch of rows in a cache entry."""
 
     span: Span
     size: int  # in memory
@@ -35,14 +35,14 @@ class Piece(TypedDict):
 
 
 class Contents(TypedDict):
-    """What the pieces of an entry hold."""
+    """Contents sums up what the pieces of an entry hold."""
 
     pieces: list[Piece]
     rows: int
     bad: list[BadRows]
     dated: bool
     zoned: list[tuple[bool, str]]  # whether times have offsets, with a file for each answer
-    unit: int  # that all times are multiples of, by the local clock
+    unit: int  # the largest unit that all times are multiples of, by the local clock
     last_target: int  # the last time with a target
     absent: list[str]  # optional columns that a file lacks
     sketch: sketch.Sketch | None
@@ -50,7 +50,7 @@ class Contents(TypedDict):
     stamps: grid.Stamps | None  # under data.aggregate
 
 
-Subtotals = Callable[[pa.RecordBatch, Array], pa.RecordBatch]  # of some rows, given the step of each
+Subtotals = Callable[[pa.RecordBatch, Array], pa.RecordBatch]  # takes rows, and the step of each
 
 
 def missing(column: pa.Array) -> Array:
@@ -95,7 +95,7 @@ def check_dated(examples: dict[bool, str]) -> None:
 
 
 class PieceWriter:
-    """Writes one entry. With `steps`, the pieces hold what `subtotals` makes of the rows."""
+    """A PieceWriter writes the pieces of one entry. With `steps`, they hold what `subtotals` makes of the rows."""
 
     def __init__(self, job: Job, reading: Reading, pack: Pack, steps: grid.Grid | None, subtotals: Subtotals) -> None:
         self._job, self._pack, self._steps, self._subtotals = job, pack, steps, subtotals
@@ -117,7 +117,7 @@ class PieceWriter:
         )
 
     def write(self, chunks: Iterable[tuple[Chunk, str, Array | int]]) -> Contents:
-        """Store the chunks. Each comes with the url for its messages, and its rows' places among the entry's files."""
+        """Store the chunks. Each comes with a url for messages, and the index of each row's file within the unit."""
         contents, size = self._contents, 0
         waiting: list[pa.RecordBatch] = []
         dated: dict[bool, str] = {}
@@ -187,7 +187,7 @@ def _has_any(names: Iterable[str], rows: pa.RecordBatch) -> Array:
 
 
 def is_past(job: Job, rows: pa.RecordBatch) -> Array:
-    """Return whether each row has a target or a feature, and so is no mere plan."""
+    """Return whether each row has a target or a feature, unlike a row that only holds the known future."""
     return _has_any(job.columns.target + job.columns.features, rows)
 
 
@@ -207,7 +207,7 @@ def _bounds(column: pa.Array) -> list[int]:
 
 
 class Occurrences:
-    """How often each key has come before, over several calls."""
+    """Occurrences counts how often each key has come before, across several calls."""
 
     def __init__(self) -> None:
         self._keys = np.zeros(0, np.uint64)

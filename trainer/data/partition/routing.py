@@ -1,4 +1,4 @@
-"""One streaming pass that sorts parsed pieces into the partitions that a worker makes, on its local disk."""
+"""In one streaming pass, a worker sorts parsed pieces into its partitions, on its local disk."""
 
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,7 +19,7 @@ _REQUEST_BYTES = 4 << 20
 
 
 class Pieces:
-    """Every piece of every parsed unit, with the times and the routing keys that it spans."""
+    """Pieces indexes every piece of the parsed units by the times and the routes that it spans."""
 
     def __init__(self, parsed: Sequence[Parsed], cache: Cache) -> None:
         listed = [(index, piece) for index, meta in enumerate(parsed) for piece in meta["pieces"]]
@@ -47,7 +47,7 @@ class Pieces:
             yield run
 
     def load(self, *run: int) -> pa.RecordBatch:
-        """Return the pieces' rows, each with its true `line`, and as its `file` the place in the listing."""
+        """Return the rows of neighbouring pieces, with `line` counted in the whole file and `file` in the listing."""
         meta = self._parsed[self.units[run[0]]]
         batches = self._cache.batches(meta["entry"], [self._spans[index] for index in run])
         rows = pa.concat_batches(batches) if len(batches) > 1 else batches[0]
@@ -57,7 +57,7 @@ class Pieces:
         return rows
 
     def feeding(self, partition: Partition) -> Array:
-        """Return which pieces may hold rows of this partition."""
+        """Return a mask of the pieces that may hold rows of this partition."""
         lowest, highest = map(np.uint64, partition.keys)
         in_time = (self.times[:, 1] >= partition.overlap) & (self.times[:, 0] < partition.stop)
         return np.asarray(in_time & (self.keys[:, 1] >= lowest) & (self.keys[:, 0] <= highest))
@@ -77,7 +77,7 @@ class Pieces:
 
 
 class Spill:
-    """Rows on the local disk."""
+    """A Spill is a temporary file of rows on the local disk."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -97,7 +97,7 @@ class Spill:
 
 
 def in_file_order(batches: Iterable[pa.RecordBatch]) -> pa.RecordBatch:
-    """Join the batches in the order of their files, since a group of small files need not be neighbours."""
+    """Return the batches as one, sorted by file, since a unit's files need not be neighbours in the listing."""
     rows = pa.concat_batches(list(batches))
     files = rows["file"].to_numpy()
     return rows.take(np.argsort(files, kind="stable")) if (files[1:] < files[:-1]).any() else rows

@@ -1,4 +1,4 @@
-"""A table's rows are parsed, on the steps that `data.aggregate` asks for, and it is settled how far they reach."""
+"""This module parses the data or a joined table, checks its rows, and settles which range of time is used."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -24,12 +24,12 @@ from trainer.data.timeline import EARLIEST, Step
 from trainer.errors import InputError
 from trainer.formats import Reading
 
-_NAMED = 5  # of the stray rows
+_NAMED = 5  # stray rows that an error names
 
 
 @dataclass(frozen=True)
 class Rows:
-    """The parsed rows of the data, or of a joined table."""
+    """Rows holds the parsed rows of the data, or of a joined table."""
 
     job: Job
     reading: Reading
@@ -69,7 +69,7 @@ class Rows:
         return cls(job, reading, parsed, dated, steps, *ends)
 
     def check(self, team: Team) -> int:
-        """Refuse files without any row or with too many bad ones. Reports the bad rows, and returns their number."""
+        """Log the bad rows and return their number. Refuse data that has too many of them, or no row at all."""
         faulty, urls = [file for meta in self.parsed.units for file in meta["bad"]], self.parsed.urls
         count = check_bad_rows(faulty, self.job.data.max_bad_rows)
         if team.is_chief:
@@ -108,19 +108,19 @@ class Rows:
 
     @property
     def first(self) -> int:
-        """No row before this time is used."""
+        """Return the time before which no row is used. It is EARLIEST unless the first step is partial."""
         return self._shifted(self.partial_first, 1) if self.partial_first else EARLIEST
 
     @property
     def last_target(self) -> int:
-        """The last time that has a target."""
+        """Return the last time that has a target, leaving out a partial last step."""
         if self.partial_last:
             return self._shifted(self.partial_last, -1)
         return max(meta["last_target"] for meta in self.parsed.units)
 
     @cached_property
     def last(self) -> int:
-        """No row after this time is used. A partial last step keeps its row if that is part of the future."""
+        """Return the time after which no row is used. A partial last step counts if it is part of the future."""
         last = max(piece["times"][1] for meta in self.parsed.units for piece in meta["pieces"])
         dropped = self.partial_last and self.partial_last.time == last and not self.job.columns.known_future
         return self.last_target if dropped else last
@@ -135,13 +135,13 @@ class Rows:
         ]
 
     def identity(self, start: int, stop: int) -> list[int]:
-        """Return the partial steps that matter to the times in this range."""
+        """Return the times of the partial steps in this range, for the name of a cache entry."""
         return [each.time for each in (self.partial_first, self.partial_last) if each and start <= each.time < stop]
 
     def aggregated(self, spill: Spill, most: int, keys: Array | None = None) -> pa.RecordBatch:
-        """Return one row for each series and step among these subtotals, or among those with one of the `keys`.
+        """Return one row for each series and step from the spilled subtotals, or only for the series with `keys`.
 
-        Memory holds about `most` rows more than that.
+        Besides the result, memory holds about `most` rows.
         """
         assert self.grid
         ways = aggregate.ways_of(self.job, self.reading)
@@ -158,6 +158,7 @@ class Rows:
         return rows.filter((times >= self.first) & (times <= self.last))
 
     def _blanked(self, rows: pa.RecordBatch, where: Array) -> pa.RecordBatch:
+        """Return the rows with their targets and features missing at `where`."""
         columns, kept = self.job.columns, pa.array(np.arange(len(rows)), mask=where)
         names = {VALUE + name for name in columns.target + columns.features} & set(rows.schema.names)
         return with_columns(rows, {name: without_nulls(rows[name].take(kept)) for name in names})

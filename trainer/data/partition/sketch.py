@@ -1,4 +1,4 @@
-"""A small digest of the rows' times, which comes out the same however the rows are cut into files."""
+"""A sketch is a small digest of the rows' times, which is the same however the rows are cut into files."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ _LATEST = 8192
 
 
 class Histogram(TypedDict):
-    """Rows by `time >> shift`, at the finest shift that leaves few bins."""
+    """A Histogram counts the rows by `time >> shift`, at the smallest shift that leaves few bins."""
 
     shift: int
     bins: Array
@@ -24,7 +24,7 @@ class Histogram(TypedDict):
 
 
 class Sketch(Histogram):
-    """With the earliest times of the series with the lowest keys."""
+    """A Sketch is a histogram with samples: the earliest times of a few series, and the latest times of all."""
 
     keys: Array
     times: Array
@@ -33,7 +33,7 @@ class Sketch(Histogram):
 
 
 def shift_for(bins: Array, most: int) -> int:
-    """Return the fewest bits to drop from these sorted, distinct bins to leave at most so many."""
+    """Return the fewest low bits to drop from these sorted, distinct bins so that at most `most` are left."""
     if len(bins) <= most:
         return 0
     differing = (bins[1:] ^ bins[:-1]).view(np.uint64)
@@ -54,13 +54,13 @@ def run_starts(values: Array) -> Array:
 
 
 def place_in_run(starts: Array) -> Array:
-    """Return each row's distance from the last start."""
+    """Return each row's index within its run, given a mask of the rows that start a run."""
     rows = np.arange(len(starts))
     return np.asarray(rows - np.maximum.accumulate(rows * starts))
 
 
 def least(values: Array, count: int) -> Array:
-    """Return the least distinct values. Sorting is several times faster than the hashing of `np.unique`."""
+    """Return the `count` lowest distinct values. Sorting is several times faster than the hashing of `np.unique`."""
     ordered = np.sort(values)
     return ordered[np.flatnonzero(run_starts(ordered))[:count]]
 
@@ -91,7 +91,7 @@ def of_rows(keys: Array, times: Array, offsets: Offsets | None = None) -> Sketch
 
 
 def merged(sketches: Iterable[Sketch | None]) -> Sketch | None:
-    """Return the sketch of all the rows that these stand for."""
+    """Return one sketch of the rows of all these sketches, or None if there is none."""
     present = [sketch for sketch in sketches if sketch]
     if len(present) < 2:
         return present[0] if present else None

@@ -7,11 +7,11 @@ import numpy as np
 from trainer.codec import Array
 from trainer.data.partition import sketch
 
-_KEPT = 128  # of the last times
-_FEWEST_BEFORE = 8  # times, to show what is usual
-_MOST_TIMES = 32  # that can be stray
+_KEPT = 128  # how many of the last times are kept
+_FEWEST_BEFORE = 8  # It takes this many earlier times to show what is usual.
+_MOST_TIMES = 32  # At most this many times can be stray.
 _SEVERAL, _MANY = 3, 5  # rows at a usual time
-_GAP, _GAP_AFTER_MANY = 4.5, 1.5  # times the longest before: anywhere, and where many series end together
+_GAP, _GAP_AFTER_MANY = 4.5, 1.5  # times the longest earlier gap: in general, and where many series end together
 
 
 def last_times(times: Array) -> Array:
@@ -20,15 +20,15 @@ def last_times(times: Array) -> Array:
 
 
 def merged(several: Iterable[Array | None]) -> Array:
-    """Return the last times of all the rows that these stand for."""
+    """Return one result of `last_times` for the rows of several."""
     pairs = np.concatenate([np.zeros((0, 2), np.int64), *(each for each in several if each is not None)])
     return np.column_stack(sketch.regroup(*pairs.T))[-_KEPT:]
 
 
 def find(last: Array, earlier: Array) -> tuple[int, int] | None:
-    """Return the time at which the other rows end and the first stray time, if there are stray rows.
+    """Return the time at which the other rows end and the first stray time, or None if no row is stray.
 
-    They are far fewer to a time than is usual, and follow a gap unlike any among the `last` times or the `earlier`.
+    Stray times have far fewer rows than is usual, and follow a gap unlike any among the `last` or the `earlier` times.
     """
     times, counts = last.T
     for first in range(max(len(times) - _MOST_TIMES, _FEWEST_BEFORE), len(times)):

@@ -1,4 +1,4 @@
-"""What must be known of all the data to add rows to it, or to step along its times, before any is prepared."""
+"""Some jobs need each series' first time, or all distinct times, before any partition can be made."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ _STARTS = pa.schema({"key": pa.uint64(), "series": pa.string(), "time": pa.int64
 
 @dataclass(frozen=True)
 class TimeIndex:
-    """When each series begins, and which times the data has. Each is there only if the job needs it."""
+    """A TimeIndex says when each series begins, and which times the data has. Each is None unless it is needed."""
 
     starts: pa.RecordBatch | None = None  # each series' first time, by key
     times: Array | None = None  # every time that any series has
@@ -41,6 +41,7 @@ class _Counted(TypedDict):
 
 
 def _earliest(tables: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    """Return one row for each series in these tables, with its earliest time, sorted by key."""
     table = pa.concat_batches([pa.RecordBatch.from_pylist([], _STARTS), *tables])
     keys = table["key"].to_numpy()
     order = np.lexsort((table["time"].to_numpy(), keys))

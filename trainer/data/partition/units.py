@@ -1,4 +1,4 @@
-"""What is parsed in one go, into one cache entry: a file, a part of a large one, or several small ones."""
+"""The files are divided into units, each of which is parsed in one go into one cache entry."""
 
 import hashlib
 import itertools
@@ -12,29 +12,33 @@ from trainer.data.cache import Cache
 from trainer.storage import DataFile
 
 SMALL_FILE = 1 << 20
-GROUPS = 32  # so many small files are parsed one by one, and more in about as many groups
+GROUPS = 32  # Up to this many small files are parsed one by one; more are put into about this many groups.
 _GROUP_BYTES = 4 << 20
 _GROUP_FILES = 1000
 
 
 class Unit(TypedDict):
+    """A Unit is a file, a part of a large file, or a group of small files."""
+
     entry: str
-    files: list[int]  # their places in the listing
-    part: int  # of one file,
-    parts: int  # among so many
+    files: list[int]  # indexes in the listing
+    part: int  # which part of the file it is, from 0
+    parts: int  # how many parts the file has
 
 
 class Members(TypedDict):
-    """What an entry says of its files."""
+    """Members is the part of an entry's metadata that identifies its files."""
 
     ids: list[str]
 
 
 def file_id(file: DataFile, constants: object) -> str:
+    """Return a hash of a file's url, its version and the columns that are taken from its path."""
     return hashlib.sha256(repr((file.url, file.version, constants)).encode()).hexdigest()[:24]
 
 
 def whole(stem: str, ids: Mapping[int, str], files: list[int]) -> Unit:
+    """Return the unit that reads these files whole. `files` and the keys of `ids` are indexes in the listing."""
     name = ids[files[0]] if len(files) == 1 else "group" + codec.digest([ids[index] for index in files])
     return {"entry": f"{stem}-{name}", "files": files, "part": 0, "parts": 1}
 
@@ -47,9 +51,9 @@ def plan(
     held: Collection[str],
     cache: Cache,
 ) -> list[Unit]:
-    """Units for all the files, in order. What the cache holds stays as it is, so a new file is the only one read.
+    """Return units for all the files, in order. Units in the cache are kept, so that only new files are read.
 
-    Every entry's name begins with `stem`. Files that are `held` for a part of the split are grouped with no others.
+    Every entry's name begins with `stem`. Files that are `held` for a part of the split are not grouped with the rest.
     """
     stored = _stored(stem, cache)
     units, left = [], {}
@@ -71,7 +75,7 @@ def plan(
 
 
 def _stored(stem: str, cache: Cache) -> set[str]:
-    """The complete entries whose names begin with `stem`."""
+    """Return the names of the complete entries that begin with `stem`."""
     folder = stem.partition("/")[0]
     names = (
         f"{folder}/{entry.url.rpartition('/')[2]}" for entry in storage.list_under(storage.join(cache.root, folder))

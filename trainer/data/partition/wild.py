@@ -1,7 +1,7 @@
-"""Wild values: those of a target that are out of all proportion to what their series has lately had.
+"""A target's value is wild if it is out of all proportion to the recent values of its series.
 
-Each value is held against a fixed number of steps before it, as the files give them. So the verdict is the same in
-whichever partition the row lies, whatever the job's window, and whatever rows come later.
+Each value is compared with a fixed number of steps before it, its *past*, as the files give them. So the result is the
+same in whichever partition the row lies, whatever the job's window, and whatever rows come later.
 """
 
 from collections.abc import Iterable, Iterator
@@ -14,22 +14,22 @@ from trainer.config import Job
 from trainer.config.times import DAY
 from trainer.data.timeline import Step
 
-WILD = "wild:"  # before a target's name: its wild values, and NaN elsewhere. Only a partition that has some has it
-LISTED = 5  # of the newest, in a record
+WILD = "wild:"  # prefix of a target's wild values, with NaN elsewhere; a partition without any lacks the column
+LISTED = 5  # how many of the newest wild values a record lists
 
-_STEPS, _DAYS, _MOST_STEPS = 128, 8, 2400  # of the past that counts; short steps must reach over a weekend
-_NEAR = 32  # of the last sizes
+_STEPS, _DAYS, _MOST_STEPS = 128, 8, 2400  # the length of a past; short steps must reach over a weekend
+_NEAR = 32  # A first, quick pass looks at only this many of the last values that are not 0.
 _RANK = 3  # The peak is the third largest size, so spikes hide no others, and a new level counts from its fourth step.
-_FACTOR = 100  # times the peak, in a steady series
-_FEWEST = 8  # values that are not 0, for a series to show how steady it is
-_MOST_FACTOR = 10_000  # in a series that has fewer, or that varies most
-_ABSURD = 999_999_999  # after nothing but zeros, which have no scale
-_LIKENED_STEPS, _LONGEST_SEASON = 16, 400  # of a stand-in's search
-_CELLS = 1 << 20  # that are compared at once
+_FACTOR = 100  # In a steady series, a value is wild beyond this many times the peak.
+_FEWEST = 8  # It takes this many values other than 0 to show how steady a series is.
+_MOST_FACTOR = 10_000  # the factor for a series that has fewer, or that varies most
+_ABSURD = 999_999_999  # the limit after nothing but zeros, which have no scale
+_LIKENED_STEPS, _LONGEST_SEASON = 16, 400  # the steps compared, and the longest lag tried, to find a stand-in
+_CELLS = 1 << 20  # how many values are compared at once
 
 
 class WildValue(TypedDict):
-    """One value that was masked."""
+    """A WildValue is one value that was masked, with where it came from."""
 
     time: int
     series: str
@@ -39,15 +39,15 @@ class WildValue(TypedDict):
 
 
 class Masked(TypedDict):
-    """The wild values among some rows."""
+    """Masked counts the wild values among some rows, and lists the newest."""
 
     count: int
     newest: list[WildValue]  # a few, the newest first
-    at_newest_time: int  # how many have the time of the first of those
+    at_newest_time: int  # how many wild values have the time of the newest one
 
 
 def merged(several: Iterable[Masked]) -> Masked:
-    """Return the record of all these rows together."""
+    """Return one record of the wild values in all these records."""
     several = [each for each in several if each["count"]]
     listed = [value for each in several for value in each["newest"]]
     listed.sort(key=lambda value: (-value["time"], value["series"], value["column"]))
@@ -61,7 +61,7 @@ def merged(several: Iterable[Masked]) -> Masked:
 
 
 def judged_steps(job: Job, step: Step) -> int:
-    """Return how many steps before a value it is held against, or 0 if the job masks none."""
+    """Return how many earlier steps a value is compared with, or 0 if the job masks no wild values."""
     if job.data.outliers == "keep" or not job.window or job.classifies:
         return 0
     return min(max(_STEPS, _DAYS * DAY // step.length if step.dated and job.columns.time else 0), _MOST_STEPS)
@@ -83,7 +83,7 @@ def firsts_of_pasts(starts: Array, times: Array, step: Step, steps: int) -> Arra
 
 
 def find(values: Array, firsts: Array) -> tuple[Array, Array]:
-    """Return the rows whose value is wild, and for each the greatest size that would not have been."""
+    """Return the rows whose value is wild, and the limit that each exceeds in absolute value."""
     rows = np.flatnonzero(np.abs(values) > 0)  # zeros say nothing of a series' scale
     sizes = np.abs(values[rows]).astype(np.float64)
     counts = np.arange(len(rows)) - np.searchsorted(rows, firsts[rows])  # of the sizes in each one's past
@@ -106,7 +106,7 @@ def find(values: Array, firsts: Array) -> tuple[Array, Array]:
 
 
 def _pasts(values: Array, rows: Array, counts: Array, width: int, cells: int = _CELLS) -> Iterator[Array]:
-    """Yield for some of the rows at a time the `width` values before each, the nearest first, and NaN past `counts`."""
+    """Yield, in batches of rows, the `width` values before each row: the nearest first, and NaN beyond `counts`."""
     back, size = np.arange(1, width + 1), max(cells // width, 1)
     for first in range(0, len(rows), size):
         places = np.maximum(rows[first : first + size, None] - back, 0)
@@ -114,7 +114,7 @@ def _pasts(values: Array, rows: Array, counts: Array, width: int, cells: int = _
 
 
 def _peaks_and_medians(pasts: Array) -> Array:
-    """Return those of each past's sizes. A filler such as 999999999 is no peak, however often it comes."""
+    """Return the peak and the median of each past. A marker such as 999999999 is no peak, however often it comes."""
     ordered, rows = np.sort(pasts, 1), np.arange(len(pasts))
     medians = ordered[rows, (np.count_nonzero(~np.isnan(pasts), 1) - 1) // 2]
     likely = np.count_nonzero(ordered <= _MOST_FACTOR * medians[:, None], 1)
