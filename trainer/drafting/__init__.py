@@ -1,4 +1,9 @@
-"""`init`: a job that is ready to train, drafted from the data, with the reason beside each choice."""
+"""This package drafts a job from the data for `init`, with the reason for each choice beside it.
+
+Start with `_complete` below, which takes the steps in order and writes each one's proposals into a `Draft`
+(`proposal.py`). A *profile* says what a column's sampled cells hold, and a *history* holds the newest rows of some
+series, read as training would read them.
+"""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -21,7 +26,7 @@ from trainer.formats.sources import WHERE
 
 
 def draft(patterns: Sequence[str], overrides: Sequence[str]) -> str:
-    """Return the text of a job file, tried on its data. The overrides steer the reading, and are part of it."""
+    """Return the text of a job file that has been tried on its data. The `--set` overrides are part of the job."""
     settings: dict[str, Any] = {"data": {"files": list(patterns)}}
     for override in overrides:
         document.apply(settings, override)
@@ -78,7 +83,7 @@ def _complete(job: Draft, source: object) -> Rows:
 
 
 def _in_order(settings: dict[str, Any], kind: Any) -> dict[str, Any]:
-    """As the job's sections declare their keys."""
+    """Return the settings in the order in which the job and its sections declare their keys."""
     fields = getattr(kind, "model_fields", {})
     ordered = {key: settings[key] for key in (*fields, *settings) if key in settings}
     if kind is not Job:

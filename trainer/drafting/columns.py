@@ -1,4 +1,4 @@
-"""Proposes each column's part, and how to read it."""
+"""This module proposes each column's role, and how to read it."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ _CALENDAR_NAMES = {*PARTS, "weekday", "dayofweek", "day_of_week", "dow"} - {"min
 
 
 def reasons_to_leave_out(draft: Draft, columns: ColumnSample) -> dict[str, str | None]:
-    """Return why each column is of no use, or None, for all but those of the series and the time."""
+    """Return, for each column but the series and the time, why it is of no use, or None if it is of use."""
     keys = draft.names("series", "time")
     profiles = {name: each for name, each in columns.profiles.items() if name not in keys}
     separators = [each.separator for each in profiles.values() if each.separator]
@@ -37,7 +37,7 @@ def reasons_to_leave_out(draft: Draft, columns: ColumnSample) -> dict[str, str |
 
 
 def single_valued(draft: Draft, columns: ColumnSample) -> dict[str, Profile]:
-    """Return the numbers and categories that may be of use. A target may look like a row counter."""
+    """Return the columns of numbers and categories that may be of use, with a target that looks like a counter."""
     reasons = reasons_to_leave_out(draft, columns)
     plain = {name: columns.profiles[name] for name in reasons if columns.profiles[name].holds in ("number", "category")}
     targets = draft.names("target") or roles.named_as_target(list(plain))
@@ -46,7 +46,7 @@ def single_valued(draft: Draft, columns: ColumnSample) -> dict[str, Profile]:
 
 
 def propose_target(draft: Draft, columns: ColumnSample, history: History | None) -> None:
-    """Propose the target where one column stands out. One that holds numbers mixed with text is refused."""
+    """Propose the target if one column stands out. Refuse a target that holds numbers mixed with text."""
     if not draft.names("target"):
         _choose_target(draft, columns, history)
     for name in draft.names("target"):
@@ -95,7 +95,7 @@ def _choose_target(draft: Draft, columns: ColumnSample, history: History | None)
 
 
 def propose_inputs(draft: Draft, columns: ColumnSample, history: History | None, tables: TableColumns) -> None:
-    """Propose each other column's part and how to read it, and list those that are left out."""
+    """Propose the role of each column but the target and how to read it, and list the columns that are left out."""
     profiles, targets = dict(columns.profiles), draft.names("target")
     reasons = reasons_to_leave_out(draft, columns)
     looks_back = history is not None and draft.get("window.lead", 1) != 0
@@ -145,7 +145,7 @@ def propose_inputs(draft: Draft, columns: ColumnSample, history: History | None,
 
 
 def _list_left_out(draft: Draft, reasons: Mapping[str, str | None], profiles: Mapping[str, Profile]) -> None:
-    """Say, in the draft and aloud, every column that the job does not learn from, or learns from as less than it is."""
+    """List, in the draft and in the log, the columns that are left out, and numbers that are taken as categories."""
     used, groups = draft.names(*INPUTS, "target", "series", "time", "weight", "baseline"), defaultdict(list)
     for name, reason in reasons.items():
         if name in used:
@@ -176,7 +176,11 @@ def propose_reading(draft: Draft, used: Mapping[str, Profile], over_time: object
 
 
 def _propose_markers(draft: Draft, used: Mapping[str, Profile]) -> None:
-    """`data.missing` holds for every column, so a marker that another column may come to hold is recoded in its own."""
+    """Propose the markers of missing values.
+
+    `data.missing` holds for every column, so a marker that could be a real value of another column is put under
+    `columns.recode`, for its own column only.
+    """
     if draft.has("data.missing"):
         return
     markers = list(dict.fromkeys(marker for each in used.values() for marker in each.markers))
@@ -188,7 +192,7 @@ def _propose_markers(draft: Draft, used: Mapping[str, Profile]) -> None:
 
 
 def _may_hold(profile: Profile, marker: str) -> bool:
-    """Whether another column's marker could be a real value of this one, now or as its values move."""
+    """Return whether another column's marker could be a real value of this column, now or later."""
     if marker in profile.markers or marker == "?" or profile.holds == "empty":
         return False
     if (value := number(marker)) is None:
@@ -207,7 +211,7 @@ def type_of(draft: Draft, name: str) -> str:
 
 
 def _propose_remedies(draft: Draft, used: Mapping[str, Profile], history: History | None) -> None:
-    """For classes spelt in two ways, cells that are no numbers, and holes."""
+    """Propose to merge classes that are spelt in two ways and, for plain rows, to mask missing numbers."""
     targets = [name for name in draft.names("target") if name in used]
     classes = {name: used[name].texts for name in targets if type_of(draft, name) == "category"}
     respelt = {name: found for name, texts in classes.items() if (found := roles.respellings(texts))}

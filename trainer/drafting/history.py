@@ -1,4 +1,4 @@
-"""How the series run in time. The rows take the same way as in training, under a provisional job."""
+"""A history shows how the series run in time. Its rows are prepared as in training, under a provisional job."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,13 +16,13 @@ from trainer.data.prepare import prepare
 from trainer.data.steps import sampled_step
 from trainer.data.timeline import Step
 
-_SERIES, _NEWEST, _CELLS = 1000, 10, 20_000_000  # that are kept
+_SERIES, _NEWEST, _CELLS = 1000, 10, 20_000_000  # the most that are kept: series, newest series besides, and values
 _LONGEST_SEASON = 400
 
 
 @dataclass(frozen=True)
 class History:
-    """The newest rows of some series, by series and time."""
+    """A History holds the newest rows of some series, ordered by series and time."""
 
     step: Step
     weight: float  # how many series each of these stands for
@@ -56,11 +56,12 @@ class History:
 
     @cached_property
     def _same_series(self) -> Array:
+        """Return, for each row but the first, whether it is of the same series as the row before."""
         return ~run_starts(self.series)[1:]
 
     @property
     def distances(self) -> Array:
-        """The time from each row to the next of its series."""
+        """Return the time from each row to the next of its series."""
         return np.asarray(np.diff(self.times)[self._same_series])
 
     def is_meter(self, name: str) -> bool:
@@ -75,19 +76,19 @@ class History:
 
     @property
     def regularity(self) -> float:
-        """The share of the rows that follow the one before by one step."""
+        """Return the share of the rows that follow the one before by one step."""
         return float(self.step.follows(self.times)[self._same_series].sum() / max(self._same_series.sum(), 1))
 
     @property
     def keeps_step(self) -> bool:
-        """Whether most rows lie a whole number of steps after the one before."""
+        """Return whether most rows lie a whole number of steps after the one before."""
         earlier, later = self.times[:-1][self._same_series], self.times[1:][self._same_series]
         off = np.abs(self.step.shift(earlier, self.step.between(earlier, later)) - later) > self.step.slack
         return bool(2 * off.sum() <= len(off))
 
     @property
     def has_closures(self) -> bool:
-        """Whether the same steps have no row again and again, as weekends in trading."""
+        """Return whether the same steps have no row again and again, like weekends in trading."""
         return sampled_step(self.series, self.times, self.step.dated, self.step.zone).observed is not None
 
     def last_known(self, name: str) -> int:
@@ -95,7 +96,7 @@ class History:
         return int(self.times[~np.isnan(self.values[name])].max(initial=self.times.min()))
 
     def steps_back(self, last: int) -> Array:
-        """Return each row's distance before a time."""
+        """Return how many steps each row lies before the time `last`."""
         return self.step.between(self.times, np.full_like(self.times, last))
 
     def is_static(self, name: str) -> bool:
@@ -106,7 +107,7 @@ class History:
         return bool(changes[1:].any() and not (changes & ~heads).any() and len(series) >= 2 * heads.sum())
 
     def steps_known_ahead(self, name: str, target: str) -> int:
-        """Return how many values a usual series has after the target's end, of those that last until then."""
+        """Return the median number of this column's values after the target's end, over the series that last."""
         back = self.steps_back(self.last_known(target))
         known = (back < 0) & ~np.isnan(self.values[name])
         blanks_count = name in self.categories and known.any()  # a blank is a category too: no offer, no holiday
@@ -114,7 +115,7 @@ class History:
         return int(np.median(counts[np.unique(self.series[back <= 0])]))
 
     def count_new_series(self, target: str) -> int:
-        """Count the series that have no target yet, and rows after the last of any other."""
+        """Count the series that have no target yet, but have rows after the data's last target."""
         planned = self.series[self.times > self.last_known(target)]
         return len(np.setdiff1d(planned, self.series[~np.isnan(self.values[target])]))
 
@@ -124,7 +125,7 @@ class History:
         return np.asarray(depths[np.roll(depths == 0, -1)] + 1)
 
     def example_ends(self, target: str, span: int) -> Array:
-        """Return the sorted steps back from the end to each target that is `span` or more steps into its series."""
+        """Return, sorted, how many steps before the end each target lies that is `span` or more into its series."""
         back, depths = self._depths(target)
         return np.sort(back[depths >= span])
 
@@ -152,6 +153,7 @@ class History:
 
 
 def _as_floats(column: pa.Array) -> Array:
+    """Return a column as float32, with a hash in place of each category, and NaN where a value is missing."""
     if pa.types.is_floating(column.type):
         return np.asarray(column.to_numpy())
     return np.where(missing(column), np.nan, hashing.of_column(column) >> np.uint64(40)).astype(np.float32)

@@ -1,4 +1,4 @@
-"""The columns that say when a row is, and of which series."""
+"""This module finds the columns that say when a row is, and which series it belongs to."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -61,6 +61,7 @@ def propose_time_format(draft: Draft, columns: ColumnSample, time: Sequence[str]
 
 
 def _time_format(columns: ColumnSample, time: Sequence[str]) -> str | None:
+    """Return the `data.time_format` that a column of numbers seems to have, or None."""
     if len(time) != 1 or time[0] not in columns.profiles or (values := columns.profiles[time[0]].values) is None:
         return None
     if not len(values := values[np.isfinite(values)]):
@@ -70,13 +71,17 @@ def _time_format(columns: ColumnSample, time: Sequence[str]) -> str | None:
 
 
 def _leading(order: Sequence[str], present: Collection[str]) -> Sequence[str]:
+    """Return the items of `order` up to the first that is not present."""
     return order[: next((place for place, part in enumerate(order) if part not in present), len(order))]
 
 
 def series_columns(
     columns: ColumnSample, time: Sequence[str], taken: Collection[str], repeats: float = 0.01
 ) -> tuple[str, ...] | None:
-    """Return the fewest columns with which the time tells all but a share, `repeats`, of the rows apart, or None."""
+    """Return the fewest columns that, with the time, tell the rows apart, or None if no columns do.
+
+    A share of the rows, `repeats`, may still have the same series and time.
+    """
     profiles, rows = columns.profiles, len(columns.files)
     different = columns.distinct(name for name, each in profiles.items() if len(each.texts) == rows)
 
@@ -84,7 +89,7 @@ def series_columns(
         return columns.distinct([*time, *names]) >= different * (1 - repeats * columns.share)
 
     def likeness(name: str) -> tuple[bool, bool, float]:
-        """Each value of a key turns up at most times, and a measured value at few."""
+        """Rank a column as a key. Each value of a key occurs at most times, and a measured value at few."""
         spread = columns.distinct([*time, name]) / columns.distinct([name])
         return bool(roles.IDS.search(name)), profiles[name].holds == "category", spread
 
@@ -123,5 +128,5 @@ def series_columns(
 
 
 def _changes(columns: ColumnSample, name: str) -> int:
-    """How often the column's value differs from that of the row before."""
+    """Count the rows whose value in this column differs from that of the row before."""
     return int(np.count_nonzero(np.diff(columns.codes(name))))

@@ -1,4 +1,4 @@
-"""Rows that are not one to a step: a log of events, a logger that is a little off, or a step that is too fine."""
+"""This module drafts for rows that are not one to a step: events, readings that are a little off, or finer steps."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -39,15 +39,15 @@ _SECONDS = (1, 2, 5, 10, 15, 20, 30)
 _USUAL_STEPS = np.array(
     [*(n * unit * MILLION for unit in (1, 60) for n in _SECONDS), *(n * HOUR for n in (1, 2, 3, 4, 6, 8, 12, 24))]
 )
-_REPEATED = 0.1  # of the rows; fewer that share a series and time are corrections
+_REPEATED = 0.1  # If a smaller share of the rows repeat a series and time, they are corrections and no log.
 
 
 @dataclass(frozen=True)
 class Spacing:
-    """How the rows of a series lie in time."""
+    """A Spacing says how the rows of a series lie in time."""
 
     kind: Literal["regular", "jittery", "events"]
-    step: Step | None = None  # unless they are events
+    step: Step | None = None  # None for events
 
 
 def _words(name: str) -> set[str]:
@@ -107,7 +107,7 @@ def spacing_of(history: History) -> Spacing:
 
 
 def is_plainly_log(draft: Draft, columns: ColumnSample) -> bool:
-    """Return whether events are there to be summed. Otherwise they may be plain rows with dates."""
+    """Return whether the rows are clearly events to be summed, rather than plain rows that have a date."""
     others = {name: each for name, each in columns.profiles.items() if name not in draft.names("series", "time")}
     numbers = [name for name, each in others.items() if each.holds == "number"]
     targets = draft.names("target") or roles.named_as_target(list(others))
@@ -117,7 +117,7 @@ def is_plainly_log(draft: Draft, columns: ColumnSample) -> bool:
 
 
 def needs_step(time: Sequence[str], shared: bool) -> InputError:
-    """Return the error for a log that is drafted without a step."""
+    """Return the error for a log that is drafted without a step. `shared` says that rows share their times."""
     sign = f"the times in {', '.join(time)} keep to no one step"
     other = "To take each time as a step, add --set window.step=observed"
     if shared:
@@ -185,7 +185,7 @@ def is_finer(own: Step, wanted: Step) -> bool:
 
 
 def finish_aggregate(draft: Draft, history: History) -> None:
-    """Keep the proposed ways of the columns that are used, say them aloud, and offer `rise` for a meter."""
+    """Drop the proposed aggregations of unused columns, log the others, and suggest `rise` for a meter."""
     if "data.aggregate" in draft.remarks:
         used = draft.names("target", "features", "known_future")
         ways = {name: way for name, way in draft.get("data.aggregate").items() if name in used}

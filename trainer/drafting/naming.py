@@ -1,4 +1,4 @@
-"""A job's name, made from the paths that the user gave, so that two sets of files do not share an output."""
+"""A job is named after the paths that the user gave, so that two sets of files do not share an output."""
 
 import os
 import re
@@ -26,7 +26,7 @@ def job_name(patterns: Sequence[str]) -> str:
 
 
 def _levels(pattern: str) -> tuple[str, ...]:
-    """Return the levels of a path that tell something: from its bucket on, or from where it leaves this folder."""
+    """Return a path's folders and file name, from its bucket or from the working folder on, less bare wildcards."""
     if "://" in pattern:
         path = pattern.partition("://")[2]
     else:

@@ -1,4 +1,4 @@
-"""What the columns of sampled text seem to hold."""
+"""This module tells from sampled cells what each column holds: numbers, categories, lists or times."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -27,41 +27,45 @@ _MARKER_NUMBER = re.compile(r"-9{2,}(\.9+)?|9{4,}(\.9+)?|9{3}\.9+|-[1-9]00+|-327
 
 @dataclass(frozen=True)
 class Profile:
-    """What one column's sampled cells hold."""
+    """A Profile says what one column's sampled cells hold."""
 
     holds: Holding
     texts: pa.Array  # null where missing; for a list, its items
     values: Floats | None = None  # of a number column
-    markers: tuple[str, ...] = ()  # that seem to mean missing
+    markers: tuple[str, ...] = ()  # the values that seem to mean missing
     separator: str | None = None  # between a list's items
     cells: pa.Array | None = None  # of a list that is written as text
-    odd: str | None = None  # in categories that mostly look like numbers, a cell that is none
+    odd: str | None = None  # for categories that mostly look like numbers: one cell that is no number
 
     @cached_property
     def distinct(self) -> int:
+        """Return the number of distinct values, not counting a missing one."""
         return int(pc.count_distinct(self.texts).as_py())
 
     @property
     def missing_share(self) -> float:
+        """Return the share of the cells that are missing."""
         return float(self.texts.null_count / max(len(self.texts), 1))
 
     @property
     def is_whole(self) -> bool:
+        """Return whether the column holds numbers, all of which are whole."""
         return self.values is not None and not (np.nan_to_num(self.values) % 1).any()
 
 
 @dataclass(frozen=True)
 class ColumnSample:
-    """The sample: each column's profile, and where each row came from."""
+    """A ColumnSample holds each column's profile, and the file and the row that each sampled row came from."""
 
     profiles: dict[str, Profile]
     files: Integers
     rows: Integers  # within the file
-    share: float = 1  # of those files' rows
+    share: float = 1  # the share of the read files' rows that is sampled
     unread: dict[str, str] = field(default_factory=dict)  # the columns that have no profile, each with the reason
     _codes: dict[str, Integers] = field(default_factory=dict)
 
     def codes(self, name: str) -> Integers:
+        """Return a number for each row, which is the same for rows with the same value in this column."""
         if name == "_file":
             return self.files
         if name not in self._codes:
@@ -71,22 +75,24 @@ class ColumnSample:
         return self._codes[name]
 
     def groups(self, names: Iterable[str]) -> Integers:
-        """A number for each row, the same where these columns are."""
+        """Return a number for each row, which is the same for rows that agree in all these columns."""
         hashes = np.zeros(len(self.files), np.uint64)
         for name in names:
             hashes = hashing.mix(hashes + self.codes(name).astype(np.uint64))
         return np.asarray(pa.array(hashes).dictionary_encode().indices)
 
     def distinct(self, names: Iterable[str]) -> int:
+        """Return how many distinct combinations of values these columns have."""
         return int(self.groups(names).max()) + 1
 
 
 def profiles_of(cells: Mapping[str, pa.Array], data: Data) -> dict[str, Profile]:
+    """Return the profile of each column of sampled cells."""
     return {name: _profile(each, data.missing, data.decimal, data.list_separator) for name, each in cells.items()}
 
 
 def _profile(column: pa.Array, missing: tuple[str, ...], mark: str | None, separator: str | None) -> Profile:
-    """`missing`, `mark` and `separator` are what the user has said of the data, if anything."""
+    """Return one column's profile. `missing`, the decimal `mark` and `separator` are the user's settings, if any."""
     if is_list(column.type):
         items = column.flatten()
         if pa.types.is_nested(items.type):
@@ -114,6 +120,7 @@ def _profile(column: pa.Array, missing: tuple[str, ...], mark: str | None, separ
 
 
 def _share(texts: pa.Array, pattern: str) -> float:
+    """Return the share of the texts that match a pattern."""
     return float(matching(texts, pattern).mean()) if len(texts) else 0.0
 
 
@@ -144,7 +151,7 @@ def _as_number(texts: pa.Array, known: pa.Array, mark: str | None) -> Profile | 
 
 
 def _outlying_marker(values: Floats) -> str | None:
-    """A lowest or highest value such as -9999, far from all the others."""
+    """Return the lowest or the highest value if it looks like a marker, such as -9999, and lies far from the rest."""
     distinct = np.unique(values[~np.isnan(values)])
     if len(distinct) < 3:
         return None
@@ -190,7 +197,7 @@ def _as_list(filled: pa.Array, given: str | None) -> Profile | None:
 
 
 def _recur(cells: pa.Array, separator: str) -> bool:
-    """The items of a list turn up in other cells too, and lists differ in length, unlike `Smith, John` or `A,B,C`."""
+    """Return whether the cells are lists: their items recur and their lengths differ, unlike `Smith, John`."""
     lists = pc.split_pattern(cells, separator)
     lengths = pc.list_value_length(lists).to_numpy()
     codes = pc.utf8_trim_whitespace(lists.flatten()).dictionary_encode().indices.to_numpy()

@@ -1,4 +1,4 @@
-"""A job in the making."""
+"""A draft collects the proposed settings of a job beside those that the user has set."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ _Section = TypeVar("_Section", bound=BaseModel)
 
 @dataclass
 class Draft:
-    """Settings, with a remark above some. What the user has set stands, and gets no remark."""
+    """A Draft holds a job's settings so far, with a remark on each proposal. It never changes what the user set."""
 
     settings: dict[str, Any]
     remarks: dict[str, str] = field(default_factory=dict)
@@ -29,25 +29,28 @@ class Draft:
             raise InputError("--set columns.target: name a column, or leave it to be drafted.")
 
     def section(self, name: str) -> dict[str, Any]:
+        """Return the settings of one section, which are empty if it has none."""
         return self.settings.get(name) or {}
 
     def has(self, path: str) -> bool:
+        """Return whether a key such as `window.step` has been set or proposed."""
         section, key = path.split(".")
         return key in self.section(section)
 
     def get(self, path: str, default: object = None) -> Any:
+        """Return the value of a key such as `window.step`, or `default` if it is absent."""
         section, key = path.split(".")
         return self.section(section).get(key, default)
 
     def propose(self, path: str, value: object, remark: str = "") -> None:
-        """None, and an empty list or map, propose nothing."""
+        """Set a key, with a remark, unless it is set already. None, or an empty text, list or map, sets nothing."""
         section, key = path.split(".")
         if (value or value == 0) and not self.has(path):
             self.settings[section] = self.section(section) | {key: value}
             self.remarks[path] = remark
 
     def propose_by_column(self, path: str, values: dict[str, Any], remark: str = "") -> None:
-        """The user's entries stand beside the proposed ones."""
+        """Propose entries of a map by column, such as `columns.types`, and keep those that it has already."""
         if not self.has(path):
             self.propose(path, values, remark)
         elif isinstance(given := self.get(path), dict) and values:
@@ -58,20 +61,23 @@ class Draft:
                 self.remarks[path] += f" {remark}"
 
     def names(self, *keys: str) -> tuple[str, ...]:
-        """The columns under these keys of `columns`."""
+        """Return the column names under these keys of the `columns` section."""
         given = [each for key in keys if (each := self.get(f"columns.{key}")) is not None]
         return tuple(str(name) for each in given for name in (each if isinstance(each, list | tuple) else [each]))
 
     @property
     def kind(self) -> Kind:
+        """Return the kind of model that the draft names, which is `auto` by default."""
         return kind_named(str(self.get("model.kind", "auto")))
 
     @property
     def data(self) -> Data:
+        """Return the `data` section so far, validated."""
         return validated(Data, self.section("data"), "--set data")
 
 
 def validated(kind: type[_Section], settings: dict[str, Any], what: str = "Cannot draft a job") -> _Section:
+    """Return the settings as a job or a section. If they are not valid, raise an error that begins with `what`."""
     try:
         return kind.model_validate(settings)
     except ValidationError as error:
@@ -79,4 +85,5 @@ def validated(kind: type[_Section], settings: dict[str, Any], what: str = "Canno
 
 
 def some(names: Sequence[str]) -> str:
+    """Return the first 12 names for a message, with a count of the others."""
     return ", ".join(names[:12]) + (f" and {len(names) - 12:,} more" if len(names) > 12 else "")

@@ -1,4 +1,4 @@
-"""The part that a sampled column is likely to play: target, input, or none."""
+"""This module guesses the role of a sampled column: target, input, id or none."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ _TARGET_WORDS |= {"discharge", "flow", "load", "consumption"}
 
 
 def unused(name: str, profile: Profile, columns: ColumnSample) -> str | None:
-    """Why a model should not learn from this column, if there is a reason."""
+    """Return why a model should not learn from this column, or None if it may."""
     filled = len(profile.texts) - profile.texts.null_count
     if profile.holds == "empty":
         return "empty"
@@ -40,7 +40,7 @@ def unused(name: str, profile: Profile, columns: ColumnSample) -> str | None:
 
 
 def is_spoilt(profile: Profile) -> bool:
-    """Whether a column seems to be measured, but too many of its cells are no numbers."""
+    """Return whether a column seems to hold measurements, but too many of its cells are not numbers."""
     return profile.odd is not None and profile.distinct > max(20, len(profile.texts) // 10)
 
 
@@ -69,7 +69,7 @@ def row_ids(profiles: Mapping[str, Profile], reasons: Mapping[str, str | None]) 
 
 
 def learnable(profiles: Mapping[str, Profile]) -> list[str]:
-    """The columns that could be the target."""
+    """Return the columns that could be the target: numbers, and categories of 2 to 20 classes."""
     return [
         name
         for name, each in profiles.items()
@@ -78,10 +78,12 @@ def learnable(profiles: Mapping[str, Profile]) -> list[str]:
 
 
 def named_as_target(names: Sequence[str]) -> list[str]:
+    """Return the names that plainly mark a target, such as `label` or `y`."""
     return [name for name in names if name.lower() in _TARGET_NAMES]
 
 
 def worded_as_target(names: Sequence[str]) -> list[str]:
+    """Return the names that contain a word which suggests a target, such as `sales` or `load`."""
     return [name for name in names if set(re.split(r"[\W_]+", name.lower())) & _TARGET_WORDS]
 
 

@@ -1,4 +1,4 @@
-"""A bounded sample of rows from all over the data, as text, before any job says how to read them."""
+"""This module takes a bounded sample of rows from all over the data, before any job says how to read them."""
 
 import itertools
 import re
@@ -23,24 +23,30 @@ from trainer.formats.sources import WHERE, record_batches
 from trainer.formats.values.texts import as_text
 from trainer.storage import DataFile
 
-_PLACES = 12  # in the list of files
-_BYTES, _FILES = 256 << 20, 1200  # that are read
-_CELLS, _FEWEST_ROWS = 1_000_000, 2000  # that are kept
+_PLACES = 12  # The sample is taken at up to this many places in the list of files.
+_BYTES, _FILES = 256 << 20, 1200  # the most that are read
+_CELLS, _FEWEST_ROWS = 1_000_000, 2000  # the most cells that are kept, unless that leaves fewer rows than this
 
 
 @dataclass(frozen=True)
 class _Run:
+    """A run holds some rows of one file, with their numbers in that file."""
+
     file: int
     rows: Integers
     cells: Mapping[str, pa.Array]
 
     def thinned(self, share: float) -> "_Run":
+        """Return about this share of the rows. A smaller share keeps a subset of those that a larger one keeps."""
         kept = hashing.mix(self.rows) / 2.0**64 <= share
         return _Run(self.file, self.rows[kept], {name: column.filter(kept) for name, column in self.cells.items()})
 
 
 def stretches(files: Sequence[DataFile]) -> list[Sequence[DataFile]]:
-    """Return all the files or, of many, neighbours from all over the list: a file may hold one series or one day."""
+    """Return the files to read, in groups of neighbours: all the files or, of many, groups from all over the list.
+
+    Neighbours are read together, since a file may hold only one series or one day.
+    """
     affordable = int(np.clip(_BYTES * len(files) // max(sum(file.size for file in files), 1), 2, _FILES))
     if affordable >= len(files):
         return [files[part[0] : part[-1] + 1] for part in np.array_split(range(len(files)), min(_PLACES, len(files)))]
@@ -62,6 +68,7 @@ def of_source(source: object, draft: Draft) -> ColumnSample:
 
 
 def _numbered(file: int, runs: Iterable[Mapping[str, pa.Array]], draft: Draft, first: bool) -> Iterator[_Run]:
+    """Yield one file's cells as numbered rows of a long table. The `first` file decides whether the data is wide."""
     start = 0
     for cells in runs:
         if len(next(iter(cells.values()), ())):
@@ -74,7 +81,7 @@ def _numbered(file: int, runs: Iterable[Mapping[str, pa.Array]], draft: Draft, f
 
 
 def _without_totals(cells: Mapping[str, pa.Array]) -> Mapping[str, pa.Array]:
-    """A few rows that are labelled like totals must not decide a column's type, whether they turn out so or not."""
+    """Drop the few rows that are labelled like totals, so that they do not decide a column's type."""
     rows = np.logical_or.reduce([totals.labelled(column, totals.ANY_SUMMARY) for column in cells.values()])
     few = 0 < rows.sum() <= max(min(len(rows) // 3, 4), len(rows) // 5)
     return {name: column.filter(~rows) for name, column in cells.items()} if few else cells
@@ -99,6 +106,7 @@ def _file_runs(files: Sequence[DataFile], draft: Draft, unread: dict[str, str]) 
 
 
 def _sampled(runs: Iterable[_Run], urls: Sequence[str], draft: Draft, unread: dict[str, str]) -> ColumnSample:
+    """Profile the columns that all the runs have, thinning the rows as needed. The others are added to `unread`."""
     kept: list[_Run] = []
     names: list[str] = []
     share = 1.0
@@ -128,7 +136,7 @@ def _sampled(runs: Iterable[_Run], urls: Sequence[str], draft: Draft, unread: di
 
 
 def _joined(parts: Sequence[pa.Array]) -> pa.Array:
-    """Text, or lists if some file has them."""
+    """Return a column's parts as one array: of text or, if any part has lists, of those parts alone."""
     if nested := [part for part in parts if pa.types.is_nested(part.type)]:
         return pa.concat_arrays([part for part in nested if part.type == nested[0].type])
     return pa.concat_arrays([as_text(part) for part in parts])

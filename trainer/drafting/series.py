@@ -1,4 +1,4 @@
-"""Proposes the time, the series and the step, if the rows are series at all."""
+"""This module proposes the time, the series and the step, if the rows are series at all."""
 
 import copy
 import sys
@@ -20,7 +20,7 @@ from trainer.storage import DataFile
 
 @dataclass(frozen=True)
 class Rows:
-    """The files or the Python source that a job is drafted from."""
+    """Rows names the files, or the Python source, that a job is drafted from."""
 
     files: list[DataFile]
     source: object
@@ -29,7 +29,7 @@ class Rows:
 
 @dataclass(frozen=True)
 class _Survey:
-    """What the rows show before any step is imposed on them."""
+    """A survey holds what the rows show before any step is imposed on them."""
 
     series: tuple[str, ...] | None  # None if no columns tell the rows apart, and they are no log
     spacing: Spacing | None = None
@@ -37,7 +37,10 @@ class _Survey:
 
 
 def propose_series(job: Draft, columns: ColumnSample, rows: Rows, hinted: Collection[str]) -> History | None:
-    """Return how the series run in time, or None for plain rows. The `hinted` columns are keys of other tables."""
+    """Propose the time, the series and the step, and return the history, or None for plain rows.
+
+    The `hinted` columns are keys of other tables, and so are likely to tell the series.
+    """
     if job.settings.get("window", {}) is None:
         return None
     asked = bool(job.section("window") or job.data.aggregate)
@@ -96,6 +99,7 @@ def propose_series(job: Draft, columns: ColumnSample, rows: Rows, hinted: Collec
 
 
 def _survey(job: Draft, columns: ColumnSample, rows: Rows, hinted: Collection[str]) -> _Survey:
+    """Find the columns that tell the series, and how the rows are spaced in time."""
     time, taken = job.names("time"), job.names("target", "features", "known_future")
     series: tuple[str, ...] | None = job.names("series")
     likely = job.names("series")
@@ -127,7 +131,7 @@ def _survey(job: Draft, columns: ColumnSample, rows: Rows, hinted: Collection[st
 
 
 def _read_history(job: Draft, columns: ColumnSample, rows: Rows, strict: bool) -> History | None:
-    """Read the rows under a job that takes every column that may be of use as a feature. None if there is none."""
+    """Read the rows under a job that takes every usable column as a feature. Return None if no column is usable."""
     if not (used := single_valued(job, columns)):
         return None
     trial = copy.deepcopy(job)

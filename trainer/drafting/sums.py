@@ -1,4 +1,4 @@
-"""Says which totals the series could be summed to. Whether they are wanted is for the user to say."""
+"""A draft suggests the totals that the series could be summed to, and leaves the choice to the user."""
 
 import json
 
@@ -9,7 +9,7 @@ _SHOWN = 4  # columns
 
 
 def remark_on_totals(draft: Draft) -> None:
-    """Show, in a comment, the groups that the key and the static categories make."""
+    """Add a comment that shows a `forecast` section, with totals by the key columns and the static categories."""
     series, targets = draft.names("series"), draft.names("target")
     if not series or not draft.get("window.lead", 1) or type_of(draft, targets[0]) != "number":
         return

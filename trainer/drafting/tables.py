@@ -1,4 +1,4 @@
-"""The columns of the static and the joined tables, and how far each joined column runs past the data."""
+"""This module finds the columns of the static and joined tables, and how far each joined one runs past the data."""
 
 import sys
 from collections import Counter
@@ -20,12 +20,12 @@ from trainer.formats.names import candidates
 from trainer.monitoring import log
 from trainer.storage import DataFile
 
-_FEWEST_NAMES = 10  # so many rows of a static table that all differ in a text show it to be a name
+_FEWEST_NAMES = 10  # A text that differs in every row of a static table with this many rows is a name.
 
 
 @dataclass(frozen=True)
 class Sampled:
-    """A table's files, and a sample of its columns."""
+    """Sampled holds a table's files, and a sample of its columns."""
 
     files: list[DataFile]
     columns: ColumnSample
@@ -33,7 +33,7 @@ class Sampled:
 
 @dataclass
 class TableColumns:
-    """What the tables add to the data's own columns."""
+    """TableColumns describes the columns that the tables add to the data's own."""
 
     profiles: dict[str, Profile] = field(default_factory=dict)
     reasons: dict[str, str | None] = field(default_factory=dict)  # why a column is of no use
@@ -60,7 +60,7 @@ def shared_names(tables: Sequence[Sampled], columns: ColumnSample) -> set[str]:
 def table_columns(
     draft: Draft, columns: ColumnSample, history: History | None, static: Sequence[Sampled], joined: Sequence[Sampled]
 ) -> TableColumns:
-    """Return the tables' columns, but for their keys. A joined table that is too fine is aggregated."""
+    """Return the tables' columns, less their keys. Propose to aggregate a joined table that is finer than the data."""
     found = TableColumns()
     own = [_values(draft, table, list(columns.profiles)) for table in static]
     uses = Counter(name for profiles in own for name in profiles)

@@ -1,4 +1,4 @@
-"""A draft as YAML, with each remark above its key."""
+"""This module writes a draft as YAML, with each remark as a comment above its key."""
 
 import json
 import re
@@ -12,6 +12,7 @@ _WIDTH = 100
 
 
 def as_yaml(draft: Draft) -> str:
+    """Return the text of the draft's job file."""
     heading = _comment("Drafted from the data. Read it through, then run `shardfit check` on it.", "")
     return "\n".join([*heading, *_lines(draft.settings, draft.remarks)]) + "\n"
 
@@ -32,7 +33,7 @@ def _lines(settings: Mapping[str, Any], remarks: Mapping[str, str], section: str
 
 
 def _wrapped(value: Mapping[str, Any] | Sequence[Any], indent: str) -> list[str]:
-    """A map with one entry a line, or a list over as few lines as it needs."""
+    """Return the lines of a long value: one for each entry of a map, or as few as a list needs."""
     if isinstance(value, Mapping):
         return [f"{indent}{_flow(key)}: {_flow(item)}" for key, item in value.items()]
     lines = [f"{indent}["]
@@ -49,7 +50,7 @@ def _comment(text: str, indent: str) -> list[str]:
 
 
 def _flow(value: object) -> str:
-    """A value as YAML on one line. A text is quoted unless every YAML reader takes it for that text."""
+    """Return a value as YAML on one line. A text is quoted unless every YAML reader takes it for that text."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):

@@ -14,7 +14,10 @@ from trainer.monitoring import log
 
 
 def try_out(job: Job, unread: Collection[str]) -> None:
-    """Prepare the job's files but those in `unread`, which bounds the cost, and write nothing to its output."""
+    """Prepare the job's data, and refuse the draft if that fails. Nothing is written to the job's output.
+
+    The files in `unread` are left out, which bounds the cost.
+    """
     job = job.relative_to(os.getcwd())
     try:
         listing = list_files(job)

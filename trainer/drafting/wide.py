@@ -1,4 +1,4 @@
-"""Recognises a table with a column for each time or each series, and shows its sampled cells as a long one's."""
+"""This module recognises a wide table, with a column for each time or series, and makes its sample a long one."""
 
 import re
 from collections.abc import Mapping
@@ -14,8 +14,8 @@ from trainer.formats.names import candidates
 from trainer.formats.values.texts import as_text
 from trainer.formats.wide import time_headers
 
-_FEWEST, _MANY = 3, 20  # spread columns: where their names tell, and where they do not
-_SAMPLED = 100  # of them
+_FEWEST, _MANY = 3, 20  # the columns that make a table wide: if their names suggest it, and if they do not
+_SAMPLED = 100  # At most this many of those columns are sampled.
 _NUMBERED = re.compile(r"(\D*)\d+")
 
 
@@ -61,7 +61,7 @@ def propose_wide(draft: Draft, cells: Mapping[str, pa.Array]) -> None:
 
 
 def _are_ids(names: list[str]) -> bool:
-    """Whether all names but those of a time are numbered alike, or there are very many."""
+    """Return whether the names look like series ids: nearly all are numbered alike, or there are very many."""
     prefixes = [match[1] for name in names if (match := _NUMBERED.fullmatch(name))]
     alike = len(set(prefixes)) == 1 and len(prefixes) >= max(_FEWEST, len(names) - 2)
     return alike or (len(names) > _MANY and not roles.worded_as_target(names))
@@ -72,7 +72,7 @@ def _unused_name(name: str, names: list[str]) -> str:
 
 
 def as_long(draft: Draft, cells: Mapping[str, pa.Array]) -> Mapping[str, pa.Array]:
-    """Return a wide table's cells with a row for each, of a sample of its columns. A long table stays as it is."""
+    """Return a sample of a wide table's columns as a long table, with a row for each cell. A long table is kept."""
     if not (wide := draft.data.wide):
         return cells
     if not draft.names(wide):
