@@ -1,4 +1,4 @@
-"""Inputs derived from the local time: waves of where it falls in the day, the week and the year, and holidays."""
+"""Calendar inputs are made from the local time: waves of its place in the day, week and year, and holidays."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ _CYCLES = {"hour": (86_400, 4), "weekday": (604_800, 3), "yearday": (31_556_952,
 
 
 def cycles_seen(step: Step, steps: int) -> list[str]:
-    """Return the cycles that show at this step, and that so many steps go through more than once."""
+    """Return the cycles that are longer than two steps, and that fit at least 1.5 times into `steps` steps."""
     lengths = {name: seconds * MILLION for name, (seconds, _) in _CYCLES.items()}
     return [name for name, length in lengths.items() if 2 * step.length < length <= steps * step.length / 1.5]
 
@@ -32,18 +32,22 @@ def width(waves: Sequence[str], holidays: Sequence[str] = ()) -> int:
 
 @dataclass(frozen=True)
 class CalendarInputs:
-    """The zone and the holidays are tables, so that the export needs no library for them."""
+    """CalendarInputs computes the calendar inputs from times, in NumPy or in TensorFlow.
+
+    The zone and the holidays are lookup tables, so that the exported model needs no library for them.
+    """
 
     zone: str = ""
-    days: int = 1  # that a step covers,
-    months: int = 0  # or its months
+    days: int = 1  # the days that a step covers
+    months: int = 0  # the months that a step covers, if it goes by months
 
     @classmethod
     def of(cls, step: Step) -> "CalendarInputs":
+        """Return the calendar inputs for data with this step and its zone."""
         return cls(step.zone.name, max(1, round(step.length / DAY)), step.months)
 
     def __call__(self, columns: Columns, seconds: Any, xp: ModuleType = np) -> Any:
-        """[..., width] from int64 seconds since 1970. `xp` is NumPy, or TensorFlow in the export."""
+        """Return the inputs, [..., width], for int64 seconds since 1970. `xp` is NumPy, or TensorFlow to export."""
         cast, take = (np.asarray, _take) if xp is np else (xp.cast, xp.gather)
         if self.zone:
             changes, offsets = (each // MILLION for each in Zone.named(self.zone).table)
@@ -63,7 +67,7 @@ class CalendarInputs:
 
 @cache
 def _holiday_counts(name: str, days: int, months: int) -> Array:
-    """For each day, the holidays in the step that begins on it or, for months, with its month."""
+    """Return, for each day, the number of holidays in the step that begins on it or, for months, in its month."""
     starts = np.arange(FIRST_DAY, LAST_DAY + 1)
     stops = starts + days
     if months:

@@ -1,4 +1,4 @@
-"""The one description of a model's inputs. The pipeline, the models and the export all go by it."""
+"""This is the one description of a model's inputs. The pipeline, the models and the export all go by it."""
 
 from dataclasses import dataclass, replace
 
@@ -10,28 +10,28 @@ from trainer.names import safe_names
 
 @dataclass(frozen=True)
 class Field:
-    """One tensor of a batch."""
+    """A Field describes one tensor of a batch: a single column, or a group's numbers packed side by side."""
 
     reach: Reach
     dtype: str
-    width: int | None = None  # of packed columns
+    width: int | None = None  # the number of packed columns
     is_list: bool = False
     group: Group | None = None
-    column: str | None = None  # unless packed
+    column: str | None = None  # None for packed columns
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """Of one example, without a list's items."""
+        """Return the shape for one example, without the axis of a list's items."""
         return tuple(size for size in (self.reach.steps, self.width) if size is not None)
 
 
 def numbers_of(job: Job, group: Group) -> tuple[str, ...]:
-    """The columns that a group packs into one tensor, in order."""
+    """Return the number columns that a group packs into one tensor, in order."""
     return tuple(name for name in columns_of(job, group) if job.columns.type_of(name) == "number")
 
 
 def raw_fields(job: Job, groups: tuple[Group, ...] = INPUT_GROUPS) -> dict[str, Field]:
-    """These groups' columns by name, as the files hold them."""
+    """Return a field for each column of these groups, by name, with its values as the files hold them."""
     return {
         name: Field(reach_of(job, group), dtype, None, kind.endswith("list"), group, name)
         for group in groups
@@ -59,7 +59,7 @@ def given_fields(job: Job) -> dict[str, Field]:
 
 
 def input_fields(job: Job) -> dict[str, Field]:
-    """As a model takes them: each group's numbers packed in job order, and each category or list beside them."""
+    """Return the fields that a network takes: each group's numbers packed in one, and each category or list alone."""
     columns = job.columns
     keys = safe_names([name for name in columns.inputs if columns.type_of(name) != "number"], GROUPS)
     fields: dict[str, Field] = {}
@@ -72,10 +72,12 @@ def input_fields(job: Job) -> dict[str, Field]:
 
 
 def target_field(job: Job) -> Field:
+    """Return the field of the targets: their packed numbers, or the code of the class."""
     if job.classifies:
         return _coded(raw_fields(job, ("target",))[job.columns.target[0]])
     return Field(reach_of(job, "target"), "float32", len(job.columns.target), group="target")
 
 
 def _coded(field: Field) -> Field:
+    """Return the field with integer codes in place of any text."""
     return replace(field, dtype="int32") if field.dtype == "string" else field

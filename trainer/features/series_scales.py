@@ -1,4 +1,4 @@
-"""Under `scaling.per_series`: the centre and the scale of a series that has few values."""
+"""Under `scaling.per_series`, this module estimates the centre and the scale of a series that has few values."""
 
 from dataclasses import dataclass
 from types import ModuleType
@@ -11,24 +11,24 @@ from trainer.config import Job
 from trainer.data.moments import Moments
 from trainer.features.scaler import Scaler
 
-_PRIOR_VALUES = 4  # the usual deviation counts as so many values of the series' own
+_PRIOR_VALUES = 4  # The typical deviation weighs as much as this many of a series' own values.
 _FEW_VALUES = 8
 _TINY = 1e-30
 
 
 @dataclass(frozen=True)
 class TypicalSeries:
-    """What the training part's series have in common, by column."""
+    """TypicalSeries says, by column, what the series of the training part have in common."""
 
     factor: list[float]  # the deviation of a series is about `factor * |mean| ** power`
     power: list[float]
-    scaled_mean: list[float]  # of a series' values under its own centre and scale,
-    scaled_deviation: list[float]  # and their deviation
-    has_levels: list[bool]  # whether the series' means lie apart, beside how much each varies
+    scaled_mean: list[float]  # the mean of a series' values under its own centre and scale
+    scaled_deviation: list[float]  # the deviation of those scaled values
+    has_levels: list[bool]  # whether the series' means lie far apart, compared with how much each series varies
 
     @classmethod
     def of(cls, scaler: Scaler, moments: Moments) -> Self:
-        """`moments` is [series, column]."""
+        """Estimate the typical series from the moments of all of them, which are [series, column]."""
         centers, scales = scaler.for_series(moments)
         means, deviations = moments.mean, moments.deviation
         usable = (moments.count >= np.minimum(moments.count.max(0), _FEW_VALUES)) & (means != 0) & (deviations > 0)
@@ -49,11 +49,11 @@ class TypicalSeries:
         )
 
     def own_scale(self, job: Job, scaler: Scaler) -> Array:
-        """The columns for which a series' few values tell more than the overall centre and scale do."""
+        """Return a mask of the columns in which a series' few values tell more than the overall centre and scale."""
         return np.asarray(np.isin(scaler.columns, job.columns.target) | self.has_levels)
 
     def affine(self, scaler: Scaler, count: Any, mean: Any, squares: Any, xp: ModuleType = np) -> tuple[Any, Any]:
-        """[..., column] centres and scales, from the count, the mean and the squared deviations of some values."""
+        """Return centres and scales, [..., column], from the count, mean and squared deviations of a few values."""
         center, scale, factor, power, scaled_mean, scaled_deviation = np.array(
             [scaler.center, scaler.scale, self.factor, self.power, self.scaled_mean, self.scaled_deviation], np.float32
         )
@@ -66,7 +66,10 @@ class TypicalSeries:
 
 
 def for_series(job: Job, scaler: Scaler, typical: TypicalSeries, moments: Moments) -> tuple[Array, Array]:
-    """[series, column] centres and scales. Under `window.min_length`, a series may have begun as training ended."""
+    """Return each series' centres and scales, as [series, column].
+
+    Under `window.min_length`, a series may have begun just as training ended. Its scale then leans on the typical one.
+    """
     centers, scales = scaler.for_series(moments)
     few = (moments.count > 0) & (moments.count < _FEW_VALUES)
     if not job.masks or not few.any():

@@ -1,4 +1,4 @@
-"""How large and how long the training part's series are, and so which columns are scaled window by window.
+"""This module measures the size and length of the training series, and picks the columns to scale by window.
 
 One centre and scale for all series would cost the small ones their digits, and let the large ones rule the loss.
 """
@@ -8,7 +8,7 @@ import numpy as np
 from trainer.codec import Array
 from trainer.data.prepare import Prepared
 
-_UNLIKE = 1000  # Series are unlike in size if the largest is so many times the smallest.
+_UNLIKE = 1000  # Series are unlike in size if the largest is over this many times the smallest.
 
 
 def _peaks(prepared: Prepared) -> dict[str, Array]:
@@ -44,10 +44,11 @@ def count_trained_series(prepared: Prepared) -> int:
 
 
 def usual_steps(prepared: Prepared) -> int:
-    """Return the mean number of target values of those series."""
+    """Return the mean number of target values in the training part, over the series that have any."""
     return int(_counts(prepared).sum()) // max(count_trained_series(prepared), 1)
 
 
 def _counts(prepared: Prepared) -> Array:
+    """Return each series' number of training values, of the target that it has most of."""
     moments = prepared.statistics.series_moments
     return np.asarray(np.max([moments["target", name].count for name in prepared.job.columns.target], 0))

@@ -1,4 +1,4 @@
-"""Scalers as scikit-learn objects saved with joblib, in and out. Both are imported late: they take a second."""
+"""Scalers are saved and loaded as scikit-learn objects with joblib. Both take a second, so they are imported late."""
 
 import io
 from collections.abc import Collection
@@ -11,6 +11,7 @@ from trainer.features.scaler import Scaler
 
 
 def dump(scaler: Scaler) -> bytes:
+    """Return the bytes of a joblib file with an equal MinMaxScaler or StandardScaler. It does not take the log."""
     import joblib
     from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
@@ -30,6 +31,7 @@ def dump(scaler: Scaler) -> bytes:
 
 
 def load(file: IO[bytes], origin: str, columns: tuple[str, ...], logged: Collection[str]) -> Scaler:
+    """Return the Scaler for a user's joblib file, and refuse one that does not fit `columns`. `origin` names it."""
     import joblib
     from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
