@@ -1,4 +1,4 @@
-"""Streams as tf.data pipelines: one for a Python caller, and one that a strategy shards."""
+"""This module wraps a stream as a tf.data pipeline: one for a Python caller, and one that a strategy shards."""
 
 import itertools
 from collections.abc import Callable, Mapping
@@ -20,7 +20,7 @@ _without_autograph = tf.autograph.experimental.do_not_convert  # its rewriting i
 
 
 def flat_fields(fields: Mapping[str, Field]) -> dict[str, Any]:
-    """The dense tensors of a batch. A list travels padded beside its lengths, so that batches can be cut."""
+    """Return the specs of a batch's dense tensors. A list is padded and has its lengths, so a batch can be cut."""
     specs = {}
     for name, field in fields.items():
         specs[name] = tf.TensorSpec((None, *field.shape, *[None] * field.is_list), field.dtype)
@@ -40,7 +40,7 @@ def tensor_specs(fields: Mapping[str, Field]) -> dict[str, Any]:
 
 
 def as_tensors(batch: Batch, fields: Mapping[str, Field]) -> dict[str, Any]:
-    """Return these fields of a batch as such a function takes them."""
+    """Return these fields of a batch as tensors that fit `tensor_specs`."""
     return {
         name: ragged(*map(tf.constant, unnest(batch[name], each.dtype), (each.dtype, "int32")))
         if each.is_list
@@ -50,6 +50,7 @@ def as_tensors(batch: Batch, fields: Mapping[str, Field]) -> dict[str, Any]:
 
 
 def flatten(batch: Batch, fields: Mapping[str, Field]) -> Batch:
+    """Return the batch as the dense arrays of `flat_fields`, with each list padded by zeros."""
     flat = {}
     for name, field in fields.items():
         flat[name] = batch[name]
@@ -62,7 +63,7 @@ def flatten(batch: Batch, fields: Mapping[str, Field]) -> Batch:
 
 
 def ragged(items: Any, lengths: Any) -> Any:
-    """[batch, None] or [batch, steps, None], from the items and each list's length."""
+    """Return a RaggedTensor, [batch, None] or [batch, steps, None], from all the items and each list's length."""
     lists = tf.RaggedTensor.from_row_lengths(items, tf.cast(tf.reshape(lengths, [-1]), tf.int64), validate=False)
     return (
         tf.RaggedTensor.from_uniform_row_length(lists, lengths.shape[1], validate=False)
@@ -72,6 +73,7 @@ def ragged(items: Any, lengths: Any) -> Any:
 
 
 def model_inputs(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a network's inputs from a flat batch: without the target and internal fields, and with ragged lists."""
     inputs = {name: each for name, each in flat.items() if name != "target" and name[0] != "_" and _LENGTHS not in name}
     for name in inputs:
         if (lengths := flat.get(name + _LENGTHS)) is not None:
@@ -81,7 +83,7 @@ def model_inputs(flat: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class _Source:
-    """Calls into Python for some steps at a time, and hands them out one element at a time."""
+    """A source gathers many steps in one call into Python, and hands them to tf.data one element at a time."""
 
     def __init__(self, fields: Mapping[str, Field], element: int) -> None:
         self.fields, self.specs, self._element = fields, flat_fields(fields), element
@@ -89,6 +91,8 @@ class _Source:
         self.error: Exception | None = None  # TensorFlow keeps only the text of an error
 
     def gathered(self, calls: Any, take: Callable[..., Batch], *arguments: Any) -> Any:
+        """Return a dataset with the flat batch that `take` gives for each element of `calls`."""
+
         def arrays(*values: Any) -> list[Any]:
             try:
                 flat = flatten(take(*map(int, values)), self.fields)
@@ -106,7 +110,7 @@ class _Source:
         return calls.map(called).prefetch(2)
 
     def whole_elements(self, gathered: Any) -> Any:
-        """Slices of the gathered memory. A `map` over the elements would cost as much as gathering them."""
+        """Return a dataset of full-size slices of a gathered batch. A `map` would cost as much as the gathering."""
 
         def stacked(tensor: Any) -> Any:
             shape = tf.shape(tensor)
@@ -117,7 +121,7 @@ class _Source:
         return tf.data.Dataset.from_tensor_slices(tf.nest.map_structure(stacked, gathered))
 
     def elements(self, gathered: Any) -> Any:
-        """The whole ones, and a shorter one if any examples are left."""
+        """Return the full-size slices of a gathered batch, and a shorter one if any examples are left."""
         count = tf.shape(tf.nest.flatten(gathered)[0], tf.int64)[0]
         left = count % self._element
         rest = tf.data.Dataset.from_tensors(tf.nest.map_structure(lambda each: each[count - left :], gathered))
@@ -138,7 +142,7 @@ def _pair(flat: Mapping[str, Any]) -> tuple[dict[str, Any], Any]:
 
 @_without_autograph  # type: ignore[untyped-decorator]
 def epochs(stream: Stream) -> Any:
-    """(inputs, target) batches without fillers. Each pass over it is the next epoch."""
+    """Return a dataset of (inputs, target) batches without fillers. Each pass over it is the next epoch."""
     order, passes = stream.order, itertools.count()
     source = _Source(stream.view.fields, order.batch)
 
@@ -160,7 +164,7 @@ def epochs(stream: Stream) -> Any:
 
 
 class Sharded:
-    """Every step from `start` on, for `strategy.experimental_distribute_dataset`.
+    """Sharded holds an endless dataset of the steps from `start` on, for a strategy to distribute.
 
     The strategy cuts each element in as many pieces as there are replicas. Under `hint` a worker keeps all the
     pieces, so its element holds its own slots of `workers` steps; under `data` it holds a whole global batch.
@@ -190,4 +194,5 @@ class Sharded:
 
     @property
     def error(self) -> Exception | None:
+        """Return the Python error that ended the dataset, if any, since TensorFlow keeps only its text."""
         return self._source.error

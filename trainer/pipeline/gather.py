@@ -19,7 +19,10 @@ _BATCH_VALUES = 1 << 21
 
 
 def gather(rows: Array, origins: Array, field: Field) -> Array:
-    """`rows` is C-contiguous, so that each window is one run of bytes, and is copied as one item."""
+    """Return the rows that the field reads for each origin.
+
+    `rows` must be C-contiguous, so that each window is one run of bytes and is copied as one item.
+    """
     steps, starts = field.reach.steps, origins + field.reach.offset
     if steps is None:
         return np.asarray(rows.take(starts, axis=0))
@@ -30,19 +33,20 @@ def gather(rows: Array, origins: Array, field: Field) -> Array:
 
 
 def unnest(lists: Array, dtype: str) -> tuple[Array, Array]:
-    """An array of arrays as all their items, and the length of each."""
+    """Return all the items of an array of lists, and the length of each list."""
     column = pa.array(lists.ravel(), pa.list_(pa.type_for_alias(dtype)))
     return column.flatten().to_numpy(zero_copy_only=False), np.diff(column.offsets.to_numpy()).reshape(lists.shape)
 
 
 def values_per_example(fields: Mapping[str, Field]) -> int:
+    """Return how many values one example has in these fields, counting a list as one."""
     return sum(int(np.prod(field.shape)) for field in fields.values())
 
 
 def scan(
     prepared: Prepared, view: View, blocks: Iterable[int], choose: Callable[[Frame], Array], size: int = 4096
 ) -> Iterator[Batch]:
-    """The chosen examples of these blocks, in stored order, in batches of at most `size`."""
+    """Yield the examples that `choose` picks from these blocks, in stored order, in batches of at most `size`."""
     size = max(1, min(size, _BATCH_VALUES // values_per_example(view.fields)))
     for frame in threaded(prepared.frame, blocks, min(prepared.cache.threads, 4)):
         if len(origins := choose(frame)):
@@ -62,7 +66,7 @@ def scan_part(
     most: int | None = None,
     most_blocks: int | None = None,
 ) -> Iterator[Batch]:
-    """Yield one worker's contiguous share of a part, or of a seeded sample of at most so many examples and blocks."""
+    """Yield one worker's contiguous share of a part, or of a seeded sample of `most` examples and `most_blocks`."""
     counts, seed = prepared.counts(part), prepared.job.train.seed
     if most_blocks:
         filled = np.flatnonzero(counts)

@@ -1,4 +1,4 @@
-"""A worker's slots of any step, gathered from a bounded set of blocks in memory."""
+"""A stream gathers a worker's slots of any training step from a bounded set of blocks in memory."""
 
 import threading
 from collections import OrderedDict
@@ -20,7 +20,10 @@ _PLANNED_EXAMPLES = 1 << 15
 
 
 class Stream:
-    """Steps count on from one epoch into the next. Blocks lie side by side in one array for each field."""
+    """A Stream gives the examples of a part in the order of training. Its steps count on from epoch to epoch.
+
+    The blocks in memory lie side by side in one array for each field, so that one call gathers from all of them.
+    """
 
     def __init__(self, prepared: Prepared, view: View, part: Part, order: Order) -> None:
         self._prepared, self._part, self.view, self.order = prepared, part, view, order
@@ -31,14 +34,14 @@ class Stream:
         self._rows = prepared.block_rows
         self._first_rows = np.zeros(
             len(order.counts) + 1, np.int64
-        )  # of each resident block; a filler's -1 is the last
+        )  # where each resident block begins; a filler's block, -1, finds the last entry, which is 0
         self._arena: dict[str, Array] = {}
         self._origins = np.zeros((0, self._rows), np.int32)  # [place, number]
         self._planned: tuple[range, range, Array] = (range(0), range(0), np.zeros(0))
         self._make_room(min(RESIDENT_BLOCKS, int(np.count_nonzero(order.counts))))
 
     def take(self, steps: range, slots: range) -> Batch:
-        """Arrays of [step * slot, ...]. A filler has zeros, and weight 0."""
+        """Return these slots of these steps, as arrays of [step * slot, ...]. A filler is zeros, and its REAL is 0."""
         with self._lock:
             pieces, step = [], steps.start
             while step < steps.stop:
@@ -66,7 +69,7 @@ class Stream:
         self._planned = (range(step, step + len(blocks)), slots, firsts + self._origins.take(firsts + numbers))
 
     def _make_room(self, blocks: int) -> None:
-        """Place 0 stays zeros, for fillers. Memory is taken only as places are written."""
+        """Allocate empty places for this many blocks, and place 0 for fillers. Memory is taken as they are written."""
         self._resident.clear()
         self._origins = np.zeros((blocks + 1, self._rows), np.int32)
         self._origins[0, 0] = window_of(self._prepared.job).length - 1
@@ -75,6 +78,7 @@ class Stream:
             self._arena[name] = np.empty(shape, object) if field.is_list else np.zeros(shape, field.dtype)
 
     def _load(self, needed: list[int]) -> None:
+        """Bring these blocks into memory, in place of those that were used longest ago."""
         if len(needed) >= len(self._origins):
             self._make_room(len(needed))
         absent = [block for block in needed if block not in self._resident]
@@ -95,7 +99,7 @@ class Stream:
 
 
 def _distinct(blocks: Array) -> Array:
-    """In order, without the fillers' -1."""
+    """Return the distinct blocks in order, without the fillers' -1."""
     ordered = np.sort(blocks.astype(np.int32), axis=None)
     distinct = ordered[run_starts(ordered)]
     return np.asarray(distinct[distinct >= 0])

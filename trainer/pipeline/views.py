@@ -1,4 +1,4 @@
-"""What a batch is cut from: a block's rows as arrays, scaled for the model or raw for people and the export."""
+"""A view turns a block's rows into the arrays that batches are cut from: scaled for a network, or raw."""
 
 from typing import Any, Protocol
 
@@ -22,14 +22,16 @@ KEEP = "keep:"  # before the name of a column of `columns.keep`
 
 
 class View(Protocol):
+    """A View names the fields of a batch, and makes their arrays from a frame."""
+
     fields: dict[str, Field]
 
     def arrays(self, frame: Frame) -> dict[str, Array]:
-        """An array for each field, with an entry for each row."""
+        """Return an array for each field, with an entry for each row of the frame."""
 
 
 def _as_objects(like: pa.Array, items: Array) -> Array:
-    """One array of items for each list."""
+    """Return the items as an array of arrays, cut into lists of the same lengths as those in `like`."""
     offsets = like.offsets.to_numpy()
     return np.asarray(pa.ListArray.from_arrays(offsets - offsets[0], items).to_numpy(zero_copy_only=False))
 
@@ -39,6 +41,8 @@ def _weight_field(job: Job) -> dict[str, Field]:
 
 
 class ScaledView:
+    """A ScaledView gives a network's inputs and target: scaled numbers, coded categories and calendar inputs."""
+
     def __init__(self, prepared: Prepared, preprocessing: Preprocessing, with_series: bool = False) -> None:
         self._prepared, self._job, self._preprocessing = prepared, prepared.job, preprocessing
         self.fields = input_fields(self._job) | {"target": target_field(self._job)}
@@ -50,6 +54,7 @@ class ScaledView:
         }
 
     def arrays(self, frame: Frame) -> dict[str, Array]:
+        """Return each field's scaled or coded values, with an entry for each row of the frame."""
         arrays = {name: self._array(frame, field) for name, field in self.fields.items() if field.group}
         arrays |= {SERIES: frame.series} if SERIES in self.fields else {}
         return arrays | ({WEIGHT: self._prepared.weights(frame)} if WEIGHT in self.fields else {})
@@ -86,7 +91,7 @@ class ScaledView:
 
 
 class RawView:
-    """Each column by itself, under its name with VALUE or TARGET before it, and where its example lies."""
+    """A RawView gives each column unscaled, under its name after VALUE or TARGET, and each row's series and time."""
 
     def __init__(self, prepared: Prepared, inputs: bool = True, targets: bool = True) -> None:
         self._prepared, job = prepared, prepared.job
@@ -105,6 +110,7 @@ class RawView:
         self.fields |= {KEEP + name: Field(Reach(), "any", column=name) for name in job.columns.keep}
 
     def arrays(self, frame: Frame) -> dict[str, Array]:
+        """Return each field's raw values, with an entry for each row of the frame."""
         arrays: dict[str, Any] = {SERIES: frame.series}
         for name, field in self.fields.items():
             if field.column:
@@ -118,8 +124,11 @@ class RawView:
 
 
 class Both:
+    """Both is a view with the fields of two views."""
+
     def __init__(self, first: View, second: View) -> None:
         self._views, self.fields = (first, second), first.fields | second.fields
 
     def arrays(self, frame: Frame) -> dict[str, Array]:
+        """Return the arrays of both views. Where they share a name, the second view's counts."""
         return self._views[0].arrays(frame) | self._views[1].arrays(frame)
