@@ -1,4 +1,4 @@
-"""The archive of issued forecasts: one Parquet file for each origin, which warehouses read in place.
+"""The archive of issued forecasts has one Parquet file for each origin, which warehouses read in place.
 
 Such readers take every file that they find, so `forecasts/` holds nothing else, not even for a moment. A forecast
 that another replaces is first copied to `tracking/replaced/`, and is then replaced by compare-and-swap.
@@ -27,7 +27,7 @@ FORMAT = 1
 ORIGIN, VERSION, BASELINE = "origin", "version", "issued_baseline"  # the roles that an issue adds
 _KEY = b"shardfit.issue"
 _ATTEMPTS = 20
-_ROUNDING = 1e-5  # of a column's usual size; other batches or processors change a forecast by less
+_ROUNDING = 1e-5  # Other batches or processors change a forecast by less than this share of its usual size.
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 ByRole = dict[Role, pa.Array]
@@ -36,19 +36,19 @@ Outcome = Literal["stored", "unchanged", "replaced", "superseded"]
 
 @dataclass(frozen=True)
 class Issue:
-    """When a forecast was made, and by what. It is stored in the file's metadata."""
+    """An Issue says when a forecast was made, and by which model. It is stored in the file's metadata."""
 
     origin: int
     version: int
     run_id: str
-    baseline: str  # its name
+    baseline: str  # the name of the baseline
     started: float  # when the files were listed, in seconds since 1970
     first_issued: float  # when this origin first had a forecast
 
 
 @dataclass(frozen=True)
 class Stored:
-    """An origin's file, as a listing shows it."""
+    """A Stored is an origin's file as a listing shows it, before it is opened."""
 
     name: str  # as in its folder's name
     origin: int
@@ -75,18 +75,18 @@ def _time_named(name: str, step: Step) -> int:
 
 @dataclass(frozen=True)
 class Archive:
-    """The forecasts that have been issued under an output."""
+    """An Archive holds the forecasts that have been issued under an output."""
 
     output: str
 
     @property
     def files(self) -> storage.OwnFiles:
-        """The forecasts that count."""
+        """Return the files of the archive itself, which hold the forecast that counts for each origin."""
         return storage.OwnFiles(storage.join(self.output, layout.ARCHIVE), layout.ISSUED[layout.ARCHIVE])
 
     @property
     def tracking(self) -> storage.OwnFiles:
-        """The files beside the archive: replaced forecasts, scores and their page."""
+        """Return the files beside the archive: replaced forecasts, scores and their page."""
         return storage.OwnFiles(storage.join(self.output, layout.TRACKING), layout.ISSUED[layout.TRACKING])
 
     def url(self, name: str) -> str:
@@ -104,9 +104,10 @@ class Archive:
         return _parsed(storage.read(self.url(name)), self.url(name))
 
     def store(self, name: str, issue: Issue, columns: ByRole) -> tuple[Outcome, Issue, ByRole]:
-        """Store a forecast unless it is there already, and return the one that counts afterwards.
+        """Store a forecast unless it is there already. Return what happened, and the forecast that now counts.
 
-        Of two different ones, that of the later listing counts, whichever run ends first. The other is kept aside.
+        Of two different forecasts, the one whose files were listed later counts, whichever run ends first. The other is
+        kept aside.
         """
         url = self.url(name)
         for _ in range(_ATTEMPTS):

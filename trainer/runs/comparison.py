@@ -1,4 +1,4 @@
-"""Two models scored on the same examples, each with its own preprocessing, and none that either trained on."""
+"""Two models are scored on the same examples, which neither has trained on, each with its own preprocessing."""
 
 import sys
 from dataclasses import dataclass, replace
@@ -20,11 +20,11 @@ from trainer.runs.trained import Trained
 from trainer.scoring.scorer import Basis, Scorer
 from trainer.serving.served import Served
 
-COMPARED_EXAMPLES = 1_000_000  # of a larger part, a sample of about so many
+COMPARED_EXAMPLES = 1_000_000  # A larger part is sampled down to about this many.
 
 
 def as_seen_by(old: Trained, prepared: Prepared) -> Prepared:
-    """Today's files under the old run's job and split. What has come since is in its test part."""
+    """Prepare today's files under the old run's job and split. Rows that have come since are in its test part."""
     job, split, listing = old.reading_like(prepared.job), old.split, prepared.listing
     if job.columns.time:
         split = replace(split, test_from=min(split.test_from, split.end, old.last_time + 1), end=LATEST)
@@ -45,7 +45,7 @@ def as_seen_by(old: Trained, prepared: Prepared) -> Prepared:
 
 @dataclass(frozen=True)
 class _Unseen:
-    """The examples that one model did not train on. Across jobs, an example is known by a hash of its place."""
+    """This holds the examples that one model did not train on. Across jobs, a hash of its place identifies each."""
 
     prepared: Prepared
     parts: tuple[Part, ...]
@@ -56,6 +56,7 @@ class _Unseen:
 
     @property
     def _place(self) -> list[str]:
+        """Return the names of the columns that identify an example."""
         job = self.prepared.job
         return ["key", "time", *["file"] * (not job.columns.time)] if job.window else ["file", "line"]
 
@@ -67,18 +68,19 @@ class _Unseen:
         return hashes
 
     def _examples(self, frame: Frame) -> tuple[Array, Array]:
-        """Their origins and their hashes."""
+        """Return the origins and the hashes of the frame's unseen examples."""
         origins = np.concatenate([self.prepared.origins(frame, part) for part in self.parts])
         return origins, self._hashes([frame[name][origins] for name in self._place])
 
     def sample(self) -> Array:
-        """Sorted hashes."""
+        """Return the sorted hashes of the examples, or of a sample if there are too many."""
         count = sum(int(self.prepared.counts(part).sum()) for part in self.parts)
         every = np.uint64(max(1, count // min(COMPARED_EXAMPLES, self.prepared.job.split.max_examples or count or 1)))
         found = (self._examples(self.prepared.frame(block))[1] for block in self.blocks)
         return _sorted([hashes[hashes % every == 0] for hashes in found])
 
     def among(self, wanted: Array) -> Array:
+        """Return the sorted hashes of those examples that are among the `wanted`."""
         found = (self._examples(self.prepared.frame(block))[1] for block in self.blocks)
         return _sorted([hashes[_within(hashes, wanted)] for hashes in found])
 
@@ -113,14 +115,17 @@ def _sorted(pieces: list[Array]) -> Array:
 
 
 def _within(hashes: Array, wanted: Array) -> Array:
-    """`wanted` is sorted and not empty."""
+    """Return whether each hash is among the `wanted`, which must be sorted and not empty."""
     return np.asarray(wanted[np.searchsorted(wanted[:-1], hashes)] == hashes)
 
 
 def compare(
     prepared: Prepared, new: Trained, as_old_sees_it: Prepared, old: Trained, basis: Basis
 ) -> Compared | Literal["old model fails"] | None:
-    """On the new model's test part, or failing that its validation part. None if no example is left."""
+    """Score both models on the new one's test part or, without one, on its validation part.
+
+    Return None if they have no unseen example in common, and "old model fails" if the old one can predict none.
+    """
     ours = _Unseen(prepared, ("test",) if prepared.counts("test").any() else ("validation",))
     theirs = _Unseen(as_old_sees_it, ("validation", "test"))
     candidates = ours.sample()

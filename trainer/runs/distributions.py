@@ -1,4 +1,4 @@
-"""A column's distribution in brief, and how far other values lie from it."""
+"""This module sums up a column's distribution, and measures how far other values lie from it."""
 
 from typing import NotRequired, TypedDict
 
@@ -13,6 +13,8 @@ _LEVELS = np.linspace(0, 1, 401)
 
 
 class Distribution(TypedDict):
+    """A Distribution sums up a column: by quantiles if it holds numbers, and by shares if it holds categories."""
+
     missing_share: float
     quantiles: NotRequired[list[float]]  # of numbers
     range: NotRequired[list[float]]  # of all the numbers, where the quantiles are a sample's
@@ -20,6 +22,7 @@ class Distribution(TypedDict):
 
 
 def describe(column: pa.Array, most_categories: int) -> Distribution:
+    """Return the distribution of a column, with the shares of at most `most_categories` categories."""
     absent = missing(column)
     known = column.filter(~absent)
     share = float(absent.mean()) if len(absent) else 0.0
@@ -32,7 +35,10 @@ def describe(column: pa.Array, most_categories: int) -> Distribution:
 
 
 def distances(column: pa.Array, groups: Array, reference: Distribution) -> Array:
-    """From 0 to 1, for each group that has a value: Kolmogorov-Smirnov's for numbers, else the total variation."""
+    """Return the distance from the reference, from 0 to 1, of each group of rows that has a value.
+
+    It is the Kolmogorov-Smirnov distance for numbers, and the total variation distance for categories.
+    """
     known = ~missing(column)
     column, groups = column.filter(known), np.unique(groups[known], return_inverse=True)[1]
     if not len(column) or not (reference.get("quantiles") or reference.get("shares")):
@@ -45,7 +51,7 @@ def distances(column: pa.Array, groups: Array, reference: Distribution) -> Array
     points = np.unique(reference["quantiles"])
 
     def cumulative(values: Array, groups: Array) -> Array:
-        """A cell for each point, and one for each stretch before, between and after them."""
+        """Return each group's cumulative shares, at each point and in each stretch before, between and after them."""
         cells = np.searchsorted(points, values, "left") + np.searchsorted(points, values, "right")
         return np.cumsum(_shares(cells, groups, 2 * len(points) + 1), 1)
 
@@ -54,6 +60,6 @@ def distances(column: pa.Array, groups: Array, reference: Distribution) -> Array
 
 
 def _shares(cells: Array, groups: Array, width: int) -> Array:
-    """[group, cell], each row adding up to 1."""
+    """Return the share of each group's rows in each cell, as [group, cell]."""
     counts = np.bincount(groups * width + cells, minlength=(groups.max() + 1) * width).reshape(-1, width)
     return np.asarray(counts / counts.sum(1, keepdims=True))

@@ -1,4 +1,4 @@
-"""The newest data beside what the model in service trained on, from a bounded sample of blocks.
+"""Drift is how far the newest data lies from what the model in service trained on, in a bounded sample of blocks.
 
 One day of any seasonal column is far from the whole year, so a distance alone would raise an alarm daily. It is
 held against the usual one: the largest that an equally long stretch of the training data shows.
@@ -23,7 +23,7 @@ from trainer.runs.records import ColumnDrift, Drift, SomeSeries
 from trainer.runs.trained import Trained, training_end
 
 # A column has moved if any of these is reached.
-MOVED_DISTANCE = 0.25  # and more than the usual one
+MOVED_DISTANCE = 0.25  # the distance, if it is also more than the usual one
 MOVED_OUTSIDE = 0.5  # the share of values outside the training range
 MOVED_MISSING = 0.1  # the growth of the missing share
 
@@ -35,6 +35,8 @@ _NAMED = 20
 
 @dataclass(frozen=True)
 class _Sample:
+    """A sample holds some rows' times, and their values of every input and target."""
+
     times: Array
     columns: dict[str, pa.Array]
 
@@ -55,7 +57,7 @@ class _Sample:
         return cls(np.concatenate(times), {name: pa.concat_arrays(each) for name, each in pieces.items() if each})
 
     def values(self, name: str) -> tuple[pa.Array, Array]:
-        """A column's values, or its lists' items, and the row of each."""
+        """Return a column's values, or its lists' items, and the row of each."""
         column = self.columns[name]
         if pa.types.is_list(column.type):
             return column.flatten(), pc.list_parent_indices(column).to_numpy()
@@ -63,7 +65,7 @@ class _Sample:
 
 
 def profile(prepared: Prepared) -> dict[str, dict[str, Distribution]]:
-    """Of the training part, to be stored with the run."""
+    """Return the distribution of each column in the training part, which the run stores to measure drift by."""
     job, blocks = prepared.job, np.flatnonzero(prepared.counts("train"))
     sample = _Sample.of(prepared, blocks, lambda frame: prepared.split.parts(frame) == 0)
     columns = {name: describe(sample.values(name)[0], job.columns.max_categories) for name in sample.columns}
@@ -74,7 +76,7 @@ def profile(prepared: Prepared) -> dict[str, dict[str, Distribution]]:
 
 
 def measure(prepared: Prepared, old: Trained) -> Drift:
-    """The summary's `drift`."""
+    """Return how far the newest data has moved from the old model's training data, for the summary's `drift`."""
     words, newest = _newest(prepared, old)
     columns = {}
     if len(newest.times):
@@ -104,7 +106,7 @@ def _has_later_rows(prepared: Prepared, old: Trained) -> bool:
 
 
 def _newest(prepared: Prepared, old: Trained) -> tuple[str, _Sample]:
-    """Which rows count as the newest, in words, and a sample of them."""
+    """Return which rows count as the newest, in words, and a sample of them."""
     if _has_later_rows(prepared, old):
         blocks = np.flatnonzero(prepared.block_times > old.last_time)
         sample = _Sample.of(
@@ -122,7 +124,7 @@ def _newest(prepared: Prepared, old: Trained) -> tuple[str, _Sample]:
 
 
 def _earlier(prepared: Prepared, old: Trained) -> _Sample:
-    """Today's rows from the time that the old model trained on or, without times, from the files that it read."""
+    """Sample today's rows from the time that the old model trained on or, without times, from its files."""
     blocks = np.flatnonzero(prepared.counts("train"))
     if prepared.job.columns.time:
         start, end = old.split.start, training_end(old.split, old.last_time)
@@ -133,7 +135,7 @@ def _earlier(prepared: Prepared, old: Trained) -> _Sample:
 
 
 def _stretches(prepared: Prepared, earlier: _Sample, newest: _Sample) -> Array:
-    """Each earlier row's stretch, or -1. A stretch is as long as the newest data: in time, or else in rows."""
+    """Return each earlier row's stretch, or -1. A stretch is as long as the newest data: in time, or else in rows."""
     if not len(earlier.times):
         return np.zeros(0, int)
     if prepared.job.columns.time:
@@ -147,6 +149,7 @@ def _stretches(prepared: Prepared, earlier: _Sample, newest: _Sample) -> Array:
 
 
 def _column(values: pa.Array, before: Distribution, usual: Array, vocabulary: list[str]) -> ColumnDrift:
+    """Return one column's drift. `usual` has the distances of the stretches of the training data."""
     absent = missing(values)
     known = values.filter(~absent)
     distance = distances(values, np.zeros(len(values), int), before)
@@ -180,7 +183,10 @@ def _has_moved(column: ColumnDrift) -> bool:
 
 
 def _changed_series(prepared: Prepared, old: Trained) -> tuple[SomeSeries, SomeSeries]:
-    """The new and the vanished. A series has vanished if it is gone, or reached the old end and has no newer row."""
+    """Return the series that have appeared, and those that have vanished.
+
+    A series has vanished if it is gone from the data, or if it reached the old data's end and has no newer row.
+    """
     before, now = old.series(), prepared.statistics.series
     keys, old_keys = now["key"].to_numpy(), before["key"].to_numpy()
     vanished = ~np.isin(old_keys, keys)

@@ -1,4 +1,4 @@
-"""Whether a new model goes into service. No model is ever judged on an example that it trained on."""
+"""The gate decides whether a new model goes into service. No model is judged on an example that it trained on."""
 
 from dataclasses import dataclass, field
 
@@ -18,7 +18,7 @@ _WAY_OUT = "or set promotion.compare=false to promote without comparing."
 
 
 def earlier_promotion(run: Run) -> Verdict | None:
-    """The summary's `promotion`, if an attempt that was then lost has published this run."""
+    """Return the verdict of an earlier attempt that published this run and was then lost, or None."""
     registry.finish_pending(run.output)
     record = run.read("verdict")
     version = record and registry.published_version(run.output, run.id)
@@ -27,6 +27,8 @@ def earlier_promotion(run: Run) -> Verdict | None:
 
 @dataclass
 class Gate:
+    """A Gate judges a newly trained model against the one in service, and promotes it if it passes."""
+
     prepared: Prepared
     trained: Trained  # the new model
     evaluation: Evaluation | None  # on the test part, or failing that the validation part
@@ -38,6 +40,7 @@ class Gate:
         self.scores, self.baseline = self.evaluation.summaries(with_series=False) if self.evaluation else (None, None)
 
     def passes(self) -> bool:
+        """Return whether the model would be promoted now, without promoting it."""
         return self._verdict(registry.current(self.trained.run.output))["promoted"]
 
     def promote(self) -> Verdict:
@@ -97,11 +100,12 @@ class Gate:
         return self._say(False, f"{reason} {way}, {_WAY_OUT}")
 
     def _uncompared(self, reason: str) -> Verdict:
-        """A model that cannot be compared with the one in service must at least beat its baseline."""
+        """Return the verdict on a model that cannot be compared with the one in service: it must beat its baseline."""
         gained, words = against_baseline(self.prepared.job, self.scores, self.baseline)
         return self._say(gained > 0, f"{reason} {words}" + ("" if gained > 0 else f" Improve it, {_WAY_OUT}"))
 
     def _weigh(self, compared: Compared, rival: str) -> Verdict:
+        """Return the verdict from both models' scores: the new one must be better by `promotion.margin`."""
         margin = self.prepared.job.promotion.margin
         metric, ours, theirs = deciding(self.prepared.job, compared["new"], compared["current"])
         if ours is None or theirs is None:
@@ -122,7 +126,7 @@ class Gate:
 
 
 def _unfit(job: Job, scores: Scores) -> str | None:
-    """Why a model with these scores may not serve, whatever is in service."""
+    """Return why a model with these scores may not serve, whatever is in service, or None if it may."""
     if score_of(scores, always_defined(job)) is None:
         return "Some of its test predictions are not finite numbers."
     metric, floor = metric_of(job), job.promotion.floor

@@ -1,4 +1,4 @@
-"""Listing an output's runs, and pruning the old ones."""
+"""This module lists an output's runs, and prunes the old ones."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -21,19 +21,19 @@ from trainer.scoring.metrics import metric_of
 from trainer.serving.stored import shared_files
 from trainer.storage import layout
 
-ABANDONED_SECONDS = 7 * 24 * 3600  # An unfinished run written to since then may still be resumed.
+ABANDONED_SECONDS = 7 * 24 * 3600  # An unfinished run that was written to within this time may still be resumed.
 _REQUESTS = 8
 
 
 class Change(TypedDict):
-    """A setting's value in the run before, and in this one."""
+    """A Change holds a setting's value in the run before, and in this run."""
 
     before: object
     now: object
 
 
 class Listed(TypedDict):
-    """A run as `shardfit runs --json` prints it."""
+    """Listed describes a run as `shardfit runs --json` prints it."""
 
     run_id: str
     status: str
@@ -67,14 +67,14 @@ def list_runs(output: str) -> list[Listed]:
 
 
 def _job(output: str, run_id: str) -> Job | None:
-    """A run is listed even if its job cannot be read."""
+    """Return a run's job, or None if it cannot be read, so that the run is still listed."""
     with suppress(ShardfitError, ValidationError, KeyError, TypeError):
         return Run(output, run_id).job()
     return None
 
 
 def _describe(output: str, run_id: str, now: registry.Current | None) -> Listed | None:
-    """Return None for a folder that is not a run."""
+    """Return a run's entry in the list, or None for a folder that is not a run."""
     if not is_id(run_id) or not (run := Run(output, run_id)).exists():
         return None
     try:
@@ -112,9 +112,9 @@ def moment(text: str | None) -> datetime:
 
 
 def prune(output: str, keep: int) -> list[str]:
-    """Delete all but the newest `keep` runs, with their published models, and return their ids.
+    """Delete all but the newest `keep` runs, with their published models, and return the deleted ids.
 
-    The current run stays, and so does one that may still be training; that one does not count.
+    The run in service is never deleted. Nor is one that may still be training, which does not count towards `keep`.
     """
     if keep < 0:
         raise InputError(f"Cannot keep {keep} runs: give 0 or more.")

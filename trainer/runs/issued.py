@@ -1,4 +1,4 @@
-"""A stored forecast's rows as `Forecast`s again, one for each level, and the actual values that they are held to."""
+"""This module turns a stored forecast back into a `Forecast` for each level, and looks up its actual values."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -25,16 +25,16 @@ _KEPT_VALUES = 1 << 22
 
 @dataclass(frozen=True)
 class Level:
-    """The forecasts of one origin for the series, or for one kind of total. There is an example for each id."""
+    """A Level holds one origin's forecasts of the series, or of one kind of total. It has an example for each id."""
 
     ids: pa.Array  # a total's is `total`, or such as `state=NSW/purpose=Holiday`
     forecast: Forecast
     baseline: Array | None  # [example, step, target]; None for totals and for classes
-    members: Array  # [series] the example that each series is or is a part of, or -1
+    members: Array  # [series] the index of the example that each series counts towards, or -1
 
 
 def places(ids: pa.Array, among: pa.Array) -> Array:
-    """Return the index of each id among others, or -1."""
+    """Return the index of each id in `among`, or -1 if it is not there."""
     return np.asarray(pc.index_in(ids, among.cast(ids.type)).fill_null(-1).to_numpy())
 
 
@@ -66,6 +66,7 @@ def levels_of(prepared: Prepared, origin: int, columns: ByRole) -> dict[str, Lev
 
 
 def _labels(prepared: Prepared, keys: ByRole, by: Sequence[Role]) -> pa.Array:
+    """Return each row's label by these columns, such as `state=NSW`, or `total` if there are none."""
     if not by:
         return pa.repeat(level_name(()), len(keys["step",]))
     names = [role[-1] if len(role) > 1 else prepared.job.columns.series[0] for role in by]
@@ -82,6 +83,7 @@ def _stacked(rows: ByRole, roles: Sequence[Role], horizon: int) -> Array | None:
 
 
 def _forecast(prepared: Prepared, origin: int, rows: ByRole, horizon: int) -> Forecast:
+    """Return the rows of one level as a Forecast."""
     targets = prepared.job.columns.target
     levels, classes = ([role[2] for role in rows if role[:2] == (kind, targets[0])] for kind in ("quantile", "share"))
 
@@ -107,7 +109,7 @@ def _forecast(prepared: Prepared, origin: int, rows: ByRole, horizon: int) -> Fo
 
 
 def _times(prepared: Prepared, origin: int, rows: ByRole) -> Array:
-    """Return each row's time. One that nothing told when it was forecast is counted from the origin."""
+    """Return each row's time. A time that was left empty in the forecast is counted in steps from the origin."""
     column = rows["time",]
     if pa.types.is_date(column.type):
         times = prepared.step.zone.instants(column.cast(pa.int32()).fill_null(0).to_numpy().astype(np.int64) * DAY)
@@ -124,7 +126,7 @@ def _times(prepared: Prepared, origin: int, rows: ByRole) -> Array:
 
 @dataclass(frozen=True)
 class _Known:
-    """The rows of a block that have a target."""
+    """This holds the rows of a block that have a target."""
 
     series: Array
     times: Array
@@ -132,7 +134,7 @@ class _Known:
 
 
 class Actuals:
-    """The targets' values from the time `start` on. Those that do not fit in memory are read again when asked for."""
+    """Actuals looks up the targets' values from the time `start` on. What does not fit in memory is read again."""
 
     def __init__(self, prepared: Prepared, start: int) -> None:
         self._prepared, self._start = prepared, start
@@ -165,7 +167,7 @@ class Actuals:
         return _Known(frame.series[rows], times[rows], {name: each.take(rows) for name, each in values.items()})
 
     def digest(self, first: int, last: int) -> str:
-        """Return a name for the values in a range of time. It changes when one arrives, or is corrected."""
+        """Return a hash of the values in a range of time. It changes when a value arrives or is corrected."""
         within = (self._times >= first) & (self._times <= last)
         return codec.digest(self._times[within], self._sums[within])
 
@@ -187,6 +189,7 @@ class Actuals:
 
 
 def _sums_by_time(times: Array, hashes: Array) -> tuple[Array, Array]:
+    """Return the distinct times, and the sum of the hashes at each."""
     distinct, which = np.unique(times, return_inverse=True)
     sums = np.zeros(len(distinct), np.uint64)
     np.add.at(sums, which, hashes)

@@ -1,4 +1,4 @@
-"""The check before a forecast is issued: are the newest rows like the usual ones?
+"""Before a forecast is issued, this module checks that the newest rows are like the usual ones.
 
 A single wild value has been masked by now, and is only passed on. The check looks for what goes wrong with a
 delivery: another unit, absent series, zeros in place of values, or old values under a new date.
@@ -16,25 +16,25 @@ from trainer.data.prepare import Prepared
 from trainer.data.tables import show_id
 from trainer.forecasts.origins import FileNames
 
-_USUAL_STEPS = 400  # that show what is usual: for days, a year with its holidays and floods
-_FEWEST_STEPS = 5  # of a series, for anything to be usual in it
-_FEWEST_VALUES = 3  # that make a delivery, and not a stray cell
-# A value is far off, or unusual, if it is so many times its series' mean, and so many times its extreme.
+_USUAL_STEPS = 400  # This many steps show what is usual: for days, a year with its holidays and floods.
+_FEWEST_STEPS = 5  # A series with fewer steps has no usual values.
+_FEWEST_VALUES = 3  # It takes this many odd values to blame a delivery, and not a stray cell.
+# A value is far off, or unusual, beyond both of these multiples: of its series' mean, and of its series' extreme.
 _FAR, _UNUSUAL = (50, 5), (3, 1.5)
 _NAMED = 3
 
 
 @dataclass(frozen=True)
 class Finding:
-    """Something about the newest rows, in words."""
+    """A Finding says in words what is odd about the newest rows."""
 
     text: str
-    broken: bool = False  # whether no forecast should be made of them
+    broken: bool = False  # whether the rows are unfit to forecast from
 
 
 @dataclass(frozen=True)
 class _Rows:
-    """Known values of one column."""
+    """This holds the known values of one column, with where each came from."""
 
     series: Array
     times: Array
@@ -47,7 +47,7 @@ class _Rows:
 
 
 def findings(prepared: Prepared, since: int) -> list[Finding]:
-    """Hold the rows after the time `since` against those before them, for each column of numbers."""
+    """Return what is odd about the rows after the time `since`, beside those before, in each column of numbers."""
     columns = prepared.job.columns
     names = dict.fromkeys(columns.target + columns.features + columns.known_future)
     checks = [
@@ -69,7 +69,7 @@ def findings(prepared: Prepared, since: int) -> list[Finding]:
 
 
 class _Check:
-    """Keeps one column's newest rows, and of the earlier ones only a few sums for each series."""
+    """A check keeps one column's newest rows and, of the earlier rows, only a few sums for each series."""
 
     def __init__(self, prepared: Prepared, name: str, since: int) -> None:
         self._prepared, self._name, self._since = prepared, name, since
@@ -115,6 +115,7 @@ class _Check:
         return f"{', '.join(files[:_NAMED])}{more}: " + (f"at {last}" if first == last else f"from {first} to {last}")
 
     def _which(self, series: Array) -> str:
+        """Name the first few of these series for a message."""
         if not self._prepared.job.columns.series:
             return ""
         ids = sorted(self._prepared.series.ids.take(np.unique(series)).to_pylist())

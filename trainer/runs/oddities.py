@@ -1,4 +1,4 @@
-"""Inputs that a stored model has never seen the like of: numbers far outside its training range, and new categories."""
+"""This module warns of inputs unlike a model's training data: numbers far outside its range, and new categories."""
 
 from collections import Counter
 
@@ -17,7 +17,7 @@ _NAMED = 10  # columns
 
 
 class Watched(Served):
-    """A run's model that counts the odd values among what it is given."""
+    """Watched is a run's served model that also counts the odd values among its inputs."""
 
     def __init__(self, trained: Trained, held_out: bool = False) -> None:
         super().__init__(trained.job, trained.preprocessing.classes, trained.run.model_url(held_out))
@@ -26,6 +26,7 @@ class Watched(Served):
         self._ranges = {name: each["range"] for name, each in described.items() if each.get("range")}
 
     def __call__(self, columns: Batch) -> dict[str, Array]:
+        """Count the odd values in a batch of raw columns, and return the model's outputs for it."""
         for name in self.job.columns.inputs:
             kind, values = self.job.columns.type_of(name), columns[name].ravel()
             if kind == "category":
@@ -38,7 +39,7 @@ class Watched(Served):
         return super().__call__(columns)
 
     def warn(self, team: Team) -> None:
-        """Say in one line what all the workers have counted."""
+        """Log one warning, on the chief, with what all the workers have counted. Every worker must call this."""
         counts = sum(map(Counter, team.gather(dict(self._counts))), Counter[str]())
         if counts and team.is_chief:
             listed = "; ".join(f"{count:,} {what}" for what, count in counts.most_common(_NAMED))

@@ -1,4 +1,4 @@
-"""Whether a user's own model has been edited, told without running its code."""
+"""This module tells whether the code of a user's own model has been edited, without running that code."""
 
 import ast
 import os
@@ -9,9 +9,9 @@ from trainer import codec
 
 
 def own_code_digest(kind: str) -> str | None:
-    """Return a digest of the module of `package.module:function`, and of those that it imports from beside it.
+    """Return a digest of the module in `package.module:function`, and of the modules that it imports from there.
 
-    Comments do not count. A built-in kind has none.
+    Comments do not count. Return None for a built-in kind, or if the module is not found.
     """
     module, is_own, _ = kind.partition(":")
     root = next((Path(each) for each in [*sys.path, os.getcwd()] if is_own and _file(Path(each), module)), None)
@@ -28,7 +28,7 @@ def own_code_digest(kind: str) -> str | None:
         if path := _file(root, name):
             try:
                 tree = ast.parse(path.read_bytes())
-            except SyntaxError:  # told when it is imported
+            except SyntaxError:  # reported when the module is imported
                 continue
             trees[name] = ast.dump(tree)
             waiting += [name.rpartition(".")[0] or name, *_imports(tree, path.relative_to(root).parts[:-1])]

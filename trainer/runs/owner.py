@@ -47,9 +47,10 @@ def own_output(job: Job) -> str:
 
 
 def named(job: Job, from_source: bool, chose_output: bool) -> Job:
-    """Return a job that was given no name under that of its output's owner, if it has the same data and target.
+    """Give a job without a name the name of its output's owner, if both have the same data and target.
 
-    All such jobs have the same default name and output. So there, one with other data or another target is refused.
+    All unnamed jobs have the same default name and output. So a job with other data or another target is refused,
+    unless the user chose its output.
     """
     if not job.output or not (latest := latest_job(job.output)):
         return job

@@ -1,4 +1,4 @@
-"""`publish`: the chief's work once a model is scored. Every step can be repeated by a later attempt."""
+"""Once a model is scored, the chief stores and publishes it. A later attempt can repeat every step."""
 
 import io
 import tempfile
@@ -39,6 +39,7 @@ def store_model(run: Run, predictor: Predictor, name: str) -> None:
 
 
 def store_scores(run: Run, scorer: Scorer) -> None:
+    """Write the scorer's table of scores to the run's `scores.csv`."""
     file = io.BytesIO()
     pyarrow.csv.write_csv(as_spreadsheet_text(scorer.table()), file)
     storage.write(run.url("scores.csv"), file.getvalue())
@@ -53,6 +54,7 @@ def publish(gate: Gate, summary: Summary) -> Summary:
 
 
 def _drift(prepared: Prepared, output: str) -> Drift | None:
+    """Return the drift since the model in service, or None if there is none, and warn of columns that have moved."""
     if not (current := registry.current(output)):
         return None
     measured = drift.measure(prepared, Trained.load(Run(output, current.run_id)))

@@ -1,4 +1,4 @@
-"""What the `summary.json` of a run or a backtest holds."""
+"""These types describe the `summary.json` of a run or a backtest."""
 
 from typing import Literal, NotRequired, TypedDict
 
@@ -10,6 +10,8 @@ from trainer.training.progress import Epoch, Throughput
 
 
 class ColumnDrift(TypedDict):
+    """ColumnDrift says how far one column's newest values lie from those that the model in service trained on."""
+
     distance: float | None
     usual_distance: float | None
     missing_share: float
@@ -20,11 +22,15 @@ class ColumnDrift(TypedDict):
 
 
 class SomeSeries(TypedDict):
+    """SomeSeries counts some series, and names the first few."""
+
     count: int
     names: list[str]  # of the first few
 
 
 class Drift(TypedDict):
+    """Drift says how the newest data differs from what the model in service trained on."""
+
     run_id: str  # of the model in service
     rows: int
     newest: str  # which rows, in words
@@ -34,6 +40,8 @@ class Drift(TypedDict):
 
 
 class Compared(TypedDict):
+    """Compared holds the scores of the new model and of the model in service, on the same examples."""
+
     run_id: str  # of the model in service
     examples: int
     new: Scores
@@ -41,6 +49,8 @@ class Compared(TypedDict):
 
 
 class Verdict(TypedDict):
+    """A Verdict says whether the gate promoted a model, and why."""
+
     promoted: bool
     reason: str
     metric: str
@@ -49,7 +59,7 @@ class Verdict(TypedDict):
 
 
 class Summary(TypedDict, total=False):
-    """A finished run has all but `error` and `same_as`."""
+    """A Summary is what a run prints and stores. A finished run has neither `error` nor `same_as`."""
 
     format: int
     name: str
@@ -63,7 +73,7 @@ class Summary(TypedDict, total=False):
     device: str
     resumed_from_step: int
     warm_start: str | None  # the run whose weights it began with
-    cold_start: str | None  # why it did not, although the job asked for that
+    cold_start: str | None  # why it began without such weights, although the job asked for a warm start
     data: RowCounts
     delta_versions: dict[str, int | None]  # by each table's folder; only of a job that reads Delta tables
     loss: str
@@ -83,6 +93,8 @@ class Summary(TypedDict, total=False):
 
 
 class OriginScores(TypedDict):
+    """OriginScores holds the scores of the model and of its baseline at one origin of a backtest."""
+
     origin: str | float
     test: Scores
     baseline: Scores
@@ -90,7 +102,7 @@ class OriginScores(TypedDict):
 
 
 class Backtest(TypedDict):
-    """What a backtest prints and stores."""
+    """A Backtest is the result that the `backtest` command prints and stores."""
 
     origins: list[OriginScores]
     test: Scores  # over all origins

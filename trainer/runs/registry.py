@@ -1,4 +1,4 @@
-"""Which model is in service, and how another takes its place.
+"""The registry says which model is in service, and puts another in its place.
 
 A publication has three steps: create `history/N.json`, which only one writer can do; copy the run's
 model to `models/N/`, so that a server never loads a part of it; move `current.json` up to N. The first
@@ -24,7 +24,7 @@ GRAPH = "saved_model.pb"  # A model server loads a folder as soon as this file i
 
 @dataclass(frozen=True)
 class Current:
-    """The model in service."""
+    """Current names the model in service."""
 
     version: int
     run_id: str
@@ -33,7 +33,7 @@ class Current:
 
 @dataclass(frozen=True)
 class _Release:
-    """The decision that a version is a run's model."""
+    """A release records the decision that a version is a run's model."""
 
     version: int
     run_id: str
@@ -55,7 +55,7 @@ def current(output: str) -> Current | None:
 
 
 def publish(output: str, run_id: str, expected: Current | None) -> Current | None:
-    """Puts a run's model in service in place of `expected`; None if another has taken that place."""
+    """Put a run's model in service in place of `expected`. Return None if another model has taken that place."""
     now, version = _settle(output)
     if now and now.run_id == run_id:
         return now
@@ -67,7 +67,7 @@ def publish(output: str, run_id: str, expected: Current | None) -> Current | Non
 
 
 def rollback(output: str) -> Current:
-    """Publishes the model before the current one again. An interrupted rollback is finished instead."""
+    """Publish the model before the current one again, or finish a rollback that was interrupted."""
     pending = _pending(output, _versions(output))
     if pending and pending.restores is not None and _complete(output, pending):
         return pending.in_service
@@ -100,13 +100,13 @@ def rollback(output: str) -> Current:
 
 
 def finish_pending(output: str) -> None:
-    """Finishes a publication that was decided but left half done."""
+    """Finish a publication that was decided but left half done."""
     if pending := _pending(output, _versions(output)):
         _complete(output, pending)
 
 
 def try_finish_pending(output: str) -> None:
-    """Finishes a half-done publication, or warns if the output is full or read-only."""
+    """Finish a half-done publication, or warn if that fails, as on a full or read-only output."""
     if pending := _pending(output, _versions(output)):
         try:
             _complete(output, pending)
@@ -124,7 +124,7 @@ def published_version(output: str, run_id: str) -> int | None:
 
 
 def withdraw(output: str, run_ids: list[str]) -> list[str]:
-    """Deletes these runs' published copies and bars rollbacks to them, and returns the runs so freed.
+    """Delete these runs' published copies and bar rollbacks to them. Return the runs that may now be deleted.
 
     A run that is in service, or on its way there, is left alone.
     """
@@ -151,11 +151,12 @@ def withdraw(output: str, run_ids: list[str]) -> list[str]:
 
 
 def _is_needed(output: str, run_id: str) -> bool:
+    """Return whether this run's model is in service, or on its way there."""
     return any(model and model.run_id == run_id for model in (_pending(output, _versions(output)), current(output)))
 
 
 def _settle(output: str) -> tuple[Current | None, int]:
-    """The model in service once nothing is half done, and the next free version."""
+    """Finish any half-done publication, and return the model in service and the next free version."""
     # Folders are listed before the history, so any that a rival is filling is known as its own.
     folders = [int(name) for name in storage.list_folders(storage.join(output, "models")) if name.isdecimal()]
     versions = _versions(output)
@@ -169,7 +170,7 @@ def _settle(output: str) -> tuple[Current | None, int]:
 
 
 def _pending(output: str, versions: list[int]) -> _Release | None:
-    """There is at most one, since every publication first finishes the one before."""
+    """Return the half-done publication, if any. There is at most one, since each first finishes the one before."""
     now = current(output)
     for version in reversed(versions):
         if now and version <= now.version:
@@ -181,6 +182,7 @@ def _pending(output: str, versions: list[int]) -> _Release | None:
 
 
 def _release(output: str, release: _Release) -> Current | None:
+    """Claim a version and put it in service. Return None if another writer won it, or its model is gone."""
     won = storage.swap(_release_url(output, release.version), _encode(release), None)
     decided = release if won else _read_release(output, release.version)
     if decided and _complete(output, decided) and decided == release:
@@ -189,7 +191,7 @@ def _release(output: str, release: _Release) -> Current | None:
 
 
 def _complete(output: str, release: _Release) -> bool:
-    """Carries a decision out; False, and it is withdrawn, if its model is gone."""
+    """Carry out a release. If its model is gone, withdraw the release and return False."""
     if not _is_copied(output, release.version) and not _copy(output, release):
         _rewrite(output, replace(release, withdrawn=True))
         return False
@@ -202,6 +204,7 @@ def _complete(output: str, release: _Release) -> bool:
 
 
 def _copy(output: str, release: _Release) -> bool:
+    """Copy a release's model to `models/N/`, and return False if it is withdrawn or gone."""
     origin = release if release.restores is None else _read_release(output, release.restores)
     if release.withdrawn or origin is None or origin.withdrawn or not _has_model(output, release.run_id):
         return False
@@ -210,7 +213,7 @@ def _copy(output: str, release: _Release) -> bool:
 
 
 def _before(output: str, version: int) -> _Release | None:
-    """What was in service before this version's model was promoted."""
+    """Return the release that was in service before this version's model was first promoted."""
     release = _read_release(output, version)
     if release and release.restores is not None:
         return _before(output, release.restores)
@@ -245,13 +248,14 @@ def _versions(output: str) -> list[int]:
 
 
 def _read_current(output: str) -> tuple[Current | None, str | None]:
+    """Return the model in service and the storage version of `current.json`, or None for both."""
     url = storage.join(output, layout.CURRENT)
     found = storage.read_versioned(url)
     return (_decode(Current, storage.parse_json(found[0], url), url), found[1]) if found else (None, None)
 
 
 def _read_release(output: str, version: int) -> _Release | None:
-    """Return None if there is no such file, or if it is someone else's."""
+    """Return a version's release, or None if its file is absent or was not written by shardfit."""
     url = _release_url(output, version)
     value = storage.read_json(url)
     return _decode(_Release, value, url) if isinstance(value, dict) and {"format", "run_id"} <= value.keys() else None

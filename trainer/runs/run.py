@@ -1,4 +1,4 @@
-"""A run's folder under `output`: what it holds, and which attempt may write to it."""
+"""This module reads and writes a run's folder under `output`, and says which attempt may write to it."""
 
 import io
 import re
@@ -64,7 +64,7 @@ def write_record(url: str, record: Mapping[str, object]) -> None:
 
 @dataclass
 class Run:
-    """The folder of one run, backtest or search."""
+    """A Run is the folder of one training run, backtest or search."""
 
     output: str
     id: str
@@ -79,7 +79,7 @@ class Run:
 
     @property
     def files(self) -> storage.OwnFiles:
-        """The files in the run's folder that shardfit wrote. All deleting goes through this."""
+        """Return the files in the run's folder that shardfit wrote. All deleting goes through this."""
         return storage.OwnFiles(storage.join(self.output, self.folder, self.id), layout.RUN[self.folder])
 
     def url(self, *parts: str) -> str:
@@ -88,7 +88,7 @@ class Run:
         return self.files.url(*parts) if is_file else storage.join(self.files.folder, *parts)
 
     def exists(self) -> bool:
-        """Return whether shardfit made this folder. A copy of a run under another name is its maker's."""
+        """Return whether shardfit made this folder. A user's copy of a finished run under another name is no run."""
         for name, key, pattern in (("summary", "run_id", re.escape(self.id)), ("attempt", "attempt", "[0-9a-f]{32}")):
             with suppress(storage.DamagedJsonError):
                 record = storage.read_json(self.url(f"{name}.json"))
@@ -120,10 +120,11 @@ class Run:
         return record
 
     def write(self, name: str, record: Mapping[str, object]) -> None:
+        """Write the record `name`.json."""
         write_record(self.url(f"{name}.json"), record)
 
     def job(self) -> Job:
-        """Return the run's job. Up to format 2 it has every default, which `auto` took as not written."""
+        """Return the run's job. Formats 1 and 2 stored every default, so there a default counts as unset for `auto`."""
         record = self.need("job")
         job = Job.model_validate(record["job"])
         for name, keys in CHOSEN_BY_AUTO.items() if record["format"] < 3 else ():
@@ -134,10 +135,12 @@ class Run:
         return job
 
     def read_table(self, name: str) -> pa.RecordBatch:
+        """Return the table `name`.parquet."""
         table = pq.ParquetFile(pa.BufferReader(storage.read(self.url(f"{name}.parquet")))).read()
         return pa.record_batch([column.combine_chunks() for column in table.columns], table.schema.names)
 
     def write_table(self, name: str, table: pa.RecordBatch) -> None:
+        """Write the table `name`.parquet."""
         file = io.BytesIO()
         pq.write_table(pa.table(table), file)
         storage.write(self.url(f"{name}.parquet"), file.getvalue())
@@ -149,6 +152,7 @@ class Run:
         return codec.load_tensors(storage.read(self.url("weights.safetensors")))[0]
 
     def write_weights(self, name: str, weights: Weights) -> None:
+        """Write weights by name to `name`.safetensors, with the folder's format."""
         storage.write(self.url(f"{name}.safetensors"), codec.dump_tensors(weights, {"format": str(FOLDER_FORMAT)}))
 
     def model_url(self, held_out: bool = False) -> str:
@@ -159,18 +163,21 @@ class Run:
 
     @property
     def checkpoints(self) -> Checkpoints:
+        """Return the store of the run's checkpoints, to which only the newest attempt may write."""
         return Checkpoints(self.url("checkpoints"), self.check_claim)
 
     @property
     def rounds(self) -> Checkpoints:
+        """Return the store of the finished origins of a backtest, or the finished trials of a search."""
         return Checkpoints(self.url(ROUNDS), self.check_claim)
 
     def finished_summary(self) -> Summary | None:
+        """Return the run's summary if it has finished, and otherwise None."""
         summary = self.read("summary")
         return cast(Summary, summary) if summary and summary["status"] == "finished" else None
 
     def finish(self, summary: Summary) -> Summary:
-        """Record the run as finished, so that nothing needs its checkpoints. Returns the summary as it is stored."""
+        """Record the run as finished, delete its checkpoints, and return the summary as it is stored."""
         if tables := Listing.from_json(self.need("files")).tables:
             summary = summary | {"delta_versions": tables}
         self.write("summary", summary)
@@ -186,7 +193,7 @@ class Run:
         self.finish(cast(Summary, {"status": "finished", "run_id": self.id, "result": result}))
 
     def claim(self) -> str:
-        """Take the run over. An older attempt finds that out at its next commit."""
+        """Take the run over, and return the new attempt's id. An older attempt stops at its next `check_claim`."""
         self.attempt, url = secrets.token_hex(16), self.url("attempt.json")
         claim = storage.json_bytes({"format": FORMAT, "attempt": self.attempt})
         while not storage.swap(url, claim, (storage.read_versioned(url) or (None, None))[1]):
@@ -194,8 +201,10 @@ class Run:
         return self.attempt
 
     def holds_claim(self) -> bool:
+        """Return whether this attempt is still the newest, and so may write."""
         return (self.read("attempt") or {}).get("attempt") == self.attempt
 
     def check_claim(self) -> None:
+        """Raise SupersededError if a newer attempt has taken the run over."""
         if not self.holds_claim():
             raise SupersededError(f"A newer attempt has taken over the run {self.id}, so this one stops.")

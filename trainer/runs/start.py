@@ -1,4 +1,4 @@
-"""How the chief opens a run: anew, where it stopped, or not at all."""
+"""The chief opens a run here: it starts anew, resumes where it stopped, or finds nothing to do."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -20,7 +20,7 @@ from trainer.runs.registry import GRAPH
 from trainer.runs.run import FOLDER_FORMAT, HOLDOUT_MODEL, MODEL, ROUNDS, RUNS, Run, read_record, write_record
 from trainer.storage.layout import LAST_FINISHED
 
-OWN_CODE = "model.kind"  # among the dependencies
+OWN_CODE = "model.kind"  # the key of the user's own code among a run's dependencies
 _PRETRAINED = ("config.json", "model.safetensors")  # in the folder `model.source`
 # These change how a run goes, not what it learns.
 _FREE_TO_CHANGE: dict[str, Any] = {
@@ -34,7 +34,7 @@ _FREE_TO_CHANGE: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class Opened:
-    """A run that this attempt holds, with what all its attempts must agree on."""
+    """Opened is a run that this attempt holds, with what all its attempts must agree on."""
 
     run: Run
     listing: Listing
@@ -48,6 +48,7 @@ def now() -> str:
 
 
 def _learning(job: Job) -> dict[str, Any]:
+    """Return the job's settings that decide what it learns."""
     return job.model_dump(mode="json", exclude=_FREE_TO_CHANGE)
 
 
@@ -65,7 +66,7 @@ def _dependencies(job: Job) -> dict[str, str | None]:
     found = {f"scaling.load.{group}": storage.stat(url) for group, url in job.scaling.load.items()}
     code = own_code_digest(job.kind.name)
     if job.uses_source and not job.model.source_is_id:
-        with suppress(InputError):  # told when the weights are fetched, and `auto` goes on without them
+        with suppress(InputError):  # reported when the weights are fetched; `auto` goes on without them
             found |= {
                 f"model.source/{name}": storage.stat(storage.join(job.model.source, name)) for name in _PRETRAINED
             }
@@ -74,7 +75,7 @@ def _dependencies(job: Job) -> dict[str, str | None]:
 
 
 def own_code_changed(job: Job, run: Run) -> bool:
-    """Return whether the user's own model has been edited since this run. A run of format 1 does not tell."""
+    """Return whether the user's own model has been edited since this run. For a run of format 1, return False."""
     stored = run.need("job").get("dependencies", {}).get(OWN_CODE)
     return stored is not None and stored != own_code_digest(job.kind.name)
 
@@ -100,7 +101,10 @@ def _same_as_last(job: Job, listing: Listing, output: str) -> str | None:
 
 
 def _can_resume(job: Job, run: Run, arguments: Mapping[str, object]) -> bool:
-    """A run that was refused or changed before it learnt anything starts over, with the data as it is now."""
+    """Return whether the run resumes or starts over. Refuse a changed job if the run has learnt anything.
+
+    A run that failed or was changed before it learnt anything starts over, with the data as it is now.
+    """
     if not (stored := run.read("job")):
         return False
     changes = _changes(job, run) + list(differences(stored.get("arguments", {}), arguments))
@@ -150,6 +154,7 @@ def _open(job: Job, run: Run, if_changed: bool, arguments: Mapping[str, object])
 
 
 def _check_shared_output(run: Run, team: Team) -> None:
+    """Refuse to go on unless every worker sees the claim that the chief has written."""
     outputs, holds_claim = zip(*team.gather((run.output, run.holds_claim())), strict=True)
     if all(holds_claim):
         return

@@ -1,7 +1,7 @@
-"""The scores of issued forecasts, against the actual values that have arrived since.
+"""Issued forecasts are scored here against the actual values that have arrived since.
 
-Each origin's sums are stored. Its forecast is read again only if that, or an actual value within its horizon, has
-changed. So a night reads the origins that are still open, and a corrected value is scored too.
+Each origin's sums are stored. Its forecast is read again only if the forecast, or an actual value within its horizon,
+has changed. So a night reads the origins that are still open, and a corrected value is scored too.
 """
 
 import gzip
@@ -44,12 +44,12 @@ class _Sums(TypedDict):
 
 
 class Scored(TypedDict):
-    """What is stored of one origin's scores."""
+    """Scored is the stored record of one origin's scores."""
 
     format: int
-    of: list[object]  # all that it follows from, but the actual values
+    of: list[object]  # what it was made of: the versions of this forecast and the one before, and the columns
     span: tuple[int, int]  # the first and the last time that is forecast
-    actuals: str  # their digest
+    actuals: str  # the digest of the actual values in that span
     origin: str | float
     version: int
     baseline: str
@@ -60,14 +60,14 @@ class Scored(TypedDict):
 
 
 class Beside(TypedDict):
-    """The scores of issued forecasts and of their baseline. Both are None until an actual value is known."""
+    """Beside holds the scores of issued forecasts and of their baseline. Both are None until a value is known."""
 
     issued: Scores | None
     baseline: Scores | None
 
 
 class OriginTrack(Beside):
-    """The scores of one origin."""
+    """An OriginTrack holds the scores of one origin."""
 
     origin: str | float
     version: int
@@ -75,7 +75,7 @@ class OriginTrack(Beside):
 
 
 class Track(Beside):
-    """What `track` prints."""
+    """A Track is the result that the `track` command prints."""
 
     origins: list[OriginTrack]
     revision: float | None
@@ -104,10 +104,12 @@ def scored(prepared: Prepared, archive: Archive, stored: Sequence[Stored], first
 
 
 def _expired(record: Scored, own: Stored, actuals: Actuals) -> bool:
+    """Return whether an origin has been scored, and the data no longer reaches back to its first forecast time."""
     return bool(record["levels"][SERIES_LEVEL]["states"]) and actuals.first > max(record["span"][0], own.origin)
 
 
 def _load(url: str, of: Sequence[object]) -> Scored | None:
+    """Return the stored record, or None if it is absent, damaged, or made of other forecasts or columns."""
     with suppress(storage.NotFoundError, gzip.BadGzipFile, EOFError, zlib.error):
         record = cast(Scored, codec.loads(gzip.decompress(storage.read(url))))
         if record["format"] == FORMAT and record["of"] == of:
@@ -116,6 +118,7 @@ def _load(url: str, of: Sequence[object]) -> Scored | None:
 
 
 def _read(prepared: Prepared, archive: Archive, own: Stored) -> tuple[Issue, dict[str, Level]] | None:
+    """Return an origin's forecast by level, or None if it forecasts another target than the job's."""
     issue, columns = archive.read(own.name)
     if all(("value", name) in columns for name in prepared.job.columns.target):
         return issue, levels_of(prepared, issue.origin, columns)
@@ -218,6 +221,7 @@ def _summed(prepared: Prepared, series: Forecast, level: Level) -> Forecast:
 
 
 def _states(basis: Basis, forecasts: dict[str, Forecast]) -> dict[str, State]:
+    """Return the scorer's sums for each of these forecasts that has any actual value."""
     states = {}
     for name, forecast in forecasts.items():
         actual = np.asarray(forecast.examples.actual)
@@ -246,7 +250,7 @@ def _revision(earlier: Level, later: Level) -> tuple[float, float]:
 
 @dataclass
 class Pool:
-    """Adds up the scores of origins, whose series, horizons and quantiles may differ."""
+    """A Pool adds up the scores of origins, whose series, horizons and quantiles may differ."""
 
     job: Job
     scorers: dict[str, dict[str, Scorer]] = field(default_factory=dict)  # by level, and then ISSUED or BASELINE
@@ -267,7 +271,7 @@ class Pool:
 
     @property
     def revision(self) -> float | None:
-        """The mean change of a forecast from one origin to the next, as a share of its size."""
+        """Return the mean change of a forecast from one origin to the next, as a share of its size, or None."""
         return float(self._revision[0] / self._revision[1]) if self._revision[1] else None
 
     def scores(self, with_series: bool = False) -> Beside:
@@ -285,7 +289,7 @@ class Pool:
 
 
 def _merged(scorer: Scorer | None, basis: Basis, state: State) -> Scorer:
-    """Return a scorer of the series of both, with the sums that both have."""
+    """Return a scorer that adds `state` to `scorer`. It has the series of either, and the sums that both have."""
     ids = pa.concat_arrays([scorer.basis.ids, basis.ids]).unique() if scorer else basis.ids
     rows = state["rows"][0] | {"series": places(basis.ids, ids)[state["rows"][0]["series"]]}
     states = [State(rows=[rows], totals=state["totals"], classes=state["classes"])]

@@ -1,4 +1,4 @@
-"""What a run has learnt besides its weights, stored so that later runs and `predict` can use it."""
+"""What a run has learnt besides its weights is stored here, so that later runs and `predict` can use it."""
 
 from dataclasses import asdict, dataclass
 
@@ -18,7 +18,7 @@ from trainer.runs.run import Run
 
 
 def training_end(split: Split, last_time: int) -> int:
-    """No row from this time on is in the training part of data that ends at `last_time`."""
+    """Return the time at which the training part stops, for data whose last target is at `last_time`."""
     return min(split.validation_from, split.test_from, split.end, last_time + 1)
 
 
@@ -34,6 +34,8 @@ def task_of(job: Job) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Trained:
+    """Trained holds what a run has stored besides its weights: its job, step, split and preprocessing."""
+
     run: Run
     job: Job
     step: Step
@@ -41,7 +43,7 @@ class Trained:
     last_time: int
     preprocessing: Preprocessing
     warm_start: str | None  # the run whose weights it began with
-    cold_start: str | None  # why it did not, although the job asked for that
+    cold_start: str | None  # why it began without such weights, although the job asked for a warm start
 
     @staticmethod
     def store(
@@ -51,6 +53,7 @@ class Trained:
         warm_start: str | None,
         cold_start: str | None = None,
     ) -> None:
+        """Write the preprocessing, the series, the step and the split to the run's folder, for `load` to read."""
         for group in preprocessing.scalers.keys() & set(GROUPS):
             storage.write(run.url("scalers", f"{group}.joblib"), sklearn_scalers.dump(preprocessing.scalers[group]))
         run.write_table("scalers/series", preprocessing.series)
@@ -67,6 +70,7 @@ class Trained:
 
     @classmethod
     def load(cls, run: Run) -> "Trained":
+        """Read what `store` has written to a run's folder."""
         record = run.need("preprocessing")
         return cls(
             run=run,
@@ -80,18 +84,19 @@ class Trained:
         )
 
     def series(self) -> pa.RecordBatch:
-        """By key: key, series, and the last time of each."""
+        """Return the key, the id and the last time of each series that the run read, sorted by key."""
         return self.run.read_table("series")
 
     def listing(self) -> Listing:
+        """Return the files that the run read."""
         return Listing.from_json(self.run.need("files"))
 
     def reading_like(self, job: Job) -> Job:
-        """Return this run's job, with a later one's files, way of reading them, columns to keep, and sums."""
+        """Return this run's job with a later job's files, settings for reading, columns to keep, and sums."""
         ours, theirs, window = self.job.data, job.data, self.job.window
         steps = ours
         if theirs.aggregate and not ours.aggregate and window and job.window and self._steps_by(job.window.step):
-            steps, window = theirs, window.model_copy(update={"step": job.window.step})  # a log has replaced its sums
+            steps, window = theirs, window.model_copy(update={"step": job.window.step})  # the files are now a raw log
         tables = {
             "static": ours.static and (theirs.static or ours.static),
             "join": self.job.columns.time and (theirs.join or ours.join),
@@ -108,4 +113,5 @@ class Trained:
         return (has_means or not job.forecast.sums) and set(job.forecast.totals) <= set(self.job.forecast.totals)
 
     def _steps_by(self, step: str | None) -> bool:
+        """Return whether this run has times, and its step is the one that this `window.step` names."""
         return bool(self.job.columns.time) and str(self.step) == str(Step.given(str(step), self.step.dated))

@@ -1,4 +1,4 @@
-"""Whether a run can go on from the model in service, and so which preprocessing it takes."""
+"""This module decides whether a run can start from the model in service, and so which preprocessing it takes."""
 
 from dataclasses import replace
 from typing import Any
@@ -26,6 +26,7 @@ _MUST_MATCH: dict[str, Any] = {
 
 
 def _shape(job: Job) -> dict[str, Any]:
+    """Return the settings that must be equal for one job's model to start from another's weights."""
     settings = job.model_dump(mode="json", include=_MUST_MATCH)
     settings["model"]["kind"] = job.kind.name
     settings["model"] |= dict.fromkeys(("dropout", "calibrate", "threshold"))
@@ -33,7 +34,7 @@ def _shape(job: Job) -> dict[str, Any]:
 
 
 def _holds_out_what_it_learnt(prepared: Prepared, old: Trained) -> bool:
-    """A warm model has seen all that the old one saw, so its training part must cover the old one's."""
+    """Return whether the new split holds out rows that the old model trained on, which a warm start would leak."""
     split = prepared.split
     if training_end(split, prepared.last_time) < training_end(old.split, old.last_time):
         return True
@@ -46,6 +47,7 @@ def _holds_out_what_it_learnt(prepared: Prepared, old: Trained) -> bool:
 
 
 def _obstacle(prepared: Prepared, old: Trained) -> str | None:
+    """Return why the run cannot start from the old model, or None if it can."""
     job = prepared.job
     for key, before, after in differences(_shape(old.job), _shape(job)):
         return f"{key} was {before!r}, and is now {after!r}"
@@ -70,7 +72,7 @@ def _obstacle(prepared: Prepared, old: Trained) -> str | None:
 
 
 def _model_to_go_on_from(prepared: Prepared, output: str) -> tuple[Trained | None, str | None]:
-    """The model, or else why there is none."""
+    """Return the model to start from, or else the reason why there is none. Both are None if none is asked for."""
     if not prepared.job.train.warm_start:
         return None, None
     if not (current := registry.current(output)):
