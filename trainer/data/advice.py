@@ -145,9 +145,9 @@ def _precision_warnings(prepared: Prepared) -> Iterator[str]:
         low, high, is_target = np.array([column["low"]]), np.array([column["high"]]), name in job.columns.target
         flat_from = _EXACT_THOUSANDTHS if is_target and column["low"] == column["high"] else _EXACT_INTEGERS
         if is_target:
-            own = statistics.series_moments["raw" if name in job.scaling.log else "target", name]
-            if (many := own.count > 2).any():
-                low, high = own.low[many], own.high[many]
+            by_series = statistics.series_moments["raw" if name in job.scaling.log else "target", name]
+            if (many := by_series.count > 2).any():
+                low, high = by_series.low[many], by_series.high[many]
         level = np.maximum(np.abs(low), np.abs(high))
         spacing = np.spacing(level.astype(np.float32))
         coarse = (high - low < _FEWEST_LEVELS * spacing) & ((high > low) | (level >= flat_from))

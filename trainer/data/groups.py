@@ -59,13 +59,13 @@ class Groups:
 def find_groups(job: Job, series: Series, frames: Iterable[Frame], team: Team) -> Groups:
     """Return the job's totals. `frames`, this worker's share of the rows, are read only for a column in them."""
     fixed = id_parts(job, series.ids) | series.attributes
-    found = {name: [_pairs(np.arange(len(series)), fixed[name])] for name in job.forecast.columns if name in fixed}
+    pairs = {name: [_pairs(np.arange(len(series)), fixed[name])] for name in job.forecast.columns if name in fixed}
     if in_rows := [name for name in job.forecast.columns if name not in fixed]:
-        own = [{name: _pairs(frame.series, frame.column(name)) for name in in_rows} for frame in frames]
+        by_frame = [{name: _pairs(frame.series, frame.column(name)) for name in in_rows} for frame in frames]
         for name in in_rows:
-            distinct = _distinct([_pairs(np.zeros(0), pa.array([], pa.string())), *(each[name] for each in own)])
-            found[name] = [pa.table(each, distinct.schema) for each in team.gather(distinct.to_pydict())]
-    return Groups.of(job, series, {name: _one_each(name, found[name], series) for name in job.forecast.columns})
+            distinct = _distinct([_pairs(np.zeros(0), pa.array([], pa.string())), *(each[name] for each in by_frame)])
+            pairs[name] = [pa.table(each, distinct.schema) for each in team.gather(distinct.to_pydict())]
+    return Groups.of(job, series, {name: _one_each(name, pairs[name], series) for name in job.forecast.columns})
 
 
 def _pairs(series: Array, column: pa.Array) -> pa.Table:

@@ -108,12 +108,12 @@ def list_files(job: Job, plan: str | None = None) -> Listing:
         exclude += never_data(job)
     found: list[DataFile] = []
     held: dict[str, list[str]] = {}
-    for part, given in (("test", job.split.test), ("validation", job.split.validation)):
-        if isinstance(given, Files):
-            own = storage.find_files(
-                given.files, marker, f"split.{part}.files", exclude, earlier=tables.all_files + found
+    for part, setting in (("test", job.split.test), ("validation", job.split.validation)):
+        if isinstance(setting, Files):
+            part_files = storage.find_files(
+                setting.files, marker, f"split.{part}.files", exclude, earlier=tables.all_files + found
             )
-            held, found = {part: [file.url for file in own]} | held, found + own
+            held, found = {part: [file.url for file in part_files]} | held, found + part_files
     if both := set(held.get("validation", ())) & set(held.get("test", ())):
         raise InputError(f"{min(both)} is in both split.validation and split.test; give it to one.")
     found += storage.find_files(job.data.files, marker, exclude=exclude, earlier=tables.all_files + found)

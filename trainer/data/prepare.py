@@ -139,9 +139,12 @@ class Prepared:
     def weights(self, frame: Frame) -> Array:
         """Return each row's `columns.weight` over the training part's mean. A missing one is its series' mean."""
         name = str(self.job.columns.weight)
-        overall, own = self.statistics.moments["weight", name], self.statistics.series_moments["weight", name]
+        overall, by_series = self.statistics.moments["weight", name], self.statistics.series_moments["weight", name]
         usual = float(overall.mean) if overall.count and overall.mean > 0 else 1
-        given, stand_in = frame.column(name).to_numpy(), np.where(own.count > 0, own.mean, usual)[frame.series]
+        given, stand_in = (
+            frame.column(name).to_numpy(),
+            np.where(by_series.count > 0, by_series.mean, usual)[frame.series],
+        )
         return np.asarray(np.where(np.isnan(given), stand_in, given) / usual, np.float32)
 
     def counts(self, part: Part) -> Array:

@@ -30,8 +30,8 @@ def add_months(times: Array, months: Array | int, day: int = 31) -> Array:
     The last day of a month stands for the day `day`. If it is later than `day`, it stays the last day.
     """
     days, month = times // DAY, month_of(times)
-    own = days - first_day(month) + 1
-    wanted = np.where(days + 1 == first_day(month + 1), np.where(own > day, 31, day), own)
+    day_of_month = days - first_day(month) + 1
+    wanted = np.where(days + 1 == first_day(month + 1), np.where(day_of_month > day, 31, day), day_of_month)
     return np.asarray(day_of(month + months, wanted) * DAY + times % DAY)
 
 

@@ -150,12 +150,12 @@ def way_of(name: str, otherwise: Aggregation = "mean") -> Aggregation:
 
 def propose_aggregate(draft: Draft, columns: ColumnSample, spacing: Spacing, history: History | None) -> None:
     """Propose the step of a jittery logger, and a way for every column of numbers wherever rows must become one."""
-    own, is_log = spacing.step, spacing.kind == "events"
-    if own and (spacing.kind == "jittery" or draft.data.aggregate):
-        draft.propose("window.step", str(own), "The rows are about so far apart.")
+    data_step, is_log = spacing.step, spacing.kind == "events"
+    if data_step and (spacing.kind == "jittery" or draft.data.aggregate):
+        draft.propose("window.step", str(data_step), "The rows are about so far apart.")
     if not (step := draft.get("window.step")) or draft.has("data.aggregate"):
         return
-    finer = own is not None and is_finer(own, Step.given(str(step), own.dated))
+    finer = data_step is not None and is_finer(data_step, Step.given(str(step), data_step.dated))
     if spacing.kind == "regular" and not finer:
         return
     keys = draft.names("series", "time")
@@ -179,9 +179,9 @@ def propose_aggregate(draft: Draft, columns: ColumnSample, spacing: Spacing, his
         draft.propose("data.gaps", "drop", "A step without any row is unknown, and not 0.")
 
 
-def is_finer(own: Step, wanted: Step) -> bool:
-    """Return whether several rows at the step `own` fall within one of `wanted`."""
-    return own.length < 0.8 * wanted.length
+def is_finer(step: Step, wanted: Step) -> bool:
+    """Return whether several rows at `step` fall within one step of `wanted`."""
+    return step.length < 0.8 * wanted.length
 
 
 def finish_aggregate(draft: Draft, history: History) -> None:

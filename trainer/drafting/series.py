@@ -44,8 +44,8 @@ def propose_series(job: Draft, columns: ColumnSample, rows: Rows, hinted: Collec
     if job.settings.get("window", {}) is None:
         return None
     asked = bool(job.section("window") or job.data.aggregate)
-    given = validated(Window, {"length": 1} | job.section("window"), "--set window")
-    job.section("window").update({key: getattr(given, key) for key in job.section("window") if key != "step"})
+    window = validated(Window, {"length": 1} | job.section("window"), "--set window")
+    job.section("window").update({key: getattr(window, key) for key in job.section("window") if key != "step"})
     time = job.names("time") if job.has("columns.time") else keys.time_columns(columns)
     if not time and not asked:
         return None
@@ -70,11 +70,11 @@ def propose_series(job: Draft, columns: ColumnSample, rows: Rows, hinted: Collec
     trial.propose(
         "columns.series", survey.series, "Each file is one series." if survey.series == ("_file",) else reason
     )
-    if is_log and not given.step:
+    if is_log and not window.step:
         shared = not survey.history
         if asked or logs.is_plainly_log(trial, columns) or (job.has("columns.time") and not shared):
             raise logs.needs_step(time, shared)
-    if survey.series is None or (is_log and not given.step):
+    if survey.series is None or (is_log and not window.step):
         job.remarks["columns"] = (
             "The rows are not one to a step, so there is no window. If they are series, name the id; "
             "if they are a log, draft again with --set window.step=1d."
@@ -136,11 +136,11 @@ def _read_history(job: Draft, columns: ColumnSample, rows: Rows, strict: bool) -
         return None
     trial = copy.deepcopy(job)
     propose_reading(trial, used, over_time=True)
-    given = trial.section("columns")
+    section = trial.section("columns")
     by_column = {
-        key: {name: value for name, value in given[key].items() if name in (*used, *job.names("series", "time"))}
+        key: {name: value for name, value in section[key].items() if name in (*used, *job.names("series", "time"))}
         for key in ("types", "recode", "defaults")
-        if isinstance(given.get(key), dict)
+        if isinstance(section.get(key), dict)
     }
     target = (job.names("target") if job.data.wide else list(used))[:1]
     data = trial.data.model_dump(mode="json") | {"static": (), "join": (), "max_bad_rows": sys.maxsize}

@@ -61,27 +61,27 @@ def table_columns(
     draft: Draft, columns: ColumnSample, history: History | None, static: Sequence[Sampled], joined: Sequence[Sampled]
 ) -> TableColumns:
     """Return the tables' columns, less their keys. Propose to aggregate a joined table that is finer than the data."""
-    found = TableColumns()
-    own = [_values(draft, table, list(columns.profiles)) for table in static]
-    uses = Counter(name for profiles in own for name in profiles)
-    for table, profiles in zip(static, own, strict=True):
+    result = TableColumns()
+    static_profiles = [_values(draft, table, list(columns.profiles)) for table in static]
+    uses = Counter(name for profiles in static_profiles for name in profiles)
+    for table, profiles in zip(static, static_profiles, strict=True):
         for name, profile in profiles.items():
             is_name = profile.holds == "category" and profile.distinct == len(profile.texts) >= _FEWEST_NAMES
             reason = "ids or free text" if is_name else roles.unused(name, profile, table.columns)
             reason = "a column of several static tables" if uses[name] > 1 else reason
-            found.profiles[name], found.reasons[name] = profile, reason
-            found.static += [name] * (not reason)
+            result.profiles[name], result.reasons[name] = profile, reason
+            result.static += [name] * (not reason)
     for table in joined:
-        profiles = _values(draft, table, [*draft.names("series", "time", "target"), *found.static])
+        profiles = _values(draft, table, [*draft.names("series", "time", "target"), *result.static])
         reasons = {name: roles.unused(name, profile, table.columns) for name, profile in profiles.items()}
         usable = {name: profile for name, profile in profiles.items() if not reasons[name]}
-        found.profiles |= profiles
-        found.reasons |= {
-            name: reason for name, reason in reasons.items() if name not in (*columns.profiles, *found.ahead)
+        result.profiles |= profiles
+        result.reasons |= {
+            name: reason for name, reason in reasons.items() if name not in (*columns.profiles, *result.ahead)
         }
         steps = _steps_ahead(draft, table, usable, history) if history and draft.names("time") else {}
-        found.ahead |= {name: max(steps.get(name, 0), found.ahead.get(name, 0)) for name in usable}
-    return found
+        result.ahead |= {name: max(steps.get(name, 0), result.ahead.get(name, 0)) for name in usable}
+    return result
 
 
 def _values(draft: Draft, table: Sampled, others: Sequence[str]) -> dict[str, Profile]:
@@ -119,14 +119,14 @@ def _steps_ahead(draft: Draft, table: Sampled, usable: dict[str, Profile], data:
         "split": {"validation": 0, "test": 0},
     }
     with log.silenced():
-        own = History.read(validated(Job, settings), Listing(files), None)
-    if own.step.dated != data.step.dated:
+        history = History.read(validated(Job, settings), Listing(files), None)
+    if history.step.dated != data.step.dated:
         raise InputError(f"The times in {files[0].url} and in the data are not both dates, or both numbers.")
     step, end = data.step, data.last_known(draft.names("target")[0])
-    lasts = np.array([own.last_known(name) for name in names])
+    lasts = np.array([history.last_known(name) for name in names])
     steps = step.between(np.full_like(lasts, end), lasts)
-    if len(own.distances) and logs.is_finer(own.step, step) and step.observed is None:
-        steps = (lasts + own.step.length - end + step.slack) // step.length - 1  # only whole steps count
+    if len(history.distances) and logs.is_finer(history.step, step) and step.observed is None:
+        steps = (lasts + history.step.length - end + step.slack) // step.length - 1  # only whole steps count
         draft.propose("window.step", str(step), "The data's rows are so far apart.")
         ways = dict.fromkeys(draft.names("target"), "last") | {
             name: logs.way_of(name) if usable[name].holds == "number" else "last" for name in names

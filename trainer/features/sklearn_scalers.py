@@ -36,37 +36,37 @@ def load(file: IO[bytes], origin: str, columns: tuple[str, ...], logged: Collect
     from sklearn.preprocessing import MaxAbsScaler, MinMaxScaler, RobustScaler, StandardScaler
 
     try:
-        given = joblib.load(file)
+        loaded = joblib.load(file)
     except Exception as error:  # unpickling can raise anything
         raise InputError(f"{origin} cannot be loaded with joblib: {error!r}. Save it with joblib.dump.") from None
-    if not isinstance(given, MinMaxScaler | StandardScaler | RobustScaler | MaxAbsScaler):
+    if not isinstance(loaded, MinMaxScaler | StandardScaler | RobustScaler | MaxAbsScaler):
         raise InputError(
-            f"{origin} holds a {type(given).__name__}; "
+            f"{origin} holds a {type(loaded).__name__}; "
             "give a MinMaxScaler, StandardScaler, RobustScaler or MaxAbsScaler."
         )
-    if not hasattr(given, "n_features_in_"):
+    if not hasattr(loaded, "n_features_in_"):
         raise InputError(f"{origin} has not been fitted; fit it before saving it.")
-    names = list(getattr(given, "feature_names_in_", columns))
-    if given.n_features_in_ != len(columns) or set(names) != set(columns):
-        theirs = list(given.feature_names_in_) if hasattr(given, "feature_names_in_") else "unnamed"
+    names = list(getattr(loaded, "feature_names_in_", columns))
+    if loaded.n_features_in_ != len(columns) or set(names) != set(columns):
+        fitted_on = list(loaded.feature_names_in_) if hasattr(loaded, "feature_names_in_") else "unnamed"
         raise InputError(
-            f"{origin} was fitted on {given.n_features_in_} columns ({theirs}), and the job has {len(columns)} "
+            f"{origin} was fitted on {loaded.n_features_in_} columns ({fitted_on}), and the job has {len(columns)} "
             f"number columns there ({list(columns)}). Make them agree."
         )
     zeros = np.zeros(len(columns))
-    center, scale, clip = zeros, zeros + 1 if given.scale_ is None else given.scale_, None
-    if isinstance(given, MinMaxScaler):
-        center, scale = -given.min_ / given.scale_, 1 / given.scale_
-    elif isinstance(given, StandardScaler) and given.with_mean:
-        center = given.mean_
-    elif isinstance(given, RobustScaler) and given.with_centering:
-        center = given.center_
-    if getattr(given, "clip", False):
-        low, high = getattr(given, "feature_range", (-1, 1))
+    center, scale, clip = zeros, zeros + 1 if loaded.scale_ is None else loaded.scale_, None
+    if isinstance(loaded, MinMaxScaler):
+        center, scale = -loaded.min_ / loaded.scale_, 1 / loaded.scale_
+    elif isinstance(loaded, StandardScaler) and loaded.with_mean:
+        center = loaded.mean_
+    elif isinstance(loaded, RobustScaler) and loaded.with_centering:
+        center = loaded.center_
+    if getattr(loaded, "clip", False):
+        low, high = getattr(loaded, "feature_range", (-1, 1))
         clip = (float(low), float(high))
     if not np.isfinite([center, scale]).all():
         raise InputError(f"{origin} was fitted on a column without values; fit it again.")
     order = [names.index(name) for name in columns]
     log = np.array([name in logged for name in columns])
-    count = zeros + getattr(given, "n_samples_seen_", 0)
+    count = zeros + getattr(loaded, "n_samples_seen_", 0)
     return Scaler(columns, "loaded", log, center[order].astype(float), scale[order].astype(float), count[order], clip)

@@ -91,20 +91,22 @@ class _Unseen:
             origins, hashes = self._examples(frame)
             return np.asarray(origins[_within(hashes, wanted)])
 
-        own, scored = trained.preprocessing.classes, []
-        served = Served(trained.job, own, trained.run.model_url(held_out=True))
+        model_classes, scored = trained.preprocessing.classes, []
+        served = Served(trained.job, model_classes, trained.run.model_url(held_out=True))
         for forecast in making.of_chosen(served, self.prepared, self.blocks, choose):
             forecast = forecast.take(forecast.finite) if finite_only else forecast
             if classes:
                 shares = np.zeros((*forecast.outputs["shares"].shape[:-1], len(classes)))
-                shares[..., [classes.index(name) for name in own]] = forecast.outputs["shares"]
+                shares[..., [classes.index(name) for name in model_classes]] = forecast.outputs["shares"]
                 forecast = replace(forecast, outputs={"shares": shares}, classes=classes)
-                forecast = forecast if classes == own else replace(forecast, threshold=None)
+                forecast = forecast if classes == model_classes else replace(forecast, threshold=None)
             scorer.add(forecast)
-            each = forecast.examples
-            place = {"key": self.prepared.series.keys[each.series], "time": each.origins}
+            examples = forecast.examples
+            place = {"key": self.prepared.series.keys[examples.series], "time": examples.origins}
             place |= {
-                name: values for name, values in (("file", each.files), ("line", each.lines)) if values is not None
+                name: values
+                for name, values in (("file", examples.files), ("line", examples.lines))
+                if values is not None
             }
             scored.append(self._hashes([place[name] for name in self._place]))
         return _sorted(scored)

@@ -54,15 +54,15 @@ def levels_of(prepared: Prepared, origin: int, columns: ByRole) -> dict[str, Lev
     keys, forecast = firsts(rows), _forecast(prepared, origin, rows, horizon)
     baseline = _stacked(rows, [(BASELINE, name) for name in prepared.job.columns.target], horizon)
     ids = ids_in({role: column for role, column in keys.items() if role[0] == "series"})
-    found = {SERIES_LEVEL: Level(ids, forecast, baseline, np.arange(len(ids)))}
+    levels = {SERIES_LEVEL: Level(ids, forecast, baseline, np.arange(len(ids)))}
     for name in (name for name in names.unique().to_pylist() if name != SERIES_LEVEL):
         rows = rows_of(name)
-        own = firsts(rows)
-        by = [role for role, column in own.items() if role[0] != "step" and column.null_count < len(column)]
-        ids = _labels(prepared, own, by)
+        total_keys = firsts(rows)
+        by = [role for role, column in total_keys.items() if role[0] != "step" and column.null_count < len(column)]
+        ids = _labels(prepared, total_keys, by)
         members = places(_labels(prepared, keys, by), ids)
-        found[name] = Level(ids, _forecast(prepared, origin, rows, horizon), None, members)
-    return found
+        levels[name] = Level(ids, _forecast(prepared, origin, rows, horizon), None, members)
+    return levels
 
 
 def _labels(prepared: Prepared, keys: ByRole, by: Sequence[Role]) -> pa.Array:
@@ -148,10 +148,10 @@ class Actuals:
                 str(at): each
                 for at, each in enumerate([prepared.series.ids.take(known.series), *known.values.values()])
             }
-            own, summed = _sums_by_time(known.times, hashing.of_rows(columns))
-            times.append(own)
+            block_times, summed = _sums_by_time(known.times, hashing.of_rows(columns))
+            times.append(block_times)
             sums.append(summed)
-            self._spans[block] = int(own[0]), int(own[-1])
+            self._spans[block] = int(block_times[0]), int(block_times[-1])
             if (count := count + len(known.times) * len(known.values)) <= _KEPT_VALUES:
                 self._kept[block] = known
         self._times, self._sums = _sums_by_time(np.concatenate(times), np.concatenate(sums))

@@ -131,19 +131,21 @@ def withdraw(output: str, run_ids: list[str]) -> list[str]:
     releases = [release for version in _versions(output) if (release := _read_release(output, version))]
     freed = []
     for run_id in run_ids:
-        own = [release for release in releases if release.run_id == run_id]
+        run_releases = [release for release in releases if release.run_id == run_id]
         if _is_needed(output, run_id):
             continue
-        for release in own:  # Before any write, which may need the room. A rollback copies the run's own model.
+        for (
+            release
+        ) in run_releases:  # Before any write, which may need the room. A rollback copies the run's own model.
             model = storage.OwnFiles(_published_model(output, release.version), layout.MODEL)
             model.delete([model.url(GRAPH)])
             model.clear()
         with suppress(storage.DiskFullError):  # Where this mark finds no room, neither does a rollback.
-            for release in own:
+            for release in run_releases:
                 _rewrite(output, replace(release, withdrawn=True))
         # A rollback makes its entry and then looks for that mark, so one of us sees the other.
         if _is_needed(output, run_id):
-            for release in own:
+            for release in run_releases:
                 _rewrite(output, release)
             continue
         freed.append(run_id)

@@ -89,48 +89,52 @@ def scored(prepared: Prepared, archive: Archive, stored: Sequence[Stored], first
     earliest = prepared.step.reach_back(np.array([stored[first].origin]), window_of(prepared.job).length)
     actuals, columns = Actuals(prepared, int(earliest[0])), prepared.job.columns
     for index in range(first, len(stored)):
-        own, before = stored[index], stored[index - 1] if index else None
-        url = archive.tracking.url("scores", f"{own.name}.json.gz")
-        of = [own.entry.version, before and before.entry.version, [*columns.target, columns.weight, columns.baseline]]
-        record = _load(url, of)
+        file, before = stored[index], stored[index - 1] if index else None
+        url = archive.tracking.url("scores", f"{file.name}.json.gz")
+        made_of = [
+            file.entry.version,
+            before and before.entry.version,
+            [*columns.target, columns.weight, columns.baseline],
+        ]
+        record = _load(url, made_of)
         # Scores outlive their actual values, where old files are deleted.
-        if record and (record["actuals"] == actuals.digest(*record["span"]) or _expired(record, own, actuals)):
+        if record and (record["actuals"] == actuals.digest(*record["span"]) or _expired(record, file, actuals)):
             yield record
-        elif record := _score(prepared, archive, actuals, own, before, record):
-            record["of"] = list(of)
+        elif record := _score(prepared, archive, actuals, file, before, record):
+            record["of"] = list(made_of)
             with suppress(AccessError):  # A reader of the output can score too.
                 storage.write(url, gzip.compress(codec.dumps(record), 1))
             yield record
 
 
-def _expired(record: Scored, own: Stored, actuals: Actuals) -> bool:
+def _expired(record: Scored, file: Stored, actuals: Actuals) -> bool:
     """Return whether an origin has been scored, and the data no longer reaches back to its first forecast time."""
-    return bool(record["levels"][SERIES_LEVEL]["states"]) and actuals.first > max(record["span"][0], own.origin)
+    return bool(record["levels"][SERIES_LEVEL]["states"]) and actuals.first > max(record["span"][0], file.origin)
 
 
-def _load(url: str, of: Sequence[object]) -> Scored | None:
+def _load(url: str, made_of: Sequence[object]) -> Scored | None:
     """Return the stored record, or None if it is absent, damaged, or made of other forecasts or columns."""
     with suppress(storage.NotFoundError, gzip.BadGzipFile, EOFError, zlib.error):
         record = cast(Scored, codec.loads(gzip.decompress(storage.read(url))))
-        if record["format"] == FORMAT and record["of"] == of:
+        if record["format"] == FORMAT and record["of"] == made_of:
             return record
     return None
 
 
-def _read(prepared: Prepared, archive: Archive, own: Stored) -> tuple[Issue, dict[str, Level]] | None:
+def _read(prepared: Prepared, archive: Archive, file: Stored) -> tuple[Issue, dict[str, Level]] | None:
     """Return an origin's forecast by level, or None if it forecasts another target than the job's."""
-    issue, columns = archive.read(own.name)
+    issue, columns = archive.read(file.name)
     if all(("value", name) in columns for name in prepared.job.columns.target):
         return issue, levels_of(prepared, issue.origin, columns)
     return None
 
 
 def _score(
-    prepared: Prepared, archive: Archive, actuals: Actuals, own: Stored, before: Stored | None, earlier: Scored | None
+    prepared: Prepared, archive: Archive, actuals: Actuals, file: Stored, before: Stored | None, earlier: Scored | None
 ) -> Scored | None:
     """Score an origin. What does not depend on its actual values is taken from an `earlier` record."""
-    if not (found := _read(prepared, archive, own)):
-        log.warning(f"{own.entry.url} forecasts another target than the job's, and is not scored.")
+    if not (found := _read(prepared, archive, file)):
+        log.warning(f"{file.entry.url} forecasts another target than the job's, and is not scored.")
         return None
     issue, levels = found
     series, times = levels[SERIES_LEVEL], levels[SERIES_LEVEL].forecast.examples.times
@@ -168,16 +172,18 @@ def _score(
 def _known(prepared: Prepared, actuals: Actuals, series: Level) -> Examples:
     """Return the series' examples with what the data now holds for them."""
     columns, examples = prepared.job.columns, series.forecast.examples
-    weights, given = (
+    weights, baseline = (
         actuals.at(series.ids, examples.times, [name])[..., 0] if name else None
         for name in (columns.weight, columns.baseline)
     )
     if weights is not None:  # A missing one is its series' mean, as in training.
-        own = prepared.statistics.series_moments["weight", str(columns.weight)]
-        means = np.where(own.count > 0, own.mean, prepared.statistics.moments["weight", str(columns.weight)].mean)
+        by_series = prepared.statistics.series_moments["weight", str(columns.weight)]
+        means = np.where(
+            by_series.count > 0, by_series.mean, prepared.statistics.moments["weight", str(columns.weight)].mean
+        )
         weights = np.where(np.isnan(weights), means[places(series.ids, prepared.series.ids), None], weights)
     actual = actuals.at(series.ids, examples.times, columns.target)
-    return replace(examples, actual=actual, weights=weights, baseline=given)
+    return replace(examples, actual=actual, weights=weights, baseline=baseline)
 
 
 def _of_series(prepared: Prepared, series: Level, known: Examples) -> dict[str, Forecast]:
@@ -295,13 +301,13 @@ def _merged(scorer: Scorer | None, basis: Basis, state: State) -> Scorer:
     states = [State(rows=[rows], totals=state["totals"], classes=state["classes"])]
     states += [scorer.state()] if scorer else []
     steps, merged = max(len(each["totals"]["n"]) for each in states), Scorer(replace(basis, ids=ids))
-    for own in states:
+    for part in states:
         shared = {
-            name: sums for name, sums in own["rows"][0].items() if all(name in each["rows"][0] for each in states)
+            name: sums for name, sums in part["rows"][0].items() if all(name in each["rows"][0] for each in states)
         }
         totals = {
             name: np.pad(sums, (0, steps - len(sums))) if sums.ndim == 1 else sums
-            for name, sums in own["totals"].items()
+            for name, sums in part["totals"].items()
             if all(name in each["totals"] for each in states)
             and (sums.ndim == 1 or all(each["classes"] == state["classes"] for each in states))
         }

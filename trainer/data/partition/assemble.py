@@ -83,42 +83,46 @@ class Assembler:
         keys, (lowest, highest) = starts["key"].to_numpy(), map(np.uint64, partition.keys)
         return starts.filter((keys >= lowest) & (keys <= highest) & (starts["time"].to_numpy() < partition.stop))
 
-    def assemble(self, partition: Partition, rows: pa.RecordBatch | None, meta: Changes, join: Join) -> pa.RecordBatch:
-        """Return the rows as blocks hold them, and add to `meta` what was done to them."""
+    def assemble(
+        self, partition: Partition, rows: pa.RecordBatch | None, changes: Changes, join: Join
+    ) -> pa.RecordBatch:
+        """Return the rows as blocks hold them, and add to `changes` what was done to them."""
         rows = self._no_rows() if rows is None else rows
         rows = self._ordered(rows)
         if self.job.window and self.job.columns.time:
-            rows = self._without_duplicates(rows, partition, meta)
+            rows = self._without_duplicates(rows, partition, changes)
             times = rows["time"].to_numpy()
-            meta["distances"] = list(sketch.distances(rows["key"].to_numpy(), times, times >= partition.start).items())
+            changes["distances"] = list(
+                sketch.distances(rows["key"].to_numpy(), times, times >= partition.start).items()
+            )
         if self.job.data.gaps == "fill":
             rows = self._on_every_step(rows, partition)
         elif self.adds_rows(partition):
             rows = self._with_future(rows, partition)
-        rows = self._masked(rows, partition, meta)
+        rows = self._masked(rows, partition, changes)
         keys, times, files = (rows[name].to_numpy() for name in ("key", "time", "file"))
         own = times >= partition.start
-        rows, clipped = self._clipped(join(rows, own, meta), own, meta)
-        meta["added"] = int((own & (files < 0)).sum())
+        rows, clipped = self._clipped(join(rows, own, changes), own, changes)
+        changes["added"] = int((own & (files < 0)).sum())
         breaks = series_starts(self.job, rows)
-        ours: dict[str, Any] = {"series": rows["series"], "key": keys, "time": times, "own": own, "file": files}
+        internal: dict[str, Any] = {"series": rows["series"], "key": keys, "time": times, "own": own, "file": files}
         if self.job.window and not self.job.masks:
             gaps = breaks.copy()
             gaps[1:] |= ~self.step.follows(times)
-            ours["run"] = np.minimum(place_in_run(gaps) + 1, self.job.window.span).astype(np.int32)
+            internal["run"] = np.minimum(place_in_run(gaps) + 1, self.job.window.span).astype(np.int32)
         elif not self.job.window:
             routes, (copy, copies) = rows["route"].to_numpy(), _copies(rows)
-            meta["duplicates"] = int(np.count_nonzero(copy))
-            ours |= {"line": rows["line"], "copies": copies.astype(np.uint32), "shared_draw": hashing.mix(routes)}
-            ours["draw"] = hashing.mix(routes + copy.astype(np.uint64))
-        values, meta["carried"], meta["defaults"] = filled(
+            changes["duplicates"] = int(np.count_nonzero(copy))
+            internal |= {"line": rows["line"], "copies": copies.astype(np.uint32), "shared_draw": hashing.mix(routes)}
+            internal["draw"] = hashing.mix(routes + copy.astype(np.uint64))
+        values, changes["carried"], changes["defaults"] = filled(
             self.job, self.step, self.reading.values, rows, breaks, own, self.last_target
         )
-        return pa.record_batch(ours | clipped | values)
+        return pa.record_batch(internal | clipped | values)
 
-    def deduplicated(self, partition: Partition, meta: Changes, rows: pa.RecordBatch) -> pa.RecordBatch:
-        """Return some of a partition's rows without their duplicates, which are counted in `meta`."""
-        return self._without_duplicates(self._ordered(rows), partition, meta)
+    def deduplicated(self, partition: Partition, changes: Changes, rows: pa.RecordBatch) -> pa.RecordBatch:
+        """Return some of a partition's rows without their duplicates, which are counted in `changes`."""
+        return self._without_duplicates(self._ordered(rows), partition, changes)
 
     @property
     def _summed(self) -> list[str]:
@@ -162,29 +166,31 @@ class Assembler:
         for name in job.columns.target:
             if VALUE + name not in rows.schema.names:
                 continue
-            given = rows[VALUE + name].to_numpy()
-            found, limits = wild.find(given, firsts)
-            if not len(found):
+            delivered = rows[VALUE + name].to_numpy()
+            wild_rows, limits = wild.find(delivered, firsts)
+            if not len(wild_rows):
                 continue
-            values, aside = given.copy(), np.full_like(given, np.nan)
-            values[found] = wild.stand_ins(given, firsts, found, limits) if wild.needs_stand_in(job, name) else np.nan
-            aside[found] = given[found]
+            values, aside = delivered.copy(), np.full_like(delivered, np.nan)
+            values[wild_rows] = (
+                wild.stand_ins(delivered, firsts, wild_rows, limits) if wild.needs_stand_in(job, name) else np.nan
+            )
+            aside[wild_rows] = delivered[wild_rows]
             rows = with_columns(rows, {VALUE + name: values, wild.WILD + name: aside})
-            own = found[times[found] >= partition.start]
-            own = own[np.argsort(-times[own], kind="stable")]
+            owned_rows = wild_rows[times[wild_rows] >= partition.start]
+            owned_rows = owned_rows[np.argsort(-times[owned_rows], kind="stable")]
             newest = [
                 wild.WildValue(
                     time=int(times[row]),
                     series=rows["series"][row].as_py(),
                     column=name,
-                    value=float(given[row]),
+                    value=float(delivered[row]),
                     place=self._place(rows, row),
                 )
-                for row in own[: wild.LISTED].tolist()
+                for row in owned_rows[: wild.LISTED].tolist()
             ]
-            at_newest = int((times[own] == times[own[:1]]).sum())
+            at_newest = int((times[owned_rows] == times[owned_rows[:1]]).sum())
             changes["wild"] = wild.merged(
-                [changes["wild"], wild.Masked(count=len(own), newest=newest, at_newest_time=at_newest)]
+                [changes["wild"], wild.Masked(count=len(owned_rows), newest=newest, at_newest_time=at_newest)]
             )
         return rows.filter(times >= partition.judged) if times.min(initial=LATEST) < partition.judged else rows
 
@@ -207,7 +213,7 @@ class Assembler:
                 changes["negative"][name] = float(lowest), place + " (or its joined row)" * (name in self.joined)
         return rows, clipped
 
-    def _without_duplicates(self, rows: pa.RecordBatch, partition: Partition, meta: Changes) -> pa.RecordBatch:
+    def _without_duplicates(self, rows: pa.RecordBatch, partition: Partition, changes: Changes) -> pa.RecordBatch:
         """Keep the last row of each series and time. Under `data.duplicates: error`, refuse two that differ."""
         times, files = rows["time"].to_numpy(), rows["file"].to_numpy()
         repeats = np.flatnonzero(~(run_starts(rows["key"].to_numpy()) | run_starts(times)))
@@ -217,8 +223,8 @@ class Assembler:
         for name in self.reading.values if self.job.data.duplicates == "error" else ():
             if len(conflicts := repeats[differ(rows[VALUE + name], repeats)]):
                 raise self._conflict(rows, int(conflicts[0]), name, int(in_file.sum()))
-        meta["duplicates"] += int(own.sum())
-        meta["repeated_in_file"] += int((own & in_file).sum())
+        changes["duplicates"] += int(own.sum())
+        changes["repeated_in_file"] += int((own & in_file).sum())
         kept = np.ones(len(rows), bool)
         kept[repeats - 1] = False
         return rows.filter(kept)
@@ -264,10 +270,10 @@ class Assembler:
         since = max(partition.overlap, self.future_after + 1 + self.step.slack)
         starts, _, series, times = self._steps(partition, since)
         keys = starts["key"].to_numpy()[series]
-        given = np.isin(
+        present = np.isin(
             hashing.of_places(keys, times), hashing.of_places(rows["key"].to_numpy(), rows["time"].to_numpy())
         )
-        new = ~given & (times >= since) & (times < partition.stop) & (times <= self.last)
+        new = ~present & (times >= since) & (times < partition.stop) & (times <= self.last)
         count = int(new.sum())
         added = {name: pa.nulls(count, rows[name].type) for name in rows.schema.names}
         added |= {VALUE + name: without_nulls(added[VALUE + name]) for name in self.reading.values}
@@ -280,26 +286,26 @@ class Assembler:
         starts, offsets, series, times = self._steps(partition, partition.overlap)
         firsts, keys = starts["time"].to_numpy(), starts["key"].to_numpy()
         by_key = np.argsort(keys)
-        theirs = by_key[np.searchsorted(keys[by_key], rows["key"].to_numpy())]
-        real = rows["time"].to_numpy()
-        places = np.minimum(offsets[theirs] + self.step.between(firsts[theirs], real), len(times) - 1)
-        off_step = (np.abs(times[places] - real) > self.step.slack) | ~run_starts(places)
+        row_series = by_key[np.searchsorted(keys[by_key], rows["key"].to_numpy())]
+        row_times = rows["time"].to_numpy()
+        places = np.minimum(offsets[row_series] + self.step.between(firsts[row_series], row_times), len(times) - 1)
+        off_step = (np.abs(times[places] - row_times) > self.step.slack) | ~run_starts(places)
         if off_step.any():
             row = int(np.argmax(off_step))
             raise InputError(
-                f"{self._place(rows, row)}: the time {self.step.show(int(real[row]))} is not a whole number "
+                f"{self._place(rows, row)}: the time {self.step.show(int(row_times[row]))} is not a whole number "
                 f"of steps of {self.step} after its series' first. Correct it or window.step, put the rows on the "
                 "steps with data.aggregate, or set data.gaps: drop."
             )
         source = np.full(len(times), -1)
-        source[places], times[places] = np.arange(len(rows)), real
+        source[places], times[places] = np.arange(len(rows)), row_times
         within = (times >= partition.overlap) & (times < partition.stop) & (times <= self.last)
         source, series = source[within], series[within]
         taken = rows.take(pa.array(source, mask=source < 0))
-        ours = {"series": starts["series"].take(series), "key": keys[series], "time": times[within]}
+        internal = {"series": starts["series"].take(series), "key": keys[series], "time": times[within]}
         values = {VALUE + name: without_nulls(taken[VALUE + name]) for name in self.reading.values}
         for name in self._summed:
             no_rows = (source < 0) & (times[within] <= self.last_target)
             values[VALUE + name] = pc.if_else(no_rows, np.float32(0), values[VALUE + name])
-        origins = {"file": taken["file"].fill_null(-1), "line": taken["line"].fill_null(0)}
-        return pa.record_batch(ours | origins | values)
+        sources = {"file": taken["file"].fill_null(-1), "line": taken["line"].fill_null(0)}
+        return pa.record_batch(internal | sources | values)

@@ -284,9 +284,9 @@ class Partitioner:
             if holes[widest] > max(0.75 * (last - first), 1000 * step.length):
                 late = times["counts"][: widest + 1].sum() >= rows / 2
                 piece = np.argmax(pieces.times[:, 1]) if late else np.argmin(pieces.times[:, 0])
-                found = pieces.load(int(piece))
+                piece_rows = pieces.load(int(piece))
                 url = self.parsed.urls[
-                    found["file"].to_numpy()[found["time"].to_numpy() == (last if late else first)][0]
+                    piece_rows["file"].to_numpy()[piece_rows["time"].to_numpy() == (last if late else first)][0]
                 ]
                 raise InputError(
                     f"{url} has the time {step.show(last if late else first)}, "

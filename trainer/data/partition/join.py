@@ -48,9 +48,9 @@ class Joined:
         job = data.job
         reading = table.reading(job, job.columns.time)
         columns = {"series": table.ids, "target": table.columns, "features": (), "known_future": ()}
-        own = job.model_copy(update={"data": reading.data, "columns": job.columns.model_copy(update=columns)})
+        table_job = job.model_copy(update={"data": reading.data, "columns": job.columns.model_copy(update=columns)})
         steps = data.grid and replace(data.grid, nearest=False)
-        rows = Rows.read(own, reading, cache, lambda parser: parser.files(table.files, (), team), steps)
+        rows = Rows.read(table_job, reading, cache, lambda parser: parser.files(table.files, (), team), steps)
         rows.check(team)
         check_dated({data.dated: data.parsed.urls[0], rows.dated: table.name})
         return cls(table, rows, Pieces(rows.parsed.units, cache), is_plan)
@@ -191,50 +191,52 @@ class Joins:
         """Return the rows with the tables' values, and count in `changes` the `own` rows with and without a match."""
         job, matched = self.data.job, []
         future = rows["time"].to_numpy() > self.end
-        for each, spill in zip(self.tables, spills, strict=True):
-            keys = each.table.keys_of(job, rows["series"])
+        for joined, spill in zip(self.tables, spills, strict=True):
+            keys = joined.table.keys_of(job, rows["series"])
             places, found = _places(keys, rows), np.zeros(len(rows), bool)
-            if (theirs := each.load(spill, keys, places, most)) is not None:
-                known = _places(theirs["key"].to_numpy(), theirs)
-                each.refuse_double_matches(job, theirs, known, step)
-                at = np.maximum(np.searchsorted(known, places, "right") - 1, 0)
-                found = (known[at] == places) & (future | (not each.is_plan))
-                for name in each.table.columns:
+            if (table_rows := joined.load(spill, keys, places, most)) is not None:
+                table_places = _places(table_rows["key"].to_numpy(), table_rows)
+                joined.refuse_double_matches(job, table_rows, table_places, step)
+                at = np.maximum(np.searchsorted(table_places, places, "right") - 1, 0)
+                found = (table_places[at] == places) & (future | (not joined.is_plan))
+                for name in joined.table.columns:
                     only_past = name in job.columns.features and job.window and job.window.lead
-                    given = without_nulls(
-                        theirs[VALUE + name].take(pa.array(at, mask=~found | (future & bool(only_past))))
+                    supplied = without_nulls(
+                        table_rows[VALUE + name].take(pa.array(at, mask=~found | (future & bool(only_past))))
                     )
-                    first, second = (given, rows[VALUE + name]) if each.is_plan else (rows[VALUE + name], given)
+                    first, second = (supplied, rows[VALUE + name]) if joined.is_plan else (rows[VALUE + name], supplied)
                     rows = with_columns(rows, {VALUE + name: pc.if_else(empty(first), second, first)})
             matched.append(found)
-        for each, found in zip(self.tables, matched, strict=True):
-            lacking = np.logical_or.reduce([empty(rows[VALUE + name]) for name in each.table.columns])
+        for joined, found in zip(self.tables, matched, strict=True):
+            lacking = np.logical_or.reduce([empty(rows[VALUE + name]) for name in joined.table.columns])
             absent = np.flatnonzero(own & ~future & ~found & lacking)
             first = rows.take(absent[:_SHOWN])
-            examples = zip(each.table.ids_of(job, first["series"]).to_pylist(), first["time"].to_pylist(), strict=True)
-            shown = [each.show(id_, time, step) for id_, time in examples]
+            examples = zip(
+                joined.table.ids_of(job, first["series"]).to_pylist(), first["time"].to_pylist(), strict=True
+            )
+            shown = [joined.show(id_, time, step) for id_, time in examples]
             changes["matches"].append(Matches(found=int((own & found).sum()), absent=len(absent), examples=shown))
         return rows
 
     def unmatched(self, changes: Sequence[Changes], step: Step, strict: bool) -> list[Unmatched]:
         """Return the rows that each table has no match for, counted. Refuse a table that does not fit the data."""
         job, result = self.data.job, []
-        for place, each in enumerate(self.tables):
-            name, matches = each.table.name, [meta["matches"][place] for meta in changes]
+        for place, joined in enumerate(self.tables):
+            name, matches = joined.table.name, [meta["matches"][place] for meta in changes]
             found, absent = sum(one["found"] for one in matches), sum(one["absent"] for one in matches)
-            self._refuse_finer_steps(each, step)
-            if each.is_plan and not found:
+            self._refuse_finer_steps(joined, step)
+            if joined.is_plan and not found:
                 raise InputError(
                     f"The plan {name} has no row for any of the series in the steps after {step.show(self.end)}, "
                     "where the data ends. Check its times and ids."
                 )
-            if each.is_plan or not absent:
+            if joined.is_plan or not absent:
                 continue
             examples = list(dict.fromkeys(shown for one in matches for shown in one["examples"]))[:_SHOWN]
             message = (
                 f"The joined table {name} has no match for {absent:,} rows, such as those for {'; '.join(examples)}."
             )
-            defaulted = set(each.table.columns) <= set(job.columns.defaults)
+            defaulted = set(joined.table.columns) <= set(job.columns.defaults)
             if not found:
                 message += " It matches no row at all: ids are compared as text, and times must be equal."
                 if strict and not defaulted:
@@ -246,16 +248,16 @@ class Joins:
             result.append(Unmatched(name, absent, message))
         return result
 
-    def _refuse_finer_steps(self, each: Joined, step: Step) -> None:
+    def _refuse_finer_steps(self, joined: Joined, step: Step) -> None:
         """Refuse a table with a finer step than the data's. Joined to days, hours would give only midnight's value."""
-        times = each.rows.parsed.sketch
+        times = joined.rows.parsed.sketch
         assert times
         distances = sketch.distances(times["keys"], times["times"])
-        own = Step.most_common(distances, step.dated)
-        if self.data.job.window and distances and own.length < 0.6 * step.length:
+        table_step = Step.most_common(distances, step.dated)
+        if self.data.job.window and distances and table_step.length < 0.6 * step.length:
             raise InputError(
-                f"The table {each.table.name} has a row each {own}, and the data's step is {step}. Say in "
-                f"data.aggregate how its rows become one for each step, as in {{{each.table.columns[0]}: mean}}."
+                f"The table {joined.table.name} has a row each {table_step}, and the data's step is {step}. Say in "
+                f"data.aggregate how its rows become one for each step, as in {{{joined.table.columns[0]}: mean}}."
             )
 
     def plan_warnings(self, series: pa.Array) -> Iterator[str]:
