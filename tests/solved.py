@@ -14,7 +14,6 @@ from trainer.models.scaling import Scaling
 from trainer.models.spec import Spec
 from trainer.pipeline.datasets import as_tensors
 from trainer.pipeline.gather import joined, scan_part
-from trainer.pipeline.views import ScaledView
 
 
 def untrained(prepared):
@@ -34,12 +33,12 @@ def unsolved(job, kind):
     """The network, and the training part's inputs and target."""
     prepared = prepare(job, list_files(job), Team())
     network = build(Spec.of(job, KINDS.get(kind) or Kind(kind, solved=True), preprocessing.fit(prepared)))
-    inputs = joined(list(scan_part(prepared, ScaledView(prepared, network.preprocessing), "train")))
+    inputs = joined(list(scan_part(prepared, network.view(prepared), "train")))
     return network, inputs, inputs.pop("target")
 
 
 def solved(job, kind):
     network, inputs, target = unsolved(job, kind)
     sample = window_sizes.divided_batch(network.preprocessing, inputs | {"target": target})
-    solving.solve(network.model, sample, sample.pop("target"))
+    solving.solve(network.model, lambda: sample, Team())
     return network, inputs, target

@@ -8,7 +8,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 import trainer
 from tests.solved import outputs, solved, unsolved
 from tests.support import DATA, NO_SPLIT, needs_data, write_job
-from trainer.models.trees.forest import LEAVES, Forest
+from trainer.models.trees.forest import LEAVES, Forest, as_booster
 from trainer.tensorflow_import import tf
 
 
@@ -35,7 +35,7 @@ def test_a_forest_equals_the_library_where_products_are_rounded_to_ten_bits(clas
     booster = kind(max_iter=12, max_leaf_nodes=LEAVES).fit(rows, labels.astype(int) % classes if classes else labels)
     expected = (booster.decision_function if classes else booster.predict)(others).reshape(len(others), -1)
     forest = Forest(50, expected.shape[1])
-    forest.take([(booster, range(expected.shape[1]))], np.zeros(expected.shape[1]))
+    forest.take([as_booster(booster, range(expected.shape[1]))], np.zeros(expected.shape[1]))
     np.testing.assert_allclose(forest.predict(others.T).numpy().T, expected, atol=1e-5)
 
 
@@ -56,8 +56,8 @@ def test_a_model_of_windows_gives_what_its_boosters_give_on_their_rows(tmp_path)
     network, inputs, target = unsolved(job, "trees")
     trees = network.model.layers[-1]
     rows, labels, spreads, weights = trees.table(inputs, target)
-    boosters = trees.boosters(rows.copy(), labels, spreads, weights)
-    trees.forest.take(boosters, np.zeros(2))
+    boosters = [trees.booster(place, rows, labels, spreads, weights) for place in range(2)]
+    trees.forest.take([as_booster(*each) for each in boosters], np.zeros(2))
     known = ~np.isnan(target)
     assert len(rows) == known.sum()
     levels = target[known] - np.sinh(labels) * spreads

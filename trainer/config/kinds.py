@@ -11,6 +11,7 @@ class Kind:
     continues: bool = False  # It continues numbers from their own past, so the targets must be features.
     recurrent: bool = False  # It reads its inputs step by step, which XLA speeds up on a CPU.
     relative: bool = False  # Its loss is relative unless the job says otherwise.
+    recent: bool = False  # Of the known future's past, it reads only the recent steps.
     solved: bool = False  # It is fitted in one go on a sample, without gradient descent.
     pretrained: bool = False  # It starts from the weights at `model.source`.
     blends: bool = False  # It tries several other kinds, and blends them.
@@ -22,7 +23,7 @@ KINDS = {  # Those that a job can name.
     for kind in (
         Kind("auto", relative=True, blends=True),
         Kind("pretrained", continues=True, relative=True, pretrained=True),
-        Kind("trees", relative=True, solved=True),
+        Kind("trees", relative=True, recent=True, solved=True),
         Kind("lstm", recurrent=True),
         Kind("mlp"),
         Kind("forecaster", continues=True),
@@ -30,9 +31,9 @@ KINDS = {  # Those that a job can name.
 }
 # These are only candidates of `auto`.
 SEASONAL_NAIVE, SMOOTHING, LINEAR = (
-    Kind(name, continues=True, solved=True) for name in ("seasonal naive", "smoothing", "linear")
+    Kind(name, continues=True, recent=True, solved=True) for name in ("seasonal naive", "smoothing", "linear")
 )
-RECENT_FORECASTER = Kind("recent forecaster", continues=True)
+RECENT_FORECASTER = Kind("recent forecaster", continues=True, recent=True)
 NEWCOMERS = Kind("trees for new series", solved=True)  # They stand beside any kind under `window.min_length: 0`.
 
 # `auto` chooses these settings for its networks unless the job has written them, so their defaults mean nothing there.

@@ -15,11 +15,13 @@ from trainer.features.calendar import cycles_seen
 from trainer.features.season import usual_season
 
 _LONG_WINDOW, _LONGEST_WINDOW = 512, 2048  # a pretrained model gains from all the past that it gets
+_FEW_COLUMNS, _FEW_SERIES = 4, 1000  # With no more of these, it can afford the longest window.
 _SIMULATION_WINDOW = 180
 _HELD_OUT_EXAMPLES = 1000  # wanted in a part, but within _HELD_OUT_SHARES of the time
 _HELD_OUT_HORIZONS = 200  # likewise, over all series: overlapping examples tell much the same
 _HELD_OUT_SHARES = (0.05, 0.15)
-_SCORED_COLUMNS = 4000  # examples times their columns over time, which is what a pretrained model's cost goes by
+_VALIDATION_HORIZONS, _VALIDATION_SHARE = 3, 0.3  # Weights and bands hold better if they rest on several origins.
+_SCORED_VALUES = 300_000  # in the windows of the scored examples, which is what a pretrained model's cost goes by
 _SCORED_EXAMPLES = 50_000  # for other models
 _MANY_CATEGORIES = 5000
 
@@ -48,7 +50,12 @@ def propose_window(draft: Draft, history: History) -> None:
     if not _continues_targets(draft):
         wanted, reason = min(_SIMULATION_WINDOW, longest // 4), "long enough for slow causes, such as snow or soil"
     elif _uses_pretrained(draft):
-        wanted, reason = min(max(_LONG_WINDOW, 4 * horizon, 8 * season), _LONGEST_WINDOW), "as many as help"
+        is_small = (
+            len(draft.names("features", "known_future")) <= _FEW_COLUMNS
+            and len(history.lengths(target)) * history.weight <= _FEW_SERIES
+        )
+        wanted = _LONGEST_WINDOW if is_small else min(max(_LONG_WINDOW, 4 * horizon, 8 * season), _LONGEST_WINDOW)
+        reason = "as many as help"
     else:
         wanted, reason = max(24, 2 * horizon, 2 * season), "at least two seasons and two horizons"
     reason = "all of the longest series" if longest <= wanted else reason
@@ -101,6 +108,9 @@ def propose_split(draft: Draft, history: History) -> None:
         validation = _part_steps(history, ends - test, horizon, bounds)
         if ends[-1] < test + validation + horizon - 1:  # training would see less than a horizon of past
             test, validation = 0, _part_steps(history, ends, horizon, bounds)
+        validation = max(
+            validation, min(_VALIDATION_HORIZONS * horizon, int(_VALIDATION_SHARE * (np.median(lengths) - test)))
+        )
         validation = min(validation, ends[-1]) if ends[-1] >= ends[0] + horizon else 0
         short = "The series are too short to spare one."
         for part, steps, use in (("validation", validation, "choose"), ("test", test, "score")):
@@ -109,8 +119,8 @@ def propose_split(draft: Draft, history: History) -> None:
         held = max((ends < test).sum(), ((test <= ends) & (ends <= test + validation - horizon)).sum())
     else:
         held = _HELD_OUT_SHARES[1] * len(ends)
-    columns = len(draft.names("features", "known_future"))
-    most = int(np.clip(_SCORED_COLUMNS // columns, 250, 1000)) if _uses_pretrained(draft) else _SCORED_EXAMPLES
+    values = len(draft.names("features", "known_future")) * (draft.get("window.length") + reach)
+    most = int(np.clip(_SCORED_VALUES // values, 150, 1000)) if _uses_pretrained(draft) else _SCORED_EXAMPLES
     if held * history.weight > most:
         draft.propose("split.max_examples", most, "A sample of each part is scored, to save time.")
 

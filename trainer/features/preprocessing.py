@@ -1,6 +1,7 @@
 """Scalers and vocabularies: fitted on the training part, stored with the run, applied as blocks are loaded."""
 
 import io
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -20,7 +21,7 @@ from trainer.features import sizes, sklearn_scalers
 from trainer.features.calendar import CalendarInputs
 from trainer.features.inputs import numbers_of
 from trainer.features.scaler import Scaler
-from trainer.features.season import season_of
+from trainer.features.season import season_of, seasons_of
 from trainer.features.series_scales import TypicalSeries, for_series
 from trainer.monitoring import log
 
@@ -46,6 +47,7 @@ class Preprocessing:
     by_window: dict[str, float] = field(default_factory=dict)
     usual_steps: int = 0  # of a series in the training part
     learns_mean: bool = False  # whether the networks have an output for it
+    long_seasons: Sequence[int] = ()  # those beyond `season` that fit in a window, such as a week of hours
 
     @cached_property
     def applied(self) -> dict[str, Scaler]:
@@ -98,7 +100,7 @@ class Preprocessing:
             "typical": {group: asdict(each) for group, each in self.typical.items()},
             "by_window": self.by_window,
         }
-        sizes["learns_mean"] = self.learns_mean
+        sizes |= {"learns_mean": self.learns_mean, "long_seasons": self.long_seasons}
         return {"scalers": scalers, "vocabularies": self.vocabularies, "classes": self.classes} | of_time | sizes
 
     @classmethod
@@ -109,7 +111,7 @@ class Preprocessing:
         learnt = stored["vocabularies"], stored["classes"], series, stored.get("season", 1), calendar, typical
         steps = int(scalers["target"].count.max()) // max(len(series), 1) if "target" in scalers else 0  # of format 2
         later = stored.get("by_window", {}), stored.get("usual_steps", steps), stored.get("learns_mean", False)
-        return cls(scalers, *learnt, *later)
+        return cls(scalers, *learnt, *later, stored.get("long_seasons", ()))
 
 
 def fit(prepared: Prepared, for_own_model: bool = False) -> Preprocessing:
@@ -150,7 +152,9 @@ def fit(prepared: Prepared, for_own_model: bool = False) -> Preprocessing:
     is_own = for_own_model or job.kind.own
     by_window, learns_mean = {} if is_own else sizes.by_window(prepared), job.gives_means and not is_own
     learnt = dict(sorted(vocabularies.items())), classes, pa.record_batch(series), season, calendar, typical
-    return Preprocessing(scalers, *learnt, by_window, 0 if classes else sizes.usual_steps(prepared), learns_mean)
+    steps = 0 if classes else sizes.usual_steps(prepared)
+    long_seasons = [each for each in seasons_of(job, prepared.step) if season < each < steps]
+    return Preprocessing(scalers, *learnt, by_window, steps, learns_mean, long_seasons)
 
 
 def _loaded(job: Job, group: Group, names: tuple[str, ...]) -> Scaler:

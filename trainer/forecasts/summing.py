@@ -107,10 +107,12 @@ class Summing:
 
     def of_series(self, forecasts: Iterable[Forecast]) -> Iterator[Forecast]:
         """Yield the forecasts with the sums that the job asks for."""
+        if not self._paths:
+            yield from map(self._of_series, forecasts)
+            return
         for whole in forecasts:
-            size = self._paths.count * whole.value[:1].size if self._paths else 1
-            pieces = (whole.take(chosen) for chosen in _pieces(np.arange(len(whole)), size)) if self._paths else [whole]
-            done = map(self._of_series, pieces)
+            pieces = _pieces(np.arange(len(whole)), self._paths.count * whole.value[:1].size)
+            done = (self._of_series(whole.take(chosen)) for chosen in pieces)
             yield from done if self._samples or not len(whole) else [Forecast.joined(list(done))]
 
     def _of_series(self, forecast: Forecast) -> Forecast:

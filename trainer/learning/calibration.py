@@ -1,5 +1,6 @@
 """Corrects a model on validation, so that its bands, means and probabilities hold what they say."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +11,7 @@ from trainer.codec import Array
 from trainer.forecasts import making
 from trainer.forecasts.forecast import Forecast
 from trainer.learning.held_out import HeldOut
+from trainer.models.bounds import Bounds
 from trainer.models.correction import Correction
 from trainer.models.outputs import Outputs
 from trainer.models.predictor import Predictor
@@ -19,32 +21,72 @@ from trainer.tensorflow_import import tf
 _LARGEST = 20  # factor, and the inverse of the smallest
 _POOLED_VALUES = 100  # the ratios of all steps count as so many values of each step
 _UNCHANGED_VALUES = 20  # and with so few values in all, a factor is taken half way to 1
+# With so many horizons of validation, half of a correction is applied. A blend's band is seldom far off to begin with.
+_PERIODS_OF_BLEND, _PERIODS_OF_ONE = 6, 0.25
+_LEAST_GAIN = 0.002  # of whole numbers, as a share of the loss
 _COMMON_SWING = 0.05  # by so much all series may be off together, by chance, over one horizon
 _CLASS_PULL = 5  # towards no change; it counts like a few dozen examples
 
 
-def widths(held_out: HeldOut, quantiles: Array) -> Array:
+def widths(held_out: HeldOut, quantiles: Array, bounds: Bounds) -> Array:
     """Return [step, level]: the factor on each quantile's distance from the median.
+
+    The factors are fitted on the earlier half of the origins and tried on the later, and the other way round. They
+    are applied as far as that helps, and less if validation is short, since the next stretch of time may differ.
+    """
+    from scipy.optimize import minimize_scalar
+
+    job, actual, origins = held_out.prepared.job, held_out.examples.actual, held_out.examples.origins
+    assert actual is not None
+    levels, distinct = job.model.quantiles, np.unique(origins)
+    is_later = origins >= distinct[len(distinct) // 2] if len(distinct) > 1 else np.arange(len(origins)) % 2 > 0
+    earlier, later = (_log_factors(quantiles[half], actual[half], levels) for half in (~is_later, is_later))
+    of_others = np.where(is_later[:, None, None], earlier, later)[:, :, None]
+    median, ends = quantiles[..., levels.index(0.5), None], bounds.of(held_out.columns).ends.numpy()
+
+    def loss(share: float) -> float:
+        widened = median + (quantiles - median) * np.exp(np.float32(share) * of_others)
+        return float(np.mean(held_out.loss({"quantiles": np.clip(widened, ends[..., :1], ends[..., 1:])}), dtype=float))
+
+    share = round(minimize_scalar(loss, bounds=(0, 1), options={"xatol": 0.01}).x, 2)
+    share /= 1 + (_PERIODS_OF_BLEND if job.kind.blends else _PERIODS_OF_ONE) / held_out.periods
+    return np.asarray(np.exp(share * _log_factors(quantiles, actual, levels)), np.float32)
+
+
+def _log_factors(quantiles: Array, actual: Array, levels: Sequence[float]) -> Array:
+    """Return [step, level]: the logarithms of the factors that make these quantiles hold what they say.
 
     Each value has a ratio for each quantile: its distance from the median over the quantile's. The factor is the ratio
     that the right share of the values stay within.
     """
-    levels, actual = np.array(held_out.prepared.job.model.quantiles), held_out.examples.actual
-    assert actual is not None
-    median = quantiles[..., levels == 0.5]
+    median = quantiles[..., levels.index(0.5), None]
     with np.errstate(all="ignore"):
-        ratios = (actual[..., None] - median) * np.sign(levels - 0.5) / np.abs(quantiles - median)
+        ratios = (actual[..., None] - median) * np.sign(np.subtract(levels, 0.5)) / np.abs(quantiles - median)
     logs = np.log(np.clip(np.where(actual[..., None] == median, 0, ratios), 1 / _LARGEST, _LARGEST))
-    found = np.zeros((quantiles.shape[1], len(levels)))
-    for index, share in enumerate(np.maximum(levels, 1 - levels)):
-        by_step = np.moveaxis(logs[..., index], 1, 0).reshape(len(found), -1)
+    found = np.zeros((quantiles.shape[1], len(levels)), np.float32)
+    for index, level in enumerate(levels):
+        by_step, share = np.moveaxis(logs[..., index], 1, 0).reshape(len(found), -1), max(level, 1 - level)
         counts = (~np.isnan(by_step)).sum(1)
         if counts.any() and share > 0.5:
             pooled = np.nanquantile(by_step, share)
             own = np.nanquantile(np.where(counts[:, None] > 0, by_step, pooled), share, 1)
             blended = (counts * own + _POOLED_VALUES * pooled) / (counts + _POOLED_VALUES)
             found[:, index] = blended * counts.sum() / (counts.sum() + _UNCHANGED_VALUES)
-    return np.asarray(np.exp(found), np.float32)
+    return found
+
+
+def counts(held_out: HeldOut, outputs: Outputs) -> Array | None:
+    """Return [target]: which targets are counts. If whole numbers do not forecast them better, return None."""
+    assert held_out.examples.actual is not None
+    whole, levels = (
+        (np.nan_to_num(held_out.examples.actual) % 1 == 0).all((0, 1)),
+        held_out.prepared.job.model.quantiles,
+    )
+    plain, rounded = (
+        np.mean(held_out.loss(each.apply({"quantiles": outputs["quantiles"]}, levels)))
+        for each in (Correction(), Correction(counts=whole))
+    )
+    return np.asarray(whole) if rounded < plain * (1 - _LEAST_GAIN) else None
 
 
 def mean_factors(held_out: HeldOut, means: Array) -> Array:
@@ -56,8 +98,7 @@ def mean_factors(held_out: HeldOut, means: Array) -> Array:
     actual, times, weights = held_out.examples.actual, held_out.examples.times, held_out.examples.weights
     assert actual is not None
     found = np.ones(actual.shape[-1], np.float32)
-    distinct, which = np.unique(times, return_inverse=True)
-    periods = len(distinct) / times.shape[1] if held_out.prepared.job.window else np.inf
+    which = np.unique(times, return_inverse=True)[1]
     for index in range(len(found)):
         known = ~np.isnan(actual[..., index]) * (1.0 if weights is None else weights)
         y, p = (np.nan_to_num(each[..., index]) * known for each in (actual, means[..., 0]))
@@ -65,7 +106,7 @@ def mean_factors(held_out: HeldOut, means: Array) -> Array:
             bias = np.log(y.sum() / p.sum())
             errors = y / y.sum() - p / p.sum()
             by_time, by_example = np.bincount(which.ravel(), errors.ravel()), errors.sum(1)
-            chance = max(np.square(by_time).sum(), np.square(by_example).sum()) + _COMMON_SWING**2 / periods
+            chance = max(np.square(by_time).sum(), np.square(by_example).sum()) + _COMMON_SWING**2 / held_out.periods
             found[index] = np.exp(bias * bias**2 / (bias**2 + chance + 1e-12)).round(3)
     return found
 
@@ -110,7 +151,8 @@ def finished(predictor: Predictor, held_out: HeldOut | None, blend: Outputs, tea
         if held_out and job.classifies and job.calibrates:
             return vars(of_classes(held_out, blend["shares"]))
         return {
-            "widths": widths(held_out, blend["quantiles"]) if held_out and job.calibrates else None,
+            "widths": widths(held_out, blend["quantiles"], predictor.bounds) if held_out and job.calibrates else None,
+            "counts": counts(held_out, blend) if held_out and job.kind.blends and job.model.quantiles else None,
             "mean_factors": mean_factors(held_out, blend["mean"]) if held_out and job.gives_means else None,
         }
 

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from trainer.config import Job
 from trainer.config.kinds import KINDS, LINEAR, RECENT_FORECASTER, SEASONAL_NAIVE, SMOOTHING, Kind
 from trainer.features.preprocessing import Preprocessing
-from trainer.models import past
 from trainer.models.spec import Spec
 
-_EPOCHS, _MOST_PASSES = 5, 40  # a network's budget is spent in so many epochs, and on no more passes over the examples
+_EPOCHS = 5  # A network's budget is spent in so many epochs,
+_MOST_PASSES = {"quick": 15, "normal": 40, "best": 40}  # and on no more passes over the examples.
 _BATCH_VALUES, _FEW_STRETCHES = 1 << 17, 300
 _STEPS = {
-    "quick": {"forecaster": 500, "mlp": 500, "lstm": 200, "fine-tuned": 0},
-    "normal": {"forecaster": 1500, "mlp": 2000, "lstm": 1000, "fine-tuned": 0},
-    "best": {"forecaster": 4000, "mlp": 6000, "lstm": 4000, "fine-tuned": 300},
+    "quick": {"forecaster": 500, "mlp": 500, "lstm": 200, "small lstms": 0, "fine-tuned": 0},
+    "normal": {"forecaster": 1500, "mlp": 2000, "lstm": 1000, "small lstms": 3500, "fine-tuned": 0},
+    "best": {"forecaster": 4000, "mlp": 6000, "lstm": 4000, "small lstms": 7000, "fine-tuned": 300},
 }
 
 
@@ -26,6 +26,7 @@ class Candidate:
     kind: Kind
     job: Job
     prior: float = 1  # its weight before validation has spoken
+    cost: int = 0  # its rank by the time that it takes each night; 0 if that is too little to leave it out for
 
     @property
     def scope(self) -> str:
@@ -39,44 +40,47 @@ def candidates(job: Job, preprocessing: Preprocessing, examples: int) -> list[Ca
         return [Candidate("", job.kind, job)]
     effort, columns, steps = job.model.effort, job.columns, _STEPS[job.model.effort]
 
-    def fixed(name: str, kind: Kind, prior: float, **train: object) -> Candidate:
+    def fixed(name: str, kind: Kind, prior: float, cost: int = 0, **train: object) -> Candidate:
         settings = {"warm_start": False, "xla": False} | train
-        return Candidate(name, kind, job.changed({"model.members": 1} | _under("train", settings)), prior)
+        return Candidate(name, kind, job.changed({"model.members": 1} | _under("train", settings)), prior, cost)
 
     def network(name: str, kind: Kind, batch: int, rate: float, decay: float, **model: object) -> list[Candidate]:
+        if not steps[name]:
+            return []
         batch = min(batch, max(examples // 8, 16))
-        each_epoch = -(-min(steps[name], _MOST_PASSES * examples // batch) // _EPOCHS)
+        each_epoch = -(-min(steps[name], _MOST_PASSES[effort] * examples // batch) // _EPOCHS)
         train = {"epochs": _EPOCHS, "steps_per_epoch": each_epoch, "batch_size": batch}
         chosen = _under("train", train | {"learning_rate": rate, "weight_decay": decay})
-        chosen |= _under("model", model | {"members": 3 if effort == "best" else 1})
+        chosen |= _under("model", {"members": 3 if effort == "best" else 1} | model)
         own = job.changed({key: value for key, value in chosen.items() if not _is_written(job, key)})
-        return [Candidate(name, kind, own, 0.2)] if own.train.epochs else []
+        return [Candidate(name, kind, own, 0.25, 2 * job.continues_targets)] if own.train.epochs else []
 
-    trees = fixed("trees", KINDS["trees"], 0.2)
+    trees = fixed("trees", KINDS["trees"], 0.2 if job.continues_targets else 0.25, int(job.continues_targets))
     if not job.continues_targets:
         if job.window and (columns.features or columns.known_future or columns.from_time):
-            return [trees, *network("lstm", KINDS["lstm"], 128, 0.01, 0.03)]
+            several = network("small lstms", KINDS["lstm"], 128, 0.02, 0.03, units=32, members=3)
+            return [trees, *network("lstm", KINDS["lstm"], 128, 0.01, 0.03), *several]
         return [trees, *network("mlp", KINDS["mlp"], 256, 0.003, 0.1, dropout=0.1)]
 
     # A long window makes a step dear and touchy, and few stretches of its length are soon learnt by heart.
-    recent = past.recent_steps(Spec.of(job, job.kind, preprocessing))
+    recent = Spec.of(job, job.kind, preprocessing).recent_steps
     batch = min(max(_BATCH_VALUES // (recent * len(columns.features)), 32), 256)
     is_scarce = examples * len(columns.target) < _FEW_STRETCHES * recent
     rate, decay, dropout = 0.003 * min(1, 100 / recent), *((0.5, 0.5) if is_scarce else (0.1, 0.2))
     found = [
-        fixed("seasonal naive", SEASONAL_NAIVE, 0.04),
-        fixed("smoothing", SMOOTHING, 0.2),
-        fixed("linear", LINEAR, 0.06),
+        fixed("seasonal naive", SEASONAL_NAIVE, 0.02),
+        fixed("smoothing", SMOOTHING, 0.15),
+        fixed("linear", LINEAR, 0.03),
         *network("forecaster", RECENT_FORECASTER, batch, rate, decay, units=128, layers=2, dropout=dropout),
         trees,
     ]
     if effort == "quick" or job.loss == "poisson":  # the pretrained model predicts no rates
         return found
-    found.append(fixed("pretrained", KINDS["pretrained"], 0.32, epochs=0))
+    found.append(fixed("pretrained", KINDS["pretrained"], 0.35, 3, epochs=0))
     if steps["fine-tuned"] and job.train.epochs:
         rate = 1e-4 if job.model.adapt == "lora" else 1e-5
         budget = {"epochs": 2, "steps_per_epoch": steps["fine-tuned"] // 2, "batch_size": 32, "learning_rate": rate}
-        found.append(fixed("fine-tuned", KINDS["pretrained"], 0.32, **budget))
+        found.append(fixed("fine-tuned", KINDS["pretrained"], 0.35, 4, **budget))
     return found
 
 

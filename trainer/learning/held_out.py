@@ -21,7 +21,7 @@ from trainer.scoring import levels
 from trainer.scoring.losses import HeldOutLoss
 
 # The sample has so many input and target values, within these numbers of examples.
-_VALUES, _VALUES_IF_DEAR, _FEWEST_EXAMPLES, _MOST_EXAMPLES = 4_000_000, 500_000, 256, 20_000
+_VALUES, _VALUES_IF_DEAR, _FEWEST_EXAMPLES, _MOST_EXAMPLES = 4_000_000, 150_000, 128, 20_000
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,14 @@ class HeldOut:
 
     def outputs(self, model: making.Model) -> dict[str, Array]:
         """Return a model's outputs for the whole sample, on every worker."""
-        return self._joined(
-            [each.outputs for each in making.of_part(model, self.prepared, self.part, self.team, self._size)]
-        )
+        forecasts = making.of_part(model, self.prepared, self.part, self.team, self._size)
+        return self._joined([each.outputs for each in forecasts])
+
+    @cached_property
+    def periods(self) -> float:
+        """How many horizons the sample's times would fill, one after the other. Plain rows have no such limit."""
+        times = self.examples.times
+        return len(np.unique(times)) / times.shape[1] if self.prepared.job.window else np.inf
 
     def together(self, model: making.Model) -> Forecast:
         """Return the forecasts of another sample, which has many series at each of a few origins, on every worker."""
@@ -72,7 +77,7 @@ class HeldOut:
     def examples(self) -> Examples:
         return making.examples_of(self.prepared, self._batch)
 
-    @property
+    @cached_property
     def columns(self) -> dict[str, Any]:
         """The examples as a predictor's graph takes them."""
         job = self.prepared.job

@@ -26,7 +26,7 @@ from trainer.learning.rounds import Rounds
 from trainer.models.bounds import Bounds
 from trainer.models.build import build
 from trainer.models.network import Network
-from trainer.models.predictor import Member, Predictor
+from trainer.models.predictor import Member, Predictor, blend
 from trainer.models.pretrained.source import Origin, Source, fetch
 from trainer.models.scaling import Scaling
 from trainer.models.spec import Spec
@@ -55,6 +55,7 @@ class _Fitted:
     network: Network
     first_weights: Weights  # which a refit starts from too
     fit: Fit
+    alone: Predictor  # which has no other member, except the one for new series
 
 
 @dataclass(frozen=True)
@@ -110,12 +111,12 @@ class Learner:
             if row["weight"] or row.get("mean_weight")
         ]
         members = [member for member, _ in kept]
-        blend = {name: np.sum([each.weight_of(name) * own[name] for each, own in kept], 0) for name in kept[0][1]}
+        outputs = {name: each.numpy() for name, each in blend(job, members, [own for _, own in kept]).items()}
         predictor = calibration.finished(
-            replace(self._empty, members=[*members, *self._empty.members]), held_out, blend, team
+            replace(self._empty, members=[*members, *self._empty.members]), held_out, outputs, team
         )
         if has_paths:
-            predictor = replace(predictor, dependence=copula.learn(self.prepared, predictor, held_out, blend, team))
+            predictor = replace(predictor, dependence=copula.learn(self.prepared, predictor, held_out, outputs, team))
         if team.is_chief and job.kind.blends:
             log.info("Blending " + ", ".join(f"{row['model']} {row['weight']:.0%}" for row in board if row["weight"]))
         longest = max(tried, key=lambda pair: pair[1]["steps"])[0]
@@ -139,16 +140,15 @@ class Learner:
         assert held_out
         split = Split(start=prepared.split.start, end=prepared.split.end)
         everything = apply_split(prepared.job, prepared.partitioned, split, team)
-        refitted = replace(twin, bounds=Bounds.learn(everything, self.preprocessing.usual_steps))
-        before, kept = held_out.mean_loss(twin), [(each, each.network.weights()) for each in self._refittable(twin)]
+        bounds = Bounds.learn(everything, self.preprocessing.usual_steps)
+        refitted = twin if bounds == twin.bounds else replace(twin, bounds=bounds)  # A new graph takes seconds.
+        kept = [(each, each.network.weights()) for each in self._refittable(twin)]
         try:
             for member, _ in kept:
-                own, folder = self._fitted[member.scope], self.checkpoints.under(member.scope).under("refit")
-                member.network.assign(own.first_weights)
-                fit(everything, member.network, self.worker, folder, self.lanes, epochs=own.fit.progress.best_epoch)
-            if (after := held_out.mean_loss(refitted)) <= _FAR_FROM_TWIN * before + 1e-3:
+                if fault := self._refit(member, twin, everything, held_out):
+                    break
+            else:
                 return refitted
-            fault = f"Its loss on the {part} part is {after:.4g}, against its twin's {before:.4g}."
         except DivergedError as error:
             fault = str(error)
         for member, weights in kept:
@@ -156,6 +156,17 @@ class Learner:
         if team.is_chief:
             log.warning(f"The refitted model failed its check, so its twin serves. {fault}")
         return None
+
+    def _refit(self, member: Member, twin: Predictor, everything: Prepared, held_out: HeldOut) -> str | None:
+        """Fit one member anew, and return what is wrong with it, if anything is."""
+        fitted, folder = self._fitted[member.scope], self.checkpoints.under(member.scope).under("refit")
+        checked = twin if member.own_scaling else fitted.alone  # The trees for new series cannot forecast alone.
+        before = held_out.mean_loss(checked)
+        member.network.assign(fitted.first_weights)
+        fit(everything, member.network, self.worker, folder, self.lanes, epochs=fitted.fit.progress.best_epoch)
+        if (after := held_out.mean_loss(checked)) <= _FAR_FROM_TWIN * before + 1e-3:
+            return None
+        return f"Its loss on the {held_out.part} part is {after:.4g}, against its twin's {before:.4g}."
 
     def _refittable(self, twin: Predictor) -> list[Member]:
         fitted = [(each, self._fitted[each.scope].fit.progress.best_epoch) for each in twin.members]
@@ -170,8 +181,8 @@ class Learner:
         began, team = time.perf_counter(), self.worker.team
         try:
             fitted = self._fit(candidate)
-            alone = replace(self._empty, members=[Member("", fitted.network), *self._empty.members])
-            outputs = held_out.outputs(alone) if held_out else {}
+            with log.progress(f"Forecasting validation with {candidate.name or 'the model'}"):
+                outputs = held_out.outputs(fitted.alone) if held_out else {}
             if candidate.name and not all(np.isfinite(each).all() for each in outputs.values()):
                 raise InputError("Some of its predictions on validation are not finite.")
         except InputError as error:  # which all workers get alike
@@ -193,15 +204,17 @@ class Learner:
     def _fit(self, candidate: Candidate, own: Preprocessing | None = None) -> _Fitted:
         """Fit a candidate once. One that an earlier attempt has fitted is restored from its checkpoints."""
         if candidate.scope not in self._fitted:
-            source = self._source(candidate) if candidate.kind.pretrained else None
-            network = build(Spec.of(candidate.job, candidate.kind, own or self.preprocessing, source))
+            with log.progress(f"Loading the {candidate.kind.name} model"):
+                source = self._source(candidate) if candidate.kind.pretrained else None
+                network = build(Spec.of(candidate.job, candidate.kind, own or self.preprocessing, source))
             self._start_warm(network, candidate.scope, self.worker.team)
             first = network.weights() if self.prepared.job.train.refit else {}
             is_poor = None if candidate.name else self.is_poor
             done = fit(
                 self.prepared, network, self.worker, self.checkpoints.under(candidate.scope), self.lanes, is_poor
             )
-            self._fitted[candidate.scope] = _Fitted(network, first, done)
+            alone = replace(self._empty, members=[Member("", network), *self._empty.members])
+            self._fitted[candidate.scope] = _Fitted(network, first, done, alone)
         return self._fitted[candidate.scope]
 
     def _source(self, candidate: Candidate) -> Source:
@@ -227,20 +240,15 @@ def _outcome(candidate: Candidate, result: _Tried) -> str:
 
 def _leaderboard(held_out: HeldOut | None, tried: Sequence[tuple[Candidate, _Tried]]) -> list[Standing]:
     """Return each candidate's loss and weight, in order. Without a validation part, the priors are the weights."""
-    prior, outputs = np.array([each.prior for each, _ in tried]), [result["outputs"] for _, result in tried]
-    board = [
-        Standing(model=each.name, validation=None, weight=0, seconds=round(own["seconds"], 1)) for each, own in tried
-    ]
-
-    def weights(name: str) -> Array:
-        if held_out and len(tried) > 1:
-            return weighing.weights(held_out, name, [each[name] for each in outputs], prior)
-        return np.asarray(prior / prior.sum())
-
-    main = next(iter(outputs[0].keys() - {"mean"}), "")
-    for row, own, weight in zip(board, outputs, weights(main), strict=True):
-        row["weight"] = float(weight)
-        row["validation"] = float(np.mean(held_out.loss({main: own[main]}))) if held_out else None
-    for row, weight in zip(board, weights("mean") if tried[0][0].job.gives_means else (), strict=False):
-        row["mean_weight"] = float(weight)
+    candidates, outputs = [each for each, _ in tried], [result["outputs"] for _, result in tried]
+    main, prior = next(iter(outputs[0].keys() - {"mean"}), ""), np.array([each.prior for each in candidates])
+    weights = dict.fromkeys((main, "mean"), prior / prior.sum())
+    weights |= weighing.weights(held_out, candidates, outputs) if held_out and len(tried) > 1 else {}
+    board = []
+    for place, (each, result) in enumerate(tried):
+        loss = float(np.mean(held_out.loss({main: outputs[place][main]}))) if held_out else None
+        weight, seconds = float(weights[main][place]), round(result["seconds"], 1)
+        board.append(Standing(model=each.name, validation=loss, weight=weight, seconds=seconds))
+        if each.job.gives_means:
+            board[-1]["mean_weight"] = float(weights["mean"][place])
     return board

@@ -1,60 +1,91 @@
-"""The weights of a blend, from its candidates' outputs on validation.
+"""The weights of a blend follow from its candidates' outputs on validation.
 
-They minimise the logarithm of the blend's loss, plus a pull towards prior weights. A validation part of one horizon
-mostly shows what was peculiar to that time, so the pull is the stronger the fewer horizons and series it has.
+They minimise the logarithm of the blend's loss over all quantiles, plus a pull towards prior weights. One horizon of
+validation mostly shows what was peculiar to that time, so the pull is stronger with fewer horizons and series.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from trainer.codec import Array
-from trainer.config import Job
-from trainer.features.sizes import count_trained_series
+from trainer.learning.candidates import Candidate
 from trainer.learning.held_out import HeldOut
+from trainer.models.blending import blended
 from trainer.tensorflow_import import tf
 
-_LEAST_WEIGHT = 0.03  # below it, a candidate is not worth its time in service
-_OUTLYING = 0.99  # an example counts for no more than the one at this quantile of the losses
+_LEAST_WEIGHT = 0.03  # A candidate with less is not worth its time in service.
+_LEAST_GAIN = {"quick": 0.005, "normal": 0.005, "best": 0}  # A costly candidate must lower the loss by this share.
+_OUTLYING = 0.99  # No example counts for more than the one at this quantile of the losses.
 
 
-def weights(held_out: HeldOut, name: str, outputs: Sequence[Array], prior: Array) -> Array:
-    """Return a weight for each of the candidates that gave these outputs, which have this name."""
-    prepared = held_out.prepared
-    examples, series = int(prepared.counts(held_out.part).sum()), held_out.examples.series
-    strength = _pull(prepared.job, examples, len(series), max(count_trained_series(prepared), 1))
-    return weigh(np.stack(outputs), lambda blend: held_out.loss({name: blend}), prior, strength)
+def weights(
+    held_out: HeldOut, candidates: Sequence[Candidate], outputs: Sequence[Mapping[str, Array]]
+) -> dict[str, Array]:
+    """Return the candidates' weights for each of their outputs, by its name.
+
+    The blend is then tried without each costly candidate, the costliest first. It is left out if it adds too
+    little to every output.
+    """
+    job, strength = held_out.prepared.job, _pull(held_out)
+    stacked = {name: np.stack([each[name] for each in outputs]) for name in outputs[0]}
+    counts = {name: _counts(np.array([held_out.loss({name: each}) for each in stacked[name]])) for name in stacked}
+
+    def weighed(prior: Array) -> tuple[dict[str, Array], Array]:
+        found = {name: _of_output(held_out, name, each, prior, strength) for name, each in stacked.items()}
+        blends = {name: blended(name, stacked[name], found[name], job.model.quantiles) for name in stacked}
+        return found, np.array([np.mean(counts[name] * held_out.loss({name: blends[name]})) for name in stacked])
+
+    prior = np.array([each.prior for each in candidates])
+    best, loss = weighed(prior)
+    for place in np.argsort([-each.cost for each in candidates], kind="stable"):
+        without = prior * (np.arange(len(prior)) != place)
+        if candidates[place].cost and without.any():
+            found, loss_without = weighed(without)
+            if (loss_without < loss * (1 + _LEAST_GAIN[job.model.effort])).all():
+                prior, best, loss = without, found, loss_without
+    return best
 
 
-def _pull(job: Job, examples: int, sampled: int, series: int) -> float:
-    """From the examples and series of the validation part, and how many of the examples are weighed on."""
+def _of_output(held_out: HeldOut, name: str, outputs: Array, prior: Array, strength: float) -> Array:
+    found, kept = np.zeros(len(prior)), prior > 0
+    found[kept] = weigh(outputs[kept], lambda blend: held_out.loss({name: blend}), prior[kept], strength)
+    return found
+
+
+def _pull(held_out: HeldOut) -> float:
+    job, series = held_out.prepared.job, held_out.examples.series
     if not job.window:
-        return float(0.3 / sampled**0.5)
-    periods = max(1, examples / (series * job.window.horizon))
-    independent = min(sampled, series * periods) * len(job.columns.target)
-    return float(0.1 / periods**0.5 + 0.1 / independent**0.5)
+        return float(0.3 / len(series) ** 0.5)
+    independent = min(len(series), len(np.unique(series)) * held_out.periods) * len(job.columns.target)
+    return float(0.05 / held_out.periods**0.5 + 0.1 / independent**0.5)
+
+
+def _counts(losses: Array) -> Array:
+    """Return how much each example counts, from the [candidate, example] losses. One with a break counts for less."""
+    least = losses.min(0) + 1e-12
+    return np.asarray(np.minimum(1, np.quantile(least, _OUTLYING) / least), np.float32)
 
 
 def weigh(outputs: Array, losses: Callable[[Any], Any], prior: Array, strength: float) -> Array:
-    """`outputs` is [candidate, example, ...], and `losses` gives each example's from a tensor of blended outputs."""
+    """Return the weights of [candidate, example, ...] outputs. `losses` gives each example's loss for a blend."""
     from scipy.optimize import minimize
 
     stacked, prior = tf.constant(outputs), prior / prior.sum()
-    least = np.min([losses(each).numpy() for each in stacked], 0) + 1e-12
-    counts = np.minimum(1, np.quantile(least, _OUTLYING) / least).astype(np.float32)
+    counts = _counts(np.array([losses(each) for each in stacked]))
 
     def objective(logits: Array) -> tuple[float, Array]:
+        weights = np.exp(logs := logits - np.logaddexp.reduce(logits))
         with tf.GradientTape() as tape:
-            tape.watch(tensor := tf.constant(logits))
-            weights = tf.nn.softmax(tensor)
-            loss = tf.cast(counts * losses(tf.tensordot(tf.cast(weights, tf.float32), stacked, 1)), tf.float64)
-            divergence = tf.reduce_sum(weights * (tf.nn.log_softmax(tensor) - np.log(prior)))
-            total = tf.math.log(tf.reduce_mean(loss) + 1e-12) + strength * divergence
-        return float(total), tape.gradient(total, tensor).numpy()
+            tape.watch(blend := tf.constant(np.tensordot(weights.astype(np.float32), outputs, 1)))
+            each = counts * losses(blend)
+        loss = float(np.sum(each, dtype=np.float64)) + 1e-12
+        by_weight = np.tensordot(outputs, tape.gradient(each, blend), outputs.ndim - 1) / loss
+        by_weight = by_weight + strength * (divergences := logs - np.log(prior))
+        return np.log(loss) + strength * weights @ divergences, weights * (by_weight - weights @ by_weight)
 
-    found = minimize(objective, np.log(prior), jac=True, method="L-BFGS-B", options={"maxfun": 100, "ftol": 1e-10})
-    # Rounded, so that the workers' rounding does not show.
-    weights = tf.nn.softmax(found.x).numpy().round(2)
+    found = minimize(objective, np.log(prior), jac=True, method="L-BFGS-B", options={"maxfun": 40, "ftol": 1e-8})
+    weights = tf.nn.softmax(found.x).numpy().round(2)  # so that the workers' rounding does not show
     weights[weights < _LEAST_WEIGHT] = 0
     return np.asarray(weights / weights.sum())

@@ -14,7 +14,6 @@ from trainer.data.partition.pieces import TARGET, VALUE
 from trainer.data.prepare import Prepared
 from trainer.features.season import seasons_of
 from trainer.models import certainties
-from trainer.models.certainties import Rule
 from trainer.models.outputs import Outputs
 from trainer.pipeline.gather import joined, scan_part, values_per_example
 from trainer.pipeline.views import SERIES, RawView
@@ -31,7 +30,7 @@ class _Learnt:
 
     goes_negative: bool  # in any series
     ceiling: float  # at which its values pile up, or infinity
-    rules: dict[str, tuple[Rule, float]]  # those that hold, each with the evidence that a claim needs
+    needed: dict[str, float]  # the evidence that a claim needs, for each rule that holds
 
 
 @dataclass(frozen=True)
@@ -57,6 +56,7 @@ class Bounds:
     """What the training part shows of each target. A window can add to that, or refute it."""
 
     job: Job
+    seasons: list[int]
     learnt: dict[str, _Learnt]  # by target
     sees_whole_series: bool  # whether a window is as long as a usual series
 
@@ -69,7 +69,7 @@ class Bounds:
             most = max(min(_EXAMPLES, _VALUES // values_per_example(view.fields)), 1)
             sample = joined(list(scan_part(prepared, view, "train", most=most, most_blocks=_BLOCKS)))
             learnt = {name: _learn(prepared, name, sample) for name in job.columns.target}
-        return cls(job, learnt, window_of(job).length >= usual_steps)
+        return cls(job, seasons_of(job, prepared.step), learnt, window_of(job).length >= usual_steps)
 
     def of(self, columns: Mapping[str, Any]) -> Within:
         """Return the bounds of these examples."""
@@ -94,8 +94,9 @@ class Bounds:
             is_floor &= ~tf.reduce_any(history < 0, 1, keepdims=True)
             high = tf.where(tf.reduce_any(history > high, 1, keepdims=True), np.inf, high)
         low = tf.where(is_floor, 0.0, -np.inf)
-        for key, (rule, needed) in learnt.rules.items():
-            holds = (claim := rule(history, columns)).evidence >= needed
+        rules = certainties.rules(self.job, self.seasons)
+        for key, needed in learnt.needed.items():
+            holds = (claim := rules[key](history, columns)).evidence >= needed
             low = tf.maximum(low, tf.where(holds, claim.low, -np.inf))
             high = tf.minimum(high, tf.where(holds, claim.high, np.inf))
             rising = holds if key == certainties.RISING else rising
@@ -110,7 +111,7 @@ def _learn(prepared: Prepared, name: str, sample: Mapping[str, Array]) -> _Learn
         columns = {each: tf.constant(_filled(sample[VALUE + each])) for each in (name, *planned)}
         for key, rule in certainties.rules(job, seasons_of(job, prepared.step)).items():
             if needed := _needed_evidence(rule(columns[name], columns), actual):
-                trusted[key] = rule, needed
+                trusted[key] = needed
     # Windows overlap, so a value is counted once for its series and time.
     places = hashing.of_places(sample[SERIES].astype(np.uint64)[:, None], sample["target_time"].reshape(actual.shape))
     values = actual.ravel()[np.unique(places, return_index=True)[1] if job.window else slice(None)]

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.data import hashing
 from trainer.data.examples import window_of
@@ -20,6 +21,8 @@ class Continuation(Solved):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         self.offsets = self.learnt("offsets", window_of(spec.job).horizon, spec.width)
+        history = tf.TensorSpec((None, len(spec.job.columns.target), window_of(spec.job).length))
+        self._traced = tf.function(self.forecast, [history], autograph=False)  # A graph's loop works in place.
 
     def forecast(self, history: Any) -> tuple[Any, Any]:
         """From [batch, target, length]: [batch, target, horizon], and the unit of its errors, [batch, target, 1]."""
@@ -30,13 +33,12 @@ class Continuation(Solved):
         values = point[..., None] + unit[..., None] * tf.convert_to_tensor(self.offsets)
         return tf.reshape(tf.transpose(values, (0, 2, 1, 3)), (-1, *self.spec.output_shape))
 
-    def solve(self, inputs: Mapping[str, Array], target: Array) -> None:
+    def solve(self, inputs: Mapping[str, Array], target: Array, team: Team) -> None:
         if not (levels := self.spec.model.quantiles):
             return
-        forecast = tf.function(self.forecast, autograph=False, reduce_retracing=True)  # a graph's loop works in place
         found = [
             np.stack(np.broadcast_arrays(observed - point, unit))
-            for (point, unit), observed in self.applied(forecast, inputs, target, _BAND_SERIES)
+            for (point, unit), observed in self.applied(self._traced, inputs, target, _BAND_SERIES)
         ]
         errors, units = np.concatenate(found, 1).reshape(2, -1, target.shape[1])
         errors[:, np.isnan(errors).all(0)] = 0

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from trainer.codec import Array
 from trainer.models.outputs import Outputs
 from trainer.tensorflow_import import tf
+
+_NEAR = 0.35
 
 
 @dataclass(frozen=True)
@@ -13,6 +16,7 @@ class Correction:
     """Each part corrects one output. `learning/calibration.py` finds them."""
 
     widths: Array | None = None  # [step, level]: the factor on each quantile's distance from the median
+    counts: Array | None = None  # [target]: whether its median and upper quantiles are drawn to whole numbers
     mean_factors: Array | None = None  # [target]
     sharpness: float = 1  # the factor on the logarithms of the class shares
     class_offsets: Array | None = None  # [class]: what is then added to them
@@ -23,9 +27,24 @@ class Correction:
         if self.widths is not None:
             median = outputs["quantiles"][..., levels.index(0.5), None]
             outputs["quantiles"] = tf.sort(median + (outputs["quantiles"] - median) * self.widths[:, None])
+        if self.counts is not None:
+            outputs["quantiles"] = tf.where(
+                self.counts[:, None], _as_counts(outputs["quantiles"], levels), outputs["quantiles"]
+            )
         if self.mean_factors is not None:
             outputs["mean"] *= self.mean_factors[:, None]
         if self.class_offsets is not None:
             logs = tf.math.log(outputs["shares"] + 1e-30)
             outputs["shares"] = tf.nn.softmax(self.sharpness * logs + self.class_offsets)
         return outputs
+
+
+def _as_counts(quantiles: Any, levels: Sequence[float]) -> Any:
+    """Move the median and the quantiles above it to a whole number that is near, since those of a count are whole.
+
+    Values in between move in proportion, so that rounding noise cannot change a forecast by a whole unit. The lower
+    quantiles only make way: with a whole number at both ends, a band would hold far more than it says.
+    """
+    whole, place = tf.round(quantiles), levels.index(0.5)
+    moved = whole + tf.sign(quantiles - whole) * tf.nn.relu(tf.abs(quantiles - whole) - _NEAR) / (1 - 2 * _NEAR)
+    return tf.concat([tf.minimum(quantiles[..., :place], moved[..., place, None]), moved[..., place:]], -1)

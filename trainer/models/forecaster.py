@@ -10,13 +10,13 @@ from typing import Any
 from trainer.data.examples import window_of
 from trainer.models import past
 from trainer.models.encoding import dropout, encoded, joined, unmasked
-from trainer.models.spec import Spec
+from trainer.models.layers import Dense
+from trainer.models.spec import CONTEXT_STEPS, Spec
 from trainer.tensorflow_import import keras
 
 layers, ops = keras.layers, keras.ops
 _STEP_WIDTH = 4  # to which the other inputs of one step are reduced
 _DECODER_WIDTH = 32
-_CONTEXT_STEPS = 16  # of the other inputs, for the forecaster of the recent steps
 _FLAT_VARIANCE = 1e-3  # stands in for that of a window without changes, on the targets' scale
 _USUAL_SPREAD = 0.2  # as a share of a window's level
 
@@ -30,27 +30,27 @@ def build(spec: Spec, context_steps: int = 0) -> Any:
     normal, present = unmasked((history - mean) / spread)
 
     def zero_start(size: int, inputs: Any) -> Any:
-        return layers.Dense(size, kernel_initializer="zeros", dtype="float32")(inputs)
+        return Dense(size, kernel_initializer="zeros", dtype="float32")(inputs)
 
-    hidden = layers.Dense(units)(normal)
+    hidden = Dense(units)(normal)
     if job.masks:
-        hidden = hidden + layers.Dense(units, use_bias=False, kernel_initializer="zeros")(present)
+        hidden = hidden + Dense(units, use_bias=False, kernel_initializer="zeros")(present)
     known = encoded(spec, "known_future")
     if (context := _context(spec, known, context_steps)) is not None:
-        level = layers.Dense(units)(ops.concatenate([mean, ops.log(spread)], -1))
-        hidden = hidden + level + layers.Reshape((targets, units))(layers.Dense(targets * units)(context))
+        level = Dense(units)(ops.concatenate([mean, ops.log(spread)], -1))
+        hidden = hidden + level + layers.Reshape((targets, units))(Dense(targets * units)(context))
     for _ in range(spec.model.layers or 1):
-        inner = dropout(spec)(layers.Dense(units, "relu")(layers.LayerNormalization()(hidden)))
-        hidden = hidden + layers.Dense(units)(inner)
+        inner = dropout(spec)(Dense(units, "relu")(layers.LayerNormalization()(hidden)))
+        hidden = hidden + Dense(units)(inner)
     hidden = dropout(spec)(ops.relu(hidden))
     size = window.horizon * levels
     future = layers.Reshape((targets, window.horizon, levels), dtype="float32")(
         zero_start(size, normal) + zero_start(size, hidden)
     )
     if known is not None:
-        state = layers.Reshape((targets, window.horizon, -1))(layers.Dense(window.horizon * _STEP_WIDTH)(hidden))
-        ahead = layers.Dense(_DECODER_WIDTH)(layers.Dense(_DECODER_WIDTH, "relu")(known[:, -window.horizon :]))
-        steps = ops.relu(layers.Dense(_DECODER_WIDTH)(joined([state, future])) + ahead[:, None])
+        state = layers.Reshape((targets, window.horizon, -1))(Dense(window.horizon * _STEP_WIDTH)(hidden))
+        ahead = Dense(_DECODER_WIDTH)(Dense(_DECODER_WIDTH, "relu")(known[:, -window.horizon :]))
+        steps = ops.relu(Dense(_DECODER_WIDTH)(joined([state, future])) + ahead[:, None])
         future = future + zero_start(levels, steps)
     outputs = ops.transpose(future * spread[..., None] + mean[..., None], (0, 2, 1, 3))
     return keras.Model(spec.inputs, layers.Reshape(spec.output_shape, dtype="float32")(outputs))
@@ -58,15 +58,12 @@ def build(spec: Spec, context_steps: int = 0) -> Any:
 
 def build_recent(spec: Spec) -> Any:
     """Return the forecaster of the recent steps alone, for a window that was sized for the pretrained model."""
-    window, steps = window_of(spec.job), past.recent_steps(spec)
-    if steps == window.length or any(each.is_list and each.reach.steps for each in spec.fields.values()):
-        return build(spec, _CONTEXT_STEPS)
+    steps = spec.recent_steps
+    if steps == window_of(spec.job).length or spec.has_lists_over_time:
+        return build(spec, CONTEXT_STEPS)
     job = spec.job.changed({"window.length": steps, "window.min_length": 1 if spec.job.masks else None})
-    inputs = {
-        name: each[:, window.length - steps :] if spec.fields[name].reach.steps else each
-        for name, each in spec.inputs.items()
-    }
-    return keras.Model(spec.inputs, build(Spec.of(job, spec.kind, spec.preprocessing), _CONTEXT_STEPS)(inputs))
+    recent = Spec.of(job, spec.kind, spec.preprocessing)
+    return keras.Model(spec.inputs, build(recent, CONTEXT_STEPS)(recent.last_steps(spec.inputs)))
 
 
 def _mean_and_spread(spec: Spec, history: Any) -> tuple[Any, Any]:
@@ -86,12 +83,11 @@ def _mean_and_spread(spec: Spec, history: Any) -> tuple[Any, Any]:
 
 def _context(spec: Spec, known: Any, steps: int) -> Any:
     """[batch, width] of all but the targets' past; None if there is nothing else."""
-    job, length = spec.job, window_of(spec.job).length
+    job, reach = spec.job, window_of(spec.job).reach
     others = len(job.columns.features) > len(job.columns.target)
-    features = encoded(spec, "features") if others else None
-    before = joined([features, None if known is None else known[:, :length]])
+    parts = [encoded(spec, "features") if others else None, None if known is None else known[:, :-reach]]
+    before = joined([each[:, -steps:] if steps else each for each in parts if each is not None])
     if before is None:
         return encoded(spec, "static")
-    before = before[:, -steps:] if steps else before
-    reduced = layers.Flatten()(layers.Dense(_STEP_WIDTH)(layers.Dense(_DECODER_WIDTH, "relu")(before)))
+    reduced = layers.Flatten()(Dense(_STEP_WIDTH)(Dense(_DECODER_WIDTH, "relu")(before)))
     return joined([dropout(spec)(reduced), before[:, -1], encoded(spec, "static")])

@@ -19,6 +19,15 @@ class ReplicaShare:
 replica_share: ContextVar[ReplicaShare | None] = ContextVar("replica_share", default=None)  # set while a step is traced
 
 
+class Dense(keras.layers.Dense):  # type: ignore[misc]
+    """This is Keras' layer, applied to its inputs as one matrix. With more axes, its gradient is far slower."""
+
+    def call(self, inputs: Any, training: bool | None = None) -> Any:
+        """Return the layer's outputs, with the inputs' leading axes."""
+        outputs = super().call(tf.reshape(inputs, (-1, inputs.shape[-1])))
+        return tf.reshape(outputs, (-1, *inputs.shape[1:-1], self.units))
+
+
 class Dropout(keras.layers.Dropout):  # type: ignore[misc]
     """Every replica draws the mask of the global batch and keeps its slots, so the replicas' number does not count."""
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.data.examples import window_of
 from trainer.models import past
@@ -20,13 +21,13 @@ _REWEIGHTINGS = 2
 class Linear(Continuation):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
-        self.steps = min(past.recent_steps(spec), _MOST_STEPS)
+        self.steps = min(spec.recent_steps, _MOST_STEPS)
         self.kernel = self.learnt("kernel", self.steps + 1, window_of(spec.job).horizon)
 
     def _normalised(self, history: Any) -> tuple[Any, Any, Any]:
         level, spread = past.level_and_spread(history, self.steps, past.zero_of(self.spec))
         normal = (history[..., -self.steps :] - level) / spread
-        season = past.season_of(self.spec)
+        season = self.spec.season
         usual = tf.gather(
             past.mean(past.by_season(normal, season), -2)[..., 0, :], np.arange(-self.steps, 0) % season, axis=-1
         )
@@ -37,7 +38,7 @@ class Linear(Continuation):
         normal, level, spread = self._normalised(history)
         return level + spread * tf.matmul(normal, tf.convert_to_tensor(self.kernel)), spread
 
-    def solve(self, inputs: Mapping[str, Array], target: Array) -> None:
+    def solve(self, inputs: Mapping[str, Array], target: Array, team: Team) -> None:
         pairs = [
             (normal, (observed - level) / spread)
             for (normal, level, spread), observed in self.applied(self._normalised, inputs, target, _MOST_WINDOWS)
@@ -56,4 +57,4 @@ class Linear(Continuation):
             kernel = np.linalg.solve(gram, weighted.T @ (y * roots)).astype(np.float32)
             fitted = x @ kernel
         self.kernel.assign(kernel)
-        super().solve(inputs, target)
+        super().solve(inputs, target, team)

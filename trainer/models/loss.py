@@ -16,7 +16,7 @@ from trainer.tensorflow_import import tf
 
 _NSE_FLOOR = 0.1  # keeps a flat series from taking over the loss (Kratzert et al. 2019)
 _MEAN_SHARE, _BREAK = 0.1, 8  # of the mean's term in the loss; and an error, in its units
-_USUAL_CHANGE = 0.1  # as a share of the level; counts as one more change in a past, so that a short one has a scale
+_USUAL_CHANGE = 0.5  # As a share of the level, this counts as one more change, so that a past of one step has a scale.
 
 
 def is_relative(job: Job, preprocessing: Preprocessing) -> bool:
@@ -55,7 +55,9 @@ class Loss:
             lag = self._preprocessing.season if self._preprocessing.season < history.shape[-1] else 1
             level = past.moments(tf.abs(history - self._zero[:, None]))[1]
             count, change, squares = past.moments(tf.abs(history[..., lag:] - history[..., :-lag]))
-            usual = (count * change + _USUAL_CHANGE * level) / (count + 1)
+            # The change from step to step counts as one more, so that a past shorter than a season is not overrated.
+            steps, step, _ = past.moments(tf.abs(history[..., 1:] - history[..., :-1]))
+            usual = (count * change + (steps * step + _USUAL_CHANGE * level) / (steps + 1)) / (count + 1)
             own = tf.concat([usual, tf.sqrt(tf.square(usual) + squares / (count + 1))], -1)
             units = tf.where(usual > (0 if self._preprocessing.by_window else 1e-6 * units), own, units)  # 0s have none
         return units[:, None]

@@ -2,12 +2,14 @@
 
 import contextvars
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from trainer.codec import Weights
+from trainer.data.prepare import Prepared
 from trainer.models import ensemble, new_series, window_sizes
 from trainer.models.compiled import CompiledLoss
 from trainer.models.layers import WIDEST, Dropout, ReplicaShare, replica_share
@@ -15,6 +17,7 @@ from trainer.models.outputs import Outputs, named, rescaled
 from trainer.models.spec import Spec
 from trainer.models.variables import Packed, Role, named_variables
 from trainer.pipeline.datasets import tensor_specs
+from trainer.pipeline.views import ScaledView
 from trainer.tensorflow_import import tf
 
 
@@ -44,6 +47,12 @@ class Network:
 
     def _with_role(self, *roles: Role) -> dict[str, Any]:
         return {name: variable for name, (variable, role) in self._variables.items() if role in roles}
+
+    def view(self, prepared: Prepared) -> ScaledView:
+        """Return the view that this network's training batches are cut from."""
+        view = ScaledView(replace(prepared, job=self.job), self.preprocessing, with_series=True)
+        view.fields |= self.spec.fields
+        return view
 
     def weights(self) -> Weights:
         """All but those that `model.source` holds."""
@@ -130,6 +139,7 @@ class Network:
 
     def outputs(self, inputs: Mapping[str, Any], new: Any = None) -> Outputs:
         """Return the outputs on the scaled target. `new` marks the examples of series that training never saw."""
+        inputs = self.spec.last_steps(inputs)
         if new is not None and new_series.applies(self.spec):
             return new_series.outputs(self.spec, self._traced, inputs, new)
-        return dict(self._traced(dict(inputs)))
+        return dict(self._traced(inputs))

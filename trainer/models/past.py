@@ -31,24 +31,10 @@ def zero_of(spec: Spec) -> Array:
     return np.where(target.log | spec.job.scaling.per_series, np.nan, target.zero).astype(np.float32)[:, None]
 
 
-def season_of(spec: Spec) -> int:
-    """1 if the window is too short for the season."""
-    return spec.preprocessing.season if spec.preprocessing.season <= window_of(spec.job).length else 1
-
-
 def steps_ahead(spec: Spec) -> Array:
     """How far each step to predict lies past the window."""
     window = window_of(spec.job)
     return window.lead + np.arange(window.horizon)
-
-
-def recent_steps(spec: Spec) -> int:
-    """How much of a long window to learn from: a few horizons and seasons, but little more than most examples have.
-
-    Where a window is mostly empty, how empty tells the date, and a model would learn the past by heart.
-    """
-    window, season, usual = window_of(spec.job), season_of(spec), spec.preprocessing.usual_steps
-    return min(window.length, max(min(max(5 * window.reach, 4 * season, 32), usual // 2), season + 1, 8))
 
 
 def otherwise(values: Any, fallback: Any) -> Any:

@@ -12,6 +12,7 @@ from trainer.config import Job
 from trainer.data.examples import INPUT_GROUPS, window_of
 from trainer.features.inputs import given_fields
 from trainer.models import build
+from trainer.models.blending import blended
 from trainer.models.bounds import Bounds
 from trainer.models.correction import Correction
 from trainer.models.dependence import Dependence
@@ -80,11 +81,13 @@ class Predictor:
 
     def _outputs(self, columns: Mapping[str, Any]) -> Outputs:
         job, within_bounds = self.job, self.bounds.of(columns)
-        inputs, blended = self.scaling.inputs(columns, self.scaling.series(columns)), []
-        for member in (each for each in self.members if not each.own_scaling):
-            own = within_bounds(_in_real_units(member.network, self.scaling, columns, inputs))
-            blended.append({name: member.weight_of(name) * values for name, values in own.items()})
-        outputs = {name: tf.add_n([each[name] for each in blended]) for name in blended[0]}
+        inputs = self.scaling.inputs(columns, self.scaling.series(columns))
+        members = [each for each in self.members if not each.own_scaling]
+        outputs = blend(
+            job,
+            members,
+            [within_bounds(_in_real_units(each.network, self.scaling, columns, inputs)) for each in members],
+        )
         outputs = self.correction.apply(outputs, job.model.quantiles)
         for member in self.members:
             if scaling := member.own_scaling:
@@ -95,6 +98,16 @@ class Predictor:
         unusable = tf.reshape(_unusable(job, columns, inputs), [-1, 1, 1, 1])
         outputs = {name: tf.where(unusable, np.nan, values) for name, values in within_bounds(outputs).items()}
         return outputs if job.classifies else outputs | {"bounds": within_bounds.ends}
+
+
+def blend(job: Job, members: Sequence[Member], outputs: Sequence[Outputs]) -> Outputs:
+    """Return the blend of these members' outputs, as tensors."""
+    return {
+        name: blended(
+            name, [each[name] for each in outputs], [each.weight_of(name) for each in members], job.model.quantiles
+        )
+        for name in outputs[0]
+    }
 
 
 def _in_real_units(

@@ -24,7 +24,7 @@ _CYCLES, _FEWEST_STEPS, _MOST_STEPS = 10, 96, 512
 
 class Smoothing(Continuation):
     def forecast(self, history: Any) -> tuple[Any, Any]:
-        season, zero, ahead = past.season_of(self.spec), past.zero_of(self.spec), past.steps_ahead(self.spec)
+        season, zero, ahead = self.spec.season, past.zero_of(self.spec), past.steps_ahead(self.spec)
         steps = min(max(_CYCLES * season, _FEWEST_STEPS), max(_MOST_STEPS, 2 * season), history.shape[-1])
         level, spread = past.level_and_spread(history, steps, zero)
         recent = history[..., -steps:]

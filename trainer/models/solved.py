@@ -1,8 +1,12 @@
 """Models that are fitted in one go on a sample of the training examples, without gradient descent."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
+import numpy as np
+
+from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.models.spec import Spec
 from trainer.pipeline.datasets import as_tensors
@@ -13,6 +17,8 @@ _BATCH = 1024
 
 class Solved(keras.layers.Layer):  # type: ignore[misc]
     """A whole model as one layer: `call` takes all inputs, and `solve` assigns what it has learnt."""
+
+    workers = 1  # So many can share the work of `solve`.
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(dtype="float32", autocast=False, trainable=False)
@@ -29,15 +35,22 @@ class Solved(keras.layers.Layer):  # type: ignore[misc]
     def compute_output_shape(self, _: Any) -> tuple[int | None, ...]:
         return (None, *self.spec.output_shape)
 
-    def solve(self, inputs: Mapping[str, Array], target: Array) -> None:
+    def solve(self, inputs: Mapping[str, Array], target: Array, team: Team) -> None:
+        """Learn from a sample of scaled examples. Only the chief is sure to have the whole result."""
         raise NotImplementedError
 
 
-def solve(model: Any, inputs: Mapping[str, Array], target: Array) -> None:
-    """Fit a model's solved layers. Each of `model.members` has a seed of its own."""
-    for index, layer in enumerate(each for each in model._flatten_layers() if isinstance(each, Solved)):
+def solve(model: Any, sample: Callable[[], dict[str, Array]], team: Team) -> None:
+    """Fit a model's solved layers, each with a seed of its own. Only workers that take part draw the sample."""
+    layers = [each for each in model._flatten_layers() if isinstance(each, Solved)]
+    inputs = sample() if team.rank < layers[0].workers else {"target": np.zeros(0)}
+    target = inputs.pop("target")
+    for index, layer in enumerate(layers):
         layer.seed = layer.spec.job.train.seed + index
-        layer.solve(inputs, target)
+        if layer.workers > 1:
+            layer.solve(inputs, target, team)
+        else:
+            team.from_chief(partial(layer.solve, inputs, target, Team()))
 
 
 def batches(

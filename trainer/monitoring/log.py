@@ -5,8 +5,11 @@ import logging
 import math
 import os
 import sys
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
@@ -14,18 +17,40 @@ from tqdm import tqdm
 
 _logger = logging.getLogger("shardfit")
 _context: dict[str, Any] = {}
+_phases: list["Phase"] = []  # that are under way, the innermost last
+_BAR_SECONDS, _LINE_SECONDS = 0.3, 8  # between two updates
 
 
 def info(message: str, **fields: Any) -> None:
+    """Log what has happened. The fields become keys of the JSON line."""
     _logger.info(message, extra={"fields": fields})
 
 
 def warning(message: str, **fields: Any) -> None:
+    """Log something that the user should look into."""
     _logger.warning(message, extra={"fields": fields})
 
 
 def error(message: str, **fields: Any) -> None:
+    """Log why the command fails."""
     _logger.error(message, extra={"fields": fields})
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Give a list that holds each distinct warning that has been logged within the block."""
+    messages: list[str] = []
+
+    def note(record: logging.LogRecord) -> bool:
+        if record.levelno == logging.WARNING and record.getMessage() not in messages:
+            messages.append(record.getMessage())
+        return True
+
+    _logger.addFilter(note)
+    try:
+        yield messages
+    finally:
+        _logger.removeFilter(note)
 
 
 @contextmanager
@@ -44,10 +69,57 @@ def bind(**fields: Any) -> None:
     _context.update(fields)
 
 
-def progress_bar(total: int, initial: int, description: str, unit: str = "step") -> "tqdm[Any]":
-    """A bar on the chief's terminal or in a notebook, and nothing elsewhere."""
-    hidden = not (sys.stderr.isatty() or "ipykernel" in sys.modules) or bool(_context.get("worker"))
-    return tqdm(total=total, initial=initial, desc=description, unit=unit, leave=False, disable=hidden)
+@dataclass(eq=False)
+class Phase:
+    """A Phase is a stretch of work that may take long. Whoever does it adds to `done`, and may set a `note`."""
+
+    description: str
+    total: int | None
+    done: int = 0
+    note: str = ""
+
+
+@contextmanager
+def progress(description: str, total: int | None = None, done: int = 0) -> Iterator[Phase]:
+    """Show on the chief that some work goes on: as a bar on a terminal or in a notebook, and elsewhere as log lines.
+
+    Work that is over within a moment shows nothing. Of phases within each other, the innermost is shown.
+    """
+    phase, over = Phase(description, total, done), threading.Event()
+    show = _draw_bar if sys.stderr.isatty() or "ipykernel" in sys.modules else _log_lines
+    watcher = threading.Thread(target=show, args=(phase, over), daemon=True)
+    _phases.append(phase)
+    if not _context.get("worker"):
+        watcher.start()
+    try:
+        yield phase
+    finally:
+        _phases.remove(phase)
+        over.set()
+        if watcher.is_alive():
+            watcher.join()
+
+
+def _draw_bar(phase: Phase, over: threading.Event) -> None:
+    if over.wait(_BAR_SECONDS):
+        return
+    shape = "{l_bar}{bar}| {elapsed}<{remaining}{postfix}" if phase.total else "{desc}: {elapsed}"
+    with tqdm(desc=phase.description, total=phase.total, initial=phase.done, leave=False, bar_format=shape) as bar:
+        while not over.wait(_BAR_SECONDS):
+            bar.n = min(phase.done, phase.total or 0)
+            bar.set_postfix_str(phase.note)
+
+
+def _log_lines(phase: Phase, over: threading.Event) -> None:
+    """Log a line every few seconds at first, and later once a minute."""
+    began = time.monotonic()
+    while not over.wait(min(max(_LINE_SECONDS, (time.monotonic() - began) / 5), 60)):
+        if _phases[-1:] == [phase]:
+            share = f"{min(phase.done / phase.total, 1):.0%} after " if phase.total else ""
+            info(
+                f"{phase.description}: {share}{time.monotonic() - began:.0f} s"
+                + (f", {phase.note}" if phase.note else "")
+            )
 
 
 class _Handler(logging.Handler):

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -133,6 +134,7 @@ def _with_policy(dataset: Any, policy: str) -> Any:
     options.experimental_distribute.auto_shard_policy = tf.data.experimental.AutoShardPolicy[policy.upper()]
     options.experimental_optimization.map_parallelization = False  # the calls take turns anyway
     options.experimental_optimization.inject_prefetch = False  # whole calls are prefetched
+    options.autotune.enabled = False  # See `Sharded.distributed`.
     return dataset.with_options(options)
 
 
@@ -191,6 +193,21 @@ class Sharded:
         # Told that it never ends, a strategy does not ask all workers at each step whether theirs has.
         endless = tf.data.experimental.assert_cardinality(tf.data.INFINITE_CARDINALITY)
         self.dataset = _with_policy(dataset.flat_map(source.whole_elements).apply(endless), policy)
+
+    def distributed(self, strategy: Any) -> Any:
+        """Return an iterator that gives each of the strategy's replicas its share of every step.
+
+        Nothing here needs tf.data's autotuning, and its thread can miss the signal to stop. Dropping the iterator then
+        waits until the thread next wakes, for up to a minute. No option reaches the datasets that TensorFlow makes
+        for the devices, so the function that makes them is wrapped.
+        """
+        from tensorflow.python.data.ops import multi_device_iterator_ops as devices
+
+        untuned, make = tf.data.Options(), devices._create_device_dataset
+        untuned.autotune.enabled = False
+        options = tf.distribute.InputOptions(experimental_per_replica_buffer_size=4)
+        with mock.patch.object(devices, "_create_device_dataset", lambda *given: make(*given).with_options(untuned)):
+            return iter(strategy.experimental_distribute_dataset(self.dataset, options))
 
     @property
     def error(self) -> Exception | None:

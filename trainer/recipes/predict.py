@@ -86,13 +86,16 @@ def write_predictions(
     from trainer.runs.oddities import Watched  # bad input is refused without waiting for TensorFlow
 
     chooser, predictions = origins.chooser(prepared, part), Predictions(prepared)
-    served = Watched(trained, held_out=part in PARTS)
+    with log.progress("Loading the model"):
+        served = Watched(trained, held_out=part in PARTS)
     _check_samples(samples, served.dependence is not None, trained.run.id)
     summing = Summing(prepared, served.dependence, None if part else chooser.origin, samples)
     scorer = Scorer(Basis(prepared.series.ids, job.columns.target, np.full(1, np.nan), None))
     shared = sharing.share(chooser.blocks, chooser.choose, team, chief_sees_all=True)
     forecasts = making.of_chosen(served, prepared, *shared, actual=part in PARTS or is_scored)
-    count = predictions.gather(summing.of_series(_scored(forecasts, scorer) if is_scored else forecasts))
+    with log.progress("Predicting") as phase:
+        forecasts = _counted(_scored(forecasts, scorer) if is_scored else forecasts, phase, team.size)
+        count = predictions.gather(summing.of_series(forecasts))
     if summing.totals:
         summing.totals.join(team)
         count += predictions.gather(summing.of_totals())
@@ -134,6 +137,13 @@ def _check_samples(samples: int | None, has_paths: bool, run_id: str) -> None:
             f"The model of the run {run_id} has not learnt how its errors go together, which --samples needs. "
             "Train a job that has model.quantiles and a window with a lead."
         )
+
+
+def _counted(forecasts: Iterable[Forecast], phase: log.Phase, workers: int) -> Iterator[Forecast]:
+    for forecast in forecasts:
+        phase.done += len(forecast) * workers
+        phase.note = f"about {phase.done:,} done"
+        yield forecast
 
 
 def _scored(forecasts: Iterable[Forecast], scorer: Scorer) -> Iterator[Forecast]:

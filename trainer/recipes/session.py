@@ -66,11 +66,14 @@ class Session:
     def prepare(self, listing: Listing) -> Prepared:
         self.before_reading(listing)
         began = time.time()
-        prepared = prepare(self.job, listing, self.team)
+        with log.progress("Reading the files"):
+            prepared = prepare(self.job, listing, self.team)
         data, seconds = prepared.row_counts, time.time() - began
         counts = ", ".join(f"{count:,} {part}" for part, count in data["examples"].items())
-        message = f"Prepared {data['rows']:,} rows of {data['files']:,} files in {seconds:.1f} s: {counts} examples"
-        log.info(message, seconds=seconds, **data)
+        files = f"{data['files']:,} file{'s' * (data['files'] != 1)}"
+        message = f"Prepared {data['rows']:,} rows of {files} in {seconds:.1f} s: {counts} examples"
+        if self.team.is_chief:
+            log.info(message, seconds=seconds, **data)
         advice.require_examples(prepared)
         if self.team.is_chief:
             self.metrics.note_data(data)

@@ -4,6 +4,7 @@ import contextlib
 import time
 from collections.abc import Iterator
 
+from trainer.cluster.spec import ClusterSpec
 from trainer.config import Job
 from trainer.errors import InputError, ShardfitError
 from trainer.monitoring import kube, log
@@ -18,9 +19,10 @@ from trainer.runs.start import Opened, note_finished, open_run
 def train(job: Job, options: Options) -> Summary:
     """Return the summary, on every worker."""
     if (run := finished_run(job, options, RUNS)) and (summary := run.finished_summary()):
-        log.info(f"The run {run.id} has finished already; nothing to do.")
+        if ClusterSpec.from_environment().rank == 0:
+            log.info(f"The run {run.id} has finished already; nothing to do.")
         return summary
-    with session(job, options, RUNS) as joined, _saying_if_in_service(joined.run):
+    with log.collected_warnings() as warnings, session(job, options, RUNS) as joined, _saying_if_in_service(joined.run):
         opened, refusal = open_run(job, joined.run, joined.team, options.if_changed), None
         result = _train(joined, opened) if isinstance(opened, Opened) else opened
         try:
@@ -29,7 +31,7 @@ def train(job: Job, options: Options) -> Summary:
             if joined.team.size > 1 and not error.on_all_workers:
                 raise
             refusal = error
-        summary = joined.team.from_chief(lambda: _conclude(joined, isinstance(opened, Opened), result))
+        summary = joined.team.from_chief(lambda: _conclude(joined, isinstance(opened, Opened), result, warnings))
         if refusal:
             raise refusal
         return summary
@@ -75,13 +77,15 @@ def _train(joined: Session, opened: Opened) -> Summary:
     return summary
 
 
-def _conclude(joined: Session, trained: bool, summary: Summary) -> Summary:
+def _conclude(joined: Session, trained: bool, summary: Summary, warnings: list[str]) -> Summary:
     run, options = joined.run, joined.options
     if trained:
         run.check_claim()
         note_finished(run)
         summary = run.finish(summary)
         message = f"Finished the run {run.id}. {verdict_text(summary)}"
+        if warnings:  # They have long scrolled away.
+            log.warning("To look into, from earlier in this run:" + "".join(f"\n- {each}" for each in warnings))
         if summary["below_baseline"]:
             log.warning(summary["below_baseline"])
     elif summary["status"] == "unchanged":

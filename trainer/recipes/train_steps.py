@@ -2,6 +2,7 @@
 
 from trainer.data.prepare import Prepared
 from trainer.learning.learn import Learner
+from trainer.monitoring import log
 from trainer.report import samples
 from trainer.report.writing import write_report
 from trainer.runs import publish
@@ -25,7 +26,8 @@ def learn_and_publish(prepared: Prepared, opened: Opened, worker: Worker) -> Sum
 
     evaluation = evaluate(prepared, twin, part, team, job.split.max_examples) if part else None
     scores, baseline = evaluation.summaries() if evaluation else (None, None)
-    rises = importance(prepared, twin, part, team) if part else None
+    with log.progress("Measuring what the model leans on"):
+        rises = importance(prepared, twin, part, team) if part else None
     shown = (
         samples.ranks_of(job, prepared.series.ids, evaluation.model if evaluation else None) if team.is_chief else {}
     )
@@ -35,7 +37,9 @@ def learn_and_publish(prepared: Prepared, opened: Opened, worker: Worker) -> Sum
     if team.from_chief(lambda: not earlier_promotion(run)):  # a published model must not change
         refits = learner.can_refit(twin)
         team.from_chief(lambda: publish.store(prepared, run, twin, HOLDOUT_MODEL if refits else MODEL))
-        if refits and team.from_chief(gate.passes):
+        with log.progress("Deciding whether the model goes into service"):
+            passes = team.from_chief(gate.passes)
+        if refits and passes:
             refitted = learner.refit(twin)
             team.from_chief(lambda: publish.store_model(run, refitted or twin, MODEL))
         refit = refitted is not None

@@ -33,7 +33,7 @@ def store_model(run: Run, predictor: Predictor, name: str) -> None:
     """Export a SavedModel into the run's folder of this name."""
     run.check_claim()
     log.info("Exporting the model")
-    with tempfile.TemporaryDirectory() as folder:
+    with log.progress("Exporting"), tempfile.TemporaryDirectory() as folder:
         pretrained = export(predictor, Path(folder))
         stored.store(Path(folder), run.url(name), pretrained, last=registry.GRAPH)
 

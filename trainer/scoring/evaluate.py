@@ -111,16 +111,19 @@ def evaluate(
     share = min(int(prepared.counts(part).sum()), most or 1 << 62) // team.size
 
     def counted(forecasts: Iterable[Forecast]) -> Iterator[Forecast]:
-        with log.progress_bar(share, 0, f"Scoring the {part} part", "example") as bar:
+        with log.progress(f"Scoring the {part} part", share) as phase:
             for forecast in forecasts:
-                bar.update(len(forecast))
+                phase.done += len(forecast)
                 yield forecast
 
     scoring = _Scoring(own, prepared, model, team)
     keep(scoring.of(counted(making.of_part(model, prepared, part, team, most)), origin, of_series=True))
     if job.forecast.totals and origin is None:
-        for each in levels.origins_of(prepared, part, min(2 * (most or _TOTALLED_EXAMPLES), _TOTALLED_EXAMPLES)):
-            _drain(scoring.of(levels.at_origins(model, prepared, part, team, [each]), each, of_series=False))
+        origins = levels.origins_of(prepared, part, min(2 * (most or _TOTALLED_EXAMPLES), _TOTALLED_EXAMPLES))
+        with log.progress("Scoring the totals", len(origins)) as phase:
+            for each in origins:
+                _drain(scoring.of(levels.at_origins(model, prepared, part, team, [each]), each, of_series=False))
+                phase.done += 1
     state = team.reduce(own.state(), lambda states: Evaluation(job, own.basis).absorb(states).state())
     return Evaluation(job, own.basis).absorb([state])
 

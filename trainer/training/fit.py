@@ -1,7 +1,8 @@
 """`fit`: prepared data and a network in, weights out. It resumes from its checkpoints, and all workers call it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -12,8 +13,7 @@ from trainer.errors import InputError
 from trainer.models import solved, window_sizes
 from trainer.models.network import Network
 from trainer.monitoring import kube, log
-from trainer.pipeline.gather import scan_part, values_per_example
-from trainer.pipeline.views import ScaledView
+from trainer.pipeline.gather import Batch, scan_part, values_per_example
 from trainer.training.checkpoints import Checkpoint, Checkpoints, Saver
 from trainer.training.engine import check_memory, first_tensors
 from trainer.training.loop import Loop
@@ -49,7 +49,9 @@ def fit(
     train = job.train if epochs is None else job.train.model_copy(update={"epochs": epochs})
     url = team.from_chief(checkpoints.newest_whole)
     if not url and network.spec.kind.solved:
-        url = team.from_chief(lambda: _solve(prepared, network, worker, checkpoints))
+        with log.progress(f"Fitting the {network.spec.kind.name}"):
+            solved.solve(network.model, partial(_sample, prepared, network), team)
+        url = team.from_chief(lambda: _saved(network, worker, checkpoints))
     checkpoint = _restored(url, network) if url else None
     step = checkpoint.progress.step if checkpoint else 0
     trains = bool(network.trainable.size and train.epochs)
@@ -86,16 +88,19 @@ def _restored(url: str, network: Network) -> Checkpoint:
     return checkpoint
 
 
-def _solve(prepared: Prepared, network: Network, worker: Worker, checkpoints: Checkpoints) -> str:
-    """On a seeded sample that does not depend on the workers. They get the result as a checkpoint, at this url."""
-    view = ScaledView(replace(prepared, job=network.job), network.preprocessing, with_series=True)
+def _sample(prepared: Prepared, network: Network) -> Batch:
+    """Return a seeded sample of the training part, which does not depend on the workers."""
+    view = network.view(prepared)
     most = min(SAMPLE_EXAMPLES, max(SAMPLE_VALUES // values_per_example(view.fields), 1))
     batches = [
         window_sizes.divided_batch(network.preprocessing, each)
         for each in scan_part(prepared, view, "train", most=most)
     ]
-    sample = {name: np.concatenate([batch.pop(name) for batch in batches]) for name in view.fields}
-    solved.solve(network.model, sample, sample.pop("target"))
+    return {name: np.concatenate([batch.pop(name) for batch in batches]) for name in view.fields}
+
+
+def _saved(network: Network, worker: Worker, checkpoints: Checkpoints) -> str:
+    """Store a solved network as a checkpoint, from which all workers take it, and return its address."""
     saver = Saver(checkpoints, worker.metrics)
     saver.save(Checkpoint(Progress(), {"best": network.weights()}))
     saver.wait()

@@ -18,7 +18,7 @@ from trainer.monitoring import kube, log
 from trainer.pipeline.datasets import Sharded, as_tensors
 from trainer.pipeline.gather import Batch, scan_part
 from trainer.pipeline.stream import Stream
-from trainer.pipeline.views import SERIES, ScaledView
+from trainer.pipeline.views import SERIES
 from trainer.tensorflow_import import tf
 from trainer.training.checkpoints import Checkpoint, Checkpoints, Saver
 from trainer.training.engine import Engine
@@ -47,8 +47,10 @@ class Loop:
         self._checkpoint, self._progress, self._train = checkpoint, checkpoint.progress, train
         strategy = worker.strategy
         order = Order(prepared.counts("train"), train.batch_size, train.seed if train.shuffle else None, lanes)
-        self._epoch_steps = train.steps_per_epoch or order.steps
-        self._stream = Stream(prepared, ScaledView(prepared, network.preprocessing, with_series=True), "train", order)
+        # A checkpoint of another release may be further on than `auto` would now go in so many epochs.
+        begun = -(-self._progress.step // (self._progress.epochs + 1))
+        self._epoch_steps = max(train.steps_per_epoch or order.steps, begun)
+        self._stream = Stream(prepared, network.view(prepared), "train", order)
         self._sharded = Sharded(
             self._stream,
             self._progress.step,
@@ -56,8 +58,7 @@ class Loop:
             strategy.num_replicas_in_sync,
             network.job.distribution.auto_shard,
         )
-        options = tf.distribute.InputOptions(experimental_per_replica_buffer_size=4)
-        self._batches = iter(strategy.experimental_distribute_dataset(self._sharded.dataset, options))
+        self._batches = self._sharded.distributed(strategy)
         self._loss = network.own_loss or Loss(prepared, network.preprocessing)
         self._engine = Engine(network, self._loss, strategy, checkpoint.tensors, train.epochs * self._epoch_steps)
         self._saver, self._pace = Saver(folder, worker.metrics), Pace(worker.metrics, worker.profile)
@@ -98,7 +99,7 @@ class Loop:
         end = epoch * self._epoch_steps
         self._worker.metrics.epoch.set(epoch)
         done = progress.step - (end - self._epoch_steps)
-        with log.progress_bar(self._epoch_steps, done, f"Epoch {epoch}/{train.epochs}") as bar:
+        with log.progress(f"Training epoch {epoch} of {train.epochs}", self._epoch_steps, done) as phase:
             while progress.step < end:
                 to_checkpoint = train.checkpoint_steps - progress.step % train.checkpoint_steps
                 count, started = min(pace.steps, to_checkpoint, end - progress.step), time.perf_counter()
@@ -111,8 +112,7 @@ class Loop:
                 progress.step, progress.seconds = progress.step + count, progress.seconds + seconds
                 progress.loss, progress.examples = (progress.loss + steps.loss, progress.examples + steps.examples)
                 pace.note(steps, seconds, progress.step, progress.loss / progress.examples)
-                bar.set_postfix(loss=progress.loss / progress.examples, refresh=False)
-                bar.update(count)
+                phase.done, phase.note = phase.done + count, f"loss {progress.loss / progress.examples:.4g}"
                 self._worker.team.check()
                 self._saver.check()
                 if steps.stop:
@@ -128,7 +128,9 @@ class Loop:
         _check_finite(float(largest), f"largest weight at step {progress.step}")
         if self._prepared.counts("validation").any():
             self._network.assign(weights)
-            if (loss := self._validation_loss()) is None:
+            with log.progress("Taking the validation loss"):
+                loss = self._validation_loss()
+            if loss is None:
                 return False
             _check_finite(loss, f"validation loss at step {progress.step}")
             self._worker.metrics.loss.labels("validation").set(loss)

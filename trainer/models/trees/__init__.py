@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.data import hashing
 from trainer.data.examples import window_of
@@ -12,13 +13,15 @@ from trainer.models.loss import is_relative
 from trainer.models.solved import Solved, batches
 from trainer.models.spec import Spec
 from trainer.models.trees import features
-from trainer.models.trees.forest import LEAVES, Forest
+from trainer.models.trees.forest import LEAVES, Booster, Forest, as_booster
 from trainer.pipeline.views import WEIGHT
 from trainer.tensorflow_import import tf
 
 _BUDGETS = {"quick": (60, 40_000), "normal": (200, 120_000), "best": (600, 400_000)}  # rounds and rows, by effort
+_CONTINUING_BUDGETS = _BUDGETS | {"normal": (120, 80_000)}  # More gains little, as overlapping windows tell the same.
 _MOST_TREES, _MOST_VALUES = 4000, 30_000_000
 _ROWS_OF_EXAMPLE = 4  # about so many are taken of each, where the budget does not allow all
+_BINS = 255
 _RARE = 10  # rows; a category with fewer counts as missing
 _UNSEEN_LOGIT = -20  # of a class that the sample lacks
 _LOSSES = {"mae": "absolute_error", "huber": "absolute_error", "pinball": "quantile"}
@@ -27,11 +30,13 @@ _LOSSES = {"mae": "absolute_error", "huber": "absolute_error", "pinball": "quant
 class Trees(Solved):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
+        self._budget = (_CONTINUING_BUDGETS if spec.job.continues_targets else _BUDGETS)[spec.model.effort]
         classes, levels = len(spec.preprocessing.classes), spec.model.quantiles
-        self.rounds = max(1, min(_BUDGETS[spec.model.effort][0], _MOST_TREES // (classes or len(levels) or 1)))
+        self.rounds = max(1, min(self._budget[0], _MOST_TREES // (classes or len(levels) or 1)))
         self.outputs, self.learns_mean = spec.width, spec.preprocessing.learns_mean
-        trees = sum(map(self._rounds_for, levels)) or self.rounds * (classes if classes > 2 else 1)
-        trees += self._rounds_for(None) * self.learns_mean
+        self._levels: list[float | None] = [*(levels or [0.5]), *[None] * self.learns_mean]  # one for each booster
+        self.workers = len(self._levels)
+        trees = sum(map(self._rounds_for, self._levels)) * (classes if classes > 2 else 1)
         self.forest = Forest(trees, self.outputs)
         self.ranks = {
             name: self.learnt(f"ranks_{index}", codes)
@@ -72,20 +77,26 @@ class Trees(Solved):
         results = tf.TensorArray(tf.float32, chunks, infer_shape=False, element_shape=(None, self.outputs))
         return tf.while_loop(lambda index, _: index < chunks, one, (0, results), parallel_iterations=1)[1].concat()
 
-    def solve(self, inputs: Mapping[str, Array], target: Array) -> None:
+    def solve(self, inputs: Mapping[str, Array], target: Array, team: Team) -> None:
+        """Fit the boosters. The workers share them out, and a worker that gets none needs no sample."""
         import sklearn.ensemble  # noqa: F401  (its threads can be limited only once it is loaded)
         from threadpoolctl import threadpool_limits
 
+        own, unseen = _share(list(map(self._rounds_for, self._levels)), team), np.zeros(self.outputs)
+        fitted: list[tuple[int, Booster]] = []
         with threadpool_limits(1):  # sums taken in another order could choose another split
-            rows, labels, spreads, weights = self.table(inputs, target)
-            unseen = ~np.isin(np.arange(self.outputs), labels) & self.spec.job.classifies
-            self.forest.take(self.boosters(rows, labels, spreads, weights), unseen * _UNSEEN_LOGIT)
+            if own:
+                rows, labels, spreads, weights = self.table(inputs, target)
+                unseen[~np.isin(np.arange(self.outputs), labels) & self.spec.job.classifies] = _UNSEEN_LOGIT
+                fitted = [(each, as_booster(*self.booster(each, rows, labels, spreads, weights))) for each in own]
+        boosters = dict(pair for share in team.gather(fitted) for pair in share)
+        self.forest.take([boosters[each] for each in sorted(boosters)], unseen)
 
     def table(self, inputs: Mapping[str, Array], target: Array) -> tuple[Array, Array, Array, Array]:
         """Return a seeded choice of the rows, with their labels, spreads and weights. This ranks the categories."""
         job, generator = self.spec.job, np.random.RandomState(self.seed)
         target = target.reshape(len(target), *self.rows)
-        budget = _BUDGETS[job.model.effort][1]
+        budget = self._budget[1]
         examples = hashing.sample(len(target), budget // min(int(np.prod(self.rows)), _ROWS_OF_EXAMPLE), self.seed)
         known, pieces = target >= 0 if job.classifies else ~np.isnan(target), []
         total = known[examples].sum()
@@ -108,57 +119,75 @@ class Trees(Solved):
             codes = column.astype(int)
             ranks.assign(order := _ranks(codes, ranks.shape[0], labels, len(self.spec.preprocessing.classes)))
             column[:] = np.where(order > 0, order, np.nan)[codes]
+        rows[:, np.isnan(rows).all(0)] = 0  # the library refuses a column without values
+        _round_to_bins(rows)
         return rows, labels, spreads, table[:, 0]
 
-    def boosters(self, rows: Array, labels: Array, spreads: Array, weights: Array) -> list[tuple[Any, Sequence[int]]]:
-        """The library's fitted models, each with the outputs that it gives."""
+    def booster(
+        self, place: int, rows: Array, labels: Array, spreads: Array, weights: Array
+    ) -> tuple[Any, Sequence[int]]:
+        """Fit the library's model for the output at this place, and return it with the outputs that it gives."""
         from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-        job = self.spec.job
-        rows[:, np.isnan(rows).all(0)] = 0  # the library refuses a column without values
-
-        def settings(rounds: int, values: int = len(rows)) -> dict[str, Any]:
-            """The rows are copies of so many distinct values, each seen from several origins."""
-            return {
-                "max_iter": rounds,
-                "learning_rate": min(0.3, (14 if values > 2000 else 7) / rounds),
-                "max_leaf_nodes": int(np.clip(values**0.5 / 6, 4, LEAVES)),
-                "min_samples_leaf": int(len(rows) / values * np.clip(values // 20, 1, 50 if job.window else 20)),
-                "max_features": 0.4,
-                "l2_regularization": 1.0,
-                "early_stopping": False,
-                "random_state": self.seed,
-            }
-
-        def unless_even(weights: Array) -> Array | None:
-            return weights if np.ptp(weights) else None
-
-        def regressor(loss: str, level: float | None, labels: Array) -> Any:
-            own, is_squared = weights, loss == "squared_error"
-            if job.continues_targets and not is_relative(job, self.spec.preprocessing):
-                own = own * (spreads / spreads.mean()) ** (2 if is_squared else 1)
-            elif job.continues_targets and is_squared:  # or one break after a flat past would take over
-                own = own * (
-                    100 / np.maximum(labels**2, 100) if level else np.minimum(spreads / np.median(spreads), 1) ** 2
-                )
-            # A leaf that holds only the copies of a few values has no outer quantiles. The band would be narrow and
-            # erratic, and calibration would then multiply its noise.
-            values = len(rows) if level in (None, 0.5) else self.spec.preprocessing.scalers["target"].count.sum()
-            chosen = settings(self._rounds_for(level), int(np.clip(values, 1, len(rows))))
-            if level is None:  # Squared errors are soon learnt by heart, so the mean goes half as far.
-                chosen["learning_rate"] = min(0.3, 7 / chosen["max_iter"])
-            return HistGradientBoostingRegressor(loss, quantile=level, **chosen).fit(rows, labels, unless_even(own))
-
+        job, level = self.spec.job, self._levels[place]
         if job.classifies:
-            booster = HistGradientBoostingClassifier(**settings(self.rounds))
-            booster.fit(rows, labels.astype(int), unless_even(weights))
-            return [(booster, booster.classes_[-booster.n_trees_per_iteration_ :])]
-        found = [
-            regressor(_LOSSES.get(job.loss, "squared_error"), each, labels) for each in job.model.quantiles or [0.5]
-        ]
-        if self.learns_mean:
-            found.append(regressor("squared_error", None, np.sinh(labels) if self.compressed else labels))
-        return [(each, [index]) for index, each in enumerate(found)]
+            model = HistGradientBoostingClassifier(**self._settings(self.rounds, len(rows), len(rows)))
+            model.fit(rows, labels.astype(int), _unless_even(weights))
+            return model, model.classes_[-model.n_trees_per_iteration_ :]
+        loss = _LOSSES.get(job.loss, "squared_error") if level else "squared_error"
+        labels = np.sinh(labels) if self.compressed and not level else labels
+        if job.continues_targets and not is_relative(job, self.spec.preprocessing):
+            weights = weights * (spreads / spreads.mean()) ** (2 if loss == "squared_error" else 1)
+        elif job.continues_targets and loss == "squared_error":  # or one break after a flat past would take over
+            damped = 100 / np.maximum(labels**2, 100) if level else np.minimum(spreads / np.median(spreads), 1) ** 2
+            weights = weights * damped
+        # A leaf that holds only the copies of a few values has no outer quantiles. The band would be narrow and
+        # erratic, and calibration would then multiply its noise.
+        values = len(rows) if level in (None, 0.5) else self.spec.preprocessing.scalers["target"].count.sum()
+        settings = self._settings(self._rounds_for(level), len(rows), int(np.clip(values, 1, len(rows))))
+        if level is None:  # Squared errors are soon learnt by heart, so the mean goes half as far.
+            settings["learning_rate"] = min(0.3, 7 / settings["max_iter"])
+        model = HistGradientBoostingRegressor(loss, quantile=level, **settings)
+        return model.fit(rows, labels, _unless_even(weights)), [place]
+
+    def _settings(self, rounds: int, rows: int, values: int) -> dict[str, Any]:
+        """Return the library's arguments. The rows are copies of so many values, each seen from several origins."""
+        return {
+            "max_iter": rounds,
+            "learning_rate": min(0.3, (14 if values > 2000 else 7) / rounds),
+            "max_leaf_nodes": int(np.clip(values**0.5 / 6, 4, LEAVES)),
+            "min_samples_leaf": int(rows / values * np.clip(values // 20, 1, 50 if self.spec.job.window else 20)),
+            "max_features": 0.4,
+            "l2_regularization": 1.0,
+            "early_stopping": False,
+            "random_state": self.seed,
+        }
+
+
+def _unless_even(weights: Array) -> Array | None:
+    return weights if np.ptp(weights) else None
+
+
+def _share(costs: Sequence[int], team: Team) -> list[int]:
+    """Return the places of the tasks that this worker takes, so that all have about as much to do."""
+    loads, own = np.zeros(team.size), []
+    for place in np.argsort(np.negative(costs), kind="stable").tolist():
+        loads[rank := loads.argmin()] += costs[place]
+        own += [place] * int(rank == team.rank)
+    return own
+
+
+def _round_to_bins(rows: Array) -> None:
+    """Move each value to the nearest of at most 255 in its column.
+
+    The library bins the values anyway, but for every booster anew, and with weights that takes longer than the trees.
+    It splits half way between two values, so the rounding changes no row's side.
+    """
+    for column in rows.T:
+        ordered = np.sort(column[is_finite := np.isfinite(column)])
+        if len(np.unique(ordered)) > _BINS:
+            kept = np.unique(ordered[((np.arange(_BINS) + 0.5) / _BINS * len(ordered)).astype(int)]).astype(float)
+            column[is_finite] = kept[np.searchsorted((kept[1:] + kept[:-1]) / 2, column[is_finite])]
 
 
 def _ranks(codes: Array, size: int, labels: Array, classes: int) -> Array:

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from trainer.codec import Array
 from trainer.data.examples import window_of
 from trainer.features import calendar
 from trainer.models import past
 from trainer.models.spec import Spec
 from trainer.tensorflow_import import tf
 
-_LAGS, _CYCLES = 8, 3
+_LAGS, _CYCLES, _LONG_CYCLES = 8, 3, 6
 _LIST_ITEMS = 32  # the most frequent ones of a list of categories, each counted
 
 
@@ -36,8 +37,8 @@ def of(spec: Spec, inputs: Mapping[str, Any]) -> Features:
         numbers.append(zeros + np.arange(len(job.columns.target), dtype=np.float32)[:, None])
     if job.continues_targets:
         history, zero = past.of_targets(spec.preprocessing, inputs), past.zero_of(spec)
-        level, spread = past.level_and_spread(history, past.recent_steps(spec), zero)
-        level = past.otherwise(past.mean(history[..., -max(past.season_of(spec), 4) :]), level)
+        level, spread = past.level_and_spread(history, spec.recent_steps, zero)
+        level = past.otherwise(past.mean(history[..., -max(spec.season, 4) :]), level)
         normal = (history - level) / spread
         sizes = [level, spread, (level - past.otherwise(zero, 0.0)) / spread, past.count(history[..., -16:])]
         numbers += [tf.concat(sizes, -1)[:, None], *_own_past(spec, normal)]
@@ -69,8 +70,8 @@ def _examples(values: Any) -> Any:
 
 def _own_past(spec: Spec, normal: Any) -> Iterator[Any]:
     """From [batch, target, length]."""
-    season, length = past.season_of(spec), normal.shape[-1]
-    recent = normal[..., -past.recent_steps(spec) :]
+    season, length = spec.season, normal.shape[-1]
+    recent = normal[..., -spec.recent_steps :]
     changes = tf.abs(recent[..., 1:] - recent[..., :-1])
     cycles = past.by_season(normal[..., -8 * season :], season)
     means = past.mean(cycles)
@@ -94,6 +95,28 @@ def _own_past(spec: Spec, normal: Any) -> Iterator[Any]:
         seasonal = tf.concat([cycles[..., -_CYCLES:, :], pattern, pattern + last, past.mean(cycles - means, -2)], -2)
         yield tf.transpose(tf.gather(seasonal, (past.steps_ahead(spec) - 1) % season, axis=-1), (0, 3, 1, 2))
     yield tf.concat(overall, -1)[:, None]
+    for period in spec.preprocessing.long_seasons:
+        yield tf.transpose(_earlier_cycles(spec, normal, period), (0, 2, 1, 3))
+
+
+def _earlier_cycles(spec: Spec, normal: Any, period: int) -> Any:
+    """Return [batch, target, step, width]: how each step went one long season before, and on average in all of them.
+
+    That is its value, how far it lay from the same step of the seasons around it, as a holiday does, and how far from
+    the season before the origin.
+    """
+    length, season = normal.shape[-1], spec.season
+    origins = length - 1 - period * np.arange(1, min(length // period, _LONG_CYCLES) + 1)[:, None]  # [cycle, 1]
+    padded = tf.pad(normal, [(0, 0), (0, 0), (0, 1)], constant_values=np.nan)
+
+    def at(places: Array) -> Any:
+        return tf.gather(padded, np.where((places >= 0) & (places < length), places, length), axis=-1)
+
+    places = origins + past.steps_ahead(spec)  # [cycle, step]
+    around = past.mean(at(places[..., None] + season * np.array([-3, -2, -1, 1, 2, 3])))[..., 0]
+    before = past.mean(at(origins - np.arange(max(season, 4))))
+    values = tf.stack([at(places), at(places) - around, at(places) - before], -1)
+    return tf.concat([values[:, :, 0], past.mean(values, 2)[:, :, 0]], -1)
 
 
 def _trailing_means(values: Any, growth: int) -> Any:
@@ -106,7 +129,7 @@ def _known_ahead(spec: Spec, values: Any, normal: Any) -> Iterator[Any]:
     """From [batch, span, width]: how each step's values differ from the usual, and what that has meant before."""
     window = window_of(spec.job)
     ahead = values[:, -window.horizon :]
-    before = values[:, : window.length][:, -past.recent_steps(spec) :]
+    before = values[:, : values.shape[1] - window.reach][:, -spec.recent_steps :]
     usual = past.mean(before, 1)
     padded = tf.pad(values, [(0, 0), (1, 1), (0, 0)], constant_values=np.nan)
     earlier, later = padded[:, -window.horizon - 2 : -2], padded[:, -window.horizon :]

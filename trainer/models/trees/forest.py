@@ -15,6 +15,13 @@ from trainer.tensorflow_import import keras, tf
 
 LEAVES = 32
 _LARGEST = np.finfo(np.float32).max
+_SHAPES = {  # of what describes one tree
+    "column": (LEAVES - 1,),  # of each split: twice its index, plus 1 if a missing value goes right
+    "threshold": (LEAVES - 1, 1),
+    "path": (LEAVES, LEAVES - 1),  # to each leaf: 1 where it goes left, -1 where it goes right
+    "value": (1, LEAVES),
+}
+Booster = dict[str, Array]  # It has those arrays for its trees, and can be sent to another worker.
 
 
 class Forest(keras.layers.Layer):  # type: ignore[misc]
@@ -26,11 +33,7 @@ class Forest(keras.layers.Layer):  # type: ignore[misc]
             "used": (),
             "start": (outputs, 1),
             "output": (trees,),  # that a tree adds to
-            "column": (trees, LEAVES - 1),  # twice its index, plus 1 if a missing value goes right
-            "threshold": (trees, LEAVES - 1, 1),
-            "path": (trees, LEAVES, LEAVES - 1),  # to a leaf: 1 where it goes left, -1 where it goes right
-            "value": (trees, 1, LEAVES),
-        }
+        } | {name: (trees, *shape) for name, shape in _SHAPES.items()}
         self.tables = {
             name: self.add_weight(shape=shape, initializer="zeros", trainable=False, name=name)
             for name, shape in shapes.items()
@@ -54,23 +57,26 @@ class Forest(keras.layers.Layer):  # type: ignore[misc]
         used, start = tf.cast(tables["used"], tf.int32), tables["start"] + tf.zeros_like(columns[:1])
         return tf.while_loop(lambda index, _: index < used, add, (0, start), parallel_iterations=1)[1]
 
-    def take(self, boosters: Sequence[tuple[Any, Sequence[int]]], start: Array) -> None:
-        """Copy fitted `HistGradientBoosting` models, each with the outputs that its raw predictions go to.
+    def take(self, boosters: Sequence[Booster], start: Array) -> None:
+        """Make these boosters the forest. An output that none of them gives stays at `start`."""
+        start = np.array(start, np.float32)
+        for each in boosters:
+            start[each["outputs"]] = each["start"]
+        self.tables["start"].assign(start[:, None])
+        for name in ("output", "column", "threshold", "path", "value"):
+            trees, table = np.concatenate([each[name] for each in boosters]), self.tables[name]
+            table.assign(np.concatenate([trees, np.zeros((table.shape[0] - len(trees), *table.shape[1:]))]))
+        self.tables["used"].assign(len(trees))
 
-        The other outputs stay at `start`.
-        """
-        tables = {name: np.zeros(each.shape, np.float32) for name, each in self.tables.items()}
-        index, tables["start"][:, 0] = 0, start
-        for booster, outputs in boosters:
-            tables["start"][list(outputs), 0] = booster._baseline_prediction.ravel()
-            for trees in booster._predictors:
-                for tree, output in zip(trees, outputs, strict=True):
-                    tables["output"][index] = output
-                    _copy(tree.nodes, *(tables[name][index] for name in ("column", "threshold", "path", "value")))
-                    index += 1
-        tables["used"][...] = index
-        for name, table in tables.items():
-            self.tables[name].assign(table)
+
+def as_booster(model: Any, outputs: Sequence[int]) -> Booster:
+    """Return a fitted `HistGradientBoosting` model as arrays. Its raw predictions go to these outputs."""
+    trees = [tree for of_round in model._predictors for tree in of_round]
+    tables = {name: np.zeros((len(trees), *shape), np.float32) for name, shape in _SHAPES.items()}
+    for index, tree in enumerate(trees):
+        _copy(tree.nodes, *(each[index] for each in tables.values()))
+    ends = {"outputs": np.array(outputs, int), "start": model._baseline_prediction.ravel()}
+    return tables | ends | {"output": np.resize(ends["outputs"], len(trees))}
 
 
 def _copy(nodes: Array, column: Array, threshold: Array, path: Array, value: Array) -> None:
