@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from benchmarks import board_data
@@ -40,6 +41,7 @@ PUBLIC = {
     "camels_fr": ("camels_fr/basins/*.csv", "columns.target=Qmmd window.horizon=7"),
     "camels_us": ("camels_us/basins/*.csv", "columns.target=discharge_cfs window.horizon=7"),
 }
+_COMPARED = ("error", "cpu_seconds")
 _SCORES = ("examples", "scaled_mse", "mae", "coverage", "auc", "accuracy")
 
 
@@ -56,32 +58,59 @@ def shardfit(*arguments: object) -> tuple[str, float]:
     return done.stdout, used() - before
 
 
+def draft(folder: Path, files: Path, *settings: str) -> float:
+    """Write the job that `init` drafts into the folder, and return its CPU seconds."""
+    text, seconds = shardfit("init", files, *(f"--set={each}" for each in (*settings, f"output={folder}/output")))
+    (folder / "job.yaml").write_text(text, encoding="utf-8")
+    return seconds
+
+
 def draft_and_train(folder: Path, files: Path, *settings: str) -> tuple[Figures, Figures]:
-    """The summary, and the figures that all benchmarks here give."""
-    draft, drafting = shardfit("init", files, *(f"--set={each}" for each in (*settings, f"output={folder}/output")))
-    (folder / "job.yaml").write_text(draft, encoding="utf-8")
+    """Return the summary, and the figures that all benchmarks here give."""
+    drafting = draft(folder, files, *settings)
     printed, training = shardfit("train", folder / "job.yaml")
     summary = json.loads(printed)
-    weights = {each["model"]: each["weight"] for each in summary.get("leaderboard", ())}
+    weights = {each["model"]: each["weight"] for each in summary.get("leaderboard", ()) if each["weight"]}
     return summary, {"weights": weights, "init_cpu_seconds": drafting, "train_cpu_seconds": training}
 
 
-def board(folder: Path, names: str = " ".join(board_data.BOARD), effort: str = "normal", peers: bool = True) -> Figures:
-    """The test steps are kept from the files, and scored on what `predict` writes."""
+def board(
+    folder: Path, names: str = " ".join(board_data.BOARD), effort: str = "normal", peers: bool = True, back: int = 0
+) -> Figures:
+    """Score what `predict` writes on steps that the files did not hold. `back` goes back so many horizons."""
     figures = {}
     for name in names.split():
-        chosen, own = board_data.load(name), folder / name
+        chosen, own = board_data.load(name).earlier(back), folder / name
         own.mkdir()
         chosen.given.to_csv(own / "rows.csv", index=False)
         settings = (f"window.horizon={chosen.horizon}", f"columns.target={chosen.target}", f"model.effort={effort}")
         _, ours = draft_and_train(own, own / "rows.csv", *settings)
         _, ours["predict_cpu_seconds"] = shardfit("predict", own / "job.yaml", "--to", own / "forecast.csv")
+        ours["cpu_seconds"] = sum(value for key, value in ours.items() if key.endswith("seconds"))
         target = chosen.target
         columns = {"time": chosen.time, f"{target}:q0.1": "low", target: "median", f"{target}:q0.9": "high"}
+        columns |= {"series": chosen.series[0]} if len(chosen.series) == 1 else {}
         figures[name] = {"shardfit": chosen.score(pd.read_csv(own / "forecast.csv").rename(columns=columns)) | ours}
-        if peers and peers_python():
-            figures[name]["autogluon"] = peer("autogluon_blend.py", name, own / "autogluon")
-    return figures
+        if peers and peers_python() and not back:
+            theirs = figures[name]["autogluon"] = peer("autogluon_blend.py", name, own / "autogluon")
+            figures[name]["ratios"] = {key: figures[name]["shardfit"][key] / theirs[key] for key in _COMPARED}
+    ratios = pd.DataFrame([each["ratios"] for each in figures.values() if "ratios" in each])
+    return figures | ({"geometric means": np.exp(np.log(ratios).mean()).to_dict()} if len(ratios) else {})
+
+
+def power_prices(folder: Path, effort: str = "normal", refit_every: int = 20) -> Figures:
+    """Backtest the last 20 days of `epf_de` as fev-bench does: a day at a time, at the levels 0.1 to 0.9."""
+    chosen, levels = board_data.load("epf_de"), [level / 10 for level in range(1, 10)]
+    chosen.earlier(19).given.to_csv(folder / "rows.csv", index=False)
+    settings = ("window.horizon=24", "columns.target=price", f"model.quantiles={levels}", f"model.effort={effort}")
+    draft(folder, folder / "rows.csv", *settings)  # It sees no test day but the first one's plan.
+    chosen.rows.to_csv(folder / "rows.csv", index=False)
+    printed, seconds = shardfit("backtest", folder / "job.yaml", "--origins=20", f"--refit-every={refit_every}")
+    result = json.loads(printed)
+    scores = {
+        part: {key: result[part].get(key) for key in ("sql", "mase", "coverage")} for part in ("test", "baseline")
+    }
+    return scores | {"cpu_seconds": seconds}
 
 
 def untuned(folder: Path, names: str = " ".join(PUBLIC), effort: str = "normal") -> Figures:

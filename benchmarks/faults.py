@@ -10,12 +10,15 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet as pq
 
+from benchmarks import generated
+from benchmarks.board import draft
 from benchmarks.workers import Workers
 from trainer import Job
 from trainer.recipes.predict import predict
 
 PEER_TIMEOUT = 15
 _STEPS = 1500  # about so many in a whole run
+_PHASES = ("Candidate 2 of", "Epoch 2/5", "Candidate 4 of", "Blending", "Refitting")  # as the log names them
 _JOB = f"""\
 name: faults
 data: {{files: data}}
@@ -75,7 +78,10 @@ def finish(job: Path, run_id: str, workers: int) -> dict[str, Any]:
     path = job.with_name(f"{run_id}.parquet")
     predict(Job.load(job), str(path), part="test", run_id=run_id)
     losses = [[epoch["train_loss"], epoch["validation_loss"]] for epoch in summary["history"]]
-    return summary | {"losses": np.array(losses), "predictions": pq.read_table(path)["y"].to_numpy()}
+    return summary | {
+        "losses": np.array(losses),
+        "predictions": pq.read_table(path)[Job.load(job).columns.target[0]].to_numpy(),
+    }
 
 
 def differences(run: dict[str, Any], unbroken: dict[str, Any]) -> dict[str, float]:
@@ -84,6 +90,18 @@ def differences(run: dict[str, Any], unbroken: dict[str, Any]) -> dict[str, floa
         "losses": float(np.abs(run["losses"] / unbroken["losses"] - 1).max()),
         "predictions": float(np.abs(run["predictions"] - unbroken["predictions"]).max()),
     }
+
+
+def _drafted(folder: Path, draw: random.Random) -> dict[str, Any]:
+    """Break a drafted blend in each of its phases, and return how far it ends from an unbroken run."""
+    settings = "window.horizon=7", "model.effort=quick", f"distribution.peer_timeout={PEER_TIMEOUT}"
+    draft(folder, generated.write_shops(folder / "data", 20, 200), *settings, "promotion.compare=false")
+    job = folder / "job.yaml"
+    unbroken, faults = finish(job, "unbroken", 1), [Fault.drawn(draw, moment) for moment in _PHASES]
+    seconds = [inflict(job, "broken", fault) for fault in faults]
+    found = differences(finish(job, "broken", 2), unbroken)
+    found["predictions"] /= float(unbroken["predictions"].std())
+    return {"faults": list(map(str, faults)), "slowest_exit_seconds": max(seconds), "largest_difference": found}
 
 
 def measure(folder: Path, rounds: int = 50, seed: int = 0) -> dict[str, Any]:
@@ -103,4 +121,5 @@ def measure(folder: Path, rounds: int = 50, seed: int = 0) -> dict[str, Any]:
         "rounds": {name: len(each) for name, each in seconds.items()},
         "slowest_exit_seconds": {name: max(each) for name, each in seconds.items()},
         "largest_difference": {name: max(each[name] for each in found) for name in found[0]},
+        "drafted": _drafted(folder / "drafted", draw),
     }

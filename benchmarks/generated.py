@@ -1,4 +1,7 @@
-"""Generated rows of 19 columns: an id, a time, 3 columns seen over a window, 13 static ones and a target."""
+"""Generated data for the benchmarks: the sales of shops, and rows of 19 columns.
+
+Those columns are an id, a time, 3 that are seen over a window, 13 static ones and a target.
+"""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -48,6 +51,20 @@ def write_days(folder: Path, series: int, days: Iterable[int]) -> None:
     """One file for each day."""
     for day in days:
         write_file(folder / f"data/day-{day:05}.csv", range(series), range(day, day + 1))
+
+
+def write_shops(folder: Path, count: int, steps: int, monthly: bool = False) -> Path:
+    """Write counts with a size, a drifting level and a season for each shop, in a CSV file for each step."""
+    draw, season = np.random.default_rng(0), 12 if monthly else 7
+    times = np.datetime64("2022-01", "M" if monthly else "D") + np.arange(steps)
+    levels, swings, phases = draw.normal(3.5, 1, count), draw.uniform(0, 0.5, count), draw.uniform(0, 1, count)
+    folder.mkdir(parents=True)
+    for step, day in enumerate(times.astype("datetime64[D]")):
+        levels += draw.normal(0, 0.03, count)
+        sold = draw.poisson(np.exp(levels + swings * np.sin(2 * np.pi * (step / season + phases))))
+        rows = pa.table({"shop": np.arange(count), "day": np.full(count, day), "sold": sold})
+        pyarrow.csv.write_csv(rows, folder / f"{day}.csv")
+    return folder
 
 
 def write_job(folder: Path, **sections: Any) -> Path:

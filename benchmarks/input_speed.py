@@ -16,7 +16,7 @@ _SLOW_BATCHES = 150  # a whole pass of the slow pipelines would take minutes
 _LATER_PASSES = 3
 
 
-def _passes(name: str, folder: Path) -> Figures:
+def _passes(name: str, folder: Path, over_window: int) -> Figures:
     import trainer.api
     import trainer.pipeline.datasets
     from benchmarks import pipelines
@@ -33,19 +33,22 @@ def _passes(name: str, folder: Path) -> Figures:
     if name == "shardfit":
         dataset = trainer.api.dataset(trainer.Job.load(folder / "job.yaml"))
     else:
-        dataset = getattr(pipelines, name)(sorted(map(str, folder.glob("data/*.csv"))))
-        dataset = dataset if name == "expert" else dataset.take(_SLOW_BATCHES)
+        files, build = sorted(map(str, folder.glob("data/*.csv"))), getattr(pipelines, name)
+        dataset = build(files, over_window) if name == "expert" else build(files).take(_SLOW_BATCHES)
     windows = int(count(dataset))
     middle = time.process_time()
     later = sum(int(count(dataset)) for _ in range(_LATER_PASSES if name in ("shardfit", "expert") else 1))
     return {"windows": windows, "first": windows / (middle - began), "later": later / (time.process_time() - middle)}
 
 
-def measure(folder: Path, turns: int = 3, only: str = "") -> Figures:
+def measure(folder: Path, turns: int = 3, only: str = "", over_window: int = 3) -> Figures:
+    """Of the 16 inputs, `over_window` are seen at each step. With another number than 3, only the expert competes."""
     generated.write_series(folder, 40, 25_000)
-    generated.write_job(folder)
+    inputs, only = generated.FEATURES + generated.STATIC, only or "shardfit expert" * (over_window != 3)
+    columns = {"series": "id", "time": "t", "target": "y"}
+    generated.write_job(folder, columns=columns | {"features": inputs[:over_window], "static": inputs[over_window:]})
     names = only.split() or ["shardfit", "expert", "recipe", "from_array"]
-    rivals = {name: partial(isolated, _passes, name, folder) for name in names}
+    rivals = {name: partial(isolated, _passes, name, folder, over_window) for name in names}
     if peers_python() and not only:
         rivals |= {name: partial(peer, "loaders.py", name, folder) for name in ("neuralforecast", "neuralhydrology")}
     figures = in_turns(rivals, turns)

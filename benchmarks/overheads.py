@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks import generated
+from benchmarks.board import draft
 from benchmarks.harness import Figures, in_turns
 
 _SHARDFIT = (sys.executable, "-m", "trainer")
@@ -45,10 +46,14 @@ def _train(job: Path, *settings: str) -> Figures:
     return timed(*_SHARDFIT, "train", job, *(f"--set={each}" for each in settings))[0]
 
 
+def _tiny_job(folder: Path) -> Path:
+    generated.write_series(folder, 1, generated.BATCH + generated.LENGTH - 1)
+    return generated.write_job(folder, train={"batch_size": generated.BATCH, "epochs": 1})
+
+
 def tiny_run(folder: Path, turns: int = 3) -> Figures:
     """One batch, through to the export and the report, beside a Keras script that only fits it."""
-    generated.write_series(folder, 1, generated.BATCH + generated.LENGTH - 1)
-    job = generated.write_job(folder, train={"batch_size": generated.BATCH, "epochs": 1})
+    job = _tiny_job(folder)
     script = partial(timed, sys.executable, "-c")
     rivals = {"shardfit": partial(_train, job), "keras": lambda: script(_KERAS)[0]}
     rivals["keras and export"] = lambda: script(f"{_KERAS}model.export({str(folder / 'keras')!r})")[0]
@@ -56,6 +61,14 @@ def tiny_run(folder: Path, turns: int = 3) -> Figures:
     return figures | {
         "ratio": {name: figures["shardfit"]["cpu_seconds"] / figures[name]["cpu_seconds"] for name in rivals}
     }
+
+
+def tiny_draft(folder: Path, turns: int = 3) -> Figures:
+    """Measure the drafted job at `quick` on 20 generated series of 200 days, beside the job of `tiny_run`."""
+    shops, drafted = generated.write_shops(folder / "shops/data", 20, 200), folder / "shops/job.yaml"
+    draft(drafted.parent, shops, "window.horizon=7", "model.effort=quick")
+    figures = in_turns({"drafted": partial(_train, drafted), "tiny-run": partial(_train, _tiny_job(folder))}, turns)
+    return figures | {"ratio": figures["drafted"]["cpu_seconds"] / figures["tiny-run"]["cpu_seconds"]}
 
 
 def demo(folder: Path) -> Figures:

@@ -41,7 +41,7 @@ def from_array(files: list[str]) -> Any:
     return tf.data.Dataset.sample_from_datasets(datasets).map(_example).prefetch(tf.data.AUTOTUNE)
 
 
-def expert(files: list[str]) -> Any:
+def expert(files: list[str], over_window: int = len(FEATURES)) -> Any:
     """decode_csv for each file, cached in memory, tf.gather for each batch, 8 files interleaved.
 
     It is spared what shardfit also does: ids and times are not parsed or checked, the scaling is given, and a batch
@@ -54,14 +54,15 @@ def expert(files: list[str]) -> Any:
         rows = (tf.stack(tf.io.decode_csv(lines, [np.nan] * _VALUES, select_cols=_SELECTED), 1) - center) / scale
         holes = tf.pad(tf.cumsum(tf.cast(tf.reduce_any(tf.math.is_nan(rows), 1), tf.int32)), [[1, 0]])
         ends = tf.cast(tf.where(holes[LENGTH:] == holes[:-LENGTH])[:, 0], tf.int32) + LENGTH - 1
-        return rows[:, : len(FEATURES)], rows[:, len(FEATURES) : -1], rows[:, None, -1:], ends
+        return rows[:, :over_window], rows[:, over_window:-1], rows[:, None, -1:], ends
 
     def batches(features: Any, static: Any, target: Any, ends: Any) -> Any:
         ends, back = tf.random.shuffle(ends), tf.range(1 - LENGTH, 1)
 
         def gathered(first: Any) -> tuple[dict[str, Any], Any]:
             last = ends[first : first + BATCH]
-            inputs = {"features": tf.gather(features, last[:, None] + back), "static": tf.gather(static, last)}
+            inputs = {"features": tf.gather(features, last[:, None] + back)}
+            inputs |= {"static": tf.gather(static, last)} if static.shape[1] else {}
             return inputs, tf.gather(target, last)
 
         return tf.data.Dataset.range(0, tf.size(ends, tf.int64), BATCH, output_type=tf.int32).map(gathered)

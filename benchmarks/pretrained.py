@@ -174,7 +174,7 @@ def _board_case(board: board_data.BoardSet) -> tuple[Case, pd.DataFrame]:
     return {"inputs": inputs, "horizon": horizon, "levels": (0.5,)}, pd.concat(keys)
 
 
-def zero_shot(folder: Path, sets: str = " ".join(board_data.BOARD), source: str = "amazon/chronos-2") -> Figures:
+def zero_shot(folder: Path, sets: str = " ".join(board_data.FIRST_FOUR), source: str = "amazon/chronos-2") -> Figures:
     """Each side forecasts the same arrays on one core, in float32."""
     boards = {name: board_data.load(name) for name in sets.split()}
     made = {name: _board_case(board) for name, board in boards.items()}

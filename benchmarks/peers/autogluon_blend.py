@@ -16,17 +16,15 @@ from benchmarks.board_data import load
 
 MODELS = ("SeasonalNaive", "ETS", "Theta", "RecursiveTabular", "DirectTabular", "Chronos2")
 CHRONOS = {"model_path": "amazon/chronos-2"}
-FREQUENCIES = {12: "MS", 4: "QS", 1: "YS", 52: "W-THU"}
 
 
 def main(name: str, folder: str) -> None:
     board = load(name)
-    series, known, frequency = list(board.series), list(board.known_future), FREQUENCIES[board.season]
+    series, known, frequency = list(board.series), list(board.known_future), board.frequency
     rows = board.given.astype({board.target: float, board.time: "datetime64[ns]"})
     rows["item_id"] = rows.groupby(series).ngroup()
     keys = rows[["item_id", *series]].drop_duplicates()
-    first = board.actual[board.time].min()
-    times = pd.date_range(rows[board.time].min(), board.actual[board.time].max(), freq=frequency)
+    times, first = board.steps, board.steps[-board.horizon]
     # Absent steps are missing targets, with the plan carried forward.
     grid = pd.MultiIndex.from_product([keys["item_id"], times], names=["item_id", "timestamp"])
     rows = rows.set_index(["item_id", board.time])[[board.target, *known]].reindex(grid)
@@ -40,6 +38,7 @@ def main(name: str, folder: str) -> None:
         board.horizon,
         frequency,
         board.metric.upper(),
+        eval_metric_seasonal_period=board.season,
         path=folder,
         quantile_levels=[0.1, 0.5, 0.9],
     )
