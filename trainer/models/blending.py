@@ -6,7 +6,7 @@ from typing import Any
 
 from trainer.tensorflow_import import tf
 
-# The members' own bands hold a part of their disagreement already, so only this share of its variance is added.
+# Only this share of the variance between members is added to the band, since their own bands hold the rest.
 _DISAGREEMENT = 0.6
 
 

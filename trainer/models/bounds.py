@@ -1,4 +1,4 @@
-"""What a forecast stays within: the job's own bounds, and those that the past shows to be certain."""
+"""This module keeps forecasts within bounds: those that the job sets, and those that the past shows to be certain."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,30 +20,33 @@ from trainer.pipeline.views import SERIES, RawView
 from trainer.tensorflow_import import tf
 
 _EXAMPLES, _VALUES, _BLOCKS = 4000, 2_000_000, 16  # the most in the sample of the training part
-_STRONG, _WEAK = 4, 2  # evidence: a strong claim counts unless training refutes it, a weak one if training bears it out
+# A claim with strong evidence counts unless the training part refutes it. One with weak evidence must be confirmed.
+_STRONG, _WEAK = 4, 2
 _PROOFS, _MOST_BROKEN = 100, 0.01
 
 
 @dataclass(frozen=True)
 class _Learnt:
-    """What the training part shows of one target."""
+    """A _Learnt holds what the training part shows about the bounds of one target."""
 
     goes_negative: bool  # in any series
-    ceiling: float  # at which its values pile up, or infinity
+    ceiling: float  # the highest value, if values pile up there; otherwise infinity
     needed: dict[str, float]  # the evidence that a claim needs, for each rule that holds
 
 
 @dataclass(frozen=True)
 class Within:
-    """Brings the outputs for some examples within their bounds. A NaN stays one."""
+    """A Within is a function that clips the outputs of one batch to their bounds. A NaN stays NaN."""
 
     ends: Any = None  # [example, step, target, 2]
-    rising: Any = None  # [example, 1, target, 1]: whether it is a running total
+    rising: Any = None  # [example, 1, target, 1]: whether the target is a running total
 
     def __call__(self, outputs: Outputs) -> Outputs:
+        """Return the outputs within their bounds, or unchanged if there are no bounds."""
         return outputs if self.ends is None else {name: self._kept(each) for name, each in outputs.items()}
 
     def _kept(self, values: Any) -> Any:
+        """Clip one output to the bounds, after making sure that a running total never falls from step to step."""
         for back in 2 ** np.arange((values.shape[1] - 1).bit_length()) if self.rising is not None else ():
             earlier = tf.concat([values[:, :back], values[:, :-back]], 1)
             values = tf.where(self.rising & (earlier > values), earlier, values)
@@ -53,7 +56,7 @@ class Within:
 
 @dataclass(frozen=True)
 class Bounds:
-    """What the training part shows of each target. A window can add to that, or refute it."""
+    """Bounds hold the limits that the training part shows for each target. A window can add limits or lift them."""
 
     job: Job
     seasons: list[int]
@@ -62,7 +65,7 @@ class Bounds:
 
     @classmethod
     def learn(cls, prepared: Prepared, usual_steps: int) -> "Bounds":
-        """Nothing is learnt for a user's own model, which gives what it gives."""
+        """Learn the bounds from a sample of the training part. None are learnt for a classifier or a user's model."""
         job, learnt = prepared.job, {}
         if not (job.classifies or job.kind.own):
             view = RawView(prepared, inputs=bool(job.window))
@@ -72,7 +75,7 @@ class Bounds:
         return cls(job, seasons_of(job, prepared.step), learnt, window_of(job).length >= usual_steps)
 
     def of(self, columns: Mapping[str, Any]) -> Within:
-        """Return the bounds of these examples."""
+        """Return the bounds of a batch of examples, given their raw columns."""
         if self.job.classifies:
             return Within()
         zeros = tf.zeros((tf.shape(_rows(next(iter(columns.values()))))[0], window_of(self.job).horizon))
@@ -89,7 +92,7 @@ class Bounds:
             return least, most, False
         is_floor, high, rising = tf.constant(not learnt.goes_negative), tf.constant(learnt.ceiling), False
         if (history := columns.get(name)) is not None and history.shape.rank == 2:
-            # Where other series go below 0, a window must show the whole of its own, or values that pile up at 0.
+            # If other series go below 0, then 0 is a floor only where the window is a whole series or has several 0s.
             is_floor |= self.sees_whole_series | (tf.math.count_nonzero(history == 0, 1, keepdims=True) > 1)
             is_floor &= ~tf.reduce_any(history < 0, 1, keepdims=True)
             high = tf.where(tf.reduce_any(history > high, 1, keepdims=True), np.inf, high)

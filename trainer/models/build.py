@@ -1,4 +1,4 @@
-"""Builds a network of any kind. A new kind needs its traits in `config/kinds.py`, and a line here."""
+"""This module builds a network of any kind. A new kind needs its traits in `config/kinds.py`, and a line here."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -30,7 +30,7 @@ _BUILDERS: dict[str, Callable[[Spec], Any]] = {
 
 
 def build(spec: Spec, portable: bool = False) -> Network:
-    """Return the network with its first weights. A `portable` one runs on any CPU, in float32."""
+    """Return a new network with its initial weights. A `portable` one runs on any CPU, in float32."""
     train, policy = spec.job.train, keras.config.dtype_policy()
     keras.utils.set_random_seed(train.seed)
     keras.config.set_dtype_policy("float32" if portable else train.precision)

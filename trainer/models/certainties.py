@@ -1,4 +1,7 @@
-"""What a window of a target's past suggests to be certain of the steps ahead. `bounds` decides what is believed."""
+"""These rules read a target's window and make claims about the steps ahead, such as "it is always 0 on Sundays".
+
+`bounds.py` decides which claims to believe.
+"""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -17,14 +20,17 @@ RISING = "rising"
 
 @dataclass(frozen=True)
 class Claim:
-    """Each tensor is [example, step or 1]. An `evidence` of 4 says that chance shows as much once in 10,000 windows."""
+    """A Claim says that the steps ahead lie between `low` and `high`. Each tensor is [example, step or 1].
+
+    `evidence` is a power of ten: 4 means that chance alone would show the pattern in one window out of 10,000.
+    """
 
     evidence: Any
     low: Any = -np.inf
     high: Any = np.inf
 
 
-Rule = Callable[[Any, Mapping[str, Any]], Claim]  # It takes the target's past, [example, length], and all columns.
+Rule = Callable[[Any, Mapping[str, Any]], Claim]  # takes the target's past, [example, length], and all columns.
 
 
 def rules(job: Job, seasons: list[int]) -> dict[str, Rule]:
@@ -46,7 +52,7 @@ def _ends(values: Any) -> tuple[Any, Any]:
 
 
 def _ceiling(history: Any, _: Mapping[str, Any]) -> Claim:
-    """The values come back to their highest again and again, and far more often than to the next one."""
+    """Claim a ceiling if the values often return to their highest, and are there far more than at the next highest."""
     top = _ends(history)[1]
     at_top, second = history == top, _ends(tf.where(history < top, history, np.nan))[1]
     visits = _count(at_top[:, 1:] & (history[:, :-1] < top))
@@ -55,7 +61,7 @@ def _ceiling(history: Any, _: Mapping[str, Any]) -> Claim:
 
 
 def _rising(history: Any, _: Mapping[str, Any]) -> Claim:
-    """The values never fall, except to under half when a meter is reset."""
+    """Claim a running total if the values never fall, except to under half when a meter is reset."""
     before, after = history[:, :-1], history[:, 1:]
     falls, rises = after < before, _count(after > before)
     only_resets = (_count(falls & (2 * after >= before)) == 0) & (50 * _count(falls) <= rises)
@@ -63,7 +69,10 @@ def _rising(history: Any, _: Mapping[str, Any]) -> Claim:
 
 
 def _constant(job: Job, period: int, history: Any, columns: Mapping[str, Any]) -> Claim:
-    """At a step's place in the period the value has always been the same, and the plan for that step is as ever."""
+    """Claim that a step repeats the value that its place in the period has always had in the window.
+
+    The claim is dropped for a step whose known-future inputs differ from those that its place has always had.
+    """
     window = window_of(job)
     places = (window.lead + np.arange(window.horizon) - 1) % period
     cycles = past.by_season(history, period)  # [example, cycle, place]
@@ -76,7 +85,7 @@ def _constant(job: Job, period: int, history: Any, columns: Mapping[str, Any]) -
     )
     logs = tf.where(low == 0, count * tf.math.log(zeros), (count - 1) / 2 * tf.math.log(repeats))
     holds = (low == high) & (count > 1)
-    if period > 1:  # A window without any change is the matter of the period 1.
+    if period > 1:  # A window that never changes is left to the rule for period 1.
         holds &= tf.less(*_ends(history))[..., None]
     evidence, value = (
         tf.gather(each[:, 0], places, axis=1) for each in (tf.where(holds, logs / -np.log(10), 0.0), low)

@@ -1,4 +1,4 @@
-"""The loss and the optimizer that a user's own model was compiled with. Each is used, or else refused by name."""
+"""This module adopts the loss and the optimizer that a user's own model was compiled with, or says why it cannot."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -42,16 +42,16 @@ def with_optimizer(job: Job, optimizer: Any) -> Job:
 
 @dataclass(frozen=True)
 class CompiledLoss:
-    """It is taken of each example by itself, so that it is the same on any number of workers."""
+    """A CompiledLoss is the user's Keras loss, applied to each example alone so that any workers give the same sum."""
 
     name: str
     function: Callable[[Any, Any], Any]
-    shape: tuple[int, ...]  # of what the user's model gives for an example
+    shape: tuple[int, ...]  # of the user's model's output for one example
     gives_shares: bool
 
     @classmethod
     def of(cls, spec: Spec, given: Any, shape: tuple[int, ...], gives_shares: bool) -> "CompiledLoss":
-        """Check the loss that `compile` was given, on made-up values."""
+        """Wrap the loss that was given to `compile`. It is tried on made-up values, and refused if it does not fit."""
         job, name = spec.job, str(getattr(given, "__name__", None) or getattr(given, "name", given))
 
         def refused(why: str) -> InputError:
@@ -77,7 +77,7 @@ class CompiledLoss:
         return loss
 
     def of_batch(self, batch: Mapping[str, Any], outputs: Outputs) -> Any:
-        """Return [example], as `Loss` does."""
+        """Return the loss of each example in a scaled batch, as [example]."""
         target = tf.convert_to_tensor(batch["target"])
         losses = tf.vectorized_map(
             lambda pair: tf.reduce_mean(self.function(pair[0][None], pair[1][None])),

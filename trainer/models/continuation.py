@@ -1,4 +1,4 @@
-"""The classical forecasters: each continues one target at a time, and takes its quantiles and mean from its errors."""
+"""This module holds what the classical forecasters share: seasonal naive, smoothing and linear."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -18,6 +18,8 @@ _BAND_SERIES = 2048  # windows whose errors give the quantiles
 
 
 class Continuation(Solved):
+    """A Continuation forecasts each target from its own past. Its training errors give its quantiles and mean."""
+
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         self.offsets = self.learnt("offsets", window_of(spec.job).horizon, spec.width)
@@ -25,15 +27,20 @@ class Continuation(Solved):
         self._traced = tf.function(self.forecast, [history], autograph=False)  # A graph's loop works in place.
 
     def forecast(self, history: Any) -> tuple[Any, Any]:
-        """From [batch, target, length]: [batch, target, horizon], and the unit of its errors, [batch, target, 1]."""
+        """Return the point forecast, [batch, target, horizon], and the unit of its errors, [batch, target, 1].
+
+        `history` is [batch, target, length], with NaN for an unknown step.
+        """
         raise NotImplementedError
 
     def call(self, inputs: Mapping[str, Any]) -> Any:
+        """Return each quantile, and any mean, as the point forecast plus a learnt offset."""
         point, unit = self.forecast(past.of_targets(self.spec.preprocessing, inputs))
         values = point[..., None] + unit[..., None] * tf.convert_to_tensor(self.offsets)
         return tf.reshape(tf.transpose(values, (0, 2, 1, 3)), (-1, *self.spec.output_shape))
 
     def solve(self, inputs: Mapping[str, Array], target: Array, team: Team) -> None:
+        """Learn the offsets of the quantiles and the mean from the errors on a sample of windows."""
         if not (levels := self.spec.model.quantiles):
             return
         found = [
@@ -44,7 +51,7 @@ class Continuation(Solved):
         errors[:, np.isnan(errors).all(0)] = 0
         offsets = np.nanquantile(errors / units, levels, 0).T
         offsets -= offsets[:, [levels.index(0.5)]]
-        if self.spec.preprocessing.learns_mean:  # One ratio of sums, which a window with a tiny unit cannot take over.
+        if self.spec.preprocessing.learns_mean:  # A ratio of sums, so that no window with a tiny unit dominates.
             known = ~np.isnan(errors)
             offsets = np.pad(offsets, [(0, 0), (0, 1)], constant_values=errors[known].sum() / units[known].sum())
         self.offsets.assign(offsets)
@@ -52,7 +59,10 @@ class Continuation(Solved):
     def applied(
         self, function: Callable[[Any], Any], inputs: Mapping[str, Array], target: Array, most: int
     ) -> Iterator[tuple[list[Array], Array]]:
-        """A function of the past, and what followed it, [batch, target, horizon], for at most so many windows."""
+        """Yield, batch by batch, `function` of the targets' past, and the values that followed.
+
+        Those values are [batch, target, horizon]. The sample has at most `most` windows, counting one for each target.
+        """
         rows = hashing.sample(len(target), most // target.shape[-1], self.seed)
         for chosen, results in batches(
             self.spec, lambda batch: function(past.of_targets(self.spec.preprocessing, batch)), inputs, rows

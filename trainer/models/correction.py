@@ -1,4 +1,4 @@
-"""What validation has shown to be amiss in a model's outputs, as a last step of the model."""
+"""A model's last step corrects the faults that validation found in its outputs, such as a band that is too narrow."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,13 +13,13 @@ _NEAR = 0.35
 
 @dataclass(frozen=True)
 class Correction:
-    """Each part corrects one output. `learning/calibration.py` finds them."""
+    """A Correction holds the adjustments to a model's outputs. `learning/calibration.py` fits them."""
 
     widths: Array | None = None  # [step, level]: the factor on each quantile's distance from the median
-    counts: Array | None = None  # [target]: whether its median and upper quantiles are drawn to whole numbers
+    counts: Array | None = None  # [target]: whether its median and upper quantiles are moved to whole numbers
     mean_factors: Array | None = None  # [target]
     sharpness: float = 1  # the factor on the logarithms of the class shares
-    class_offsets: Array | None = None  # [class]: what is then added to them
+    class_offsets: Array | None = None  # [class]: what is then added to the logarithms
 
     def apply(self, outputs: Outputs, levels: Sequence[float]) -> Outputs:
         """Return the corrected outputs, as tensors."""
@@ -40,10 +40,10 @@ class Correction:
 
 
 def _as_counts(quantiles: Any, levels: Sequence[float]) -> Any:
-    """Move the median and the quantiles above it to a whole number that is near, since those of a count are whole.
+    """Move the median and the quantiles above it to a nearby whole number, since a count's quantiles are whole.
 
     Values in between move in proportion, so that rounding noise cannot change a forecast by a whole unit. The lower
-    quantiles only make way: with a whole number at both ends, a band would hold far more than it says.
+    quantiles are only kept from passing the median: with a whole number at both ends, a band would cover far too much.
     """
     whole, place = tf.round(quantiles), levels.index(0.5)
     moved = whole + tf.sign(quantiles - whole) * tf.nn.relu(tf.abs(quantiles - whole) - _NEAR) / (1 - 2 * _NEAR)

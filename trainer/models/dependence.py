@@ -1,4 +1,4 @@
-"""How a model's errors go together, over steps and over series: a Gaussian copula with a few numbers in all."""
+"""This module describes how a model's errors are correlated over steps and series, as a small Gaussian copula."""
 
 from dataclasses import dataclass, field
 
@@ -11,26 +11,26 @@ DECAYS = (0.5, 0.8, 0.95, 1)  # Each is the correlation between neighbouring ste
 
 @dataclass(frozen=True)
 class Dependence:
-    """An error is a sum of independent parts, and each number here is a part's share of its variance.
+    """A Dependence models an error as a sum of independent parts, and holds each part's share of the variance.
 
-    What the parts leave is an error of that step alone, or of that series alone.
+    The remaining variance belongs to one step alone, or to one series alone.
     """
 
     steps: list[float]  # for each of `DECAYS`, and then for an error that adds up from step to step
     groups: dict[str, float] = field(default_factory=dict)  # by level: the part that a total's series have in common
-    tails: list[float] = field(default_factory=lambda: [1, 1])  # beyond the outer quantiles, over a normal one's
+    tails: list[float] = field(default_factory=lambda: [1, 1])  # each tail's width, relative to a normal one
     whole: list[bool] = field(default_factory=list)  # by target: whether its values are counts
 
 
 def step_correlations(ahead: Array) -> Array:
-    """Return [part, step, step] for the steps that lie so far past the window."""
+    """Return each part's correlations, [part, step, step]. `ahead` is each step's distance from the window."""
     apart = np.abs(ahead[:, None] - ahead)
     walk = np.sqrt(np.minimum(ahead[:, None], ahead) / np.maximum(ahead[:, None], ahead))
     return np.stack([*(decay**apart for decay in DECAYS), walk])
 
 
 def correlated_steps(shares: list[float], ahead: Array, count: int, generator: np.random.RandomState) -> Array:
-    """Draw [count, step] standard normal errors with those correlations. It needs no matrix of steps by steps."""
+    """Draw standard normal errors, [count, step], whose parts have these shares. No correlation matrix is built."""
     from scipy.signal import lfilter
 
     def normal(steps: int = len(ahead)) -> Array:

@@ -1,4 +1,4 @@
-"""Categories and lists as numbers, beside each group's packed ones."""
+"""This module encodes categories and lists as numbers, and joins them to the numeric inputs of their group."""
 
 import math
 from typing import Any
@@ -11,13 +11,14 @@ from trainer.tensorflow_import import keras, tf
 
 
 def dropout(spec: Spec) -> Any:
+    """Return a dropout layer with the job's rate."""
     return Dropout(spec.model.dropout, spec.job.train.batch_size)
 
 
 class ListSummary(keras.layers.Layer):  # type: ignore[misc]
-    """log1p of a list's length, and its mean embedding or its numbers' mean, least and greatest.
+    """A ListSummary turns a list into log1p of its length, and its mean embedding or its mean, minimum and maximum.
 
-    An empty list gives zeros. `codes` is the size of a list of categories' vocabulary, and None for numbers.
+    An empty list gives zeros. `codes` is the size of the vocabulary for a list of categories, and None for numbers.
     """
 
     def __init__(self, codes: int | None) -> None:
@@ -26,13 +27,16 @@ class ListSummary(keras.layers.Layer):  # type: ignore[misc]
         self.width = 1 + (self.embedding.output_dim if self.embedding else 3)
 
     def build(self, shape: Any) -> None:
+        """Create the embedding's weights, if the lists hold categories."""
         if self.embedding:
             self.embedding.build()
 
     def compute_output_shape(self, shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
+        """Return the input's shape, with the summary's width in place of the list axis."""
         return (*shape[:-1], self.width)
 
     def call(self, lists: Any) -> Any:
+        """Return the summary of each list in a ragged tensor."""
         innermost = lists.values if lists.ragged_rank == 2 else lists  # one list for each example and step
         rows, count = innermost.value_rowids(), innermost.nrows()
         lengths = tf.cast(innermost.row_lengths(), tf.float32)[:, None]
@@ -46,19 +50,22 @@ class ListSummary(keras.layers.Layer):  # type: ignore[misc]
 
 
 def joined(tensors: list[Any]) -> Any:
-    """Side by side on the last axis, without the absent ones; None if all are."""
+    """Concatenate the tensors on the last axis, skipping each None. Return None if there is no tensor."""
     present = [tensor for tensor in tensors if tensor is not None]
     return keras.layers.Concatenate()(present) if len(present) > 1 else next(iter(present), None)
 
 
 def unmasked(values: Any) -> tuple[Any, Any]:
-    """Scaled numbers with 0 for each NaN, and beside them 1 where a number is known and 0 where it is not."""
+    """Return the values with 0 for each NaN, and a mask that is 1 where a value is known and 0 elsewhere."""
     unknown = keras.ops.isnan(values)
     return keras.ops.where(unknown, 0.0, values), 1 - keras.ops.cast(unknown, "float32")
 
 
 def encoded(spec: Spec, group: Group) -> Any:
-    """[batch, width] or [batch, steps, width], the packed numbers first; None for an empty group."""
+    """Return a group's inputs as one tensor, [batch, width] or [batch, steps, width], or None if it has none.
+
+    The numeric columns come first.
+    """
     return joined([_encoded_input(spec, name) for name, field in spec.fields.items() if field.group == group])
 
 

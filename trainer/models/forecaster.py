@@ -1,4 +1,4 @@
-"""A forecaster for long horizons, after TiDE (Das et al. 2023).
+"""This is a neural forecaster for long horizons, after TiDE (Das et al. 2023).
 
 Each target's past is normalised by its own window, and continued by a linear path and a learnt one, with
 weights that the targets share. The learnt path also sees the other inputs. Both start at zero, so the first
@@ -15,14 +15,14 @@ from trainer.models.spec import CONTEXT_STEPS, Spec
 from trainer.tensorflow_import import keras
 
 layers, ops = keras.layers, keras.ops
-_STEP_WIDTH = 4  # to which the other inputs of one step are reduced
+_STEP_WIDTH = 4  # the other inputs of one step are reduced to this width
 _DECODER_WIDTH = 32
-_FLAT_VARIANCE = 1e-3  # stands in for that of a window without changes, on the targets' scale
+_FLAT_VARIANCE = 1e-3  # the variance that is assumed for a constant window, on the targets' scale
 _USUAL_SPREAD = 0.2  # as a share of a window's level
 
 
 def build(spec: Spec, context_steps: int = 0) -> Any:
-    """`context_steps` limits how far back it sees the other inputs."""
+    """Return the forecaster as a Keras model. `context_steps`, unless 0, limits how far back it sees other inputs."""
     job, units = spec.job, spec.model.units
     window, targets, levels = window_of(job), len(job.columns.target), spec.width
     history = past.of_targets(spec.preprocessing, spec.inputs)  # [batch, target, length]
@@ -57,7 +57,7 @@ def build(spec: Spec, context_steps: int = 0) -> Any:
 
 
 def build_recent(spec: Spec) -> Any:
-    """Return the forecaster of the recent steps alone, for a window that was sized for the pretrained model."""
+    """Return a forecaster that reads only the recent steps of a window that was sized for the pretrained model."""
     steps = spec.recent_steps
     if steps == window_of(spec.job).length or spec.has_lists_over_time:
         return build(spec, CONTEXT_STEPS)
@@ -67,7 +67,10 @@ def build_recent(spec: Spec) -> Any:
 
 
 def _mean_and_spread(spec: Spec, history: Any) -> tuple[Any, Any]:
-    """Measure the known steps. A share of the level counts as one more deviation, so that one step has a spread."""
+    """Return the mean and the spread of each window's known steps.
+
+    With masks or scaling by window, a usual deviation is counted in too, so that even a single step has a spread.
+    """
     count, mean, squares = past.moments(history)
     count = ops.maximum(count, 1)
     if not (spec.job.masks or spec.preprocessing.by_window):
@@ -82,7 +85,7 @@ def _mean_and_spread(spec: Spec, history: Any) -> tuple[Any, Any]:
 
 
 def _context(spec: Spec, known: Any, steps: int) -> Any:
-    """[batch, width] of all but the targets' past; None if there is nothing else."""
+    """Return the static inputs and the other columns' past as [batch, width], or None if there are none."""
     job, reach = spec.job, window_of(spec.job).reach
     others = len(job.columns.features) > len(job.columns.target)
     parts = [encoded(spec, "features") if others else None, None if known is None else known[:, :-reach]]

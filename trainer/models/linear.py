@@ -1,4 +1,4 @@
-"""A ridge regression from a target's recent past to its next steps, with weights that all series and targets share."""
+"""The linear model is a ridge regression from a target's recent past to its next steps."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,17 +14,20 @@ from trainer.models.spec import Spec
 from trainer.tensorflow_import import tf
 
 _MOST_STEPS, _MOST_WINDOWS = 2048, 32_768
-_PENALTY = 1 / 3  # for each input, over the root of the number of windows
+_PENALTY = 1 / 3  # multiplied by the number of inputs, and divided by the root of the number of windows
 _REWEIGHTINGS = 2
 
 
 class Linear(Continuation):
+    """A Linear model has one matrix of weights, which all series and targets share."""
+
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         self.steps = min(spec.recent_steps, _MOST_STEPS)
         self.kernel = self.learnt("kernel", self.steps + 1, window_of(spec.job).horizon)
 
     def _normalised(self, history: Any) -> tuple[Any, Any, Any]:
+        """Return the regression's inputs, the level and the spread. An unknown step takes its seasonal mean."""
         level, spread = past.level_and_spread(history, self.steps, past.zero_of(self.spec))
         normal = (history[..., -self.steps :] - level) / spread
         season = self.spec.season
@@ -35,17 +38,19 @@ class Linear(Continuation):
         return tf.concat([normal, tf.ones_like(level)], -1), level, spread
 
     def forecast(self, history: Any) -> tuple[Any, Any]:
+        """Return the regression's forecast, and the window's spread as the unit of its errors."""
         normal, level, spread = self._normalised(history)
         return level + spread * tf.matmul(normal, tf.convert_to_tensor(self.kernel)), spread
 
     def solve(self, inputs: Mapping[str, Array], target: Array, team: Team) -> None:
+        """Fit the weights by reweighted least squares, and then the quantiles' offsets."""
         pairs = [
             (normal, (observed - level) / spread)
             for (normal, level, spread), observed in self.applied(self._normalised, inputs, target, _MOST_WINDOWS)
         ]
         x, y = (np.concatenate(each).reshape(-1, each[0].shape[-1]) for each in zip(*pairs, strict=True))
         known, fitted = ~np.isnan(y), np.zeros_like(y)
-        # Windows count by the inverse of their error, so that one with a break does not take over. An unknown target
+        # Each window is weighted by the inverse of its error, so that no sudden break dominates. An unknown target
         # takes the value last fitted to it.
         for _ in range(1 + _REWEIGHTINGS):
             y = np.where(known, y, fitted)

@@ -1,4 +1,4 @@
-"""The loss of each example: what training lowers, and what candidates are weighed by."""
+"""This module computes each example's loss, which training lowers and by which candidates are weighed."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,8 +15,8 @@ from trainer.pipeline.views import SERIES, WEIGHT
 from trainer.tensorflow_import import tf
 
 _NSE_FLOOR = 0.1  # keeps a flat series from taking over the loss (Kratzert et al. 2019)
-_MEAN_SHARE, _BREAK = 0.1, 8  # of the mean's term in the loss; and an error, in its units
-_USUAL_CHANGE = 0.5  # As a share of the level, this counts as one more change, so that a past of one step has a scale.
+_MEAN_SHARE, _BREAK = 0.1, 8  # the weight of the mean's term, and the error beyond which that term grows linearly
+_USUAL_CHANGE = 0.5  # This share of the level counts as one more change, so that a past of one step has a scale.
 
 
 def is_relative(job: Job, preprocessing: Preprocessing) -> bool:
@@ -25,7 +25,10 @@ def is_relative(job: Job, preprocessing: Preprocessing) -> bool:
 
 
 class Loss:
-    """Gives [example]: the mean over its known steps and targets. The numbers are scaled ones, or in `real_units`."""
+    """A Loss gives each example's loss, [example], as the mean over its known steps and targets.
+
+    It takes scaled numbers, unless `real_units` is set.
+    """
 
     def __init__(self, prepared: Prepared, preprocessing: Preprocessing, real_units: bool = False) -> None:
         self._job, self._preprocessing = prepared.job, preprocessing
@@ -38,14 +41,15 @@ class Loss:
         self._zero = 0 * scaler.zero if real_units else scaler.zero
 
     def of_batch(self, batch: Mapping[str, Any], outputs: Outputs) -> Any:
-        """Take the loss on a scaled batch."""
+        """Return the loss of each example in a scaled batch, as [example]."""
         history = past.of_targets(self._preprocessing, batch) if is_relative(self._job, self._preprocessing) else None
         return self(batch["target"], outputs, self.units(history, batch[SERIES]), batch.get(WEIGHT))
 
     def units(self, history: Any, series: Any) -> Any:
-        """Return what errors are divided by, [example or 1, 1, target, 2]: first the usual ones, and then the mean's.
+        """Return the divisors of the errors, [example or 1, 1, target, 2], or None for a classifier.
 
-        `history` is [example, target, length]. The mean's errors are squared, and so are the changes in its unit.
+        The first is for the point or the quantiles, and the second for the mean. The mean's errors are squared, so its
+        divisor is based on squared changes. `history` is [example, target, length].
         """
         if self._job.classifies:
             return None
@@ -59,10 +63,12 @@ class Loss:
             steps, step, _ = past.moments(tf.abs(history[..., 1:] - history[..., :-1]))
             usual = (count * change + (steps * step + _USUAL_CHANGE * level) / (steps + 1)) / (count + 1)
             own = tf.concat([usual, tf.sqrt(tf.square(usual) + squares / (count + 1))], -1)
-            units = tf.where(usual > (0 if self._preprocessing.by_window else 1e-6 * units), own, units)  # 0s have none
+            # A window of zeros has no unit of its own, and keeps the series' spread.
+            units = tf.where(usual > (0 if self._preprocessing.by_window else 1e-6 * units), own, units)
         return units[:, None]
 
     def __call__(self, target: Any, outputs: Outputs, units: Any, weights: Any = None) -> Any:
+        """Return each example's loss, with errors divided by `units` and multiplied by any `weights`."""
         target = tf.reshape(target, (-1, *next(iter(outputs.values())).shape[1:3], 1))
         known = target != UNKNOWN_CLASS if self._job.classifies else ~tf.math.is_nan(target)
         target = tf.where(known, target, tf.zeros_like(target))
@@ -77,7 +83,7 @@ class Loss:
         if name in ("logits", "shares"):  # a class that training never saw has no term
             logs = tf.nn.log_softmax(values) if name == "logits" else tf.math.log(values + 1e-30)
             return -tf.reduce_sum(tf.one_hot(target[..., 0], values.shape[-1]) * logs, -1, keepdims=True)
-        if name == "mean":  # Only a break far beyond all that the past has shown counts for less than its square.
+        if name == "mean":  # The error is squared, except where it is far larger than any change in the past.
             errors = tf.abs(target - values) / units[..., 1:]
             return _MEAN_SHARE * tf.where(errors < _BREAK, errors**2, _BREAK * (2 * errors - _BREAK))
         errors = (target - values) / (units := units[..., :1])
@@ -101,7 +107,7 @@ def _spreads(prepared: Prepared, preprocessing: Preprocessing, real_units: bool)
         pair = ("raw" if real_units and name in job.scaling.log else "target", name)
         own, overall = statistics.series_moments[pair], statistics.moments[pair].deviation or 1.0
         spread = overall + 0 * scale[..., index] if pair[0] == "raw" else scale[..., index]
-        if job.loss == "nse":  # a series without training values counts as of the overall spread
+        if job.loss == "nse":  # a series without training values takes the overall spread
             floor = _NSE_FLOOR * (spread if scale.ndim == 2 else overall)
             spreads.append(np.where(own.count > 0, own.deviation, overall) + floor)
         else:

@@ -1,4 +1,4 @@
-"""An LSTM that sees the static inputs at every step. Its settings keep it on the cuDNN path."""
+"""This is an LSTM that sees the static inputs at every step. Its settings let a GPU use the fast cuDNN kernel."""
 
 import math
 from typing import Any
@@ -12,6 +12,7 @@ layers = keras.layers
 
 
 def build(spec: Spec) -> Any:
+    """Return the LSTM as a Keras model that predicts all steps of the horizon at once."""
     window, units, depth = window_of(spec.job), spec.model.units, spec.model.layers or 1
     static, known = encoded(spec, "static"), encoded(spec, "known_future")
     hidden = joined(

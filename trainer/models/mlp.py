@@ -1,4 +1,4 @@
-"""A multilayer perceptron over all inputs, windows flattened."""
+"""This is a multilayer perceptron over all inputs, with each window flattened."""
 
 import math
 from typing import Any
@@ -16,6 +16,7 @@ _MOST_RAMPED = 256  # columns; beyond that the ramps would outweigh the rest of 
 
 
 def build(spec: Spec) -> Any:
+    """Return the perceptron as a Keras model."""
     groups = [encoded(spec, group) for group in INPUT_GROUPS]
     inputs = joined([layers.Flatten()(group) for group in groups if group is not None])
     hidden = layers.Dense(spec.model.units)(inputs)
@@ -29,9 +30,10 @@ def build(spec: Spec) -> Any:
 
 
 def _ramps(spec: Spec) -> Any:
-    """A row's numbers as ramps from one knot to the next, from which a threshold is quick to learn.
+    """Encode a row's numbers as ramps from one knot to the next, which make a threshold quick to learn.
 
-    This is the piecewise linear encoding of Gorishniy et al. (2022), with even bins. None for windows.
+    This is the piecewise linear encoding of Gorishniy et al. (2022), with even bins. It returns None for windows, and
+    for rows with no numbers or too many.
     """
     numbers = None if spec.job.window else joined([spec.inputs.get(group) for group in INPUT_GROUPS])
     if numbers is None or numbers.shape[-1] > _MOST_RAMPED:

@@ -1,4 +1,4 @@
-"""The seasonal naive: each step repeats the last known one at its place in the season."""
+"""The seasonal naive model is the simplest forecaster."""
 
 from typing import Any
 
@@ -8,7 +8,10 @@ from trainer.tensorflow_import import tf
 
 
 class SeasonalNaive(Continuation):
+    """A SeasonalNaive forecasts each step as the last known value at the same place in the season."""
+
     def forecast(self, history: Any) -> tuple[Any, Any]:
+        """Return the last season, repeated, and the window's spread. An unknown place takes the latest value."""
         season = self.spec.season
         level, spread = past.level_and_spread(history, self.spec.recent_steps, past.zero_of(self.spec))
         cycle = past.latest(tf.linalg.matrix_transpose(past.by_season(history, season)))[..., 0]

@@ -1,4 +1,4 @@
-"""A job's Keras model, with its weights by name."""
+"""A network is a job's Keras model, with its weights by name."""
 
 import contextvars
 from collections.abc import Mapping, Sequence
@@ -22,19 +22,21 @@ from trainer.tensorflow_import import tf
 
 
 class Share(NamedTuple):
-    """A replica's part in a step, as tensors."""
+    """A Share tells one replica, in tensors, which part of a training step is its own."""
 
     step: Any
     replica: Any
     first_slot: Any  # in the global batch
-    codes: list[Any]  # that it uses of each lazy embedding, in order
+    codes: list[Any]  # for each lazy embedding: the codes that this replica uses, in order
 
 
 class Network:
+    """A Network wraps a Keras model, so that every kind is trained, stored and run in the same way."""
+
     def __init__(self, model: Any, spec: Spec, own_loss: CompiledLoss | None = None) -> None:
         self.model, self.spec, self.own_loss = model, spec, own_loss
         self.job, self.preprocessing = spec.job, spec.preprocessing
-        # Of a model too large for a batch: its examples' numbers, in parts.
+        # A model that cannot take a whole batch at once has a function that cuts the batch into pieces.
         self.pieces = getattr(model, "pieces", None)
         self._variables = named_variables(model)
         self.trainable, self.state = Packed(self._with_role("trainable")), Packed(self._with_role("state"))
@@ -55,15 +57,16 @@ class Network:
         return view
 
     def weights(self) -> Weights:
-        """All but those that `model.source` holds."""
+        """Return the weights by name, except those that are loaded unchanged from `model.source`."""
         return {name: np.asarray(each.numpy()) for name, each in self._stored.items()}
 
     def assign(self, weights: Weights) -> None:
+        """Set the named weights, and leave the others as they are."""
         for name, value in weights.items():
             self._stored[name].assign(value)
 
     def mismatch(self, weights: Weights) -> str | None:
-        """Why these weights, which may lack frozen ones, are not this network's."""
+        """Return the reason why these weights do not fit this network, or None. Frozen weights may be absent."""
         for name, value in weights.items():
             if name not in self._stored:
                 return f"the model no longer has the weight {name}"
@@ -73,26 +76,29 @@ class Network:
         return f"the model has a new weight, {absent[0]}" if absent else None
 
     def upgraded(self, weights: Weights) -> Weights:
-        """By name. Format 1 held two nameless vectors; ones of other sizes are left for `mismatch` to refuse."""
+        """Return the weights by name, unpacking the two flat vectors that checkpoint format 1 held.
+
+        Vectors of the wrong size are returned as they are, for `mismatch` to refuse.
+        """
         vectors = {"trainable": self.trainable, "other": Packed(self._with_role("state", "frozen"))}
         if not set(weights) <= set(vectors) or any(each.size != vectors[name].size for name, each in weights.items()):
             return weights
         return {name: value for kind, flat in weights.items() for name, value in vectors[kind].unpack(flat).items()}
 
     def with_mean(self, weights: Weights) -> Weights:
-        """Return weights that were learnt without an output for the mean, with one that starts as the median."""
+        """Widen weights that were learnt without an output for the mean. The new output starts as the median."""
         width, levels, widened = self.spec.width, self.job.model.quantiles or (0.5,), dict(weights)
         for name in weights.keys() & self._stored.keys() if self.preprocessing.learns_mean else ():
             old, shape = weights[name], tuple(self._stored[name].shape)
-            if shape and old.shape[-1] * width == shape[-1] * (width - 1):  # It gives the outputs.
+            if shape and old.shape[-1] * width == shape[-1] * (width - 1):  # a layer that gives the outputs
                 steps = old.reshape(*old.shape[:-1], -1, width - 1)
                 widened[name] = steps[..., [*range(width - 1), levels.index(0.5)]].reshape(*old.shape[:-1], -1)
-            elif len(shape) == 2 and old.shape == (shape[0] - 1, shape[1]):  # It takes them, as its last inputs.
+            elif len(shape) == 2 and old.shape == (shape[0] - 1, shape[1]):  # a layer that takes the outputs
                 widened[name] = np.pad(old, [(0, 1), (0, 0)])
         return widened
 
     def split_used(self, used: Any, codes: Sequence[Any]) -> list[Any]:
-        """The weights that a step uses: the `eager` ones with any padding, and each lazy embedding's rows."""
+        """Split a step's flat weights into the `eager` ones, with any padding, and each lazy embedding's rows."""
         sizes = [each.shape[0] * WIDEST for each in codes]
         eager, *tables = tf.split(used, [used.shape[0] - sum(sizes), *sizes])
         return [eager, *(tf.reshape(each, [-1, WIDEST]) for each in tables)]
@@ -100,7 +106,7 @@ class Network:
     def training_call(
         self, used: Any, state: Any, frozen: Sequence[Any], inputs: Mapping[str, Any], share: Share
     ) -> tuple[list[Outputs], Any, Any]:
-        """Return each member's outputs, the new state and the model's own penalties, from the flat vectors alone."""
+        """Run the model on flat weights, and return each member's outputs, the new state and the model's penalties."""
         inputs, sizes = window_sizes.divided(self.preprocessing, inputs)
         eager, *tables = self.split_used(used, share.codes)
         eager = eager[: self.eager.size] if tables else eager
@@ -129,7 +135,7 @@ class Network:
 
     @cached_property
     def _traced(self) -> Any:
-        """Tracing takes seconds, so validation, forecasts and the export all call this one function."""
+        """The traced model, which validation, forecasts and the export all share because tracing takes seconds."""
 
         def outputs(inputs: Mapping[str, Any]) -> Outputs:
             inputs, sizes = window_sizes.divided(self.preprocessing, inputs)

@@ -15,13 +15,13 @@ from trainer.tensorflow_import import keras, tf
 
 
 def applies(spec: Spec) -> bool:
-    """Only a target that is also an input has values to go by."""
+    """Say whether new series can be scaled by their window, which needs a target that is also an input."""
     columns = spec.job.columns
     return "target" in spec.preprocessing.typical and bool(set(columns.target) & set(columns.features))
 
 
 def outputs(spec: Spec, model: Callable[[dict[str, Any]], Outputs], inputs: Mapping[str, Any], new: Any) -> Outputs:
-    """The model's outputs, where `new` is [batch] and marks the examples of new series."""
+    """Run the model with each new series scaled by its own window. `new` is [batch] and marks their examples."""
     job, preprocessing, inputs = spec.job, spec.preprocessing, dict(inputs)
     moments, new = {}, tf.reshape(new, [-1, 1, 1])
     for group in ("features", "known_future"):

@@ -1,4 +1,4 @@
-"""A model's outputs by name. Each has the axes [example, step, target, n]; without a window there is one step.
+"""A model's outputs are held by name. Each has the axes [example, step, target, n]; a plain row has one step.
 
 | Name | n | What it is |
 | quantiles | One for each level | With `model.quantiles` |
@@ -23,7 +23,7 @@ Outputs = dict[str, Any]  # tensors or arrays
 
 
 def named(spec: Spec, given: Any) -> Outputs:
-    """Name what a Keras model gives in the shape `spec.output_shape`."""
+    """Return a Keras model's output, of the shape `spec.output_shape`, as named outputs."""
     job = spec.job
     values = tf.reshape(tf.cast(given, tf.float32), (-1, window_of(job).horizon, len(job.columns.target), spec.width))
     if job.loss == "poisson":
@@ -33,7 +33,7 @@ def named(spec: Spec, given: Any) -> Outputs:
 
 
 def mean_under(quantiles: Any, levels: Sequence[float]) -> Any:
-    """Return [..., 1]: the mean if each quantile stood for the levels that are nearest to it."""
+    """Estimate the mean, [..., 1], from quantiles. Each quantile stands for the levels that are nearest to it."""
     shares = np.diff([0, *np.add(levels[:-1], levels[1:]) / 2, 1]).astype(np.float32)
     return tf.reduce_sum(quantiles * shares, -1, keepdims=True)
 
@@ -47,7 +47,7 @@ def rescaled(outputs: Outputs, gain: Any, offset: Any = None) -> Outputs:
 
 
 def on_devices(function: Callable[[Batch], Outputs], batch: Batch, devices: Sequence[str | None]) -> Outputs:
-    """Return a function's outputs as arrays, with the batch shared among the devices. None gets an empty share."""
+    """Return a function's outputs as arrays, with the batch shared among the devices. No share is empty."""
     count = len(next(iter(batch.values())))
     size = -(-count // len(devices))
 

@@ -1,4 +1,4 @@
-"""A user's own model, named in the job as `package.module:function`."""
+"""This module loads a user's own model, which the job names as `package.module:function`."""
 
 import functools
 import importlib
@@ -24,7 +24,7 @@ _PROBES = 256
 
 
 def build(spec: Spec) -> Any:
-    """The user's model, made to take all of a batch's inputs and to give `spec.output_shape` in float32."""
+    """Return the user's model, wrapped to take all of a batch's inputs and to give `spec.output_shape` in float32."""
     kind = spec.job.kind.name
     function = _imported(kind)
     try:
@@ -82,7 +82,7 @@ def _gives_shares(spec: Spec, model: Any) -> bool:
 
 
 def _logits(values: Any, are_shares: bool) -> Any:
-    """Return a logit for each class. One number alone is that of the second of two classes."""
+    """Return a logit for each class. A single value is taken to belong to the second of two classes."""
     ops = keras.ops
     if values.shape[-1] == 1:
         values = ops.concatenate([1 - values if are_shares else 0 * values, values], -1)
@@ -104,7 +104,7 @@ def _imported(kind: str) -> Callable[[Spec], Any]:
 
 
 def _place(error: Exception, kind: str) -> str:
-    """The last line of the user's module that led to the error, if any did."""
+    """Return " at FILE, line N" for the last line of the user's module that led to the error, or else ""."""
     module = kind.partition(":")[0]
     places = [
         f" at {frame.f_code.co_filename}, line {line}"
@@ -115,7 +115,7 @@ def _place(error: Exception, kind: str) -> str:
 
 
 def _arguments(model: Any, spec: Spec) -> Any:
-    """The job's inputs in the form that the model takes: all of them, some by name, or the only one.
+    """Return the job's inputs in the form that the model takes: all of them, some by name, or the only one.
 
     Where holes are masked, an unknown number is 0, and inputs such as `features_known` tell which are known.
     """

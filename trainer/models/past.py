@@ -1,4 +1,4 @@
-"""The targets' own past, in which NaN stands for an unknown step, and what the solved kinds measure on it."""
+"""These functions measure the targets' past within a window. NaN stands for an unknown step."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -32,21 +32,23 @@ def zero_of(spec: Spec) -> Array:
 
 
 def steps_ahead(spec: Spec) -> Array:
-    """How far each step to predict lies past the window."""
+    """Return how many steps past the window each step to predict lies, as [horizon]."""
     window = window_of(spec.job)
     return window.lead + np.arange(window.horizon)
 
 
 def otherwise(values: Any, fallback: Any) -> Any:
+    """Return the values with `fallback` in place of each NaN."""
     return tf.where(tf.math.is_nan(values), fallback, values)
 
 
 def count(values: Any, axis: int = -1) -> Any:
+    """Return the number of known values along an axis, which is kept."""
     return tf.reduce_sum(tf.cast(~tf.math.is_nan(values), tf.float32), axis, keepdims=True)
 
 
 def mean(values: Any, axis: int = -1) -> Any:
-    """Of the known values, keeping the axis. NaN if there is none."""
+    """Return the mean of the known values along an axis, which is kept. It is NaN if no value is known."""
     return tf.reduce_sum(otherwise(values, 0.0), axis, keepdims=True) / count(values, axis)
 
 
@@ -59,20 +61,23 @@ def moments(values: Any, axis: int = -1) -> tuple[Any, Any, Any]:
 
 
 def latest(values: Any) -> Any:
-    """[..., 1]: the last known value; NaN if there is none."""
+    """Return the last known value along the last axis, as [..., 1]. It is NaN if no value is known."""
     places = tf.argmax(tf.where(tf.math.is_nan(values), 0, tf.range(1, values.shape[-1] + 1)), -1)
     return tf.gather(values, places[..., None], batch_dims=values.shape.rank - 1)
 
 
 def by_season(values: Any, season: int) -> Any:
-    """[..., cycle, season], with unknown steps added on the left."""
+    """Fold the last axis into [..., cycle, season], padding the start with NaN to fill the first cycle."""
     extra = -values.shape[-1] % season
     padded = tf.pad(values, [(0, 0)] * (values.shape.rank - 1) + [(extra, 0)], constant_values=np.nan)
     return tf.reshape(padded, (-1, *values.shape[1:-1], padded.shape[-1] // season, season))
 
 
 def level_and_spread(past: Any, steps: int, zero: Array) -> tuple[Any, Any]:
-    """The mean of the last steps, and their mean distance from it. With few of them, the level's size stands in."""
+    """Return the mean of the last `steps` steps, and their mean distance from that mean.
+
+    A fifth of the level's size counts as one more distance, so that a short or constant past has a spread too.
+    """
     recent = past[..., -steps:]
     level = otherwise(mean(recent), otherwise(latest(past), 0.0))
     distance = tf.reduce_sum(otherwise(tf.abs(recent - level), 0.0), -1, keepdims=True)

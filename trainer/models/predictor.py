@@ -1,4 +1,4 @@
-"""A finished model, from raw columns to real units. This one graph is what is weighed, scored and exported."""
+"""A predictor is a finished model, from raw columns to real units. The same graph is weighed, scored and exported."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -26,44 +26,48 @@ from trainer.tensorflow_import import tf
 
 @dataclass(frozen=True)
 class Member:
-    """One network of a blend. A job that names its kind has one member, with an empty scope."""
+    """A Member is one network of a blend. A job that names its kind has one member, with an empty scope."""
 
-    scope: str  # what its weights and checkpoints are stored under
+    scope: str  # the name under which its weights and checkpoints are stored
     network: Network
     weight: float = 1
     mean_weight: float = 1
-    own_scaling: Scaling | None = None  # of the one that forecasts the series without a past, and no others
+    own_scaling: Scaling | None = None  # set only for the member that forecasts the series without a past
 
     def weight_of(self, output: str) -> float:
+        """Return this member's weight in the blend of the named output. The mean has weights of its own."""
         return self.mean_weight if output == "mean" else self.weight
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """The weighted mean of its members, corrected, and kept within what is certain."""
+    """A Predictor blends its members' outputs, corrects the blend and keeps it within the bounds."""
 
     scaling: Scaling
     bounds: Bounds
     members: Sequence[Member]
     devices: Sequence[str | None] = (None,)
     correction: Correction = field(default_factory=Correction)
-    threshold: float | None = None  # the probability from which on the second of two classes is predicted
-    dependence: Dependence | None = None  # of a forecast with quantiles
+    threshold: float | None = None  # the least probability at which the second of two classes is predicted
+    dependence: Dependence | None = None  # how the errors are correlated, for a forecast with quantiles
 
     @property
     def job(self) -> Job:
+        """The job that the model was built for."""
         return self.scaling.job
 
     @property
     def classes(self) -> list[str]:
+        """The names of the classes in the order of their shares, or an empty list if the target is a number."""
         return self.scaling.preprocessing.classes
 
     @cached_property
     def function(self) -> Any:
-        """The graph, which takes `given_fields` by column."""
+        """The `tf.function` that takes the raw columns of `given_fields` by name, and returns the outputs."""
         return tf.function(self._outputs, input_signature=[tensor_specs(given_fields(self.job))], autograph=False)
 
     def __call__(self, columns: Batch) -> Outputs:
+        """Return the outputs for a batch of raw columns as arrays, with the work shared among the devices."""
         return on_devices(lambda share: self.function(as_tensors(share, given_fields(self.job))), columns, self.devices)
 
     def weights(self) -> Weights:
@@ -113,7 +117,7 @@ def blend(job: Job, members: Sequence[Member], outputs: Sequence[Outputs]) -> Ou
 def _in_real_units(
     network: Network, scaling: Scaling, columns: Mapping[str, Any], inputs: Mapping[str, Any]
 ) -> Outputs:
-    """Return a network's outputs. If it has none for the mean, its other outputs stand in, and are then corrected."""
+    """Return a network's outputs in real units. A mean that it lacks is estimated from its other outputs."""
     series, job = scaling.series(columns), scaling.job
     outputs = scaling.real_units(network.outputs(inputs, scaling.is_new(series)), series)
     if job.gives_means and "mean" not in outputs:

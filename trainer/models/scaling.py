@@ -1,4 +1,4 @@
-"""A run's scalers and vocabularies as TensorFlow operations, so that a finished model takes raw columns."""
+"""This module applies a run's scalers and vocabularies in TensorFlow, so that a finished model takes raw columns."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -15,7 +15,7 @@ from trainer.tensorflow_import import keras, tf
 
 
 class Tables:
-    """The lookup tables of one graph, which must be saved with it."""
+    """Tables make the lookup tables of one graph and keep them, since they must be saved with it."""
 
     def __init__(self) -> None:
         self.made: list[Any] = []
@@ -31,7 +31,7 @@ class Tables:
 
 
 class Scaling:
-    """Makes a network's inputs of raw columns, and real units of its outputs."""
+    """A Scaling turns raw columns into a network's inputs, and the network's outputs into real units."""
 
     def __init__(self, job: Job, preprocessing: Preprocessing, tables: Tables | None = None) -> None:
         self.job, self.preprocessing, self.tables = job, preprocessing, tables or Tables()
@@ -47,7 +47,7 @@ class Scaling:
         return self._series(tf.strings.join(parts, SEPARATOR)) if parts else None
 
     def is_new(self, series: Any) -> Any:
-        """Mark the examples of series that training never saw, if each series has its own scale."""
+        """Mark the examples of series that training never saw. Return None unless each series has its own scale."""
         if series is None or "target" not in self.preprocessing.typical:
             return None
         return tf.gather(

@@ -1,4 +1,4 @@
-"""Exponential smoothing, fitted to each window inside the graph.
+"""This model is exponential smoothing, fitted to each window inside the graph.
 
 A grid of Holt-Winters models runs over the window, and over its logarithm if it is positive. Their forecasts are
 averaged by how well each predicted the window's own steps. The trend is damped, or as in the Theta method a share
@@ -18,12 +18,15 @@ _ALPHAS = (0.03, 0.1, 0.2, 0.35, 0.55, 0.8, 1.0)  # how far the level follows an
 # How far the trend follows the level, its damping, and the share of the window's slope that it starts from.
 _TRENDS = ((0, 1, 0.5), (0, 1, 0.7), (0.15, 0.85, 0.5))
 _GAMMAS = (0.05, 0.4)  # how far the season follows what the level leaves
-_SHARPNESS = 0.15  # of the weights: 0.5 would be the likelihood
+_SHARPNESS = 0.15  # how strongly the better models are favoured; 0.5 would weigh them by their likelihood
 _CYCLES, _FEWEST_STEPS, _MOST_STEPS = 10, 96, 512
 
 
 class Smoothing(Continuation):
+    """A Smoothing model averages a grid of Holt-Winters forecasts. Training learns only its band and its mean."""
+
     def forecast(self, history: Any) -> tuple[Any, Any]:
+        """Return the weighted mean of the grid's forecasts, and a unit that follows the best model's error."""
         season, zero, ahead = self.spec.season, past.zero_of(self.spec), past.steps_ahead(self.spec)
         steps = min(max(_CYCLES * season, _FEWEST_STEPS), max(_MOST_STEPS, 2 * season), history.shape[-1])
         level, spread = past.level_and_spread(history, steps, zero)
@@ -38,7 +41,7 @@ class Smoothing(Continuation):
         size = tf.where(positive, level - zero, 0.0)
         grown = level[..., None] + size[..., None] * tf.math.expm1(tf.minimum(paths[1], 5.0))
         paths = tf.concat([level[..., None] + spread[..., None] * paths[0], grown], -2)
-        # In the target's units, an error of the logarithm is that much of the geometric mean.
+        # An error in the logarithm, times the geometric mean, is an error in the target's units.
         typical = size * tf.exp(past.otherwise(past.mean(logs), 0.0))
         errors = tf.concat([errors[0] * spread, tf.where(positive, errors[1] * typical, np.inf)], -1) + past.TINY
         known = past.count(recent)
@@ -48,7 +51,7 @@ class Smoothing(Continuation):
 
 
 def _seasonal_pattern(values: Any, season: int) -> Any:
-    """[series, season]: the mean distance from a moving average, shrunk by how much of it noise would explain."""
+    """Return each place's mean distance from a moving average, [series, season], shrunk by the share that is noise."""
     if season == 1:
         return tf.zeros_like(values[:, :1])
     kernel = np.convolve(np.ones(season), [0.5, 0.5] if season % 2 == 0 else [1]).astype(np.float32)[:, None, None]
@@ -66,7 +69,7 @@ def _seasonal_pattern(values: Any, season: int) -> Any:
 
 
 def _smoothed(values: Any, season: int, ahead: Any) -> tuple[Any, Any]:
-    """Each model's forecast, [series, model, horizon], and the size of its errors one step ahead, [series, model]."""
+    """Return each model's forecast, [series, model, horizon], and its mean error one step ahead, [series, model]."""
     steps = values.shape[-1]
     adapts = 1 < season <= steps / 3  # otherwise all models share one fixed pattern
     grid = [

@@ -1,4 +1,4 @@
-"""Models that are fitted in one go on a sample of the training examples, without gradient descent."""
+"""A solved model is fitted in one go on a sample of the training examples, without gradient descent."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -16,9 +16,9 @@ _BATCH = 1024
 
 
 class Solved(keras.layers.Layer):  # type: ignore[misc]
-    """A whole model as one layer: `call` takes all inputs, and `solve` assigns what it has learnt."""
+    """A Solved layer is a whole model: `call` takes all the inputs, and `solve` fits its weights."""
 
-    workers = 1  # So many can share the work of `solve`.
+    workers = 1  # the number of workers that can share the work of `solve`
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(dtype="float32", autocast=False, trainable=False)
@@ -27,12 +27,15 @@ class Solved(keras.layers.Layer):  # type: ignore[misc]
 
     @classmethod
     def model(cls, spec: Spec) -> Any:
+        """Return a Keras model that consists of one such layer."""
         return keras.Model(spec.inputs, cls(spec)(spec.inputs))
 
     def learnt(self, name: str, *shape: int) -> Any:
+        """Add and return a weight of zeros, for `solve` to assign."""
         return self.add_weight(shape=shape, initializer="zeros", trainable=False, name=name)
 
     def compute_output_shape(self, _: Any) -> tuple[int | None, ...]:
+        """Return `spec.output_shape` with a batch axis."""
         return (None, *self.spec.output_shape)
 
     def solve(self, inputs: Mapping[str, Array], target: Array, team: Team) -> None:
@@ -56,7 +59,7 @@ def solve(model: Any, sample: Callable[[], dict[str, Array]], team: Team) -> Non
 def batches(
     spec: Spec, function: Callable[[Mapping[str, Any]], Any], inputs: Mapping[str, Array], rows: Array
 ) -> Iterator[tuple[Array, list[Array]]]:
-    """The tensors that a function makes of these examples' inputs, a batch at a time."""
+    """Yield, a batch at a time, the numbers of some of these rows and `function` of their inputs, as arrays."""
     for first in range(0, len(rows), _BATCH):
         chosen = rows[first : first + _BATCH]
         results = function(as_tensors({name: inputs[name][chosen] for name in spec.fields}, spec.fields))

@@ -1,4 +1,4 @@
-"""What a model is built from."""
+"""This module describes the inputs, outputs and settings that a model is built from."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -12,12 +12,14 @@ from trainer.features.preprocessing import FIRST_CATEGORY, Preprocessing
 from trainer.models.pretrained.source import Source
 from trainer.tensorflow_import import keras
 
-CONTEXT_STEPS = 16  # The forecaster of the recent steps sees so many of the other inputs.
+CONTEXT_STEPS = 16  # how many past steps of the other inputs the recent forecaster sees
 _SIZING_STEPS = 512
 
 
 @dataclass(frozen=True)
 class Spec:
+    """A Spec is all that a function needs to build a model for a job. A user's own function is given one too."""
+
     inputs: dict[str, Any]  # keras.Input by name, as a batch has them
     output_shape: tuple[int, ...]  # of one example: scaled values, or logits
     model: Model  # the job's `model` settings
@@ -26,26 +28,26 @@ class Spec:
     kind: Kind = field(repr=False)  # the job's own, or that of one of its candidates
     fields: dict[str, Field] = field(repr=False)
     preprocessing: Preprocessing = field(repr=False)
-    source: Source | None = field(default=None, repr=False)  # what `model.source` was fetched as
+    source: Source | None = field(default=None, repr=False)  # the weights fetched from `model.source`
 
     @property
     def width(self) -> int:
-        """The numbers for each step and target: one for each class or quantile, or else one; and then any mean."""
+        """The number of outputs for each step and target: one per class or quantile, or just one, plus any mean."""
         return _width(self.job, self.preprocessing)
 
     @property
     def season(self) -> int:
-        """The steps in a season, or 1 if the window is too short for one."""
+        """The number of steps in a season, or 1 if the window is shorter than a season."""
         return _season(self.job, self.preprocessing)
 
     @property
     def recent_steps(self) -> int:
-        """How many of a long window's last steps a small model learns from."""
+        """The number of steps, at the end of a long window, that a small model learns from."""
         return _recent_steps(self.job, self.preprocessing)
 
     @property
     def has_lists_over_time(self) -> bool:
-        """Whether an input has a list at each step. Such a model always reads whole windows."""
+        """Whether some input has a list at each step. Such a model always reads whole windows."""
         return _has_lists_over_time(self.fields)
 
     def last_steps(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
@@ -85,9 +87,9 @@ def _season(job: Job, preprocessing: Preprocessing) -> int:
 
 
 def _recent_steps(job: Job, preprocessing: Preprocessing) -> int:
-    """Return a few horizons and seasons, but little more than most examples have.
+    """Return how many steps a small model reads: a few horizons and seasons, or fewer if most series are short.
 
-    Where a window is mostly empty, how empty it is tells the date, and a model would learn the past by heart.
+    In a mostly empty window the number of empty steps tells the date, and a model would learn the past by heart.
     """
     window, season, usual = window_of(job), _season(job, preprocessing), preprocessing.usual_steps
     return min(window.length, max(min(max(5 * window.reach, 4 * season, 32), usual // 2), season + 1, 8))
@@ -98,9 +100,9 @@ def _has_lists_over_time(fields: Mapping[str, Field]) -> bool:
 
 
 def _shortened(fields: Mapping[str, Field], window: Window, recent: int, kind: Kind) -> dict[str, Field]:
-    """Leave out the steps that a model of the recent ones has no use for, since they would be most of each batch.
+    """Return the fields without the early steps that a model of recent steps ignores, to keep its batches small.
 
-    It takes a window's size from more of the features than it learns from, and a solved model looks at all of them.
+    The features keep more steps than the model learns from, to measure a window's size. A solved model keeps them all.
     """
     seen = window.length if kind.solved else min(window.length, max(recent, _SIZING_STEPS))
     planned = recent if kind.solved else min(recent, CONTEXT_STEPS)

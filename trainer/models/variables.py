@@ -1,4 +1,4 @@
-"""A Keras model's variables by name, and some of them as one flat vector."""
+"""This module names a Keras model's variables, and packs them into flat vectors."""
 
 import math
 import re
@@ -18,7 +18,7 @@ Role = Literal["trainable", "state", "frozen", "source", "seed"]
 
 
 def named_variables(model: Any) -> dict[str, tuple[Any, Role]]:
-    """In the model's order, each named by the layers that lead to it."""
+    """Return each variable with its role, in the model's order. Its name is the path of layers that leads to it."""
     found: dict[int, tuple[str, Role]] = {}
     for name, variable, role in _walk(model, "", "state"):
         found.setdefault(id(variable), (name, role))
@@ -38,7 +38,7 @@ def _walk(layer: Any, path: str, role: Role) -> Iterator[tuple[str, Any, Role]]:
 
 
 def _stable_name(layer: Any) -> str:
-    """Keras numbers unnamed layers through the whole process; that number is left off."""
+    """Return a layer's name without the number that Keras adds, which depends on what the process built before."""
     stem = re.sub(r"_\d+$", "", layer.name)
     return stem if stem.replace("_", "") == type(layer).__name__.replace("_", "").lower() else str(layer.name)
 
@@ -54,29 +54,33 @@ def _unique(names: list[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Packed:
-    """Variables as one float32 vector, which makes one all-reduce and one update."""
+    """Packed lays variables out as one float32 vector, so that a step needs one all-reduce and one update."""
 
     variables: Mapping[str, Any]
 
     @property
     def sizes(self) -> list[int]:
+        """The number of values in each variable."""
         return [math.prod(each.shape) for each in self.variables.values()]
 
     @property
     def size(self) -> int:
+        """The length of the vector."""
         return sum(self.sizes)
 
     def pack(self, weights: Weights) -> Array:
+        """Return these variables' entries in `weights` as one vector."""
         return np.concatenate([np.zeros(0), *(weights[name].ravel() for name in self.variables)], dtype=np.float32)
 
     def unpack(self, flat: Array) -> Weights:
+        """Cut a vector into arrays by name, each in its variable's shape."""
         pieces = np.split(flat, np.cumsum(self.sizes)[:-1]) if self.variables else []
         return {
             name: piece.reshape(each.shape) for (name, each), piece in zip(self.variables.items(), pieces, strict=True)
         }
 
     def split(self, flat: Any) -> list[Any]:
-        """`unpack` for a tensor."""
+        """Cut a flat tensor into one tensor for each variable, in that variable's shape and dtype."""
         pieces = tf.split(flat, self.sizes) if self.variables else []
         return [
             tf.cast(tf.reshape(piece, each.shape), each.dtype)
@@ -84,6 +88,7 @@ class Packed:
         ]
 
     def constrained(self, flat: Any) -> Any:
+        """Return the flat tensor with each variable's Keras constraint applied to its part."""
         if not any(each.constraint for each in self.variables.values()):
             return flat
         values = zip(self.variables.values(), self.split(flat), strict=True)

@@ -1,4 +1,4 @@
-"""The sizes of a Chronos-2 network, as its config.json gives them, and the tensors that they call for."""
+"""This module reads the sizes of a Chronos-2 network from its config.json, and lists the tensors that it needs."""
 
 from typing import Literal, Self
 
@@ -6,6 +6,8 @@ from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, model_validat
 
 
 class Forecasting(BaseModel):
+    """Forecasting is the `chronos_config` section of config.json, limited to the settings that are supported."""
+
     context_length: PositiveInt
     input_patch_size: PositiveInt
     input_patch_stride: PositiveInt
@@ -26,6 +28,8 @@ class Forecasting(BaseModel):
 
 
 class Architecture(BaseModel):
+    """An Architecture holds the sizes in a Chronos-2 config.json, under their published names."""
+
     architectures: tuple[Literal["Chronos2Model"]]
     chronos_config: Forecasting
     d_model: PositiveInt
@@ -39,24 +43,26 @@ class Architecture(BaseModel):
 
     @property
     def patch(self) -> int:
+        """The number of steps in one token."""
         return self.chronos_config.input_patch_size
 
     @property
     def context(self) -> int:
-        """The most past steps that it reads."""
+        """The greatest number of past steps that the network reads."""
         return self.chronos_config.context_length
 
     @property
     def horizon(self) -> int:
-        """The most steps that it predicts in one pass."""
+        """The greatest number of steps that the network predicts in one pass."""
         return self.chronos_config.max_output_patches * self.patch
 
     @property
     def levels(self) -> list[float]:
+        """The quantile levels that the network predicts, in rising order."""
         return self.chronos_config.quantiles
 
     def shapes(self) -> dict[str, tuple[int, ...]]:
-        """By the published names. A matrix is [outputs, inputs]."""
+        """Return the shape of each tensor, by its published name. A matrix is [outputs, inputs]."""
         width, hidden, heads = self.d_model, self.d_ff, self.num_heads * self.d_kv
         shapes = {"shared.weight": (2, width), "encoder.final_layer_norm.weight": (width,)}
         for end, inputs, outputs in (

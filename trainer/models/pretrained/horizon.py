@@ -1,4 +1,4 @@
-"""The network's quantiles over any horizon, and at any levels."""
+"""This module extends the network's quantiles to any horizon and any levels."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,17 +14,17 @@ PATHS = tuple(np.arange(1, 10) / 10)  # the levels that are fed back beyond the 
 
 
 def at_levels(values: Any, given: Sequence[float], wanted: Sequence[float]) -> Any:
-    """[..., wanted] from [..., given]: linear between the given levels, and constant beyond them."""
+    """Interpolate quantiles from the `given` levels to the `wanted` ones. Beyond the given ones they stay constant."""
     place = np.interp(wanted, given, np.arange(len(given)))
     low, high = (tf.gather(values, rounded(place).astype(np.int32), axis=-1) for rounded in (np.floor, np.ceil))
     return low + (high - low) * (place % 1)
 
 
 def forecast(network: Transformer, past: Any, future: Any, targets: int) -> Any:
-    """[example, target, step, level], however many steps `future` has.
+    """Return the quantiles, [example, target, step, level], for all the steps of `future`.
 
-    Beyond its own horizon the network continues several of its own quantiles, and the results are pooled, as its
-    makers do. Those steps are not learnt from.
+    Beyond its own horizon, the network is fed several of its own quantiles as a past and the results are pooled, as its
+    authors do. No gradient flows through those later steps.
     """
     own, variates, steps = network.sizes.horizon, past.shape[1], future.shape[-1]
     if steps <= own:
@@ -55,14 +55,14 @@ def forecast(network: Transformer, past: Any, future: Any, targets: int) -> Any:
 
 
 def _shares(levels: Sequence[float]) -> Array:
-    """The probability that each level stands for: half of the way to each neighbour."""
+    """Return the probability that each level stands for, which reaches half way to each neighbouring level."""
     edges = np.array([0, *levels, 1])
     widths: Array = edges[2:] - edges[:-2]
     return np.asarray(widths / widths.sum())
 
 
 def _weighted_quantiles(samples: Any, shares: Array, levels: Sequence[float]) -> Any:
-    """[row, level] from [row, sample]."""
+    """Return the quantiles, [row, level], of samples, [row, sample], that are weighted by `shares`."""
     order = tf.argsort(samples)
     values, reached = tf.gather(samples, order, batch_dims=1), tf.cumsum(tf.gather(shares, order), -1)
     wanted = tf.tile(tf.constant([levels], tf.float32), [tf.shape(samples)[0], 1])

@@ -1,4 +1,4 @@
-"""Chronos-2, a pretrained forecaster: as it is, with LoRA adapters, or with all its weights free to learn."""
+"""This module makes a Keras model of Chronos-2: frozen, with LoRA adapters, or with all its weights trainable."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,11 +12,12 @@ from trainer.models.pretrained.variates import Variates
 from trainer.models.spec import Spec
 from trainer.tensorflow_import import keras, tf
 
-# Tokens computed at once: enough to keep the device busy. While training, each takes about 1 MB.
+# This many tokens are computed at once, which keeps the device busy. While training, each takes about 1 MB.
 _CPU_TOKENS, _GPU_TOKENS = 768, 6144
 
 
 def build(spec: Spec) -> Any:
+    """Return Chronos-2 as a Keras model, with the weights of `spec.source`."""
     assert spec.source
     layer = Chronos(spec, spec.source)
     model = keras.Model(spec.inputs, layer(spec.inputs))
@@ -25,8 +26,10 @@ def build(spec: Spec) -> Any:
 
 
 class Chronos(keras.layers.Layer):  # type: ignore[misc]
+    """This layer is the whole pretrained model, from a batch's inputs to scaled outputs."""
+
     def __init__(self, spec: Spec, source: Source) -> None:
-        # Stored weights carry this name, and so are never laid over those of another source.
+        # Stored weights carry this name, so they are never loaded on top of another source's weights.
         super().__init__(name=f"source-{source.origin['sha256'][:12]}", autocast=False)
         self._sizes, self._variates, self._shape = source.architecture, Variates(spec), spec.output_shape
         self._levels, self._with_mean = spec.model.quantiles or (0.5,), spec.preprocessing.learns_mean
@@ -37,10 +40,14 @@ class Chronos(keras.layers.Layer):  # type: ignore[misc]
         self.built = True
 
     def compute_output_spec(self, inputs: Any, training: bool = False) -> Any:
+        """Return a symbolic output, so that Keras need not trace the network to learn its shape."""
         return keras.KerasTensor((None, *self._shape))
 
     def pieces(self, inputs: Mapping[str, Any]) -> Any:
-        """A RaggedTensor of the batch's examples by number, in pieces that fit in memory, like lengths together."""
+        """Cut a batch into pieces that fit in memory, and return their example numbers as a RaggedTensor.
+
+        Examples with pasts of similar length go into the same piece.
+        """
         past, future = self._variates(inputs)
         steps = tf.minimum(past.shape[-1] - leading_unknown(past), self._sizes.context)
         tokens = self._variates.count * ((steps + min(future.shape[-1], self._sizes.horizon)) // self._sizes.patch + 2)
@@ -50,7 +57,7 @@ class Chronos(keras.layers.Layer):  # type: ignore[misc]
         return tf.RaggedTensor.from_value_rowids(order, piece, validate=False)
 
     def call(self, inputs: Mapping[str, Any], training: bool = False) -> Any:
-        """While training, it is given one of its `pieces` at a time."""
+        """Forecast a batch piece by piece. During training, the inputs must already be one of its `pieces`."""
         network = Transformer(
             self._sizes, self.published.tensors() | (self.adapters.tensors() if self.adapters else {})
         )

@@ -1,4 +1,4 @@
-"""One pass of Chronos-2 (Ansari et al. 2025), as a function of its weights.
+"""This module computes one forward pass of Chronos-2 (Ansari et al. 2025) from its weights.
 
 A token is a patch of one variate. A patch with nothing known affects no other, so it is never computed: the
 tokens that exist lie in one [token, width] matrix, and only attention arranges them by variate or by time.
@@ -19,7 +19,7 @@ _CONSTANT_SPREAD = 1e-5  # stands in for a spread of 0
 
 @dataclass(frozen=True)
 class _Groups:
-    """Which tokens attend to each other. Rows are those of a [token * head, head width] matrix."""
+    """_Groups say which tokens attend to each other, as row numbers in a [token * head, head width] matrix."""
 
     rows: Any  # [group, head, member]; any row for an absent member
     bias: Any  # [group, 1, 1, member], which hides the absent ones
@@ -27,7 +27,7 @@ class _Groups:
 
     @classmethod
     def of(cls, tokens: Any, heads: int) -> "_Groups":
-        """`tokens` is [group, member]: each token's number once, and -1 for the absent."""
+        """Build the groups from `tokens`, [group, member], which holds each token's number once and -1 elsewhere."""
         present, head, members = tokens >= 0, tf.range(heads), tf.shape(tokens)[1]
         places = tf.cast(tf.where(present), tf.int32)
         places = tf.gather(places, tf.math.invert_permutation(tf.gather_nd(tokens, places)))
@@ -39,7 +39,7 @@ class _Groups:
 
 
 def _moments(past: Any) -> tuple[Any, Any]:
-    """The mean and the spread of each variate's known steps. In float64, a constant one has a spread of exactly 0."""
+    """Return the mean and the spread of each variate's known steps. Float64 lets a constant one be told exactly."""
     count, mean, squares = moments(tf.cast(past, tf.float64))
     spread = tf.sqrt(squares / tf.maximum(count, 1))
     spread = tf.where(spread > 0, tf.cast(spread, tf.float32), _CONSTANT_SPREAD)
@@ -47,18 +47,20 @@ def _moments(past: Any) -> tuple[Any, Any]:
 
 
 def leading_unknown(past: Any) -> Any:
-    """[example]: how many of the steps of [example, variate, step] come before the first with anything known."""
+    """Count each example's steps before the first known value. `past` is [example, variate, step]."""
     steps = tf.shape(past)[-1]
     return tf.reduce_min(tf.where(tf.reduce_all(tf.math.is_nan(past), 1), steps, tf.range(steps)), -1)
 
 
 @dataclass(frozen=True)
 class Transformer:
+    """A Transformer is the Chronos-2 network as a function of a past and a known future."""
+
     sizes: Architecture
     weights: Mapping[str, Any]  # see `tensors`; products are computed in the dtype of the matrices
 
     def __call__(self, past: Any, future: Any, outputs: int) -> Any:
-        """[example, output, step, level] for the first `outputs` variates, over the steps of `future`.
+        """Return the quantiles, [example, output, step, level], of the first `outputs` variates over `future`.
 
         `past` and `future` are [example, variate, step], with NaN for what is not known.
         """
@@ -83,9 +85,10 @@ class Transformer:
         return tf.sinh(values) * spread[:, :outputs, :, None] + mean[:, :outputs, :, None]
 
     def _patches(self, past: Any, future: Any) -> tuple[Any, Any, Any]:
-        """[example, variate, patch, 3 * size] of times, values and masks; which exist; and their positions.
+        """Return the patches, a mask of those that need computing, and their positions.
 
-        Position 0 is the learnt token that parts past and future.
+        The patches are [example, variate, patch, 3 * size], and hold times, values and masks. Position 0 is the learnt
+        token that separates past and future.
         """
         size, scale = self.sizes.patch, self.sizes.chronos_config.time_encoding_scale or self.sizes.context
         before, after = (-(-tf.shape(each)[-1] // size) for each in (past, future))
@@ -100,7 +103,10 @@ class Transformer:
         return patches, tf.reduce_any(known, -1) | (positions >= 0), positions
 
     def _blocks(self, hidden: Any, tokens: Any, position: Any, ahead: Any) -> Any:
-        """The last `ahead` tokens of each variate. `tokens` is [example, variate, patch]: a row of `hidden`, or -1."""
+        """Run the encoder's blocks, and return the last `ahead` tokens of each variate.
+
+        `tokens` is [example, variate, patch], and holds each patch's row in `hidden`, or -1.
+        """
         over_time, over_variates = self._groups(tokens)
         rotation = self._rotation(position)
         for block in range(self.sizes.num_layers):
@@ -123,7 +129,7 @@ class Transformer:
         return hidden
 
     def _groups(self, tokens: Any) -> tuple[_Groups, _Groups]:
-        """Those of one variate, and those of one example at one time."""
+        """Group the tokens in two ways: by variate, to attend over time, and by time, to attend over variates."""
         by_variate, by_time = (
             _Groups.of(tf.reshape(each, [-1, tf.shape(each)[-1]]), self.sizes.num_heads)
             for each in (tokens, tf.transpose(tokens, [0, 2, 1]))
@@ -131,7 +137,7 @@ class Transformer:
         return by_variate, by_time
 
     def _rotation(self, position: Any) -> Any:
-        """Cosines and signed sines of the rotary positions, each [token * head, 2, half a head]."""
+        """Return the cosines and signed sines of the rotary positions, each [token * head, 2, half a head]."""
         width = self.sizes.d_kv
         angles = tf.cast(position, tf.float32)[:, None] * self.sizes.rope_theta ** (-np.arange(0, width, 2) / width)
         cos, sin = tf.cos(angles), tf.sin(angles)
@@ -141,7 +147,7 @@ class Transformer:
         ]
 
     def _attention(self, name: str, queries: tuple[Any, _Groups, Any], keys: tuple[Any, _Groups, Any]) -> Any:
-        """Each side is its tokens, their groups and their rotation, if any. Scores are not scaled."""
+        """Return unscaled attention. `queries` and `keys` each hold tokens, their groups and any rotation."""
         width = self.sizes.d_kv
 
         def heads(matrix: str, inputs: Any, groups: _Groups, rotation: Any) -> Any:
@@ -165,7 +171,7 @@ class Transformer:
         return inputs * tf.math.rsqrt(size) * self.weights[f"{name}.weight"]
 
     def _dense(self, name: str, inputs: Any, relu: bool = False) -> Any:
-        """In float32, but for the outputs of a ReLU, which only go on to another product."""
+        """Apply a dense layer and any adapter. The result is float32, unless a ReLU's output feeds the next layer."""
         matrix = self.weights[f"{name}.weight"]
         inputs = tf.cast(inputs, matrix.dtype)
         outputs = tf.matmul(inputs, matrix, transpose_b=True)

@@ -1,4 +1,4 @@
-"""Where pretrained weights come from: a hub or a folder, once, and from then on the output's own copy."""
+"""This module fetches pretrained weights once, from a hub or a folder, and keeps a copy in the job's output."""
 
 import hashlib
 import logging
@@ -26,7 +26,7 @@ _WAY_OUT = (
 
 
 class Origin(TypedDict):
-    """What a run records of its pretrained weights."""
+    """An Origin is what a run records about where its pretrained weights came from."""
 
     source: str
     revision: str | None  # the hub's commit
@@ -42,7 +42,7 @@ class _Entry(TypedDict):
 
 @dataclass(frozen=True)
 class Source:
-    """Pretrained weights that are ready to load."""
+    """A Source is a set of pretrained weights on this machine, ready to load."""
 
     origin: Origin
     architecture: Architecture
@@ -50,10 +50,10 @@ class Source:
 
 
 def fetch(job: Job, cache: Cache, team: Team) -> Source:
-    """Return the job's pretrained weights, which last as long as `cache`.
+    """Return the job's pretrained weights, whose file lasts as long as `cache`.
 
-    If there are none, all workers get one InputError. A hub that is busy raises RetryableError, so that `auto` does
-    not publish a model without them for that reason.
+    If they cannot be found, all workers raise the same InputError. A busy hub raises RetryableError, so that `auto`
+    does not publish a model without them because of a passing fault.
     """
     try:
         entry = team.from_chief(lambda: _cached(job, cache))
@@ -70,7 +70,7 @@ def fetch(job: Job, cache: Cache, team: Team) -> Source:
 
 
 def fetched_lately(output: str) -> set[str]:
-    """Return the SHA-256 of all weights that the output's cache still knows as those of a source."""
+    """Return the SHA-256 of each set of pretrained weights that the output's cache still refers to."""
     entries = storage.OwnFiles(storage.join(output, "cache"), layout.CACHE).entries("pretrained")
     records = (storage.read_json(each.url) for each in entries if each.url.endswith(".json"))
     return {record["origin"]["sha256"] for record in records if record}
@@ -90,6 +90,7 @@ def _is_stored(job: Job, cache: Cache, entry: _Entry) -> bool:
 
 
 def _cached(job: Job, cache: Cache) -> _Entry:
+    """Return the cache's entry for the job's source, after fetching and storing the weights if they are not there."""
     source = job.model.source
     name = entry_name("pretrained", source, [] if job.model.source_is_id else _versions(source))
     entry = cache.meta(name, _Entry)
@@ -100,7 +101,8 @@ def _cached(job: Job, cache: Cache) -> _Entry:
         weights = _checked(files.get(_WEIGHTS), Architecture.model_validate_json(config), source)
         origin = Origin(source=source, revision=files.revision, sha256=_sha256(weights), license=_license(files))
         entry = _Entry(origin=origin, config=config, size=weights.stat().st_size)
-        storage.write(storage.join(cache.root, f"{name}.json"), codec.dumps(entry))  # first, to shield the weights
+        # The entry is written first, so that the weights are never pruned as unused.
+        storage.write(storage.join(cache.root, f"{name}.json"), codec.dumps(entry))
         if not _is_stored(job, cache, entry):
             storage.upload(weights, _weights_url(job, cache, entry))
     cache.mark_used([name])
@@ -114,6 +116,8 @@ def _versions(folder: str) -> list[str | None]:
 
 
 class _Folder:
+    """A _Folder gives local paths for a model's files in a folder, on a disk or in a bucket."""
+
     revision = None
 
     def __init__(self, url: str, scratch: Path) -> None:
@@ -129,6 +133,8 @@ class _Folder:
 
 
 class _Hub:
+    """A _Hub downloads a model's files from Hugging Face, and notes their revision."""
+
     def __init__(self, source: str) -> None:
         self._id, _, self._wanted = source.partition("@")
         self.revision: str | None = None
@@ -167,7 +173,7 @@ class _Hub:
 
 
 def _will_pass(error: BaseException | None) -> bool:
-    """Return whether the hub answered that it is busy or out of order. Its client wraps that answer."""
+    """Say whether the error, or one that it wraps, is the hub's answer that it is busy or out of order."""
     if error is None:
         return False
     status = getattr(getattr(error, "response", None), "status_code", 0)

@@ -1,4 +1,4 @@
-"""The network's weights as Keras variables: the published ones, and LoRA's (Hu et al. 2021) beside them."""
+"""These layers hold the network's weights as Keras variables: the published ones, and LoRA's (Hu et al. 2021)."""
 
 import re
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from trainer.codec import Array
 from trainer.models.pretrained.architecture import Architecture
 from trainer.tensorflow_import import keras, tf
 
-_RANK, _GAIN = 8, 2.0  # the makers' rank, and their alpha over it
+_RANK, _GAIN = 8, 2.0  # the rank that Chronos-2's authors use, and their alpha divided by that rank
 _ADAPTED = re.compile(r"(.*self_attention\.\w+|output_patch_embedding\.output_layer)\.weight")
 _OVER_VARIATES = re.compile(r"(.*layer\.1\.self_attention)\.(\w)\.weight")
 
@@ -23,7 +23,10 @@ def _read(path: Path, name: str) -> Array:
 
 
 def _published(path: Path, sizes: Architecture, variates: int) -> Iterator[tuple[str, Array]]:
-    """A lone variate attends only to itself, so the four matrices of that attention come down to one, `vo`."""
+    """Yield each published tensor with its name.
+
+    A lone variate attends only to itself, so the four matrices of the attention over variates then become one, `vo`.
+    """
     for name in sizes.shapes():
         if variates > 1 or not (match := _OVER_VARIATES.fullmatch(name)):
             yield name, _read(path, name)
@@ -36,6 +39,8 @@ def _is_matrix(name: str, shape: tuple[int, ...]) -> bool:
 
 
 class Published(keras.layers.Layer):  # type: ignore[misc]
+    """This layer holds the published weights, which are frozen unless `trainable` is set."""
+
     def __init__(self, path: Path, sizes: Architecture, variates: int, trainable: bool) -> None:
         super().__init__(name="published", trainable=trainable)
         self.from_source = not trainable
@@ -46,6 +51,7 @@ class Published(keras.layers.Layer):  # type: ignore[misc]
         self.built = True
 
     def tensors(self) -> dict[str, Any]:
+        """Return the weights by name, with the matrices in the compute dtype and the rest in float32."""
         return {
             each.name: tf.cast(each.value, self.compute_dtype if _is_matrix(each.name, each.shape) else "float32")
             for each in self.weights
@@ -53,7 +59,10 @@ class Published(keras.layers.Layer):  # type: ignore[misc]
 
 
 class Adapters(keras.layers.Layer):  # type: ignore[misc]
-    """Adds `up @ down` to some matrices. `up` starts at zero, so the first forecast is the untuned one."""
+    """This layer holds LoRA's matrices, whose product `up @ down` is added to some of the published ones.
+
+    `up` starts at zero, so the first forecast is that of the untuned model.
+    """
 
     def __init__(self, published: Published) -> None:
         super().__init__(name="lora")
@@ -66,6 +75,7 @@ class Adapters(keras.layers.Layer):  # type: ignore[misc]
         self.built = True
 
     def tensors(self) -> dict[str, Any]:
+        """Return the matrices by name, in the compute dtype, with LoRA's gain applied to each `up`."""
         return {
             each.name: tf.cast(each.value * _GAIN if each.name.endswith(".up") else each.value, self.compute_dtype)
             for each in self.weights

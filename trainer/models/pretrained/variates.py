@@ -1,6 +1,7 @@
-"""A batch's inputs as the network's variates: the targets, then the other columns over time.
+"""This module turns a batch's inputs into the network's variates: the targets, then the other columns over time.
 
-A static column would standardise to nothing, and the network finds cycles without the calendar's waves.
+Static columns are left out, since standardising would make them 0. So are the calendar's waves, since the network finds
+cycles without them.
 """
 
 from collections.abc import Mapping
@@ -16,6 +17,8 @@ from trainer.tensorflow_import import tf
 
 
 class Variates:
+    """Variates convert a batch's inputs to what Chronos-2 reads, and its forecasts back to the scaled target."""
+
     def __init__(self, spec: Spec) -> None:
         job, scalers = spec.job, spec.preprocessing.applied
         features, target = scalers["features"], scalers["target"]
@@ -39,7 +42,7 @@ class Variates:
         self.count = len(self._order) + len(self._known_scale) + len(self._holidays) + len(self._categories)
 
     def __call__(self, inputs: Mapping[str, Any]) -> tuple[Any, Any]:
-        """The past and the future, each [example, variate, step] with NaN for what is not known."""
+        """Return the past and the future, each [example, variate, step] with NaN for what is not known."""
         length = self._window.length
         columns = [tf.gather(inputs["features"], self._order, axis=-1) * self._scale]
         if len(self._known_scale):
@@ -59,13 +62,16 @@ class Variates:
         return tf.where(begun[:, None], values[..., :length], np.nan), values[..., length:]
 
     def scaled(self, forecasts: Any) -> Any:
-        """[example, step, target, level] on the targets' scale, from the network's [example, target, step, level]."""
+        """Turn the network's [example, target, step, level] into scaled values, [example, step, target, level]."""
         values = tf.transpose(forecasts[:, :, -self._window.horizon :], [0, 2, 1, 3])
         return values / self._target_scale[:, None] + self._offset[:, None]
 
 
 def _target_encoded(codes: Any, size: int, target: Any) -> Any:
-    """[example, step]: the example's mean past `target` in that category, its overall mean counting as one step."""
+    """Replace each code, [example, step], by the example's mean past target in that category.
+
+    The example's overall mean counts as one more step, so that a category without a past has a value too.
+    """
     examples = tf.range(tf.shape(codes, tf.int64)[0])[:, None]
     distinct, groups = tf.unique(tf.reshape(examples * size + tf.cast(codes, tf.int64), [-1]))
     groups = tf.ensure_shape(tf.reshape(groups, tf.shape(codes)), codes.shape)

@@ -1,4 +1,8 @@
-"""Gradient-boosted trees, on plain rows or on a window's lags and covariates, shared by all steps and targets."""
+"""This package is the model of gradient-boosted trees, for plain rows and for windows.
+
+Start with `Trees` below, which fits the trees with scikit-learn and shares them among all steps and targets.
+`features.py` makes the columns that they split on, and `forest.py` runs them in TensorFlow.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,9 +22,9 @@ from trainer.pipeline.views import WEIGHT
 from trainer.tensorflow_import import tf
 
 _BUDGETS = {"quick": (60, 40_000), "normal": (200, 120_000), "best": (600, 400_000)}  # rounds and rows, by effort
-_CONTINUING_BUDGETS = _BUDGETS | {"normal": (120, 80_000)}  # More gains little, as overlapping windows tell the same.
+_CONTINUING_BUDGETS = _BUDGETS | {"normal": (120, 80_000)}  # Windows overlap, so a larger budget gains little.
 _MOST_TREES, _MOST_VALUES = 4000, 30_000_000
-_ROWS_OF_EXAMPLE = 4  # about so many are taken of each, where the budget does not allow all
+_ROWS_OF_EXAMPLE = 4  # about how many rows are taken from each example, if the budget does not allow all
 _BINS = 255
 _RARE = 10  # rows; a category with fewer counts as missing
 _UNSEEN_LOGIT = -20  # of a class that the sample lacks
@@ -28,6 +32,8 @@ _LOSSES = {"mae": "absolute_error", "huber": "absolute_error", "pinball": "quant
 
 
 class Trees(Solved):
+    """A Trees model has one booster for each quantile and for the mean, or a single booster for all classes."""
+
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         self._budget = (_CONTINUING_BUDGETS if spec.job.continues_targets else _BUDGETS)[spec.model.effort]
@@ -44,14 +50,15 @@ class Trees(Solved):
             if not spec.fields[name].is_list
         }
         self.rows = (window_of(spec.job).horizon, len(spec.job.columns.target))  # of an example
-        # Quantiles survive the arcsinh, under which far peaks take no more rounds than near ones.
+        # Labels are compressed by arcsinh, which preserves quantiles, so that high peaks need no extra rounds.
         self.compressed = spec.job.continues_targets and spec.job.loss in _LOSSES
 
     def _rounds_for(self, level: float | None) -> int:
-        """None stands for the mean."""
+        """Return the boosting rounds for a quantile level, or for the mean if it is None. The median gets most."""
         return -(-self.rounds // {0.5: 1, None: 2}.get(level, 4))
 
     def call(self, inputs: Mapping[str, Any]) -> Any:
+        """Return the trees' predictions for a batch, on the scaled target."""
         found = features.of(self.spec, inputs)
         ranks = {name: tf.convert_to_tensor(each) for name, each in self.ranks.items()}
         ranked = [tf.gather(ranks[name], codes) for name, codes in found.categories.items()]
@@ -62,7 +69,7 @@ class Trees(Solved):
         return tf.reshape(values, (-1, *self.spec.output_shape))
 
     def _predict(self, parts: list[Any]) -> Any:
-        """[rows, outputs]. A few thousand rows at a time stay in the processor's cache, whatever the horizon."""
+        """Return the forest's predictions, [rows, outputs], in chunks that are small enough for the CPU's cache."""
         size, examples = max(1, 4096 // int(np.prod(self.rows))), tf.shape(parts[0])[0]
         chunks = tf.maximum(-(-examples // size), 1)
 
@@ -93,7 +100,7 @@ class Trees(Solved):
         self.forest.take([boosters[each] for each in sorted(boosters)], unseen)
 
     def table(self, inputs: Mapping[str, Array], target: Array) -> tuple[Array, Array, Array, Array]:
-        """Return a seeded choice of the rows, with their labels, spreads and weights. This ranks the categories."""
+        """Return a seeded sample of rows with their labels, spreads and weights, and store the categories' ranks."""
         job, generator = self.spec.job, np.random.RandomState(self.seed)
         target = target.reshape(len(target), *self.rows)
         budget = self._budget[1]
@@ -126,7 +133,7 @@ class Trees(Solved):
     def booster(
         self, place: int, rows: Array, labels: Array, spreads: Array, weights: Array
     ) -> tuple[Any, Sequence[int]]:
-        """Fit the library's model for the output at this place, and return it with the outputs that it gives."""
+        """Fit scikit-learn's model for the booster at `place`, and return it with the numbers of its outputs."""
         from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
         job, level = self.spec.job, self._levels[place]
@@ -138,7 +145,7 @@ class Trees(Solved):
         labels = np.sinh(labels) if self.compressed and not level else labels
         if job.continues_targets and not is_relative(job, self.spec.preprocessing):
             weights = weights * (spreads / spreads.mean()) ** (2 if loss == "squared_error" else 1)
-        elif job.continues_targets and loss == "squared_error":  # or one break after a flat past would take over
+        elif job.continues_targets and loss == "squared_error":  # so that no jump after a flat past dominates
             damped = 100 / np.maximum(labels**2, 100) if level else np.minimum(spreads / np.median(spreads), 1) ** 2
             weights = weights * damped
         # A leaf that holds only the copies of a few values has no outer quantiles. The band would be narrow and
@@ -151,7 +158,7 @@ class Trees(Solved):
         return model.fit(rows, labels, _unless_even(weights)), [place]
 
     def _settings(self, rounds: int, rows: int, values: int) -> dict[str, Any]:
-        """Return the library's arguments. The rows are copies of so many values, each seen from several origins."""
+        """Return scikit-learn's arguments. `values` counts the distinct target values that the rows repeat."""
         return {
             "max_iter": rounds,
             "learning_rate": min(0.3, (14 if values > 2000 else 7) / rounds),
@@ -169,7 +176,7 @@ def _unless_even(weights: Array) -> Array | None:
 
 
 def _share(costs: Sequence[int], team: Team) -> list[int]:
-    """Return the places of the tasks that this worker takes, so that all have about as much to do."""
+    """Return the numbers of the tasks that this worker takes, so that all workers have about the same cost."""
     loads, own = np.zeros(team.size), []
     for place in np.argsort(np.negative(costs), kind="stable").tolist():
         loads[rank := loads.argmin()] += costs[place]
@@ -191,7 +198,7 @@ def _round_to_bins(rows: Array) -> None:
 
 
 def _ranks(codes: Array, size: int, labels: Array, classes: int) -> Array:
-    """Each category's place from 1 on when they are ordered by their labels, and 0 for a rare one.
+    """Return each category's rank by its mean label, counted from 1, or 0 for a rare category.
 
     Among several classes, the order is along the direction in which the categories differ most.
     """

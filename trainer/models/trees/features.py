@@ -1,4 +1,4 @@
-"""What the trees split on. They see one row for each example, step to predict and target."""
+"""This module makes the columns that the trees split on, with one row for each example, step to predict and target."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -14,12 +14,15 @@ from trainer.models.spec import Spec
 from trainer.tensorflow_import import tf
 
 _LAGS, _CYCLES, _LONG_CYCLES = 8, 3, 6
-_LIST_ITEMS = 32  # the most frequent ones of a list of categories, each counted
+_LIST_ITEMS = 32  # in a list of categories, this many of the most frequent codes are each counted
 
 
 @dataclass(frozen=True)
 class Features:
-    """Each tensor is [batch, step or 1, target or 1, width]. The trees predict `(target - level) / spread`."""
+    """Features are the trees' inputs for a batch. Each tensor is [batch, step or 1, target or 1, width].
+
+    The trees predict `(target - level) / spread`.
+    """
 
     level: Any
     spread: Any
@@ -28,6 +31,7 @@ class Features:
 
 
 def of(spec: Spec, inputs: Mapping[str, Any]) -> Features:
+    """Return the features of a batch of scaled inputs."""
     job, window = spec.job, window_of(spec.job)
     zeros = tf.zeros((next(iter(map(_examples, inputs.values()))), 1, 1, 1))
     level, spread, normal, categories, numbers = zeros, zeros + 1, None, {}, []
@@ -69,7 +73,7 @@ def _examples(values: Any) -> Any:
 
 
 def _own_past(spec: Spec, normal: Any) -> Iterator[Any]:
-    """From [batch, target, length]."""
+    """Yield the lags, means and seasonal patterns of the targets' normalised past, [batch, target, length]."""
     season, length = spec.season, normal.shape[-1]
     recent = normal[..., -spec.recent_steps :]
     changes = tf.abs(recent[..., 1:] - recent[..., :-1])
@@ -100,10 +104,10 @@ def _own_past(spec: Spec, normal: Any) -> Iterator[Any]:
 
 
 def _earlier_cycles(spec: Spec, normal: Any, period: int) -> Any:
-    """Return [batch, target, step, width]: how each step went one long season before, and on average in all of them.
+    """Return [batch, target, step, width]: each step's values one long season ago, and their mean over such seasons.
 
-    That is its value, how far it lay from the same step of the seasons around it, as a holiday does, and how far from
-    the season before the origin.
+    There are three values: the step itself, its distance from the same step in nearby short seasons (large on a
+    holiday), and its distance from the mean of the short season before the origin.
     """
     length, season = normal.shape[-1], spec.season
     origins = length - 1 - period * np.arange(1, min(length // period, _LONG_CYCLES) + 1)[:, None]  # [cycle, 1]
@@ -120,13 +124,16 @@ def _earlier_cycles(spec: Spec, normal: Any, period: int) -> Any:
 
 
 def _trailing_means(values: Any, growth: int) -> Any:
-    """From [batch, length, width]: the means of the last step, and of ever more of them."""
+    """Return means over the last steps of [batch, length, width], for spans that grow from 1 by the factor `growth`."""
     spans = sorted({min(growth**power, values.shape[1]) for power in range(16)})
     return tf.concat([past.mean(values[:, -steps:], 1) for steps in spans], -1)[:, None]
 
 
 def _known_ahead(spec: Spec, values: Any, normal: Any) -> Iterator[Any]:
-    """From [batch, span, width]: how each step's values differ from the usual, and what that has meant before."""
+    """Yield how each step's known-future values differ from the usual, and the effect that this had in the window.
+
+    `values` is [batch, span, width].
+    """
     window = window_of(spec.job)
     ahead = values[:, -window.horizon :]
     before = values[:, : values.shape[1] - window.reach][:, -spec.recent_steps :]
@@ -144,7 +151,7 @@ def _known_ahead(spec: Spec, values: Any, normal: Any) -> Iterator[Any]:
 
 
 def _summary(lists: Any, of_categories: bool) -> Any:
-    """A list's length, and how often it has each frequent category, or its numbers' mean, least and greatest."""
+    """Return each list's length, with its counts of the frequent categories or its mean, minimum and maximum."""
     innermost = lists.values if lists.ragged_rank == 2 else lists  # one list for each example and step
     rows, count, items = innermost.value_rowids(), innermost.nrows(), innermost.values
     if of_categories:

@@ -1,4 +1,4 @@
-"""scikit-learn's boosted trees as TensorFlow operations.
+"""This module runs scikit-learn's boosted trees as TensorFlow operations.
 
 A tree is two matrices (Nakandala et al. 2020): all its splits are tested at once, and a row lies in the leaf whose
 path agrees with every answer. Recent GPUs round the factors of a matrix product to 10 bits, so only -1, 0 and 1 go
@@ -15,24 +15,24 @@ from trainer.tensorflow_import import keras, tf
 
 LEAVES = 32
 _LARGEST = np.finfo(np.float32).max
-_SHAPES = {  # of what describes one tree
-    "column": (LEAVES - 1,),  # of each split: twice its index, plus 1 if a missing value goes right
+_SHAPES = {  # of the arrays that describe one tree
+    "column": (LEAVES - 1,),  # for each split: twice its column's index, plus 1 if a missing value goes right
     "threshold": (LEAVES - 1, 1),
     "path": (LEAVES, LEAVES - 1),  # to each leaf: 1 where it goes left, -1 where it goes right
     "value": (1, LEAVES),
 }
-Booster = dict[str, Array]  # It has those arrays for its trees, and can be sent to another worker.
+Booster = dict[str, Array]  # A booster's trees are held as plain arrays, which can be sent to another worker.
 
 
 class Forest(keras.layers.Layer):  # type: ignore[misc]
-    """Predicts [outputs, rows] from [width, rows], and has room for so many trees."""
+    """A Forest holds up to `trees` trees as Keras weights, so that they are stored like those of any other model."""
 
     def __init__(self, trees: int, outputs: int) -> None:
         super().__init__(dtype="float32", trainable=False)
         shapes = {
             "used": (),
             "start": (outputs, 1),
-            "output": (trees,),  # that a tree adds to
+            "output": (trees,),  # the output that each tree adds to
         } | {name: (trees, *shape) for name, shape in _SHAPES.items()}
         self.tables = {
             name: self.add_weight(shape=shape, initializer="zeros", trainable=False, name=name)
@@ -40,6 +40,7 @@ class Forest(keras.layers.Layer):  # type: ignore[misc]
         }
 
     def predict(self, columns: Any) -> Any:
+        """Return the sums of the trees, [outputs, rows], for columns of the shape [width, rows]."""
         tables = {name: tf.convert_to_tensor(each) for name, each in self.tables.items()}
         missing, columns = tf.math.is_nan(columns), tf.clip_by_value(columns, -_LARGEST, _LARGEST)
         sides = tf.stack([tf.where(missing, side, columns) for side in (-np.inf, np.inf)], 1)
@@ -58,7 +59,7 @@ class Forest(keras.layers.Layer):  # type: ignore[misc]
         return tf.while_loop(lambda index, _: index < used, add, (0, start), parallel_iterations=1)[1]
 
     def take(self, boosters: Sequence[Booster], start: Array) -> None:
-        """Make these boosters the forest. An output that none of them gives stays at `start`."""
+        """Replace the forest's trees by those of these boosters. An output without a booster stays at `start`."""
         start = np.array(start, np.float32)
         for each in boosters:
             start[each["outputs"]] = each["start"]
@@ -80,6 +81,7 @@ def as_booster(model: Any, outputs: Sequence[int]) -> Booster:
 
 
 def _copy(nodes: Array, column: Array, threshold: Array, path: Array, value: Array) -> None:
+    """Write one scikit-learn tree into the four arrays that describe it."""
     is_leaf = nodes["is_leaf"].astype(bool)
     splits, leaves = nodes[~is_leaf], nodes[is_leaf]
     column[: len(splits)] = 2 * splits["feature_idx"] + 1 - splits["missing_go_to_left"]

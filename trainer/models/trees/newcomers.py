@@ -1,4 +1,4 @@
-"""Trees for a series that has no past: they forecast it from its plan and static values, as those like it went."""
+"""These trees forecast a series that has no past, from its known-future and static inputs alone."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,12 +15,12 @@ from trainer.models.trees import Trees
 from trainer.pipeline.views import SERIES
 from trainer.tensorflow_import import tf
 
-_HELD_OUT = 4  # One series in so many shows how wide the band must be for a series that the trees have not seen.
+_HELD_OUT = 4  # One series in this many is held out, to measure the band that an unseen series needs.
 _HELD_OUT_EXAMPLES = 4096
 
 
 def job_without_past(job: Job) -> Job:
-    """Return the job of these trees. It has no features and no lone key, and scales all series alike."""
+    """Return the job for these trees. It drops the features and a one-column series key, and scales series alike."""
     columns = job.columns
     static = tuple(name for name in columns.static if (name,) != columns.series)
     changes = {
@@ -34,7 +34,7 @@ def job_without_past(job: Job) -> Job:
 
 
 class NewcomerTrees(Trees):
-    """Trees can tell the series that they were fitted on apart, so their own band is too narrow for another."""
+    """NewcomerTrees are trees with a widened band, since trees are too sure of the series they were fitted on."""
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
@@ -42,6 +42,7 @@ class NewcomerTrees(Trees):
         self.margins = self.learnt("margins", spec.width)  # added to each quantile, as a share of `_size`
 
     def call(self, inputs: Mapping[str, Any]) -> Any:
+        """Return the trees' predictions, with each quantile moved outwards by its margin."""
         values = tf.reshape(super().call(inputs), (-1, *self.rows, self.outputs))
         values += self._size(values) * tf.convert_to_tensor(self.margins)
         return tf.reshape(values, (-1, *self.spec.output_shape))
@@ -53,6 +54,7 @@ class NewcomerTrees(Trees):
         return width + 0.1 * tf.reduce_mean(tf.abs(values - zero), -1, keepdims=True) + 1e-6
 
     def solve(self, inputs: Mapping[str, Array], target: Array, team: Team) -> None:
+        """Measure the margins on series that a first fit leaves out, and then fit the trees on all series."""
         levels, series = self.spec.model.quantiles, np.unique(inputs[SERIES])
         margins = np.zeros(self.outputs, np.float32)
         self.margins.assign(margins)
