@@ -1,4 +1,4 @@
-"""Checkpoints: one checksummed object each, so visible only when complete."""
+"""This module stores and reads checkpoints. Each is one object with a checksum, so it is visible only when whole."""
 
 import io
 import json
@@ -25,18 +25,19 @@ _KEPT = 3
 
 
 class DamagedError(ShardfitError):
-    """A checkpoint was read whole, and is not what was written."""
+    """A DamagedError says that a checkpoint could be read, but its bytes are not those that were written."""
 
 
 @dataclass
 class Checkpoint:
-    """All that a fit needs to go on from a step."""
+    """A Checkpoint holds all that a fit needs to resume from a step."""
 
     progress: Progress
-    # `best` epoch's weights; and while training goes on, the `latest`, Adam's `mean` and `square`, and `scaling`.
+    # The groups are `best` and, unless the model is solved, `latest`, Adam's `mean` and `square`, and loss `scaling`.
     tensors: dict[str, Weights]
 
     def to_bytes(self) -> bytes:
+        """Return the checkpoint as a safetensors file, with the progress and a checksum in its metadata."""
         tensors = {f"{group}/{name}": each for group, named in self.tensors.items() for name, each in named.items()}
         progress = json.dumps(asdict(self.progress))
         return codec.dump_tensors(
@@ -45,6 +46,7 @@ class Checkpoint:
 
     @classmethod
     def read(cls, url: str) -> "Checkpoint":
+        """Read a checkpoint of this format or an earlier one. Raise DamagedError if it is corrupt."""
         data = storage.read(url)  # a failure to read is no sign of damage
         try:
             return cls._of_format_1(data) if url.endswith(".npz") else cls._of_bytes(data, url)
@@ -83,7 +85,7 @@ def _checksum(progress: str, tensors: Weights) -> str:
 
 @dataclass(frozen=True)
 class Checkpoints:
-    """The folder of one fit."""
+    """Checkpoints are the folder in which one fit keeps its checkpoints."""
 
     url: str
     check_claim: Callable[[], None] = lambda: None  # raises if this attempt may no longer write
@@ -118,7 +120,7 @@ class Checkpoints:
 
 
 class Saver:
-    """Uploads while training goes on, one checkpoint at a time."""
+    """A Saver uploads checkpoints in the background, one at a time, and keeps only the newest three."""
 
     def __init__(self, folder: Checkpoints, metrics: Metrics) -> None:
         self._folder, self._metrics = folder, metrics
@@ -126,6 +128,7 @@ class Saver:
         self._pending: Future[None] | None = None
 
     def save(self, checkpoint: Checkpoint) -> None:
+        """Start to upload a checkpoint, after waiting for the previous upload."""
         self.wait()
         name = f"{checkpoint.progress.step:012d}-{len(checkpoint.progress.history):06d}.safetensors"
         self._pending = self._pool.submit(self._upload, name, checkpoint.to_bytes())
@@ -136,6 +139,7 @@ class Saver:
             self.wait()
 
     def wait(self) -> None:
+        """Wait for the upload in progress, if there is one, and raise its failure."""
         pending, self._pending = self._pending, None
         if pending:
             pending.result()

@@ -1,5 +1,7 @@
-"""The training step. Keras' `fit` does not run under MultiWorkerMirroredStrategy, and its optimizers would
-all-reduce a second time, so the step is written out: one all-reduce, then the same update on every replica.
+"""This module is the training step: one all-reduce, and then the same update on every replica.
+
+It is written out because Keras' `fit` does not run under MultiWorkerMirroredStrategy, and because Keras' optimizers
+would all-reduce a second time.
 """
 
 import math
@@ -24,7 +26,7 @@ from trainer.training.worker import Worker
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-7
 _FIRST_LOSS_SCALE, _STEPS_TO_DOUBLE = 2.0**15, 2000
-_STEPS_TO_COMPILE = 200  # fewer do not win back the seconds that it takes
+_STEPS_TO_COMPILE = 200  # with fewer steps, compiling costs more time than it saves
 _BYTES_PER_WEIGHT = 64  # at the least: its copies, Adam's moments, the gradient, and a checkpoint of them all
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")  # cgroup 2, and 1
 
@@ -54,7 +56,7 @@ def first_tensors(network: Network) -> dict[str, Weights]:
     weights = {name: stored[name] for name in (*network.trainable.variables, *network.state.variables)}
     zeros = {name: np.zeros_like(stored[name]) for name in network.trainable.variables}
     scale = _FIRST_LOSS_SCALE if network.job.train.precision == "mixed_float16" else 1
-    scaling = {"loss": np.array([scale, 0], np.float32)}  # and the steps since it changed
+    scaling = {"loss": np.array([scale, 0], np.float32)}  # the loss scale, and the steps since it changed
     return {"best": weights, "latest": weights, "mean": zeros, "square": zeros, "scaling": scaling}
 
 
@@ -71,19 +73,19 @@ def uses_xla(network: Network, steps: int) -> bool:
 
 @dataclass(frozen=True)
 class Steps:
-    """What a call did. All but `own_examples` and `waited` is the same on every worker."""
+    """Steps are the result of one `Engine.run`. Only `own_examples` and `waited` differ between workers."""
 
     count: int
     loss: float  # summed over the examples
     examples: int
     stop: bool
-    vote: int  # the workers' mean, on the steps of the next call
+    vote: int  # the mean of the workers' votes on how many steps the next call takes
     own_examples: int
     waited: float  # seconds, for input
 
 
 class Engine:
-    """Takes training steps on all replicas, and holds the weights and the optimizer's state between them."""
+    """An Engine takes training steps on all replicas, and holds the weights and the optimizer's state."""
 
     def __init__(
         self, network: Network, loss: Loss | CompiledLoss, strategy: Any, tensors: dict[str, Weights], total_steps: int
@@ -103,7 +105,7 @@ class Engine:
         self._run = tf.function(self._steps, autograph=False)
 
     def _frozen_on(self, context: Any) -> list[Any]:
-        """Copied to the replica's device once; on their own device they share the variables' memory."""
+        """Return the frozen weights on a replica's device. They are copied only if they lie on another device."""
         devices = self._strategy.extended.worker_devices
         with tf.device(devices[context.replica_id_in_sync_group % len(devices)]):
             return [tf.identity(each.value) for each in self._network.frozen.values()]
@@ -112,6 +114,7 @@ class Engine:
         return np.asarray(self._strategy.experimental_local_results(self._variables[name])[0].numpy())
 
     def weights(self) -> Weights:
+        """Return the current trainable weights and the model's state, by name."""
         state = self._network.state.unpack(self._read("state")) if "state" in self._variables else {}
         return self._used.unpack(self._read("trainable")) | state
 
@@ -121,10 +124,10 @@ class Engine:
         return moments | {"latest": self.weights(), "scaling": {"loss": self._read("scaling")}}
 
     def run(self, batches: Any, step: int, count: int, stop: bool, vote: int) -> Steps:
-        """Take `count` steps, whose sums stay on the device until the last.
+        """Take `count` steps from `step` on, and return their sums, which stay on the device until the last step.
 
-        A collective is known by its place in the loop, so `count` must be the same on all workers. Each may
-        `vote` on the next call's, and ask all to `stop` after this one.
+        `count` must be the same on all workers, or their all-reduces would not match. Each worker may `vote` on the
+        next call's count, and may ask all to `stop` after this call.
         """
         totals, waited = self._run(
             batches, np.array([step, step + count], np.int32), np.array([stop, vote], np.float32)
@@ -134,7 +137,7 @@ class Engine:
         return Steps(count, loss, round(examples), bool(stops), vote, round(own), float(waited))
 
     def _steps(self, batches: Any, bounds: Any, votes: Any) -> Any:
-        """Each batch but the first is fetched during the step before, as the fetch passes through several threads."""
+        """Run the steps in one graph loop. Fetching is slow, so each next batch is fetched during the current step."""
         local = self._strategy.experimental_local_results
 
         def time_after(*tensors: Any) -> Any:
@@ -155,7 +158,7 @@ class Engine:
         return tf.while_loop(lambda step, *_: step < bounds[1], one, first, parallel_iterations=1)[1:3]
 
     def _forward_and_back(self, trainable: Any, state: Any, frozen: Any, batch: Any, share: Share, scale: Any) -> Any:
-        """This replica's sums over its examples: the gradient, the loss, and the model's state."""
+        """Return this replica's sums over its examples: the gradient, the loss with the count, and the state."""
         count = tf.reduce_sum(batch[REAL])
         with tf.GradientTape() as tape:
             tape.watch(trainable)
@@ -167,7 +170,7 @@ class Engine:
         return gradient, tf.stack([loss, count]), state * count
 
     def _in_pieces(self, trainable: Any, state: Any, frozen: Any, batch: Any, share: Share, scale: Any) -> Any:
-        """The same sums, over one piece of the batch after another."""
+        """Return the sums of `_forward_and_back`, computed on one piece of the batch at a time to save memory."""
         assert self._network.pieces
         pieces = self._network.pieces(model_inputs(batch))
 

@@ -1,4 +1,4 @@
-"""`fit`: prepared data and a network in, weights out. It resumes from its checkpoints, and all workers call it."""
+"""This module fits a network to prepared data, resuming from any checkpoints. All workers call `fit` together."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,7 +25,7 @@ SAMPLE_EXAMPLES, SAMPLE_VALUES = 200_000, 1 << 25  # the most that a model is so
 
 @dataclass(frozen=True)
 class Fit:
-    """How it went. The weights are in the network."""
+    """A Fit records how training went. The weights themselves are left in the network."""
 
     progress: Progress
     resumed_from: int  # the step
@@ -41,9 +41,10 @@ def fit(
     is_poor: Callable[[Progress], bool] | None = None,
     epochs: int | None = None,
 ) -> Fit:
-    """Train on from the network's weights, and leave the best epoch's in it.
+    """Train the network from its current weights, and leave the best epoch's weights in it.
 
-    `is_poor` is asked after each epoch, on every worker, whether to give up. `epochs` stands in for the job's.
+    `is_poor` is called after each epoch, on every worker, and ends training if it returns True. `epochs` overrides
+    `train.epochs`.
     """
     job, team = network.job, worker.team
     train = job.train if epochs is None else job.train.model_copy(update={"epochs": epochs})
@@ -55,7 +56,7 @@ def fit(
     checkpoint = _restored(url, network) if url else None
     step = checkpoint.progress.step if checkpoint else 0
     trains = bool(network.trainable.size and train.epochs)
-    if team.is_chief and (trains or not job.kind.blends):  # a blend's rounds tell of its other candidates
+    if team.is_chief and (trains or not job.kind.blends):  # a blend logs its other candidates itself
         message = f"Resumed at step {step}" if step else "Started"
         message += f" on {team.size} worker{'s' * (team.size > 1)} with {worker.device}: {network.spec.kind.name}"
         message += f", {network.trainable.size:,} weights to train" * trains

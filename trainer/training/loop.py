@@ -1,4 +1,4 @@
-"""Epochs of steps, with validation, checkpoints and stopping."""
+"""This module runs the epochs of a fit, with validation, checkpoints and early stopping."""
 
 import math
 import time
@@ -30,7 +30,7 @@ _VALIDATION_BATCH = 512  # for each device
 
 
 class Loop:
-    """Trains on from `checkpoint`, which it keeps up to date."""
+    """A Loop trains a network onwards from `checkpoint`, and keeps that checkpoint up to date."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class Loop:
         self._checkpoint, self._progress, self._train = checkpoint, checkpoint.progress, train
         strategy = worker.strategy
         order = Order(prepared.counts("train"), train.batch_size, train.seed if train.shuffle else None, lanes)
-        # A checkpoint of another release may be further on than `auto` would now go in so many epochs.
+        # A checkpoint from another release may have longer epochs than `auto` would choose now.
         begun = -(-self._progress.step // (self._progress.epochs + 1))
         self._epoch_steps = max(train.steps_per_epoch or order.steps, begun)
         self._stream = Stream(prepared, network.view(prepared), "train", order)
@@ -64,7 +64,7 @@ class Loop:
         self._saver, self._pace = Saver(folder, worker.metrics), Pace(worker.metrics, worker.profile)
 
     def run(self) -> Throughput:
-        """Returns this attempt's throughput."""
+        """Train to the end, and return this attempt's throughput. If asked to stop, save and raise RetryableError."""
         progress, goes_on = self._progress, True
         if self._network.spec.kind.pretrained and not progress.history and not progress.step:
             goes_on = self._close_epoch()
@@ -93,7 +93,7 @@ class Loop:
             self._saver.save(self._checkpoint)
 
     def _take_epoch(self) -> bool:
-        """Returns False if a worker was asked to stop first."""
+        """Take the remaining steps of the epoch. Return False if a worker was asked to stop before its end."""
         progress, train, pace = self._progress, self._train, self._pace
         epoch = progress.epochs + 1
         end = epoch * self._epoch_steps
@@ -122,7 +122,7 @@ class Loop:
         return True
 
     def _close_epoch(self) -> bool:
-        """Returns False if a worker was asked to stop first."""
+        """Validate and record the epoch, keeping its weights if they are best. Return False if asked to stop."""
         progress, weights, started, loss = self._progress, self._engine.weights(), time.perf_counter(), None
         largest = np.max([np.abs(each).max(initial=0) for each in weights.values()])
         _check_finite(float(largest), f"largest weight at step {progress.step}")
@@ -150,7 +150,7 @@ class Loop:
         return True
 
     def _validation_loss(self) -> float | None:
-        """None if a worker was asked to stop meanwhile."""
+        """Return the mean loss on validation, or None if a worker was asked to stop meanwhile."""
         prepared, network, team, devices = self._prepared, self._network, self._worker.team, self._worker.devices
         is_new = network.preprocessing.is_new(prepared.series.keys)
 

@@ -1,4 +1,4 @@
-"""How fast the steps go: for the metrics, the summary and the length of the next call."""
+"""This module measures the speed of training, and from that chooses how many steps to take in one call."""
 
 import math
 
@@ -13,12 +13,15 @@ _PROFILED_CALLS = (3, 8)
 
 
 class Pace:
+    """A Pace times the calls of `Engine.run`, updates the metrics, and profiles a few calls if asked to."""
+
     def __init__(self, metrics: Metrics, profile: str | None) -> None:
         self.steps = self.vote = 1  # the next call's steps, and this worker's vote on those of the one after
         self._metrics, self._profile = metrics, profile
         self._calls, self._examples, self._seconds, self._waited = 0, 0, 0.0, 0.0
 
     def note(self, steps: Steps, seconds: float, step: int, loss: float) -> None:
+        """Record one call, which took `seconds` and ended at `step`, and choose the size of the next calls."""
         metrics = self._metrics
         metrics.examples.inc(steps.own_examples)
         metrics.step.set(step)
@@ -38,11 +41,12 @@ class Pace:
             self.stop_profile()
 
     def stop_profile(self) -> None:
+        """Stop the profiler, if it is running."""
         if self._profile and self._calls >= _PROFILED_CALLS[0]:
             tf.profiler.experimental.stop()
             self._profile = None
 
     def summary(self) -> tuple[float, float]:
-        """Examples a second, and the share of the time spent waiting for them."""
+        """Return this worker's examples per second, and the share of its time that it waited for input."""
         seconds = self._seconds or math.inf
         return self._examples / seconds, self._waited / seconds

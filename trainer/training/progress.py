@@ -1,4 +1,4 @@
-"""Where a fit stands: all that must be restored, besides the tensors, for it to go on as if unbroken."""
+"""These records say how far a fit has come. With its tensors, they let it resume as if it had never stopped."""
 
 from dataclasses import dataclass, field
 from typing import TypedDict
@@ -7,6 +7,8 @@ from trainer.config import Train
 
 
 class Epoch(TypedDict):
+    """An Epoch is one entry in a fit's history."""
+
     epoch: int
     examples: int
     train_loss: float | None  # none in epoch 0
@@ -15,6 +17,8 @@ class Epoch(TypedDict):
 
 
 class Throughput(TypedDict):
+    """Throughput records how fast all workers trained together, and how many blocks they read."""
+
     examples_per_second: float
     input_wait_share: float
     replicas: int
@@ -24,8 +28,10 @@ class Throughput(TypedDict):
 
 @dataclass
 class Progress:
+    """Progress is a fit's current step, its sums for the current epoch and the history of the finished epochs."""
+
     step: int = 0  # counted over all epochs; the data's position and the random state follow from it
-    loss: float = 0  # these three of the epoch so far
+    loss: float = 0  # this and the next two are sums over the current epoch
     examples: int = 0
     seconds: float = 0
     history: list[Epoch] = field(default_factory=list)  # a pretrained model's begins with epoch 0
@@ -34,15 +40,16 @@ class Progress:
 
     @property
     def epochs(self) -> int:
-        """That have ended."""
+        """The number of epochs that have ended."""
         return self.history[-1]["epoch"] if self.history else 0
 
     @property
     def best_loss(self) -> float | None:
+        """The validation loss of the best epoch, or None if there is none."""
         return next((each["validation_loss"] for each in self.history if each["epoch"] == self.best_epoch), None)
 
     def close_epoch(self, validation_loss: float | None) -> bool:
-        """Returns whether this epoch is the best so far. Without validation, the last one is."""
+        """Add the epoch to the history, and say whether it is the best so far. Without validation, it always is."""
         best = self.best_loss
         self.history.append(
             {
@@ -59,4 +66,5 @@ class Progress:
         return self.best_epoch == self.epochs
 
     def is_done(self, train: Train) -> bool:
+        """Say whether training is over: it was cut short, or has used up its epochs or its patience."""
         return self.cut_short or self.epochs >= train.epochs or 0 < train.patience <= self.epochs - self.best_epoch

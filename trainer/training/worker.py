@@ -1,4 +1,4 @@
-"""This process as one of a run's workers: its devices, and the strategy that keeps them in step with the others'."""
+"""This module starts TensorFlow on one worker's devices, with the strategy that keeps all workers in step."""
 
 import contextlib
 import functools
@@ -22,7 +22,7 @@ _NO_CUDNN = re.compile(r"DNN library (initialization failed|is not found)|Fail t
 
 @dataclass(frozen=True)
 class Worker:
-    """What this process needs to train in step with the others."""
+    """A Worker holds what this process needs to train in step with the others."""
 
     team: Team
     strategy: Any
@@ -31,8 +31,8 @@ class Worker:
 
     @classmethod
     def start(cls, team: Team, gpus: int, metrics: Metrics, profile: str | None = None) -> "Worker":
-        """Start TensorFlow on this worker's devices, among which there must be `gpus` GPUs."""
-        with signals.deferred(), translate_tf_errors(team):  # the strategy takes SIGTERM over, and this takes it back
+        """Start TensorFlow on this worker's devices. Raise InputError if it has fewer than `gpus` GPUs."""
+        with signals.deferred(), translate_tf_errors(team):  # this takes SIGTERM back from the strategy
             _use_own_cores()
             if (found := len(tf.config.get_visible_devices("GPU"))) < gpus:
                 raise InputError(f"distribution.gpus is {gpus}, and worker {team.rank} finds {found}. {_cause(found)}")
@@ -47,11 +47,12 @@ class Worker:
 
     @property
     def devices(self) -> list[str]:
+        """TensorFlow's names of this worker's devices, one for each replica."""
         return list(self.strategy.extended.worker_devices)
 
     @property
     def device(self) -> str:
-        """`CPU`, or the GPUs' name."""
+        """The kind of device, for people to read: `CPU`, or `GPU` and its model."""
         gpus = tf.config.get_visible_devices("GPU")
         return f"GPU {tf.config.experimental.get_device_details(gpus[0]).get('device_name', '')}" if gpus else "CPU"
 
@@ -66,6 +67,7 @@ def _use_own_cores() -> None:
 
 
 def _cause(found: int) -> str:
+    """Return the likely reason why too few GPUs were found, and what to do about it."""
     if not tf.test.is_built_with_cuda():
         return "This TensorFlow is built for CPUs: use the image built with FLAVOR=cuda, or install for GPUs."
     if found or os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
@@ -75,9 +77,9 @@ def _cause(found: int) -> str:
     return "The driver may be too old, or CUDA's libraries absent; TF_CPP_MIN_LOG_LEVEL=0 shows which."
 
 
-@functools.cache  # TensorFlow allows no second one beside several workers or GPUs
+@functools.cache  # With several workers or GPUs, TensorFlow allows only one strategy in a process.
 def _strategy(devices: tuple[str, ...], on_gpus: bool) -> Any:
-    """`devices` are those of a lone worker."""
+    """Return a strategy over a lone worker's `devices`, or over several workers if `devices` is empty."""
     if not devices:
         kinds = tf.distribute.experimental.CommunicationImplementation
         options = tf.distribute.experimental.CommunicationOptions(implementation=kinds.NCCL if on_gpus else kinds.RING)
