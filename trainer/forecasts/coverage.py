@@ -1,4 +1,4 @@
-"""What `predict` leaves out, or predicts with a caveat: one log line for each reason, and the whole list on request."""
+"""This module reports what `predict` leaves out, or predicts with a caveat, with one log line for each reason."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -21,12 +21,15 @@ _NAMED = 3  # series or rows in a log line
 
 @dataclass(frozen=True)
 class Reason:
+    """A Reason says why a series or row has no prediction, or has one with a caveat, and what to do about it."""
+
     name: str
     text: str  # `{columns}` stands for the columns at fault
     remedy: str
     left_out: bool = True
 
     def naming(self, columns: list[str]) -> str:
+        """Return the text with the names of the columns at fault filled in."""
         return self.text.replace("{columns}", ", ".join(map(repr, columns)))
 
 
@@ -38,7 +41,10 @@ class _Tally:
 
 
 class Coverage:
-    """The list grows on disk, as a job without a window can leave out any number of rows."""
+    """Coverage counts the series or rows for each reason, and lists those that are left out.
+
+    The list is kept on disk, since a job without a window can leave out any number of rows.
+    """
 
     def __init__(self, prepared: Prepared) -> None:
         self._prepared, self._job = prepared, prepared.job
@@ -54,13 +60,14 @@ class Coverage:
         self._schema = pa.schema([*place, ("reason_" if "reason" in keys else "reason", pa.string())])
 
     def add_series(self, reason: Reason, series: Array, faults: Mapping[str, Array] | None = None) -> None:
-        """`faults` tells, by column, for which of these series it is at fault."""
+        """Note a reason for these series. `faults` has a mask for each column, of the series that it is at fault in."""
         if len(series):
             ids = self._prepared.series.ids.take(series)
             named = [show_id(each) for each in ids.take(pc.bottom_k_unstable(ids, _NAMED)).to_pylist()]
             self._add(reason, list(id_parts(self._job, ids).values()) or [ids], named, faults or {})
 
     def add_rows(self, reason: Reason, files: pa.Array, lines: Array, faults: Mapping[str, Array]) -> None:
+        """Note a reason for the rows at these files and lines. `faults` has a mask of rows for each column."""
         if len(lines):
             named = [f"{files[row].as_py()}, line {lines[row]}" for row in np.argsort(lines)[:_NAMED].tolist()]
             self._add(reason, [files, pa.array(lines)], named, faults)
@@ -81,7 +88,7 @@ class Coverage:
                 file.write(pa.record_batch([*place, pa.array(texts).take(which)], self._schema).serialize())
 
     def count(self, name: str | None = None) -> int:
-        """Of those left out, or of those left out for the reason of this name."""
+        """Return how many series or rows were left out: in all, or for the reason with this name."""
         return sum(
             each.count for reason, each in self._tallies.items() if reason.left_out and name in (None, reason.name)
         )
@@ -95,9 +102,11 @@ class Coverage:
         return f"{outcome} for {what}: {reason.naming(tally.columns)}. {reason.remedy}"
 
     def messages(self) -> list[str]:
+        """Return one message for each reason, with a count, a few examples and the remedy."""
         return [self._message(reason) for reason in self._tallies]
 
     def log(self) -> None:
+        """Log one warning for each reason."""
         for reason, tally in self._tallies.items():
             log.warning(
                 self._message(reason),
@@ -107,7 +116,7 @@ class Coverage:
             )
 
     def write(self, to: str) -> None:
-        """Each series or row that was left out, with its reason."""
+        """Write a table of each series or row that was left out, with its reason."""
         output = self._spool.with_suffix(".output")
         with pa.OSFile(str(self._spool)) as file:
             batches = (pa.ipc.read_record_batch(each, self._schema) for each in pa.ipc.MessageReader.open_stream(file))

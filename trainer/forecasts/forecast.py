@@ -1,4 +1,4 @@
-"""`Forecast`: what a model says of some examples, in real units. Scores, files, frames and plots are all made of it."""
+"""A `Forecast` is what a model predicts for some examples, in real units. Scores, files and plots are made from it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,15 +13,15 @@ Record = TypeVar("Record")
 
 @dataclass(frozen=True)
 class Examples:
-    """What is forecast. Every array has the examples on its first axis. Without a window, there is one step."""
+    """Examples say what is forecast. Each array's first axis is the example, and a plain row has one step."""
 
-    series: Array  # indexes among the data's series, after which its totals are counted
+    series: Array  # indexes of the data's series; totals are numbered after the series
     origins: Array  # the time of the last input
     times: Array  # [example, step]
     actual: Array | None = None  # [example, step, target]; NaN or None where it is not known
     past: Array | None = None  # [example, target, length] of numbers; NaN for a target that is no input
-    files: Array | None = None  # the hash of the file of the last input's row
-    lines: Array | None = None  # of a plain row
+    files: Array | None = None  # the hash of the file that holds the last input row
+    lines: Array | None = None  # the line in that file, for a job without a window
     kept: dict[str, Array] = field(default_factory=dict)  # the values of `columns.keep`
     weights: Array | None = None  # [example, step]: those of `columns.weight`
     baseline: Array | None = None  # [example, step]: the values of `columns.baseline`
@@ -29,7 +29,7 @@ class Examples:
 
 @dataclass(frozen=True)
 class Forecast:
-    """A model's outputs by name, each [example, step, target, n], as `models/outputs.py` lists them.
+    """A Forecast holds a model's outputs by name, each [example, step, target, n], as `models/outputs.py` lists them.
 
     `summing` may add `sum_mean`, `sum_quantiles` and `paths`.
     """
@@ -39,7 +39,7 @@ class Forecast:
     levels: Sequence[float] = ()  # of the quantiles
     classes: Sequence[str] = ()
     bounds: Array | None = None  # [example, step, target, 2]: the lowest and the highest value that is possible
-    threshold: float | None = None  # the probability from which on the second of two classes is predicted
+    threshold: float | None = None  # the probability at or above which the second of two classes is predicted
 
     def __len__(self) -> int:
         return len(self.examples.series)
@@ -54,12 +54,12 @@ class Forecast:
         return self.quantile(0.5) if self.levels else self.outputs["point"][..., 0]
 
     def quantile(self, level: float) -> Array:
-        """Return one of the `levels`, [example, step, target]."""
+        """Return the quantile at one of the `levels`, as [example, step, target]."""
         return self.outputs["quantiles"][..., self.levels.index(level)]
 
     @property
     def finite(self) -> Array:
-        """Whether all the outputs of each example are finite numbers."""
+        """A mask of the examples whose outputs are all finite numbers."""
         return np.asarray(np.all([np.isfinite(each).all((1, 2, 3)) for each in self.outputs.values()], 0))
 
     def take(self, chosen: Array) -> Self:
@@ -73,7 +73,7 @@ class Forecast:
 
 
 def combined(parts: Sequence[Record], combine: Callable[[Sequence[Array]], Array]) -> Record:
-    """Combine the arrays that stand at the same place in each of these records."""
+    """Return one record like these, in which each array is `combine` of the matching arrays of all the records."""
     every: Sequence[Any] = parts
     first: Any = parts[0]
     if isinstance(first, Forecast | Examples):

@@ -1,4 +1,4 @@
-"""The one way from a model to a `Forecast`, whether the model is still in memory or has been exported."""
+"""This module makes a `Forecast` with a model, in the same way whether the model is in memory or was exported."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol
@@ -25,25 +25,35 @@ BATCH = 1024
 
 
 class Model(Protocol):
-    """Takes raw columns by name, and gives named outputs in real units."""
+    """A Model takes raw columns by name, and returns named outputs in real units."""
 
     @property
-    def job(self) -> Job: ...
+    def job(self) -> Job:
+        """The job that the model was built for."""
+        ...
 
     @property
-    def classes(self) -> list[str]: ...
+    def classes(self) -> list[str]:
+        """The names of the classes, or an empty list if the target is a number."""
+        ...
 
     @property
-    def threshold(self) -> float | None: ...
+    def threshold(self) -> float | None:
+        """The least probability at which the second of two classes is predicted, if one is set."""
+        ...
 
     @property
-    def dependence(self) -> Dependence | None: ...
+    def dependence(self) -> Dependence | None:
+        """How the model's errors are correlated, or None if it cannot draw paths."""
+        ...
 
-    def __call__(self, columns: Batch) -> dict[str, Array]: ...
+    def __call__(self, columns: Batch) -> dict[str, Array]:
+        """Return the outputs by name for a batch of raw columns."""
+        ...
 
 
 def of_part(model: Model, prepared: Prepared, part: Part, team: Team, most: int | None = None) -> Iterator[Forecast]:
-    """Forecast this worker's share of a part, or of a seeded sample of at most so many of its examples."""
+    """Forecast this worker's share of a part, or of a seeded sample of at most `most` of its examples."""
     for batch in scan_part(prepared, RawView(prepared), part, team.rank, team.size, BATCH, most):
         signals.check()
         team.check()
@@ -53,7 +63,7 @@ def of_part(model: Model, prepared: Prepared, part: Part, team: Team, most: int 
 def of_chosen(
     model: Model, prepared: Prepared, blocks: Iterable[int], choose: Callable[[Frame], Array], actual: bool = True
 ) -> Iterator[Forecast]:
-    """Forecast from the origins that `choose` takes of each block. Without `actual`, they need no rows ahead."""
+    """Forecast from the origins that `choose` picks in each block. Without `actual`, they need no rows ahead."""
     for batch in scan(prepared, RawView(prepared, targets=actual), blocks, choose, BATCH):
         yield of_batch(model, prepared, batch)
 
@@ -64,7 +74,7 @@ def of_batch(model: Model, prepared: Prepared, batch: Batch) -> Forecast:
 
 
 def given_columns(job: Job, prepared: Prepared, batch: Batch) -> Batch:
-    """Return what the model of a job takes of such a batch."""
+    """Return the raw columns that a job's model takes, from a batch of a `RawView`."""
     return {name: _column(prepared, batch, name, field) for name, field in given_fields(job).items()}
 
 
@@ -102,7 +112,7 @@ def _as_trained(prepared: Prepared, times: Array) -> Array:
 
 
 def examples_of(prepared: Prepared, batch: Batch) -> Examples:
-    """Return what a batch of a `RawView` is about."""
+    """Return the series, times, actual values and past of a batch of a `RawView`."""
     job, window, origins = prepared.job, window_of(prepared.job), batch["time"]
     targets, actual, past = job.columns.target, None, None
     if "target_time" in batch:

@@ -1,4 +1,4 @@
-"""The whole distribution of each forecast value, as a rising function of a standard normal score."""
+"""This module turns each forecast value's quantiles and mean into a whole distribution, from which paths are drawn."""
 
 from collections.abc import Sequence
 from statistics import NormalDist
@@ -18,10 +18,11 @@ def scores_of(levels: Sequence[float]) -> Array:
 
 
 class Marginals:
-    """It runs straight from one quantile to the next and on beyond them, and is then brought to the mean.
+    """Marginals map a standard normal score to a forecast value, linearly between the quantiles and beyond them.
 
-    What the mean has more than that goes into the upper tail as far as the band is too narrow to explain it, as for
-    a slow seller whose quantiles are all 0. The rest stretches the distribution from its floor, or else shifts it.
+    The map is then adjusted to match the forecast's mean. An excess that the band is too narrow to explain goes into
+    the upper tail, as for a slow seller whose quantiles are all 0. The rest stretches the distribution from its floor
+    or, if it has no floor, shifts it.
     """
 
     def __init__(self, forecast: Forecast, tails: Sequence[float] = (1, 1)) -> None:

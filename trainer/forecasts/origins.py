@@ -1,4 +1,4 @@
-"""Where `predict` predicts from, and why it cannot where it cannot."""
+"""This module chooses the origins that `predict` forecasts from, and notes why a series or row has none."""
 
 from collections.abc import Mapping
 
@@ -22,7 +22,7 @@ _MASK = "window.min_length: 1"
 
 
 def last_times(prepared: Prepared) -> Array:
-    """Each series' last time, not counting the rows that only hold the known future."""
+    """Return each series' last time, not counting the rows that only hold the known future."""
     job, series = prepared.job, prepared.statistics.series
     times: Array = series["last_seen" if job.columns.features else "last"].to_numpy()
     if takes_future_rows(job) and not (job.columns.known_future or job.masks):  # they give nothing but their times
@@ -33,7 +33,7 @@ def last_times(prepared: Prepared) -> Array:
 
 
 class FileNames:
-    """A block knows its rows' files by hash."""
+    """FileNames turn the hashes by which blocks refer to files back into addresses."""
 
     def __init__(self, prepared: Prepared) -> None:
         urls = [file.url for file in prepared.listing.files]
@@ -42,11 +42,12 @@ class FileNames:
         self._hashes, self._urls = hashes[order], pa.array(urls).take(order)
 
     def of(self, hashes: Array) -> pa.Array:
+        """Return the address of the file for each hash."""
         return self._urls.take(np.searchsorted(self._hashes, hashes))
 
 
 class Chooser:
-    """Give `choose` the frame of each of `blocks`, then ask for the `coverage`."""
+    """A Chooser picks the origins to predict from. Call `choose` for each of `blocks`, and then `coverage`."""
 
     def __init__(self, prepared: Prepared) -> None:
         self.prepared, self.job = prepared, prepared.job
@@ -55,13 +56,17 @@ class Chooser:
         self.origin: int | None = None  # the data's end, if series are forecast from there
 
     def choose(self, frame: Frame) -> Array:
+        """Return the rows of one block's frame that are origins to predict from."""
         raise NotImplementedError
 
     def coverage(self) -> Coverage:
+        """Return what was left out, and why. It is complete once `choose` has seen all the blocks."""
         return self._coverage
 
 
 class _OfPart(Chooser):
+    """This chooser picks the examples of one part of the split."""
+
     def __init__(self, prepared: Prepared, part: Part) -> None:
         super().__init__(prepared)
         self._part = part
@@ -72,6 +77,8 @@ class _OfPart(Chooser):
 
 
 class _EveryRow(Chooser):
+    """This chooser picks every row that has its inputs, for a job without a window."""
+
     def __init__(self, prepared: Prepared) -> None:
         super().__init__(prepared)
         self._files = FileNames(prepared)
@@ -94,7 +101,7 @@ def _any(faults: Mapping[str, Array], count: int) -> Array:
 
 
 class _Windows(Chooser):
-    """Each series' last window, which ends at its time in `last`; or, if `every`, all its windows.
+    """This chooser picks each series' last window, which ends at its time in `last`, or all windows if `every`.
 
     A job without a lead simulates, and so also predicts each step after a series' last known target.
     """
@@ -119,7 +126,7 @@ class _Windows(Chooser):
         return self.prepared.step.show(int(time))
 
     def _note(self, reason: Reason, series: Array, faults: Mapping[str, Array] | None = None) -> Array:
-        """Of these series, those that have one of the `faults`, if any are given. Returns which they are."""
+        """Note a reason for these series, or only for those with one of the `faults`, and return a mask of them."""
         chosen = np.ones(len(series), bool) if faults is None else _any(faults, len(series))
         noted = chosen & ~(self._explained | self._predicted)[series] if reason.left_out else chosen
         self._coverage.add_series(reason, series[noted], {name: each[noted] for name, each in (faults or {}).items()})
@@ -154,7 +161,7 @@ class _WholeWindows(_Windows):
         return origins
 
     def _planned(self, frame: Frame, origins: Array) -> Array:
-        """Whether each has a plan of its own: `columns.fill` may bridge a hole in it, but not replace it."""
+        """Mark the origins that have a known future. `columns.fill` may bridge a hole in it, but not replace it."""
         names = [
             name for name in self.job.columns.known_future if self.job.columns.fill.get(name) and self._ahead.steps
         ]
@@ -176,7 +183,7 @@ class _WholeWindows(_Windows):
         return planned
 
     def _failed(self, frame: Frame, origins: Array) -> None:
-        """Note why these last windows cannot be used, as far as this block tells."""
+        """Note why these last windows cannot be used, as far as this block shows."""
         window = self._window
         short = frame["run"][origins] < window.length
         reason = Reason(
@@ -197,7 +204,7 @@ class _WholeWindows(_Windows):
         self._pending.append((series, faults))
 
     def coverage(self) -> Coverage:
-        """A window's last rows can lie in a later block than its origin, so only now is it known which have failed."""
+        """Note the failed windows and return the coverage. This comes last, since a window can span two blocks."""
         remedy = f"Supply it, or train with {_MASK}, columns.fill or columns.defaults."
         for series, faults in self._pending:
             self._note(Reason("missing", "no value for {columns}", remedy), series, faults)
@@ -274,6 +281,10 @@ class _MaskedWindows(_Windows):
 
 
 def chooser(prepared: Prepared, part: str | None) -> Chooser:
+    """Return the chooser for `part`: a part of the split, "all" for every window, or None for the last windows.
+
+    Without a window, "all" and None both choose every row.
+    """
     for known in PARTS:
         if part == known:
             return _OfPart(prepared, known)

@@ -1,4 +1,4 @@
-"""Seeded paths over the steps ahead. Each depends on its series and origin alone, and so not on the workers."""
+"""This module draws seeded paths over the steps ahead. They depend on the series and origin, not on the workers."""
 
 import numpy as np
 
@@ -15,10 +15,10 @@ _POOL = 16_381  # a prime, so that every stride goes through all of the pool
 
 
 class Paths:
-    """Drawing fresh numbers for every series would take most of the time.
+    """Paths draws `count` possible futures for each forecast, with errors correlated as `dependence` says.
 
-    So a pool of normal paths is drawn once, and each series and each total goes through it from a hashed place by
-    a hashed stride. Any two of them are then independent.
+    Fresh random numbers for every series would be slow. So a pool of normal paths is drawn once, and each series and
+    each total steps through it from a hashed start by a hashed stride, which makes any two of them independent.
     """
 
     def __init__(self, prepared: Prepared, dependence: Dependence, count: int) -> None:
@@ -29,7 +29,7 @@ class Paths:
         self._shares = {name: dependence.groups.get(name, 0) for name in prepared.groups.members}
 
     def of(self, forecast: Forecast) -> Array:
-        """Return [example, step, target, path]. Counts are rounded by chance, which keeps their mean."""
+        """Return the paths, [example, step, target, path]. Counts are rounded at random, which keeps their mean."""
         series, origins, groups = forecast.examples.series, forecast.examples.origins, self._prepared.groups
         own = hashing.of_places(self._prepared.series.keys[series], origins)
         scores = self._drawn(self._normal, own)
@@ -46,7 +46,7 @@ class Paths:
         return values
 
     def _drawn(self, pool: Array, hashes: Array) -> Array:
-        """Return [hash, step, target, path]."""
+        """Return the entries of the pool that each hash picks, as [hash, step, target, path]."""
         targets = np.arange(len(self._prepared.job.columns.target), dtype=np.uint64)
         hashes = hashing.mix(hashes[:, None] + targets)[..., None]
         start, stride = (hashes % _POOL).astype(np.int32), ((hashes >> 32) % (_POOL - 1) + 1).astype(np.int32)

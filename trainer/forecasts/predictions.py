@@ -1,4 +1,4 @@
-"""Forecasts as the rows of a file: gathered on disk, sorted there, and written a piece at a time."""
+"""This module writes forecasts to a file. Their rows are gathered and sorted on disk, so memory stays bounded."""
 
 import itertools
 import secrets
@@ -30,7 +30,10 @@ _PIECE_ROWS = 1 << 16
 
 
 class Predictions:
-    """While they are gathered, the columns are c0, c1 and so on, so that no user's text is part of the SQL."""
+    """Predictions collect the rows of forecasts on disk, and then write them as one sorted file.
+
+    Until then the columns are named c0, c1 and so on, so that no user's text becomes part of the SQL.
+    """
 
     def __init__(self, prepared: Prepared) -> None:
         self._prepared, self._job, self._tabulator = prepared, prepared.job, Tabulator(prepared)
@@ -40,7 +43,7 @@ class Predictions:
         self._spooled: list[Path] = []
 
     def gather(self, forecasts: Iterable[Forecast], origin: int | None = None) -> int:
-        """Keep these, and return their number of rows. With an `origin`, they get a column of it, and go by it."""
+        """Add these forecasts, and return their number of rows. An `origin` becomes a column, and sorts first."""
         path = self._folder / f"predicted-{len(self._spooled)}"
         if count := _spool((self._rows(each, origin) for each in forecasts if len(each)), path):
             self._spooled.append(path)
@@ -56,7 +59,7 @@ class Predictions:
             storage.upload(self._spooled[0], url)
 
     def join(self, urls: Iterable[str]) -> None:
-        """Add what was shared at these places. Where there is no file, there were no rows."""
+        """Add the rows that other processes stored with `share`. A missing file means that there were none."""
         for url in filter(storage.stat, urls):
             self._spooled.append(self._folder / f"joined-{len(self._spooled)}")
             storage.download(url, self._spooled[-1])
@@ -79,13 +82,13 @@ class Predictions:
         return pa.table(place | values | {"origin": np.full(len(rows), origin or 0)}, metadata=describing(columns))
 
     def _place(self, series: Array, times: Array, files: Array, lines: Array | None) -> dict[str, Any]:
-        """The data row that a prediction is for. Without a time column, a position counts within its file."""
+        """Return the keys of the data row that a prediction is for. Without a time column, they include its file."""
         if self._job.window and self._job.columns.time:
             files = np.zeros_like(files)
         return {"series": series, "file": files, "position": times if lines is None else lines}
 
     def _actuals(self) -> Iterator[pa.Table]:
-        """Every row's targets, as t0, t1, …, by its place."""
+        """Yield every row's targets, named t0, t1 and so on, with the keys of `_place`."""
         for frame in map(self._prepared.frame, range(len(self._prepared.blocks))):
             lines = None if self._job.window else frame["line"]
             columns = self._place(frame.series, frame["time"], frame["file"], lines)
@@ -134,7 +137,7 @@ class Predictions:
 
 
 def read(url: str, rows: int | None = _PIECE_ROWS) -> Iterator[dict[Role, pa.Array]]:
-    """Yield the columns of a Parquet file that `Predictions` wrote, so many rows at a time or else all."""
+    """Yield the columns of a Parquet file that `Predictions` wrote, `rows` rows at a time, or all at once for None."""
     with tempfile.TemporaryDirectory(prefix="shardfit-") as folder:
         storage.download(url, path := Path(folder, "stored"))
         file = pq.ParquetFile(path)
@@ -149,7 +152,7 @@ def columns_of(table: pa.Table) -> dict[Role, pa.Array]:
 
 
 def copy(url: str, to: str) -> None:
-    """Write such a file again, in the format that the name `to` asks for."""
+    """Copy a Parquet file that `Predictions` wrote to `to`, in the format that its extension asks for."""
     pieces = (pa.table(list(each.values()), column_names(list(each))) for each in read(url))
     first = next(pieces)
     with tempfile.TemporaryDirectory(prefix="shardfit-") as folder:

@@ -1,4 +1,4 @@
-"""Who predicts what, when there are several workers, and how the chief gets it all."""
+"""This module shares the work of predicting among the workers, and brings their results to the chief."""
 
 import secrets
 from collections.abc import Callable, Iterator
@@ -16,9 +16,9 @@ Choice = Callable[[Frame], Array]
 
 
 def share(blocks: list[int], choose: Choice, team: Team, chief_sees_all: bool = False) -> tuple[list[int], Choice]:
-    """Return the blocks that this worker reads, and its origins in each, when asked in that order.
+    """Return the blocks that this worker reads, and a function that picks its origins. Call it on them in order.
 
-    If the chief shows a `Chooser` every block, it knows what nobody predicts.
+    With `chief_sees_all`, the chief shows `choose` every block, so that its `Chooser` knows all that is left out.
     """
     if len(blocks) < _BLOCKS_EACH * team.size:
         return blocks, lambda frame: choose(frame)[team.rank :: team.size]

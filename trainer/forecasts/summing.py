@@ -1,4 +1,4 @@
-"""The one step after the model: running sums, sampled paths, and totals. `predict`, `backtest` and scores share it."""
+"""This module adds running sums, sampled paths and totals to forecasts, for `predict`, `backtest` and scoring alike."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -16,13 +16,14 @@ from trainer.forecasts.forecast import Examples, Forecast
 from trainer.forecasts.paths import Paths
 from trainer.models.dependence import Dependence
 
-_PATHS, _PATHS_OF_MANY, _MANY_VALUES = 1024, 256, 100_000  # that give the quantiles of a sum
-_VALUES_AT_ONCE = 1 << 19  # of paths; so many stay in the processor's cache
-_MOST_UNKNOWN = 0.1  # A total is scored if the series that lack an actual value make up no more of its forecast.
+# The quantiles of a sum come from this many paths, or from fewer if series times steps exceeds _MANY_VALUES.
+_PATHS, _PATHS_OF_MANY, _MANY_VALUES = 1024, 256, 100_000
+_VALUES_AT_ONCE = 1 << 19  # this many values of paths fit in the CPU's cache
+_MOST_UNKNOWN = 0.1  # A total is scored if series without an actual value make up at most this share of its forecast.
 
 
 class Totals:
-    """Adds the forecasts from one origin to their totals. Its memory goes by the totals, and not by the series."""
+    """Totals add up the series' forecasts from one origin. Memory grows with the totals, not with the series."""
 
     def __init__(self, prepared: Prepared, origin: int) -> None:
         self._prepared, self.origin = prepared, origin
@@ -30,7 +31,7 @@ class Totals:
         self.late = 0  # the series that were forecast from another origin
 
     def add(self, forecast: Forecast, paths: Array | None = None) -> None:
-        """Add the outputs that can be added, the actual values if they are given, and the paths."""
+        """Add these series' points, means, actual values and paths to their totals. Other origins count as `late`."""
         examples, outputs, groups = forecast.examples, forecast.outputs, self._prepared.groups
         parts: dict[str, Array] = {name: outputs[name].astype(float) for name in ("point", "mean") if name in outputs}
         parts |= {"count": np.ones((len(forecast), 1, 1, 1))} | ({} if paths is None else {"paths": paths})
@@ -62,10 +63,10 @@ class Totals:
         self._sums = {}
 
     def forecasts(self, for_scores: bool = False) -> Iterator[tuple[Forecast, Array | None]]:
-        """Yield the totals that have any series, with their paths, some at a time. They have no quantiles yet.
+        """Yield forecasts of the totals that have any series, in batches, with their paths but without quantiles.
 
-        A total's actual value is known if that of each of its series is. `for_scores`, a few that are not count as
-        they were forecast.
+        A total has an actual value if all its series have one. With `for_scores`, a small share of them may lack it,
+        and their forecasts stand in.
         """
         prepared, window = self._prepared, window_of(self._prepared.job)
         times = prepared.step.shift(np.array([[self.origin]]), window.lead + np.arange(window.horizon))
@@ -89,9 +90,9 @@ class Totals:
 
 
 class Summing:
-    """Give `of_series` a model's forecasts, and then ask for `of_totals`. All workers do so alike.
+    """Summing adds the sums that a job asks for. All workers call `of_series`, `totals.join` and then `of_totals`.
 
-    With `samples`, each forecast gets so many paths in place of its quantiles. Without an `origin` there are no totals.
+    With `samples`, each forecast gets that many paths in place of its quantiles. Totals need an `origin`.
     """
 
     def __init__(
@@ -143,7 +144,7 @@ class Summing:
         return replace(forecast, outputs=outputs)
 
     def _quantiles(self, paths: Array) -> Array:
-        """Sort the paths in place, and return values of theirs, so that counts stay whole."""
+        """Sort the paths in place, and return their quantiles without interpolating, so that counts stay whole."""
         paths.sort()
         return paths[..., (np.array(self._levels) * paths.shape[-1]).astype(int)]
 

@@ -1,4 +1,4 @@
-"""The one table form of a `Forecast`, with a row for each example and step, and the way back from it."""
+"""This module lays a `Forecast` out as a table, with one row for each example and step."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,8 +16,8 @@ from trainer.forecasts.forecast import Forecast
 from trainer.forecasts.origins import FileNames
 from trainer.formats import ARROW_TYPES, SEPARATOR
 
-# What a column holds: `series`, `time`, `step`, `file`, `line`, `origin`, `level`, `group`, `sample` or `kept`; or else
-# a target's `value`, or one of `_PATTERNS`. After that come the names that tell such columns apart.
+# A Role says what a column holds, such as ("quantile", "sales", "0.9"). Its first item is `series`, `time`, `step`,
+# `file`, `line`, `origin`, `level`, `group`, `sample`, `kept`, `value` or a key of `_PATTERNS`.
 Role = tuple[str, ...]
 _PATTERNS = {
     "actual": "{}_actual",
@@ -30,7 +30,7 @@ _PATTERNS = {
 
 
 def column_names(roles: Sequence[Role]) -> list[str]:
-    """Name the columns. A user's column that is named like one before it, such as `step`, gets an underscore."""
+    """Return a name for each role. A name that is already taken, such as a user's `step`, gets an underscore."""
     names: list[str] = []
     for kind, *of in roles:
         name = _PATTERNS.get(kind, "{}" if of else kind).format(*of)
@@ -41,7 +41,7 @@ def column_names(roles: Sequence[Role]) -> list[str]:
 
 
 class Tabulator:
-    """Makes the columns of forecasts of one data set."""
+    """A Tabulator turns forecasts of one data set into table columns, by role."""
 
     def __init__(self, prepared: Prepared) -> None:
         self._prepared, self._job, self._files = prepared, prepared.job, FileNames(prepared)
@@ -92,6 +92,7 @@ class Tabulator:
         return columns
 
     def _sampled(self, forecast: Forecast) -> dict[Role, pa.Array]:
+        """Return the columns of a forecast with paths, in which each path has rows of its own and a sample number."""
         paths = np.moveaxis(forecast.outputs["paths"], -1, 1)
         copies = replace(forecast, outputs={name: each for name, each in forecast.outputs.items() if "mean" in name})
         copies = replace(copies, examples=replace(copies.examples, past=None), bounds=None)
@@ -113,7 +114,7 @@ class Tabulator:
 
 
 def rows_of(forecast: Forecast) -> Array:
-    """Return the example that each row of a forecast's table is of."""
+    """Return the index of the example that each row of a forecast's table belongs to."""
     paths = forecast.outputs["paths"].shape[-1] if "paths" in forecast.outputs else 1
     return np.repeat(np.arange(len(forecast)), paths * forecast.examples.times.shape[1])
 

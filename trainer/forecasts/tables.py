@@ -1,4 +1,4 @@
-"""Tables for people, written so that a spreadsheet runs none of their text."""
+"""This module writes tables as Parquet or CSV. In a CSV file, no text can run as a spreadsheet's formula."""
 
 import itertools
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from trainer.formats.values.zones import with_offsets
 from trainer.monitoring import log
 
-# With the apostrophes that may stand before one already, so that no two texts become the same.
+# This also matches a formula that already has apostrophes before it, so that no two texts become the same.
 _FORMULA = r"^('*[=+\-@\t\r\n])"
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _PARTING = r'[,;\t"\r\n]'  # a spreadsheet may part cells at any of these
@@ -25,7 +25,10 @@ def _defused(texts: pa.Array) -> pa.Array:
 
 
 def as_spreadsheet_text(table: pa.Table) -> pa.Table:
-    """Text that begins like a formula gets a leading apostrophe, in the header too. Lists become `[a, b]`."""
+    """Return the table with an apostrophe before each text or name that begins like a formula.
+
+    Lists become `[a, b]`, and times with a zone become text with their offset.
+    """
     columns = []
     for column in table.columns:
         if pa.types.is_list(column.type):
@@ -37,7 +40,7 @@ def as_spreadsheet_text(table: pa.Table) -> pa.Table:
 
 
 def write(tables: Iterable[pa.Table], schema: pa.Schema, path: Path, like: str) -> None:
-    """As Parquet, CSV or gzipped CSV, by the end of the name `like`."""
+    """Write the tables to `path` as one Parquet, CSV or gzipped CSV file, chosen by the extension of `like`."""
     if like.lower().endswith(".parquet"):
         with pq.ParquetWriter(path, schema) as writer:
             for table in tables:
@@ -62,7 +65,7 @@ def write(tables: Iterable[pa.Table], schema: pa.Schema, path: Path, like: str) 
 
 
 def _csv_lines(table: pa.Table) -> pa.Buffer:
-    """Arrow quotes all text or none: none, unless some needs it."""
+    """Return the rows as CSV. Arrow quotes all text or none, so quotes are used only if some text needs them."""
     texts = (column for column in table.columns if pa.types.is_string(column.type))
     quoted = any(pc.any(pc.match_substring_regex(column, _PARTING)).as_py() for column in texts)
     lines = pa.BufferOutputStream()
