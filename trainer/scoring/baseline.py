@@ -1,4 +1,4 @@
-"""What a model is held against: simple forecasts that see no more than its window, and `columns.baseline`."""
+"""Baselines are what a model is compared with: simple forecasts from the same window, and `columns.baseline`."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -19,7 +19,7 @@ Baseline = Callable[[Examples], Forecast]
 
 
 def baselines(prepared: Prepared, classes: list[str]) -> dict[str, Baseline]:
-    """Return those that suit the job, by name."""
+    """Return the baselines that suit the job, by name. Each is a function from examples to a forecast."""
     given = {given_name(prepared.job): partial(_given, classes)} if prepared.job.columns.baseline else {}
     return {**simple_baselines(prepared, classes), **given}
 
@@ -47,7 +47,7 @@ def _given(classes: list[str], examples: Examples) -> Forecast:
 
 
 def simple_baselines(prepared: Prepared, classes: list[str]) -> dict[str, Baseline]:
-    """Return those that need nothing but the window, by name."""
+    """Return the baselines that need only the window and the training part's statistics, by name."""
     job, window = prepared.job, window_of(prepared.job)
     if job.classifies:
         return {"most frequent class": partial(_class_shares, prepared, classes)}
@@ -56,7 +56,10 @@ def simple_baselines(prepared: Prepared, classes: list[str]) -> dict[str, Baseli
     ahead = window.lead + np.arange(window.horizon)
 
     def continued(ways: list[Callable[[Array], Array]], examples: Examples) -> Forecast:
-        """Each way makes [example, target, step or 1] of the past. Where it has a hole, the one before it counts."""
+        """Forecast the training mean, and then let each of `ways` in turn overwrite it where that has a value.
+
+        Each way turns the past into [example, target, step or 1].
+        """
         values = np.repeat(means[examples.series, :, None], window.horizon, -1)
         for way in ways:
             assert examples.past is not None

@@ -1,4 +1,4 @@
-"""How far a model is ahead of its baseline, and whether that is more than chance."""
+"""This module measures how far a model is ahead of its baseline, and whether chance could explain that."""
 
 import numpy as np
 
@@ -11,10 +11,10 @@ _FEWEST, _ENOUGH = 3, 10  # clusters
 
 
 def difference(model: Scorer, baseline: Scorer) -> Difference:
-    """Return the model's MAE or accuracy less the baseline's, on the same values, with a 95 % interval.
+    """Return the model's MAE or accuracy minus the baseline's, on the same values, with a 95 % interval.
 
-    Errors go together within a series, and within a stretch of time. The interval takes each of the two as the
-    independent unit in turn, and is the wider one. Series that are few are taken as given.
+    Errors are correlated within a series, and within a stretch of time. An interval is computed with each of these as
+    the independent unit, and the wider one is returned. With few series, the one over time is preferred.
     """
     from scipy.stats import t
 

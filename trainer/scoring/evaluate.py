@@ -1,4 +1,4 @@
-"""`evaluate`: a model's scores on a part, beside those of its rivals. Each worker takes a share."""
+"""This module scores a model and its baselines on one part of the data. Each worker takes a share."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -21,13 +21,13 @@ from trainer.scoring.scorer import Basis, Scorer, State
 
 MODEL = "model"
 _PAIRED = "model, where columns.baseline has a value"
-_TOTALLED_EXAMPLES = 20_000  # Totals are scored at as many origins as so many allow, and at least at one.
+_TOTALLED_EXAMPLES = 20_000  # Totals are scored at as many origins as this many examples allow, and at least one.
 Keep = Callable[[Iterable[Forecast]], object]
 
 
 @dataclass
 class Evaluation:
-    """A scorer for the model and one for each rival, of the same examples; and the like for each level of totals."""
+    """An Evaluation holds scorers for the model and each baseline, on the same examples and each level of totals."""
 
     job: Job
     basis: Basis
@@ -35,14 +35,17 @@ class Evaluation:
 
     @property
     def model(self) -> Scorer:
+        """The scorer of the model's forecasts of the series."""
         return self.scorers[MODEL]
 
     def scorer(self, name: str, level: str | None = None) -> Scorer:
+        """Return the scorer for the model or baseline of this name, and any level of totals. Make it if it is new."""
         key = name if level is None else name + SEPARATOR + level
         basis = replace(self.basis, scales=None) if SEPARATOR in key else self.basis
         return self.scorers.setdefault(key, Scorer(basis))
 
     def state(self) -> dict[str, State]:
+        """Return each scorer's sums, for another evaluation to `absorb`."""
         return {name: each.state() for name, each in self.scorers.items()}
 
     def absorb(self, states: Iterable[Mapping[str, State]]) -> "Evaluation":
@@ -53,7 +56,7 @@ class Evaluation:
         return self
 
     def scores(self) -> dict[str, Scores]:
-        """Return the scores of the model and of each rival that has any, without those of single series."""
+        """Return the overall scores of the model and of each baseline that has any, by name."""
         scored = {name: each for name, each in self.scorers.items() if SEPARATOR not in name and each.state()["rows"]}
         return {name: each.summary(with_series=False) for name, each in scored.items()}
 
@@ -102,9 +105,10 @@ def evaluate(
     keep: Keep = _drain,
     origin: int | None = None,
 ) -> Evaluation:
-    """Score a part, or a sample of at most so many examples. `keep` goes through this worker's forecasts.
+    """Score a model on a part, or on a sample of at most `most` examples. All workers call it.
 
-    If the whole part has one `origin`, its totals are among them. Otherwise totals are scored at a few origins.
+    `keep` must consume this worker's forecasts, and may store them. If the whole part has one `origin`, they include
+    its totals. Otherwise totals are scored at a few origins.
     """
     job = prepared.job
     own = Evaluation(job, scales.basis(prepared, part, team))
@@ -136,7 +140,7 @@ class _Scoring:
     team: Team
 
     def of(self, forecasts: Iterable[Forecast], origin: int | None, of_series: bool) -> Iterator[Forecast]:
-        """Score forecasts and their rivals', and yield them with their sums. All workers go through it."""
+        """Score these forecasts and the baselines', and yield the forecasts with their sums. All workers call it."""
         prepared, scorer = self.prepared, self.evaluation.scorer
         rivals, summing = baselines(prepared, self.model.classes), Summing(prepared, self.model.dependence, origin)
         totals = {name: Totals(prepared, summing.totals.origin) for name in rivals} if summing.totals else {}
@@ -172,7 +176,7 @@ def paired(scores: Scores, baseline: Scores) -> Scores:
 
 
 def against_baseline(job: Job, scores: Scores | None, baseline: Scores | None) -> tuple[float, str]:
-    """Return what the model gains on its baseline, and that in words."""
+    """Return the model's gain over its baseline, which is above 0 if it is better, and a sentence that says so."""
     metric, ours, theirs = deciding(job, paired(scores or {}, baseline or {}), baseline or {})
     if not baseline or ours is None or theirs is None:
         return 0, "It has no score to hold against its baseline."

@@ -1,4 +1,4 @@
-"""What a model leans on: how much its loss rises when one input column is shuffled among the examples."""
+"""This module measures each input's importance: how much the loss rises when that column is shuffled among examples."""
 
 import math
 
@@ -17,20 +17,20 @@ from trainer.pipeline.gather import Batch, joined, scan_part, values_per_example
 from trainer.pipeline.views import RawView
 from trainer.scoring.losses import HeldOutLoss
 
-_VALUES, _WEIGHTS = 1 << 22, 1 << 34  # each added up over the examples predicted
+_VALUES, _WEIGHTS = 1 << 22, 1 << 34  # budgets of input values and of weights, summed over the examples
 _FEWEST, _MOST = 16, 2000  # examples in the sample
-_ALONE = 32  # for a lone column, which has no rank to be sure of
+_ALONE = 32  # examples for a lone column, which needs no ranking
 _BLOCKS = 32
 
 
 def affordable_examples(predictor: Predictor) -> int:
-    """Return how many can be predicted in a small share of a run. It is not timed, so that every machine agrees."""
+    """Return how many examples can be predicted cheaply. It goes by size, not time, so that every machine agrees."""
     weights = max(sum(int(each.network.model.count_params()) for each in predictor.members), 1)
     return min(_VALUES // values_per_example(input_fields(predictor.job)), _WEIGHTS // weights)
 
 
 def importance(prepared: Prepared, predictor: Predictor, part: Part, team: Team) -> dict[str, float | None]:
-    """Return the rise by column, the largest first. Every worker holds the same sample, and takes some columns."""
+    """Return the rise in loss for each input column, largest first. The workers share out the columns."""
     job, names = prepared.job, prepared.job.columns.inputs
     wanted = affordable_examples(predictor) // (len(names) + 1) if len(names) > 1 else _ALONE
     most = min(max(wanted, _FEWEST), _MOST)

@@ -1,4 +1,4 @@
-"""Whole origins of a held-out part: totals are made of all their series, and so cannot be scored on a sample."""
+"""This module forecasts all series at a few origins of a held-out part, since totals cannot be scored on a sample."""
 
 from collections.abc import Iterator
 
@@ -20,7 +20,7 @@ _MOST_ORIGINS, _SAMPLED, _BLOCKS = 16, 2000, 32
 
 
 def origins_of(prepared: Prepared, part: Part, examples: int) -> list[int]:
-    """Return the part's last origin, and earlier ones at even distances as far as about so many examples allow."""
+    """Return evenly spaced origins up to the part's last one, as many as a budget of about `examples` allows."""
     view = RawView(prepared, inputs=False, targets=False)
     batches = scan_part(prepared, view, part, most=_SAMPLED, most_blocks=_BLOCKS)
     times = np.unique(np.concatenate([each["time"] for each in batches]))
@@ -31,7 +31,7 @@ def origins_of(prepared: Prepared, part: Part, examples: int) -> list[int]:
 def at_origins(
     model: making.Model, prepared: Prepared, part: Part, team: Team, origins: list[int], most_series: int | None = None
 ) -> Iterator[Forecast]:
-    """Forecast this worker's share of the series at these origins: of all, or of a seeded sample of so many."""
+    """Forecast this worker's share of the series at these origins. `most_series` limits them to a seeded sample."""
     count = len(prepared.series)
     chosen = np.isin(np.arange(count), hashing.sample(count, most_series or count, prepared.job.train.seed))
 

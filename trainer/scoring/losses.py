@@ -1,4 +1,4 @@
-"""The loss that a job is trained by, taken of finished forecasts."""
+"""This module applies a job's training loss to finished forecasts, in real units."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from trainer.models.outputs import Outputs
 
 
 class HeldOutLoss:
-    """Gives each of some examples' loss for any outputs in real units, as a tensor that has a gradient."""
+    """A HeldOutLoss takes outputs for fixed examples, and returns each example's loss as a differentiable tensor."""
 
     def __init__(self, prepared: Prepared, preprocessing: Preprocessing, examples: Examples) -> None:
         assert examples.actual is not None
@@ -24,4 +24,5 @@ class HeldOutLoss:
         self._weights = examples.weights
 
     def __call__(self, outputs: Outputs) -> Any:
+        """Return the loss of each example, [example], for outputs in real units."""
         return self._loss(self._actual, outputs, self._units, self._weights)

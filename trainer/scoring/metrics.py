@@ -1,4 +1,4 @@
-"""The one table of metrics: how each follows from the sums that a `Scorer` keeps, and which way is better."""
+"""This module defines every metric: how it follows from the sums that a `Scorer` keeps, and which way is better."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,11 +13,11 @@ Sums = Mapping[str, Array]
 Better = Literal["lower", "higher"] | None  # None for a score that has an aim, such as a bias
 # The overall score is that of all values, the mean or the median of the series' scores, or the mean of the targets'.
 Over = Literal["values", "series", "median", "targets"]
-_FAR_WORSE = 1.5  # A model whose MASE is so many times another's is the worse one, whatever the default metric says.
+_FAR_WORSE = 1.5  # If two models' MASE differs by more than this factor, MASE overrules the default metric.
 
 
 class Difference(TypedDict):
-    """The model's score less its baseline's, with a 95 % interval where one can be given."""
+    """A Difference is the model's score minus its baseline's, with a 95 % interval where one can be given."""
 
     metric: str
     value: float | None
@@ -26,7 +26,7 @@ class Difference(TypedDict):
 
 
 class Tenth(TypedDict):
-    """The examples whose predicted probability lies in one tenth of the way from 0 to 1."""
+    """A Tenth describes the examples whose predicted probability lies in one of ten equal bins from 0 to 1."""
 
     examples: float
     predicted: float
@@ -34,7 +34,7 @@ class Tenth(TypedDict):
 
 
 class Scores(TypedDict, total=False):
-    """A model's scores. One that is not defined is None."""
+    """Scores hold all that is reported of one model's errors. A score that is not defined is None."""
 
     name: str  # of a baseline
     examples: int
@@ -74,7 +74,7 @@ class Scores(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Metric:
-    """One score. It is given if the sums have the one that it `needs`."""
+    """A Metric says how to compute one score from sums. It is reported if the sum that it `needs` is there."""
 
     label: str
     better: Better
@@ -101,7 +101,7 @@ def _kge(sums: Sums) -> Array:
 
 
 def _auc(sums: Sums) -> Array:
-    """Take each class against the rest, and average. `odds` is [..., class, whether it is the actual one, bin]."""
+    """Return the mean AUC of each class against the rest. `odds` is [..., class, whether it is the actual one, bin]."""
     negative, positive = sums["odds"][..., 0, :].astype(float), sums["odds"][..., 1, :].astype(float)
     pairs = negative.sum(-1) * positive.sum(-1)
     areas = (positive * (np.cumsum(negative, -1) - negative / 2)).sum(-1) / np.maximum(pairs, 1)
@@ -109,7 +109,7 @@ def _auc(sums: Sums) -> Array:
 
 
 def _of_classes(label: str, ratio: Callable[[Array, Array, Array], tuple[Array, Array]]) -> Metric:
-    """Of two classes, score the second. Of more, take the mean over those that occur or are predicted."""
+    """Return a metric for the second of two classes, or else averaged over those that occur or are predicted."""
 
     def score(sums: Sums) -> Array:
         right, predicted, actual = sums["classes"]  # each [class], and then one for all that the model does not know
@@ -162,19 +162,20 @@ def always_defined(job: Job) -> str:
 
 
 def score_of(scores: Scores, name: str) -> float | None:
+    """Return the score of this name, or None if it is absent or not defined."""
     return cast(float | None, scores.get(name))
 
 
 def gain(metric: str, score: float, other: float) -> float:
-    """Return a number above 0 if `score` is the better one."""
+    """Return by how much `score` is better than `other` under this metric. It is negative if `score` is worse."""
     return score - other if METRICS[metric].better == "higher" else other - score
 
 
 def deciding(job: Job, ours: Scores, theirs: Scores) -> tuple[str, float | None, float | None]:
     """Return the metric that decides between two models, and the score of each.
 
-    It is the job's, if both have it. But a default metric in real units heeds only the largest series, so it gives
-    way to MASE where that shows one model to be far worse.
+    It is the job's metric, if both have it. But a default metric in real units is dominated by the largest series, so
+    MASE decides instead if it shows one model to be far worse.
     """
     defined = [name for name in METRICS if score_of(ours, name) is not None and score_of(theirs, name) is not None]
     wanted = metric_of(job)

@@ -1,4 +1,4 @@
-"""What scores divide by: the targets' variances, and each series' mean absolute change over a season."""
+"""This module measures what scaled scores divide by: the targets' variances, and each series' mean seasonal change."""
 
 import numpy as np
 
@@ -26,7 +26,7 @@ def basis(prepared: Prepared, part: Part, team: Team) -> Basis:
 
 
 def _stretch(prepared: Prepared, part: Part) -> int:
-    """Return a twentieth of the part's time, and at least a horizon."""
+    """Return the time within which errors count as correlated: a twentieth of the part, and at least a horizon."""
     steps = int(prepared.counts(part).sum()) // len(prepared.series)
     window = prepared.job.window
     return max(steps // _STRETCHES, window.reach, 1) * prepared.step.length if window else 0
@@ -39,10 +39,10 @@ def training_moments(prepared: Prepared, name: str) -> tuple[Moments, Moments]:
 
 
 def _scales(prepared: Prepared, part: Part, team: Team) -> Array:
-    """Return [series, target]: the mean change before the part, or NaN for a series that had none or nearly none.
+    """Return what MASE divides by, [series, target]: the mean absolute change over a season, before the part.
 
-    A series is nearly constant if its changes are a hundredth of what is usual for its level, or of what they are
-    in the part itself. Dividing by them would let that one series decide the mean over all.
+    It is NaN for a nearly constant series, whose changes are under a hundredth of what is usual for its level, or of
+    what they are in the part itself. Dividing by them would let that one series decide the mean over all.
     """
     job, season = prepared.job, season_of(prepared.job, prepared.step)
     # Before the part and in it: the sums of the changes, of the values' sizes, and of 1.

@@ -1,4 +1,4 @@
-"""`Scorer`: takes forecasts one after another, and gives their scores: overall, and by series, target and step."""
+"""This module sums forecasts' errors batch by batch, and reports scores overall and by series, target and step."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -15,24 +15,24 @@ from trainer.formats import SEPARATOR
 from trainer.scoring import sums
 from trainer.scoring.metrics import METRICS, Metric, Scores, Sums, Tenth, of_one_series
 
-LISTED_SERIES = 1000  # up to so many have their scores in the summary; scores.csv has all
+LISTED_SERIES = 1000  # The summary lists each series' scores only up to this many series; scores.csv has all.
 _AUC_CELLS = 1 << 21  # of one histogram
 _AUC_MOST_BINS, _AUC_FEWEST_BINS = 1 << 16, 64
 
 
 @dataclass(frozen=True)
 class Basis:
-    """What scores need to know besides the forecast."""
+    """A Basis holds what scoring needs to know besides the forecast."""
 
     ids: pa.Array  # of the series
     targets: Sequence[str]
     variances: Array  # [target] in the training part
     scales: Array | None  # [series, target]: what MASE divides by
-    stretch: int = 0  # of time, within which errors go together; 0 for rows without a time
+    stretch: int = 0  # the span of time within which errors are correlated; 0 for a job without a window
 
 
 class State(TypedDict):
-    """A scorer's sums, as they travel between workers and are stored for an origin."""
+    """A State holds a scorer's sums, in a form that can be sent between workers and stored."""
 
     rows: list[sums.Rows]  # by series; a series may be in several
     totals: dict[str, Array]  # over all series: each term's by step, and counts of classes and of clusters
@@ -40,12 +40,13 @@ class State(TypedDict):
 
 
 class Scorer:
-    """It keeps sums only for the series that it has been given."""
+    """A Scorer takes forecasts one after another and gives their scores. It keeps sums, not the forecasts."""
 
     def __init__(self, basis: Basis) -> None:
         self.basis, self._state = basis, State(rows=[], totals={}, classes=[])
 
     def add(self, forecast: Forecast) -> None:
+        """Add a forecast's errors to the sums. Its examples must have their actual values."""
         if not len(forecast):
             return
         with np.errstate(invalid="ignore", over="ignore"):  # an infinite prediction leaves its scores undefined
@@ -76,6 +77,7 @@ class Scorer:
             self.state()
 
     def state(self) -> State:
+        """Return the sums, after merging them into one row for each series."""
         if len(self._state["rows"]) > 1:
             with np.errstate(invalid="ignore"):
                 self._state["rows"] = [sums.by_series(self._state["rows"])]
@@ -101,7 +103,7 @@ class Scorer:
         return {of_one_series(name): _values(each, rows) for name, each in METRICS.items() if each.needs in rows}
 
     def table(self) -> pa.Table:
-        """Return a row for each series that has examples, and each target."""
+        """Return the scores as a table, with a row for each target of each series that has examples."""
         targets, [rows] = self.basis.targets, self.state()["rows"]
         named = {
             "series": pc.replace_substring(self.basis.ids.take(np.repeat(self.series, len(targets))), SEPARATOR, "/"),
@@ -112,6 +114,7 @@ class Scorer:
         return pa.table(named | scores).sort_by("series")
 
     def summary(self, with_series: bool = True) -> Scores:
+        """Return the scores overall, by target and by step. `with_series` adds each series', unless there are many."""
         targets, [rows], totals = self.basis.targets, self.state()["rows"], self._state["totals"]
         scores = Scores(examples=int(rows["examples"].sum())) | self._overall(slice(None))
         scores |= self._class_tables()

@@ -1,4 +1,4 @@
-"""The sums that scores are made of. They add up over batches, workers and origins."""
+"""This module computes the sums that scores are made of. They add up over batches, workers and origins."""
 
 from collections.abc import Sequence
 
@@ -11,10 +11,10 @@ from trainer.data import hashing
 from trainer.data.partition.sketch import run_starts
 from trainer.forecasts.forecast import Forecast
 
-# Sums with a row for each of `series`, and a column for each target. `y` and `p` are those of the actual and the
-# predicted values, and `yy`, `pp` and `yp` those of the products of their deviations from the row's own means.
+# Each array has a row for each entry of `series`, and a column for each target. `y` and `p` sum the actual and the
+# predicted values. `yy`, `pp` and `yp` sum the products of their deviations from the row's own means.
 Rows = dict[str, Array]
-BELOW = "below "  # before a level
+BELOW = "below "  # followed by a quantile's level, it names the count of values at or below that quantile
 _EXTREMES: dict[str, np.ufunc] = {"low": np.fmin, "high": np.fmax}
 BY_TIME = "by_time"
 _CLUSTERS, _MOST_CONFUSED, _LEAST_SHARE = 256, 100, 1e-15
@@ -84,7 +84,7 @@ def _mean(sums: dict[str, Array], name: str) -> Array:
 
 
 def by_series(pieces: Sequence[Rows]) -> Rows:
-    """Merge these into one row for each series, in order."""
+    """Merge these rows of sums into one row for each series, in the order of the series' indexes."""
     rows = {name: np.concatenate([each[name] for each in pieces]) for name in pieces[0]}
     order = np.argsort(rows["series"], kind="stable")
     rows = {name: each[order] for name, each in rows.items()}
@@ -128,9 +128,9 @@ def class_counts(forecast: Forecast, weights: Array) -> dict[str, Array]:
 
 
 def by_time(forecast: Forecast, added: dict[str, Array], stretch: int) -> Array:
-    """Return [2, cluster]: the weights and the errors, or the hits, in clusters of whole stretches of time.
+    """Return [2, cluster]: the summed weights, and the summed absolute errors or right classes, in each cluster.
 
-    Without a stretch, each row goes into a cluster by chance.
+    Each stretch of time is hashed to a cluster. Without a stretch, each row is hashed by itself.
     """
     examples = forecast.examples
     places = examples.origins // stretch if stretch else examples.origins if examples.lines is None else examples.lines
