@@ -1,4 +1,4 @@
-"""Corrects a model on validation, so that its bands, means and probabilities hold what they say."""
+"""This module corrects a model on validation, so that its bands, means and probabilities match what happens."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -18,14 +18,14 @@ from trainer.models.predictor import Predictor
 from trainer.scoring.sums import class_codes
 from trainer.tensorflow_import import tf
 
-_LARGEST = 20  # factor, and the inverse of the smallest
-_POOLED_VALUES = 100  # the ratios of all steps count as so many values of each step
-_UNCHANGED_VALUES = 20  # and with so few values in all, a factor is taken half way to 1
-# With so many horizons of validation, half of a correction is applied. A blend's band is seldom far off to begin with.
+_LARGEST = 20  # the largest factor on a band's width; the smallest is its inverse
+_POOLED_VALUES = 100  # In each step's factor, the factor over all steps counts as this many values.
+_UNCHANGED_VALUES = 20  # With only this many values in all, a factor is moved half way to 1.
+# With this many horizons of validation, half of a correction is applied. A blend's band seldom needs much.
 _PERIODS_OF_BLEND, _PERIODS_OF_ONE = 6, 0.25
-_LEAST_GAIN = 0.002  # of whole numbers, as a share of the loss
-_COMMON_SWING = 0.05  # by so much all series may be off together, by chance, over one horizon
-_CLASS_PULL = 5  # towards no change; it counts like a few dozen examples
+_LEAST_GAIN = 0.002  # the share by which whole numbers must lower the loss to be used
+_COMMON_SWING = 0.05  # the share by which all series may be off together, by chance, over one horizon
+_CLASS_PULL = 5  # the penalty on correcting class shares; it counts like a few dozen examples
 
 
 def widths(held_out: HeldOut, quantiles: Array, bounds: Bounds) -> Array:
@@ -54,10 +54,10 @@ def widths(held_out: HeldOut, quantiles: Array, bounds: Bounds) -> Array:
 
 
 def _log_factors(quantiles: Array, actual: Array, levels: Sequence[float]) -> Array:
-    """Return [step, level]: the logarithms of the factors that make these quantiles hold what they say.
+    """Return [step, level]: the logarithms of the factors that give each quantile its stated coverage.
 
-    Each value has a ratio for each quantile: its distance from the median over the quantile's. The factor is the ratio
-    that the right share of the values stay within.
+    Each actual value has a ratio for each quantile: its distance from the median, divided by the quantile's. The factor
+    is the ratio that the right share of the values stay within.
     """
     median = quantiles[..., levels.index(0.5), None]
     with np.errstate(all="ignore"):
@@ -76,7 +76,7 @@ def _log_factors(quantiles: Array, actual: Array, levels: Sequence[float]) -> Ar
 
 
 def counts(held_out: HeldOut, outputs: Outputs) -> Array | None:
-    """Return [target]: which targets are counts. If whole numbers do not forecast them better, return None."""
+    """Return a mask of the targets that are counts, or None if moving quantiles to whole numbers does not help."""
     assert held_out.examples.actual is not None
     whole, levels = (
         (np.nan_to_num(held_out.examples.actual) % 1 == 0).all((0, 1)),
@@ -90,7 +90,7 @@ def counts(held_out: HeldOut, outputs: Outputs) -> Array | None:
 
 
 def mean_factors(held_out: HeldOut, means: Array) -> Array:
-    """Return [target]: the factor that makes the means add up to the actual values, as far as that is no chance.
+    """Return [target]: the factor that makes the means add up to the actual values, shrunk by what chance explains.
 
     A short validation part may have been good or bad for all series at once, so a small bias is mostly left.
     A target that goes below 0 has no such factor.
@@ -112,7 +112,7 @@ def mean_factors(held_out: HeldOut, means: Array) -> Array:
 
 
 def of_classes(held_out: HeldOut, shares: Array) -> Correction:
-    """Return the sharpness and the offsets with the least log loss, as far as their gain is more than chance.
+    """Return the correction of class shares with the least log loss, shrunk by what chance explains of its gain.
 
     By chance alone, each number that is fitted lowers the summed loss by a half.
     """
@@ -134,7 +134,7 @@ def of_classes(held_out: HeldOut, shares: Array) -> Correction:
 
 
 def best_threshold(forecast: Forecast) -> float:
-    """Return the probability of the second class from which on predicting it gives the best F1."""
+    """Return the threshold on the second class's probability that gives the best F1."""
     codes, weights = class_codes(forecast).ravel(), forecast.examples.weights
     known = (codes > -2) * (1.0 if weights is None else weights.ravel())
     distinct, which = np.unique(forecast.outputs["shares"][..., 1].ravel().round(3), return_inverse=True)
@@ -144,7 +144,10 @@ def best_threshold(forecast: Forecast) -> float:
 
 
 def finished(predictor: Predictor, held_out: HeldOut | None, blend: Outputs, team: Team) -> Predictor:
-    """Return the predictor with the correction and the threshold that its job asks for. `blend` is its own outputs."""
+    """Return the predictor with the correction and the threshold that its job asks for.
+
+    `blend` is the predictor's outputs on the held-out sample, before any correction.
+    """
     job, given = predictor.job, predictor.job.threshold
 
     def correction() -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""What is fitted for a job: its own kind or, for `model.kind: auto`, several kinds, each with a budget."""
+"""This module lists what to fit for a job: its own kind or, for `model.kind: auto`, several kinds with budgets."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,8 +8,8 @@ from trainer.config.kinds import KINDS, LINEAR, RECENT_FORECASTER, SEASONAL_NAIV
 from trainer.features.preprocessing import Preprocessing
 from trainer.models.spec import Spec
 
-_EPOCHS = 5  # A network's budget is spent in so many epochs,
-_MOST_PASSES = {"quick": 15, "normal": 40, "best": 40}  # and on no more passes over the examples.
+_EPOCHS = 5  # A network's budget of steps is spread over this many epochs.
+_MOST_PASSES = {"quick": 15, "normal": 40, "best": 40}  # the most passes over the examples, by effort
 _BATCH_VALUES, _FEW_STRETCHES = 1 << 17, 300
 _STEPS = {
     "quick": {"forecaster": 500, "mlp": 500, "lstm": 200, "small lstms": 0, "fine-tuned": 0},
@@ -20,22 +20,22 @@ _STEPS = {
 
 @dataclass(frozen=True)
 class Candidate:
-    """A kind of model, and the job with the settings for it. That of a job with one kind has no name."""
+    """A Candidate is a kind of model to fit, with a job that has its settings. Outside `auto`, its name is empty."""
 
     name: str
     kind: Kind
     job: Job
-    prior: float = 1  # its weight before validation has spoken
-    cost: int = 0  # its rank by the time that it takes each night; 0 if that is too little to leave it out for
+    prior: float = 1  # its weight in the blend before validation is taken into account
+    cost: int = 0  # its rank by running time; 0 if it is so cheap that it is never left out to save time
 
     @property
     def scope(self) -> str:
-        """What its weights and checkpoints are stored under."""
+        """The name under which the candidate's weights and checkpoints are stored."""
         return self.name.replace(" ", "_")
 
 
 def candidates(job: Job, preprocessing: Preprocessing, examples: int) -> list[Candidate]:
-    """Return what to fit. `examples` counts the training part."""
+    """Return the candidates to fit. `examples` is the number of examples in the training part."""
     if not job.kind.blends:
         return [Candidate("", job.kind, job)]
     effort, columns, steps = job.model.effort, job.columns, _STEPS[job.model.effort]
@@ -62,7 +62,7 @@ def candidates(job: Job, preprocessing: Preprocessing, examples: int) -> list[Ca
             return [trees, *network("lstm", KINDS["lstm"], 128, 0.01, 0.03), *several]
         return [trees, *network("mlp", KINDS["mlp"], 256, 0.003, 0.1, dropout=0.1)]
 
-    # A long window makes a step dear and touchy, and few stretches of its length are soon learnt by heart.
+    # A long window makes steps slow and unstable, and data that holds few such windows is soon learnt by heart.
     recent = Spec.of(job, job.kind, preprocessing).recent_steps
     batch = min(max(_BATCH_VALUES // (recent * len(columns.features)), 32), 256)
     is_scarce = examples * len(columns.target) < _FEW_STRETCHES * recent
@@ -89,5 +89,6 @@ def _under(section: str, settings: Mapping[str, object]) -> dict[str, object]:
 
 
 def _is_written(job: Job, path: str) -> bool:
+    """Say whether the job sets this key itself, and does not leave it to the default."""
     name, key = path.split(".")
     return key in (section := getattr(job, name)).model_fields_set and getattr(section, key) is not None

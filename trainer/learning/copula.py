@@ -1,4 +1,4 @@
-"""Learns the `Dependence` from held-out errors.
+"""This module learns the `Dependence`, which says how errors are correlated, from held-out forecasts.
 
 Two errors' covariance is about their scores' correlation, times each one's covariance with its own score. So the
 parts' shares follow from mean products of errors, by least squares without negative shares.
@@ -23,14 +23,15 @@ from trainer.models.dependence import Dependence, step_correlations
 from trainer.models.outputs import Outputs
 from trainer.models.predictor import Predictor
 
-_WILDEST = 4  # deviations that an error counts for
+_WILDEST = 4  # An error is clipped to this many standard deviations.
 _MOST_STEPS = 64
-_TAILS, _NORMAL_VALUES = (0.7, 2.5), 100  # A tail is within these factors, and normal for so many further values.
+# A tail's factor stays within these limits, and is pulled towards 1 as if by this many normal values.
+_TAILS, _NORMAL_VALUES = (0.7, 2.5), 100
 _UNMEASURED_STEPS, _UNMEASURED_GROUPS = [0, 0.3, 0, 0.1, 0], 0.1  # These stand in where nothing is held out.
 
 
 def learn(prepared: Prepared, predictor: Predictor, held_out: HeldOut | None, blend: Outputs, team: Team) -> Dependence:
-    """Return it on every worker. `blend` is the predictor's outputs on the held-out sample, before their correction."""
+    """Return the dependence on every worker. `blend` is the predictor's uncorrected outputs on the held-out sample."""
     members, window = prepared.groups.members, window_of(prepared.job)
     if held_out is None:
         return Dependence(_UNMEASURED_STEPS, {level: _UNMEASURED_GROUPS / len(members) for level in members})
@@ -49,7 +50,7 @@ def learn(prepared: Prepared, predictor: Predictor, held_out: HeldOut | None, bl
 
 
 def _tails(forecast: Forecast) -> list[float]:
-    """Return how far the values lie beyond the lowest and the highest quantile, over how far normal ones would."""
+    """Return how far the values lie beyond the lowest and the highest quantile, relative to normal tails."""
     assert forecast.examples.actual is not None
     actual, quantiles, found = forecast.examples.actual, forecast.outputs["quantiles"], []
     knots, slopes = scores_of(forecast.levels), Marginals(forecast).outer_slopes
@@ -64,7 +65,7 @@ def _tails(forecast: Forecast) -> list[float]:
 
 
 def _errors(forecast: Forecast, tails: list[float]) -> tuple[Array, Array, Array]:
-    """Return the errors in deviations, their covariances with their scores, and the deviations; 0 where unknown."""
+    """Return the standardised errors, their covariances with their scores, and the deviations. Unknown ones are 0."""
     mean, deviation, covariance = Marginals(forecast, tails).moments()
     known = ~np.isnan(forecast.examples.actual - mean) & (deviation > 1e-5 * np.abs(mean))
     deviation = np.where(known, deviation, np.inf).astype(float)
@@ -84,7 +85,7 @@ def _step_shares(errors: Array, covariances: Array, ahead: Array) -> list[float]
 
 
 def _group_shares(forecast: Forecast, tails: list[float], members: Mapping[str, Array]) -> dict[str, float]:
-    """Errors count in real units here, as they do in a total."""
+    """Return each level's share of the variance. Errors are measured in real units, as they add up in a total."""
     *scaled, deviations = _errors(forecast, tails)
     errors, covariances = (each * deviations for each in scaled)
     examples, origins = forecast.examples, forecast.examples.origins.astype(np.uint64)

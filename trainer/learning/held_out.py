@@ -1,4 +1,4 @@
-"""A seeded sample of held-out examples, of a bounded size, on which models are weighed, calibrated and checked."""
+"""Models are weighed, calibrated and checked on a seeded sample of held-out examples, whose size is bounded."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,13 +20,13 @@ from trainer.pipeline.views import RawView
 from trainer.scoring import levels
 from trainer.scoring.losses import HeldOutLoss
 
-# The sample has so many input and target values, within these numbers of examples.
+# The sample's budget of input and target values, the same for a pretrained model, and limits on its examples.
 _VALUES, _VALUES_IF_DEAR, _FEWEST_EXAMPLES, _MOST_EXAMPLES = 4_000_000, 150_000, 128, 20_000
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """All workers share the forecasting. Only the chief needs the `examples` and the `loss`."""
+    """A HeldOut is a sample of a part. All workers forecast it, and only the chief needs `examples` and `loss`."""
 
     prepared: Prepared
     preprocessing: Preprocessing
@@ -48,7 +48,7 @@ class HeldOut:
 
     @cached_property
     def periods(self) -> float:
-        """How many horizons the sample's times would fill, one after the other. Plain rows have no such limit."""
+        """How many horizons the sample's distinct times would fill, end to end. It is infinite for plain rows."""
         times = self.examples.times
         return len(np.unique(times)) / times.shape[1] if self.prepared.job.window else np.inf
 
@@ -75,11 +75,12 @@ class HeldOut:
 
     @cached_property
     def examples(self) -> Examples:
+        """The sample's series, times and actual values, in the order of `outputs`."""
         return making.examples_of(self.prepared, self._batch)
 
     @cached_property
     def columns(self) -> dict[str, Any]:
-        """The examples as a predictor's graph takes them."""
+        """The sample's raw columns as tensors, in the form that a predictor's graph takes."""
         job = self.prepared.job
         return as_tensors(making.given_columns(job, self.prepared, self._batch), given_fields(job))
 
@@ -89,4 +90,5 @@ class HeldOut:
 
     @cached_property
     def loss(self) -> HeldOutLoss:
+        """The function that takes outputs for the sample, and returns each example's loss."""
         return HeldOutLoss(self.prepared, self.preprocessing, self.examples)

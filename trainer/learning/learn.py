@@ -1,4 +1,7 @@
-"""From prepared data to a model worth serving: fit each candidate, and weigh and calibrate on held-out forecasts."""
+"""This module fits each candidate, then weighs and calibrates them on held-out forecasts, and can refit the result.
+
+The *twin* is the model before the refit, which has not seen the held-out rows.
+"""
 
 import time
 from collections.abc import Callable, Sequence
@@ -38,11 +41,11 @@ from trainer.training.fit import Fit, fit
 from trainer.training.progress import Progress
 from trainer.training.worker import Worker
 
-_FAR_FROM_TWIN = 2  # A refitted model fails its check if its loss on the held-out rows is so many times its twin's.
+_FAR_FROM_TWIN = 2  # A refitted model fails if its held-out loss exceeds its twin's by more than this factor.
 
 
 class _Tried(TypedDict):
-    """The result of a candidate's round. Its forecasts are stored, so that a resumed run need not repeat them."""
+    """A _Tried is the result of a candidate's round. It has the forecasts, so a resumed run need not repeat them."""
 
     outputs: dict[str, Array]  # on the held-out sample
     steps: int
@@ -53,14 +56,14 @@ class _Tried(TypedDict):
 @dataclass(frozen=True)
 class _Fitted:
     network: Network
-    first_weights: Weights  # which a refit starts from too
+    first_weights: Weights  # the weights before training, from which a refit starts too
     fit: Fit
-    alone: Predictor  # which has no other member, except the one for new series
+    alone: Predictor  # a predictor of this network alone, apart from any member for new series
 
 
 @dataclass(frozen=True)
 class Learnt:
-    """A model that has not seen the held-out rows, and how it came about."""
+    """Learnt holds a model that has not seen the held-out rows, and the record of how it was made."""
 
     predictor: Predictor
     fit: Fit  # of the candidate that took the most steps
@@ -70,14 +73,14 @@ class Learnt:
 
 @dataclass
 class Learner:
-    """Learns one model from one split of the data. All workers call it alike."""
+    """A Learner makes one model from one split of the data. All workers must make the same calls on it."""
 
     prepared: Prepared
     preprocessing: Preprocessing
     worker: Worker
     checkpoints: Checkpoints
     sources: dict[str, Source] = field(default_factory=dict)  # the pretrained weights fetched so far, by `model.source`
-    warm: Weights = field(default_factory=dict)  # to start from
+    warm: Weights = field(default_factory=dict)  # the weights of a warm start
     lanes: int = LANES
     is_poor: Callable[[Progress], bool] | None = None  # asked after each epoch whether to give up
 
@@ -89,7 +92,7 @@ class Learner:
         self._empty = Predictor(Scaling(job, self.preprocessing), bounds, [], self.worker.devices)
 
     def learn(self) -> Learnt:
-        """Fit on the training part, and weigh and calibrate on validation."""
+        """Fit the candidates on the training part, weigh and calibrate them on validation, and return the model."""
         job, team = self.prepared.job, self.worker.team
         has_paths = bool(job.model.quantiles and job.window and job.window.lead)
         is_corrected = job.calibrates or job.gives_means or job.threshold == "f1"
@@ -129,9 +132,9 @@ class Learner:
         return bool(self.prepared.job.train.refit and scored_part(self.prepared) and self._refittable(twin))
 
     def refit(self, twin: Predictor) -> Predictor | None:
-        """Fit the twin's networks anew on all rows, for as many epochs as were best, and return the model.
+        """Fit the twin's networks anew on all rows, for as many epochs as were best, and return the new model.
 
-        The twin is gone after that. If the new model fails its check, the twin is restored, and None is returned.
+        This overwrites the twin's weights. If the new model fails its check, they are restored, and None is returned.
         """
         prepared, team, part = self.prepared, self.worker.team, scored_part(self.prepared)
         if team.is_chief:
@@ -178,6 +181,7 @@ class Learner:
         return HeldOut(self.prepared, self.preprocessing, self.worker.team, part, is_dear, most) if found else None
 
     def _try(self, candidate: Candidate, held_out: HeldOut | None) -> _Tried:
+        """Fit one candidate and forecast the held-out sample. Under `auto`, an InputError only leaves it out."""
         began, team = time.perf_counter(), self.worker.team
         try:
             fitted = self._fit(candidate)

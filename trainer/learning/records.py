@@ -1,10 +1,10 @@
-"""What a summary says of the candidates that `auto` has tried."""
+"""This module types what a run's summary says about the candidates that `auto` has tried."""
 
 from typing import NotRequired, TypedDict
 
 
 class Standing(TypedDict):
-    """One row of the leaderboard."""
+    """A Standing is one candidate's row in the leaderboard."""
 
     model: str
     validation: float | None  # its loss

@@ -1,4 +1,4 @@
-"""Work that is done in rounds: the candidates of a blend, the origins of a backtest and the trials of a search.
+"""A round is one candidate of a blend, one origin of a backtest or one trial of a search.
 
 All workers take each round together. The chief stores its result, so a run that is resumed goes on after it.
 """
@@ -19,7 +19,7 @@ Result = TypeVar("Result", bound=Mapping[str, Any])
 
 
 class Rounds:
-    """So many rounds of one kind, whose results are stored in a folder. `metrics` shows them in Prometheus."""
+    """Rounds run `count` pieces of work in turn, and store each result. `metrics` shows the progress in Prometheus."""
 
     def __init__(self, what: str, count: int, folder: Checkpoints, team: Team, metrics: Metrics | None = None) -> None:
         self._what, self._count, self._folder, self._team, self._metrics = what, count, folder, team, metrics
@@ -56,7 +56,7 @@ class Rounds:
 
 
 def _stored(url: str) -> Any:
-    """Return a round's result. One that states no format holds less than is needed now, and is worked out anew."""
+    """Return a round's stored result. Return None if there is none, or if it is too old to state its format."""
     stored = codec.loads(storage.read(url)) if storage.stat(url) else {}
     check_format(written := stored.pop("format", 0), FORMAT, url)
     return stored if written else None

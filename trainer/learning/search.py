@@ -1,4 +1,4 @@
-"""Which settings to try next, and when to give a trial up. Both follow from the trials so far and the seed alone."""
+"""This module chooses a search's next settings, and when to give a trial up, from the earlier trials and the seed."""
 
 import math
 import statistics
@@ -11,11 +11,13 @@ from trainer.config.sections import Range
 from trainer.learning.space import Settings, Space
 from trainer.scoring.metrics import gain, metric_of
 
-_RANDOM_TRIALS = 6  # before the earlier ones guide the choice
+_RANDOM_TRIALS = 6  # This many trials are drawn at random, before results guide the choice.
 _FEWEST_PEERS = 3
 
 
 class Trial(TypedDict):
+    """A Trial records one set of settings that was tried, and how it scored."""
+
     settings: Settings
     choices: dict[str, float]  # as Optuna made them; for a list, the place in it
     score: float | None  # on validation; none if it failed
@@ -27,22 +29,26 @@ class Trial(TypedDict):
 
 
 def objective_of(job: Job) -> str:
-    """Among many series, a score in real units would heed only the largest."""
+    """Return the metric that a search optimises. For forecasts of many series it defaults to MASE.
+
+    A score in real units would be dominated by the largest series.
+    """
     return "mase" if not job.promotion.metric and job.continues_targets and job.columns.series else metric_of(job)
 
 
 def loss_kind(job: Job) -> str:
+    """Return a hash of the settings that define the loss. Trials with the same hash have comparable losses."""
     return codec.digest(job.loss, job.relative_loss, job.model.quantiles, job.scaling.model_dump(mode="json"))
 
 
 def cost(trial: Trial) -> float:
-    """The lower the better."""
+    """Return a trial's score with the sign that makes lower better, or infinity if the trial failed."""
     score = trial["score"]
     return math.inf if score is None else -gain(trial["metric"], score, 0)
 
 
 def ask(space: Space, trials: Sequence[Trial], seed: int) -> tuple[Settings, dict[str, float]]:
-    """The next trial's settings and choices. The study is made anew, so a resumed search asks the same."""
+    """Return the next trial's settings and choices. The study is rebuilt each time, so a resumed search agrees."""
     import optuna
 
     kinds: dict[str, Any] = {}
@@ -71,7 +77,10 @@ def ask(space: Space, trials: Sequence[Trial], seed: int) -> tuple[Settings, dic
 
 
 def is_poor(job: Job, losses: Sequence[float], trials: Sequence[Trial]) -> bool:
-    """After a third of the epochs: whether its best loss is worse than the median one of the trials that got as far."""
+    """Say whether to give a trial up, because its best loss is worse than the median of the others at this epoch.
+
+    No trial is given up in the first third of its epochs, or with fewer than three others to compare with.
+    """
     epochs, kind = len(losses), loss_kind(job)
     peers = [
         min(each["losses"][:epochs]) for each in trials if each["loss_kind"] == kind and each["losses"][epochs - 1 :]

@@ -1,4 +1,4 @@
-"""The settings that a search tries."""
+"""This module defines the search space: the settings that `tune` varies, and their values."""
 
 import json
 from collections.abc import Mapping
@@ -13,13 +13,13 @@ from trainer.errors import InputError
 Space = Mapping[str, Range | tuple[Any, ...]]
 Settings = dict[str, Any]  # by key, as `--set` names it
 
-# These change what is scored, or nothing that is learnt.
+# A search may not vary these keys: they either change what is scored, or have no effect on learning.
 _TASK = ("columns.target", "columns.series", "columns.time", "window.lead", "window.horizon", "window.step")
 _FIXED = ("name", "output", "data", "split", "distribution", "promotion", "cache", "tune", "columns.weight", *_TASK)
 
 
 def space_of(job: Job) -> Space:
-    """The job's own, with every value checked, or else one for its kind."""
+    """Return the job's `tune.space` after checking its values, or else the default space for its kind of model."""
     for key, values in job.tune.space.items():
         if any(f"{key}.".startswith(f"{fixed}.") for fixed in _FIXED):
             raise InputError(f"tune.space: trials that differ in {key} cannot be compared; remove it.")
@@ -51,4 +51,5 @@ def _usual_space(job: Job) -> Space:
 
 
 def overrides(settings: Settings) -> list[str]:
+    """Return the settings as `key=value` texts, as `--set` takes them."""
     return [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in settings.items()]

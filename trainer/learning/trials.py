@@ -1,4 +1,4 @@
-"""The rounds of a search. For each trial, the chief asks Optuna, and all learn and score on validation."""
+"""This module runs a search. For each trial, the chief asks Optuna for settings, and all workers learn and score."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -23,6 +23,8 @@ from trainer.training.worker import Worker
 
 @dataclass(frozen=True)
 class Search:
+    """A Search tries settings from `space` on validation. It stores each trial in `results`, so that it can resume."""
+
     prepared: Prepared
     space: Space
     results: Checkpoints
@@ -48,7 +50,7 @@ class Search:
         job, team = self.prepared.job, self.worker.team
         settings: Settings = {}
         choices: dict[str, float] = {}
-        if self._trials or job.tune.space:  # the usual space must first beat the job as it is
+        if self._trials or job.tune.space:  # with the default space, the first trial is the job as it is
             settings, choices = team.from_chief(lambda: search.ask(self.space, self._trials, job.train.seed))
         if same := next((each for each in self._trials if each["settings"] == settings), None):
             return same | {"choices": choices}

@@ -1,7 +1,7 @@
-"""The weights of a blend follow from its candidates' outputs on validation.
+"""This module chooses the weights of a blend from its candidates' outputs on validation.
 
-They minimise the logarithm of the blend's loss over all quantiles, plus a pull towards prior weights. One horizon of
-validation mostly shows what was peculiar to that time, so the pull is stronger with fewer horizons and series.
+The weights minimise the logarithm of the blend's loss, plus a pull towards prior weights. One horizon of validation
+mostly shows what was peculiar to that time, so the pull is stronger with fewer horizons and series.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -23,10 +23,10 @@ _OUTLYING = 0.99  # No example counts for more than the one at this quantile of 
 def weights(
     held_out: HeldOut, candidates: Sequence[Candidate], outputs: Sequence[Mapping[str, Array]]
 ) -> dict[str, Array]:
-    """Return the candidates' weights for each of their outputs, by its name.
+    """Return the candidates' weights for each output, by the output's name.
 
-    The blend is then tried without each costly candidate, the costliest first. It is left out if it adds too
-    little to every output.
+    The blend is also tried without each costly candidate, the costliest first. A candidate that adds too little to
+    every output gets a weight of 0.
     """
     job, strength = held_out.prepared.job, _pull(held_out)
     stacked = {name: np.stack([each[name] for each in outputs]) for name in outputs[0]}
@@ -55,6 +55,7 @@ def _of_output(held_out: HeldOut, name: str, outputs: Array, prior: Array, stren
 
 
 def _pull(held_out: HeldOut) -> float:
+    """Return the strength of the pull towards the prior weights, which falls as the held-out sample grows."""
     job, series = held_out.prepared.job, held_out.examples.series
     if not job.window:
         return float(0.3 / len(series) ** 0.5)
@@ -63,7 +64,7 @@ def _pull(held_out: HeldOut) -> float:
 
 
 def _counts(losses: Array) -> Array:
-    """Return how much each example counts, from the [candidate, example] losses. One with a break counts for less."""
+    """Return each example's weight, from losses of [candidate, example]. It is below 1 if all do very badly on it."""
     least = losses.min(0) + 1e-12
     return np.asarray(np.minimum(1, np.quantile(least, _OUTLYING) / least), np.float32)
 
