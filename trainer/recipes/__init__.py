@@ -1,1 +1,5 @@
-"""What each command does, as a short recipe over the packages before it. Start with `train`."""
+"""This package holds what each command does, as a short recipe that calls the other packages.
+
+Start with `train.py`. `session.py` has what `train`, `backtest` and `tune` share, and a file that ends in `_steps.py`
+holds the longer steps of its command.
+"""

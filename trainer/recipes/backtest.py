@@ -1,4 +1,4 @@
-"""`backtest`: for each origin, learn, forecast and score, as the job would have done then. It publishes nothing."""
+"""`backtest` learns, forecasts and scores at past origins, as the job would have done then. It publishes nothing."""
 
 from typing import cast
 
@@ -14,7 +14,7 @@ from trainer.runs.start import Opened
 
 
 def backtest(job: Job, plan: Plan, options: Options, to: str | None = None) -> Backtest:
-    """Return the result, on every worker. `to` is a file for all the forecasts."""
+    """Run a backtest, and return its result on every worker. `to` names a file for all the forecasts."""
     check(job, plan)
 
     def recipe(joined: Session, opened: Opened) -> Backtest | None:

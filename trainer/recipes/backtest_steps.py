@@ -1,4 +1,4 @@
-"""The rounds of a backtest. Each origin splits the same blocks anew."""
+"""This module runs the rounds of a backtest, one for each origin. Each splits the same blocks anew."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -30,17 +30,19 @@ from trainer.training.worker import Worker
 
 
 class _Scored(TypedDict):
-    """The result of an origin's round."""
+    """A _Scored is the stored result of one origin's round."""
 
     origin: str | float
     classes: list[str]
-    workers: int  # that stored a share of its forecasts
+    workers: int  # how many workers stored a share of its forecasts
     scores: dict[str, Scores]  # of the model, and of each simple forecast
     sums: dict[str, State]
 
 
 @dataclass
 class Rolling:
+    """Rolling goes through a backtest's origins in order, and pools their scores and forecasts."""
+
     job: Job
     data: Partitioned
     origins: Origins
@@ -51,7 +53,7 @@ class Rolling:
     _best: float | None = None
 
     def result(self) -> Backtest | None:
-        """Take all rounds, and return the result on the chief."""
+        """Take all rounds, and write the forecasts and the report. Return the result on the chief, and else None."""
         job, run, times, team = self.job, self.run, self.origins.times, self.worker.team
         rounds = Rounds("Origin", len(times), run.rounds, team, self.worker.metrics)
         last = self._split(self.origins.testing(times[-1]))

@@ -1,4 +1,4 @@
-"""`check`: what is read, what is left out, and why."""
+"""`check` reports what a job reads, what it leaves out, and why."""
 
 from typing import NotRequired, TypedDict
 
@@ -13,7 +13,7 @@ from trainer.features import preprocessing
 
 
 class ColumnSummary(TypedDict):
-    """What `check` shows of one column."""
+    """A ColumnSummary is what `check` shows of one column."""
 
     role: str
     type: str
@@ -24,7 +24,7 @@ class ColumnSummary(TypedDict):
 
 
 class Checked(RowCounts):
-    """All that `check` finds."""
+    """Checked holds all that `check` finds."""
 
     step: str | None
     split: dict[str, str]  # the first time of each part

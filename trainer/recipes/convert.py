@@ -1,4 +1,4 @@
-"""`convert`: a job's rows as TFRecord shards from which the same job makes the same examples."""
+"""`convert` writes a job's rows as TFRecord shards, from which the same job makes the same examples."""
 
 import tempfile
 from collections import Counter
@@ -21,7 +21,7 @@ from trainer.storage.entries import tidy
 
 
 def convert(job: Job, to: str) -> dict[str, int]:
-    """Write one shard under `to` for each of the job's files. The other tables stay as they are."""
+    """Write one shard under `to` for each data file, and return counts of files and rows. Other tables are skipped."""
     listing, to = list_files(job), tidy(to)
     reading = data_reading(job, listing)
     shards = _shards(listing, to)
@@ -34,7 +34,7 @@ def convert(job: Job, to: str) -> dict[str, int]:
         for url, file in shards.items():
             written = _write(file, reading, conventions := Conventions(file.url, {}), scratch, faulty)
             evidence[url] = conventions.evidence
-            if not evidence[url]["doubts"]:  # else the other files must tell its spelling first
+            if not evidence[url]["doubts"]:  # otherwise it waits until the other files settle its spelling
                 rows += written
                 _store(scratch, url)
         overall = pooled(evidence.values())
@@ -86,7 +86,7 @@ def _features(url: str) -> set[str] | None:
 
 
 def _write(file: DataFile, reading: Reading, conventions: Conventions, shard: Path, faulty: list[BadRows]) -> int:
-    """Returns the number of rows written, and adds the file to `faulty` if some were left out."""
+    """Write one file's shard, and return its number of rows. Add the file to `faulty` if it has bad rows."""
     from trainer.formats.examples import serialised
     from trainer.tensorflow_import import tf
 

@@ -1,4 +1,4 @@
-"""`demo`: generated river-like data, and a job for it."""
+"""`demo` generates river-like data, and writes a job for it."""
 
 import io
 import os
@@ -55,7 +55,10 @@ def _write_job(folder: str) -> str:
 
 
 def write_demo(folder: str) -> str:
-    """Write the data, and return the job file's path. Rain fills a soil that evaporates, and spills into a store."""
+    """Write the generated data and its job file, and return the job file's path.
+
+    In each basin, rain fills a soil that loses water by evaporation, and spills into a store that drains as the flow.
+    """
     job = _write_job(folder)
     random = np.random.RandomState(0)
     soil_size, drain = random.uniform(20, 70, _BASINS).round(), random.uniform(2, 9, _BASINS).round(1)

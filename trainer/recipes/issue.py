@@ -1,4 +1,4 @@
-"""`predict --issue`: check the newest rows, forecast, store the forecast, and score the earlier ones."""
+"""`predict --issue` checks the newest rows, forecasts, stores the forecast, and scores the earlier ones."""
 
 import tempfile
 import time
@@ -15,7 +15,7 @@ from trainer.recipes.predict import prepare_for, write_predictions
 
 @dataclass(frozen=True)
 class Options:
-    """The flags of `predict --issue`."""
+    """Options hold the flags of `predict --issue`."""
 
     to: str | None = None  # for a copy; `{origin}` and `{run_id}` are replaced
     files: Sequence[str] = ()
@@ -25,7 +25,7 @@ class Options:
 
 
 def issue(job: Job, options: Options, team: Team | None = None) -> Issued:
-    """Issue the forecast of the model in service. All of a `team` call this alike."""
+    """Issue the forecast of the model in service. All workers of a `team` call this together."""
     team, started = team or Team(), time.time()
     with reporting_failure(job, options.pushgateway, team), tempfile.TemporaryDirectory(prefix="shardfit-") as folder:
         destinations = [each for each in (options.to, options.left_out) if each]
@@ -40,7 +40,7 @@ def issue(job: Job, options: Options, team: Team | None = None) -> Issued:
 
         def conclude() -> Issued:
             issued = issuer.store(predicted, warnings, options.to)
-            # Other files than the job's need not hold the actual values.
+            # Nothing is scored from files other than the job's, since they may lack the actual values.
             issuer.report(issued, None if options.files else issuer.score(), job.name, options.pushgateway)
             return issued
 

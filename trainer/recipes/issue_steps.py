@@ -1,4 +1,4 @@
-"""The steps of `predict --issue`. Apart from the forecast itself, they are the chief's."""
+"""This module holds the steps of `predict --issue`. The chief takes them alone, apart from the forecast itself."""
 
 import contextlib
 import tempfile
@@ -36,7 +36,7 @@ from trainer.runs.run import Run
 from trainer.runs.trained import Trained
 from trainer.scoring.baseline import simple_baselines
 
-_LIVE_ORIGINS = 7  # whose horizon has passed; with the open ones, they make the live scores
+_LIVE_ORIGINS = 7  # The live scores cover this many origins whose horizon has passed, and all later ones.
 _OUTCOMES = {
     "stored": "",
     "unchanged": " It was stored already.",
@@ -46,7 +46,7 @@ _OUTCOMES = {
 
 
 class Issued(TypedDict):
-    """What `predict --issue` prints."""
+    """Issued is the result that `predict --issue` prints."""
 
     origin: str | float
     version: int
@@ -107,7 +107,7 @@ def in_service(job: Job, team: Team) -> Iterator[tuple[Trained, int]]:
 
 @dataclass
 class Issuer:
-    """One issue of a model's forecast from the prepared data."""
+    """An Issuer checks the newest rows, and then stores, scores and reports one forecast."""
 
     trained: Trained
     version: int
@@ -125,7 +125,7 @@ class Issuer:
 
     @cached_property
     def _baseline(self) -> tuple[str, int, Array]:
-        """The name of the baseline that the model was held to, the origin, and its [series, step, target]."""
+        """The name of the model's baseline, the origin, and the baseline's forecast as [series, step, target]."""
         prepared, job = self.prepared, self.prepared.job
         simple, chooser = (
             simple_baselines(prepared, self.trained.preprocessing.classes),
@@ -172,15 +172,17 @@ class Issuer:
         return warnings
 
     def _interval(self, stored: list[Stored]) -> float:
-        """Return the usual seconds between origins: the second longest of late, so that a weekend counts and one
-        missed night does not."""
+        """Return the usual number of seconds between origins.
+
+        It is the second longest recent gap, so that weekends count and one missed night does not.
+        """
         step, gaps = self.prepared.step, np.sort(np.diff([each.origin for each in stored[-15:]]))
         if not step.dated:
             return DAY / MILLION
         return float(gaps[-2] if len(gaps) > 1 else max(step.length, DAY, *gaps)) / MILLION
 
     def store(self, predicted: Predicted, warnings: list[str], to: str | None) -> Issued:
-        """Store what `predict` wrote in the archive, and copy the forecast that counts to `to`."""
+        """Store what `predict` wrote in the archive, and copy the archive's forecast for this origin to `to`."""
         prepared, (baseline, origin, values) = self.prepared, self._baseline
         [columns] = predictions.read(predicted["to"], None)
         count, clock = len(columns["step",]), prepared.clock.stepping(prepared.step)

@@ -1,4 +1,4 @@
-"""`predict`: a stored model over the job's files, or others, to CSV or Parquet."""
+"""`predict` runs a stored model over the job's files, or over others, and writes CSV or Parquet."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
@@ -34,6 +34,8 @@ from trainer.scoring.scorer import Basis, Scorer
 
 
 class Predicted(TypedDict):
+    """Predicted is the result that `predict` prints: the file, its number of rows, and how much was left out."""
+
     to: str
     rows: int
     run_id: str
@@ -53,11 +55,11 @@ def predict(
     plan: str | None = None,
     samples: int | None = None,
 ) -> Predicted:
-    """`part` is one of the split's or "all"; without it, each series' last window or each row.
+    """Write the predictions of a run's model, by default the one in service, to `to`. All workers call it together.
 
-    `left_out` names a file for the list of series or rows without a prediction. `plan` names a table that takes
-    the place of the known future. `samples` asks for so many paths in place of quantiles.
-    All of a `team` call this alike.
+    `part` is a part of the split, or "all". Without it, each series' last window is predicted, or each plain row.
+    `left_out` names a file for the list of series or rows without a prediction. `plan` names a table that replaces the
+    known future. `samples` asks for that many paths in place of quantiles.
     """
     destinations = [to, left_out] if left_out else [to]
     for destination in destinations:
@@ -165,7 +167,7 @@ def _warn_of_totals(totals: Totals | None, without_forecast: int) -> None:
 
 
 def run_with_model(output: str, run_id: str | None = None) -> str:
-    """The id of that run, or else of the one in service."""
+    """Return the id of the named run, or else of the one in service. Raise InputError if it has no model."""
     if not run_id:
         registry.try_finish_pending(output)
         if not (current := registry.current(output)):
@@ -213,7 +215,7 @@ def prepare_for(
 ) -> Prepared:
     """Prepare the job's files, or others, as a stored model needs them."""
     reading, split, team = trained.reading_like(job), split or Split(), team or Team()
-    if files:  # they alone: not the files of a split, and without waiting for a marker
+    if files:  # Read only these files: none that the split names, and with no wait for a marker.
         data = reading.data.model_copy(update={"files": tuple(files), "ready_marker": None})
         parts = reading.split.model_copy(update={"validation": 0.0, "test": 0.0})
         reading = reading.model_copy(update={"data": data, "split": parts})

@@ -1,4 +1,4 @@
-"""`preview`: examples as JSON lines, cut by the code that cuts them for training."""
+"""`preview` shows examples as JSON lines, cut by the same code that cuts them for training."""
 
 import itertools
 from collections.abc import Iterator
@@ -19,6 +19,7 @@ from trainer.pipeline.views import SERIES, Both, RawView, ScaledView
 
 
 def preview(job: Job, part: Part = "train", limit: int = 5, scaled: bool = False) -> Iterator[dict[str, Any]]:
+    """Return the first `limit` examples of a part as plain values, or all of them if `limit` is 0."""
     prepared = prepare(job, list_files(job))
     advice.require_examples(prepared, (part, "train") if scaled else (part,))
     view = RawView(prepared)
@@ -29,7 +30,7 @@ def preview(job: Job, part: Part = "train", limit: int = 5, scaled: bool = False
 
 
 def _plain(values: Any) -> Any:
-    """Nested lists; a float32 in its shortest spelling."""
+    """Return an array as nested lists, with each float32 in its shortest spelling and None for NaN."""
     if not isinstance(values, np.ndarray):
         return values
     if values.dtype.hasobject:

@@ -1,4 +1,4 @@
-"""One worker's life under `train`, `backtest` or `tune`: meet the others, open the run, prepare, and do the recipe."""
+"""This module holds the steps that `train`, `backtest` and `tune` share: meet the other workers, and open the run."""
 
 import contextlib
 import os
@@ -32,6 +32,8 @@ def _end_process(error: ShardfitError) -> None:
 
 @dataclass(frozen=True)
 class Options:
+    """Options hold the flags and callbacks of `train`, `backtest` and `tune` that are not part of the job."""
+
     run_id: str | None = None
     metrics_port: int | None = None
     if_changed: bool = False
@@ -43,6 +45,8 @@ class Options:
 
 @dataclass(frozen=True)
 class Session:
+    """A Session is one worker's part in a run, from meeting its team until the command ends."""
+
     job: Job
     options: Options
     run: Run
@@ -51,19 +55,21 @@ class Session:
     stack: contextlib.ExitStack  # closed at the session's end
 
     def start_worker(self) -> "Worker":
-        """Imports TensorFlow, so bad input is best refused before."""
+        """Start TensorFlow, and return this process as a worker. That is slow, so refuse bad input first."""
         from trainer.training.worker import Worker, translate_tf_errors
 
         self.stack.enter_context(translate_tf_errors(self.team))
         return Worker.start(self.team, self.job.distribution.gpus, self.metrics, self.options.profile)
 
     def before_reading(self, listing: Listing) -> None:
-        # A missing GPU is told before hours of preparing. Reading TFRecord starts TensorFlow, too late for a strategy.
+        """Start the worker early if the job asks for GPUs or reads TFRecord."""
+        # A missing GPU should show before hours of preparing, and the strategy must exist before TFRecord is read.
         files = listing.all_files
         if self.job.distribution.gpus or any(".tfrecord" in file.url.lower() for file in files):
             self.start_worker()
 
     def prepare(self, listing: Listing) -> Prepared:
+        """Prepare the data with the team, log its counts and warnings, and refuse it if it lacks examples."""
         self.before_reading(listing)
         began = time.time()
         with log.progress("Reading the files"):
@@ -83,7 +89,7 @@ class Session:
 
 
 def finished_run(job: Job, options: Options, folder: str) -> Run | None:
-    """Return the named run if it has finished. Its peers will not come again, so this is settled without them."""
+    """Return the named run if it has finished, or else None. This does not wait for workers that may never come."""
     if not job.output:
         raise InputError("The job names no output; add a folder or a bucket's address for the run.")
     run = Run(job.output, options.run_id, folder=folder) if options.run_id else None
@@ -94,7 +100,7 @@ def finished_run(job: Job, options: Options, folder: str) -> Run | None:
 
 @contextlib.contextmanager
 def session(job: Job, options: Options, folder: str) -> Iterator[Session]:
-    """`folder` is where under the output this command keeps its runs."""
+    """Meet the other workers, yield the session, and report a failure. Runs are kept in `folder` under the output."""
     spec, metrics = ClusterSpec.from_environment(), Metrics()
     log.bind(worker=spec.rank)
     try:

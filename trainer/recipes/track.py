@@ -1,4 +1,4 @@
-"""`track` scores the issued forecasts, and `plot` draws those of one series or total."""
+"""`track` scores the issued forecasts, and `plot` draws the forecasts of one series or total."""
 
 import tempfile
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`train`: learn, score and gate; then refit, check and publish. All workers follow it."""
+"""`train` learns a model, scores it and asks the gate, and then refits, checks and publishes it."""
 
 import contextlib
 import time
@@ -17,7 +17,7 @@ from trainer.runs.start import Opened, note_finished, open_run
 
 
 def train(job: Job, options: Options) -> Summary:
-    """Return the summary, on every worker."""
+    """Train and publish the job's model, and return the run's summary on every worker."""
     if (run := finished_run(job, options, RUNS)) and (summary := run.finished_summary()):
         if ClusterSpec.from_environment().rank == 0:
             log.info(f"The run {run.id} has finished already; nothing to do.")
@@ -39,6 +39,7 @@ def train(job: Job, options: Options) -> Summary:
 
 @contextlib.contextmanager
 def _saying_if_in_service(run: Run) -> Iterator[None]:
+    """Add a note to any error if the run's model has gone into service in spite of it."""
     try:
         yield
     except Exception as error:
@@ -84,7 +85,7 @@ def _conclude(joined: Session, trained: bool, summary: Summary, warnings: list[s
         note_finished(run)
         summary = run.finish(summary)
         message = f"Finished the run {run.id}. {verdict_text(summary)}"
-        if warnings:  # They have long scrolled away.
+        if warnings:  # They are repeated, since they have scrolled away by now.
             log.warning("To look into, from earlier in this run:" + "".join(f"\n- {each}" for each in warnings))
         if summary["below_baseline"]:
             log.warning(summary["below_baseline"])

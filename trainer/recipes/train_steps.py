@@ -1,4 +1,4 @@
-"""The steps of `train` between prepared data and a published model."""
+"""This module holds the steps of `train` between prepared data and a published model."""
 
 from trainer.data.prepare import Prepared
 from trainer.learning.learn import Learner
@@ -17,7 +17,7 @@ from trainer.training.worker import Worker
 
 
 def learn_and_publish(prepared: Prepared, opened: Opened, worker: Worker) -> Summary:
-    """Return the summary, which is whole on the chief."""
+    """Learn, score, gate, refit and publish the model, and return the summary. Only the chief's is complete."""
     job, run, team, trained = prepared.job, opened.run, worker.team, Trained.load(opened.run)
     warm = Run(run.output, trained.warm_start).read_weights() if trained.warm_start else {}
     learner = Learner(prepared, trained.preprocessing, worker, run.checkpoints, warm=warm, lanes=opened.lanes)

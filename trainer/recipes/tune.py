@@ -1,4 +1,4 @@
-"""`tune`: for each trial, learn and score on validation. It publishes nothing."""
+"""`tune` searches for settings by learning and scoring on validation in each trial. It publishes nothing."""
 
 from typing import cast
 
@@ -12,7 +12,7 @@ from trainer.runs.start import Opened
 
 
 def tune(job: Job, options: Options) -> Trial:
-    """Return the best trial, on every worker."""
+    """Run the search, and return the best trial on every worker."""
     space = space_of(job)
     if job.split.validation == 0:
         raise InputError("tune chooses on the validation part; set split.validation.")
