@@ -1,24 +1,24 @@
-"""The kinds of model, and the traits of each. Other code asks for a trait, and never for a kind by its name."""
+"""This module lists the kinds of model and their traits. Other code asks for a trait, never for a kind by name."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class Kind:
-    """What a kind of model needs of a job, and how it learns."""
+    """A Kind says what one kind of model needs of a job, and how it learns."""
 
     name: str
     continues: bool = False  # It continues numbers from their own past, so the targets must be features.
     recurrent: bool = False  # It reads its inputs step by step, which XLA speeds up on a CPU.
     relative: bool = False  # Its loss is relative unless the job says otherwise.
-    recent: bool = False  # Of the known future's past, it reads only the recent steps.
+    recent: bool = False  # It reads only the recent past of the known-future columns.
     solved: bool = False  # It is fitted in one go on a sample, without gradient descent.
     pretrained: bool = False  # It starts from the weights at `model.source`.
     blends: bool = False  # It tries several other kinds, and blends them.
     own: bool = False  # It is the user's own code.
 
 
-KINDS = {  # Those that a job can name.
+KINDS = {  # These are the kinds that a job can name.
     kind.name: kind
     for kind in (
         Kind("auto", relative=True, blends=True),
@@ -34,7 +34,7 @@ SEASONAL_NAIVE, SMOOTHING, LINEAR = (
     Kind(name, continues=True, recent=True, solved=True) for name in ("seasonal naive", "smoothing", "linear")
 )
 RECENT_FORECASTER = Kind("recent forecaster", continues=True, recent=True)
-NEWCOMERS = Kind("trees for new series", solved=True)  # They stand beside any kind under `window.min_length: 0`.
+NEWCOMERS = Kind("trees for new series", solved=True)  # They join any kind under `window.min_length: 0`.
 
 # `auto` chooses these settings for its networks unless the job has written them, so their defaults mean nothing there.
 CHOSEN_BY_AUTO = {

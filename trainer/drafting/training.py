@@ -1,4 +1,4 @@
-"""Proposes what to learn and how to judge it: the window, the held-out parts and the model."""
+"""This module proposes what a drafted job learns and how it is judged: the window, the split and the model."""
 
 import math
 from collections.abc import Iterable
@@ -15,21 +15,22 @@ from trainer.features.calendar import cycles_seen
 from trainer.features.season import usual_season
 
 _LONG_WINDOW, _LONGEST_WINDOW = 512, 2048  # a pretrained model gains from all the past that it gets
-_FEW_COLUMNS, _FEW_SERIES = 4, 1000  # With no more of these, it can afford the longest window.
+_FEW_COLUMNS, _FEW_SERIES = 4, 1000  # Up to these counts, the longest window is affordable.
 _SIMULATION_WINDOW = 180
 _HELD_OUT_EXAMPLES = 1000  # wanted in a part, but within _HELD_OUT_SHARES of the time
-_HELD_OUT_HORIZONS = 200  # likewise, over all series: overlapping examples tell much the same
+_HELD_OUT_HORIZONS = 200  # wanted in a part over all series, since overlapping examples add little
 _HELD_OUT_SHARES = (0.05, 0.15)
 _VALIDATION_HORIZONS, _VALIDATION_SHARE = 3, 0.3  # Weights and bands hold better if they rest on several origins.
-_SCORED_VALUES = 300_000  # in the windows of the scored examples, which is what a pretrained model's cost goes by
+_SCORED_VALUES = 300_000  # the most input values to score with a pretrained model, whose cost grows with them
 _SCORED_EXAMPLES = 50_000  # for other models
 _MANY_CATEGORIES = 5000
 
 
 def propose_horizon(draft: Draft, history: History, joined: Iterable[int]) -> None:
-    """Propose a horizon that ends with the plan, if there is one. It begins after `window.lead` steps.
+    """Propose a horizon that ends where the known future does, or else a horizon of one step.
 
-    `joined` has the steps that each joined column runs past the target. The fewest count, as a calendar has no end.
+    `joined` says how many steps each joined column runs past the target. The least is used, since a joined calendar may
+    run on for years.
     """
     target, lead = draft.names("target")[0], draft.get("window.lead", 1)
     planned = max(history.steps_known_ahead(name, target) for name in history.values)
@@ -126,7 +127,7 @@ def propose_split(draft: Draft, history: History) -> None:
 
 
 def _part_steps(history: History, ends: Array, horizon: int, bounds: list[int]) -> int:
-    """The steps of a part whose end is at 0 of `ends`."""
+    """Return how many steps a held-out part needs. `ends` has each example's distance from the part's end."""
     ends = ends[ends >= 0]
     if not len(ends):
         return horizon

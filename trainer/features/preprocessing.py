@@ -1,4 +1,4 @@
-"""Scalers and vocabularies: fitted on the training part, stored with the run, applied as blocks are loaded."""
+"""This module fits a run's scalers and vocabularies on the training part. They are stored with the run."""
 
 import io
 from collections.abc import Sequence
@@ -31,23 +31,26 @@ PER_SERIES: tuple[Group, ...] = ("features", "known_future", "target")
 
 
 def list_scaler(name: str) -> str:
+    """Return the key in `Preprocessing.scalers` for a column that holds lists of numbers."""
     return f"list:{name}"
 
 
 @dataclass(frozen=True)
 class Preprocessing:
+    """Preprocessing holds all that is learnt from the training part to turn raw columns into a model's inputs."""
+
     scalers: dict[str, Scaler]  # by group, and one for each list of numbers
     vocabularies: dict[str, list[str]]  # of the input categories, most frequent first
     classes: list[str]
-    series: pa.RecordBatch  # by key: key, series, and under scaling.per_series `trained`, centres and scales
+    series: pa.RecordBatch  # `key` (sorted) and `series`; under scaling.per_series, `trained`, centres and scales
     season: int = 1  # in steps
     calendar: CalendarInputs = field(default_factory=CalendarInputs)
     typical: dict[str, TypicalSeries] = field(default_factory=dict)  # by group, under scaling.per_series
     # The columns that the network divides by their size in each window, each with the size of a usual series.
     by_window: dict[str, float] = field(default_factory=dict)
-    usual_steps: int = 0  # of a series in the training part
-    learns_mean: bool = False  # whether the networks have an output for it
-    long_seasons: Sequence[int] = ()  # those beyond `season` that fit in a window, such as a week of hours
+    usual_steps: int = 0  # the length of a usual series in the training part
+    learns_mean: bool = False  # whether the networks have an output for the mean
+    long_seasons: Sequence[int] = ()  # seasons longer than `season` that fit in a window, such as a week of hours
 
     @cached_property
     def applied(self) -> dict[str, Scaler]:
@@ -63,15 +66,17 @@ class Preprocessing:
         return {name: pa.array(values, pa.string()) for name, values in self.vocabularies.items()}
 
     def codes(self, name: str, column: pa.Array) -> Array:
+        """Return the code of each value of an input category, with UNSEEN for a new one and MISSING for a null."""
         codes = pc.index_in(column, self._value_sets[name]).fill_null(UNSEEN - FIRST_CATEGORY).to_numpy()
         return np.where(column.is_null().to_numpy(zero_copy_only=False), np.int32(MISSING), codes + FIRST_CATEGORY)
 
     def class_codes(self, column: pa.Array) -> Array:
+        """Return the index of each class, with UNSEEN_CLASS for a new one and UNKNOWN_CLASS for a null."""
         codes = pc.index_in(column, pa.array(self.classes, pa.string())).fill_null(UNSEEN_CLASS).to_numpy()
         return np.where(column.is_null().to_numpy(zero_copy_only=False), np.int32(UNKNOWN_CLASS), codes)
 
     def affine(self, group: str, keys: Array | None = None) -> tuple[Array, Array]:
-        """Centres and scales: [column], or [series, column] for the series with these keys if each has its own.
+        """Return a group's centres and scales: [column], or [series, column] for `keys` if each has its own.
 
         A series that training never saw takes the overall ones.
         """
@@ -87,13 +92,13 @@ class Preprocessing:
         return np.where(seen, center[rows], scaler.center), np.where(seen, scale[rows], scaler.scale)
 
     def is_new(self, keys: Array) -> Array:
-        """Mark the series that training saw no target of, and so scaled as a typical one."""
+        """Mark the series for which training saw no target. Without `scaling.per_series`, no series is marked."""
         if "target" not in self.typical:
             return np.zeros(len(keys), bool)
         return np.asarray(~np.isin(keys, self.series["key"].filter(self.series["trained"]).to_numpy()))
 
     def to_json(self) -> dict[str, Any]:
-        """All but `series`, which can be large."""
+        """Return all fields as JSON values, except `series`, which can be large and is stored separately."""
         scalers = {name: scaler.to_json() for name, scaler in self.scalers.items()}
         of_time = {"season": self.season, "usual_steps": self.usual_steps, "calendar": asdict(self.calendar)}
         sizes: dict[str, object] = {
@@ -105,6 +110,7 @@ class Preprocessing:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any], series: pa.RecordBatch) -> "Preprocessing":
+        """Restore what `to_json` gave. A field that an earlier release did not store gets a default."""
         scalers = {name: Scaler.from_json(scaler) for name, scaler in stored["scalers"].items()}
         calendar = CalendarInputs(**stored.get("calendar", {}))
         typical = {group: TypicalSeries(**each) for group, each in stored.get("typical", {}).items()}
@@ -115,7 +121,7 @@ class Preprocessing:
 
 
 def fit(prepared: Prepared, for_own_model: bool = False) -> Preprocessing:
-    """Fit on the training part. For a user's own model, every column goes through its scaler."""
+    """Fit the preprocessing on the training part. For a user's own model, no column is scaled by its window."""
     job, statistics = prepared.job, prepared.statistics
     scalers: dict[str, Scaler] = {}
     typical: dict[str, TypicalSeries] = {}

@@ -1,4 +1,4 @@
-"""The seasons that go with a step, for MASE, the baselines and the seasonal models."""
+"""This module finds the seasons that go with a time step, for MASE, the baselines and the seasonal models."""
 
 from collections import Counter
 
@@ -9,7 +9,7 @@ from trainer.data.timeline import Step
 
 
 def season_of(job: Job, step: Step) -> int:
-    """In steps: `window.season`, or else the usual one."""
+    """Return the job's season in steps: `window.season`, or else the usual one. It is 1 without a window."""
     return (job.window.season or usual_season(step)) if job.window else 1
 
 
@@ -25,7 +25,10 @@ def seasons_of(job: Job, step: Step) -> list[int]:
 
 
 def usual_season(step: Step) -> int:
-    """A day of shorter steps, a week of days, or a year of longer ones; 1 for none."""
+    """Return the steps in the usual season, or 1 if there is none.
+
+    The season is a day for steps shorter than a day, a week for daily steps, and a year for longer ones.
+    """
     if not step.dated:
         return 1
     if step.months:

@@ -1,4 +1,4 @@
-"""Progress and logs on standard error: plain lines and a bar on a terminal, JSON lines elsewhere."""
+"""This module logs to standard error: plain lines and a progress bar on a terminal, and JSON lines elsewhere."""
 
 import json
 import logging
@@ -17,7 +17,7 @@ from tqdm import tqdm
 
 _logger = logging.getLogger("shardfit")
 _context: dict[str, Any] = {}
-_phases: list["Phase"] = []  # that are under way, the innermost last
+_phases: list["Phase"] = []  # the phases under way, the innermost last
 _BAR_SECONDS, _LINE_SECONDS = 0.3, 8  # between two updates
 
 
@@ -38,7 +38,7 @@ def error(message: str, **fields: Any) -> None:
 
 @contextmanager
 def collected_warnings() -> Iterator[list[str]]:
-    """Give a list that holds each distinct warning that has been logged within the block."""
+    """Yield a list that collects each distinct warning that is logged within the block."""
     messages: list[str] = []
 
     def note(record: logging.LogRecord) -> bool:
@@ -55,7 +55,7 @@ def collected_warnings() -> Iterator[list[str]]:
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    """Say nothing but errors for a while."""
+    """Log nothing but errors within the block."""
     level = _logger.level
     _logger.setLevel(logging.ERROR)
     try:
@@ -81,9 +81,9 @@ class Phase:
 
 @contextmanager
 def progress(description: str, total: int | None = None, done: int = 0) -> Iterator[Phase]:
-    """Show on the chief that some work goes on: as a bar on a terminal or in a notebook, and elsewhere as log lines.
+    """Show on the chief that work is under way: as a bar on a terminal or in a notebook, and elsewhere as log lines.
 
-    Work that is over within a moment shows nothing. Of phases within each other, the innermost is shown.
+    Work that ends within a moment shows nothing. When phases are nested, only the innermost writes log lines.
     """
     phase, over = Phase(description, total, done), threading.Event()
     show = _draw_bar if sys.stderr.isatty() or "ipykernel" in sys.modules else _log_lines
