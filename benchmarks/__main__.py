@@ -1,4 +1,4 @@
-"""`python -m benchmarks [NAME[:key=value,...] ...]`: one JSON document for each benchmark."""
+"""`python -m benchmarks [NAME[:key=value,...] ...]` runs benchmarks, and prints one JSON document for each."""
 
 import argparse
 import json
@@ -73,6 +73,7 @@ BENCHMARKS = {
 
 
 def main() -> None:
+    """Run the named benchmarks, or all of them, each in a temporary folder, and print their figures."""
     parser = argparse.ArgumentParser("python -m benchmarks", description="See docs/benchmarks.md.")
     parser.add_argument("names", nargs="*", metavar="NAME[:key=value,...]", help=f"default: {' '.join(BENCHMARKS)}")
     os.environ["NO_GCE_CHECK"] = "true"

@@ -1,4 +1,4 @@
-"""The jobs of examples/ on their public data: test scores over several seeds, and beside the peers."""
+"""These benchmarks score the jobs in examples/ on their public data, over several seeds and beside the peers."""
 
 import json
 import os
@@ -26,7 +26,7 @@ _TUNED = {  # chosen on the validation parts
 
 
 def _timed(work: Callable[[], Figures]) -> Figures:
-    """`work` runs in child processes."""
+    """Return the figures of `work`, with its wall time and the CPU time of its child processes."""
 
     def cpu() -> float:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -37,7 +37,7 @@ def _timed(work: Callable[[], Figures]) -> Figures:
 
 
 def _train(name: str, output: Path, *settings: str, workers: int = 1) -> Figures:
-    """The whole command, from an empty cache to the report."""
+    """Run `shardfit train` on an example job, and return its test scores and its baseline's."""
     command = [sys.executable, "-m", "trainer", "train", str(EXAMPLES / f"{name}.yaml"), f"--workers={workers}"]
     command += [f"--set={each}" for each in (f"output={output}", *settings)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
@@ -58,20 +58,22 @@ def _seeds(name: str, folder: Path, seeds: int, *settings: str) -> Figures:
 
 
 def ett(folder: Path, seeds: int = 3, files: str = "ETTh1 ETTh2") -> Figures:
+    """Score the ETT job on each of these files, over several seeds."""
     return {name: _seeds("ett", folder / name, seeds, f"data.files=data/ett/{name}.csv") for name in files.split()}
 
 
 def rivers(folder: Path, seeds: int = 3) -> Figures:
+    """Score the rivers job with its tuned settings, over several seeds."""
     return _seeds("rivers", folder, seeds, *_TUNED["rivers"].split())
 
 
 def examples(folder: Path, names: str = "rivers ungauged beijing bikes adult") -> Figures:
-    """The jobs as they are."""
+    """Score and time each example job once, with its settings unchanged."""
     return {name: _timed(partial(_train, name, folder / name)) for name in names.split()}
 
 
 def beijing(folder: Path, seeds: int = 3) -> Figures:
-    """NHITS gets the CPU time of shardfit's whole command, and is scored on the same test windows."""
+    """Score the Beijing job beside NHITS, which gets the same CPU time and the same test windows."""
     ours, theirs, tuned = [], [], _TUNED["beijing"].split()
     for seed in range(seeds):
         output, windows = folder / str(seed), folder / "test.parquet"
@@ -85,7 +87,7 @@ def beijing(folder: Path, seeds: int = 3) -> Figures:
 
 
 def time_to_score(folder: Path, turns: int = 3, epochs: int = 3, rate: float = 0.02, batch: int = 128) -> Figures:
-    """From the rivers' CSV files to a test score, with the same model and settings, on all cores."""
+    """Time shardfit and neuralhydrology from the rivers' CSV files to a test score, with the same model."""
     settings = (f"train.epochs={epochs}", f"train.learning_rate={rate}", f"train.batch_size={batch}")
 
     def cold(work: Callable[[], Figures]) -> Figures:

@@ -1,4 +1,4 @@
-"""Untuned accuracy, as a user gets it: `init` with a horizon and the names of columns, `train`, and `predict`."""
+"""These benchmarks measure untuned accuracy as a user gets it, by running `init`, `train` and `predict`."""
 
 import json
 import resource
@@ -46,7 +46,7 @@ _SCORES = ("examples", "scaled_mse", "mae", "coverage", "auc", "accuracy")
 
 
 def shardfit(*arguments: object) -> tuple[str, float]:
-    """Its output, and its CPU seconds."""
+    """Run a shardfit command, and return its standard output and its CPU seconds."""
 
     def used() -> float:
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
@@ -66,7 +66,7 @@ def draft(folder: Path, files: Path, *settings: str) -> float:
 
 
 def draft_and_train(folder: Path, files: Path, *settings: str) -> tuple[Figures, Figures]:
-    """Return the summary, and the figures that all benchmarks here give."""
+    """Draft a job and train it. Return its summary, and the blend's weights with each command's CPU seconds."""
     drafting = draft(folder, files, *settings)
     printed, training = shardfit("train", folder / "job.yaml")
     summary = json.loads(printed)
@@ -77,7 +77,7 @@ def draft_and_train(folder: Path, files: Path, *settings: str) -> tuple[Figures,
 def board(
     folder: Path, names: str = " ".join(board_data.BOARD), effort: str = "normal", peers: bool = True, back: int = 0
 ) -> Figures:
-    """Score what `predict` writes on steps that the files did not hold. `back` goes back so many horizons."""
+    """Score what `predict` writes for steps that were kept from the files. `back` moves that many horizons back."""
     figures = {}
     for name in names.split():
         chosen, own = board_data.load(name).earlier(back), folder / name
@@ -114,7 +114,7 @@ def power_prices(folder: Path, effort: str = "normal", refit_every: int = 20) ->
 
 
 def untuned(folder: Path, names: str = " ".join(PUBLIC), effort: str = "normal") -> Figures:
-    """The public sets of examples/data: test scores beside the baseline's."""
+    """Score a drafted job on each public set of examples/data, beside its baseline."""
     figures = {}
     for name in names.split():
         (files, settings), own = PUBLIC[name], folder / name

@@ -1,4 +1,4 @@
-"""Real workers are killed, stopped or frozen at random, and the run must end as an unbroken one does."""
+"""This benchmark kills, stops or freezes real workers at random, and compares the result with an unbroken run's."""
 
 import random
 import signal
@@ -17,7 +17,7 @@ from trainer import Job
 from trainer.recipes.predict import predict
 
 PEER_TIMEOUT = 15
-_STEPS = 1500  # about so many in a whole run
+_STEPS = 1500  # roughly the number of steps in a whole run
 _PHASES = ("Candidate 2 of", "Epoch 2/5", "Candidate 4 of", "Blending", "Refitting")  # as the log names them
 _JOB = f"""\
 name: faults
@@ -34,6 +34,8 @@ output: output
 
 @dataclass(frozen=True)
 class Fault:
+    """A Fault says which of how many workers gets which signal, and when."""
+
     workers: int
     victim: int
     signal: signal.Signals
@@ -41,13 +43,14 @@ class Fault:
 
     @classmethod
     def drawn(cls, draw: random.Random, moment: int | str) -> "Fault":
+        """Draw a fault at random for this moment. A lone worker is never frozen, since no peer would notice."""
         workers = draw.randint(1, 3)
         kinds = [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP][: 3 if workers > 1 else 2]
         return cls(workers, draw.randrange(workers), draw.choice(kinds), moment)
 
 
 def write_job(folder: Path) -> Path:
-    """Generated series of very different lengths, one to a file."""
+    """Write a job on generated series of very different lengths, one to a file, and return the job file's path."""
     draw = np.random.RandomState(0)
     (folder / "data").mkdir(parents=True)
     for site, rows in enumerate((4300, 2500, 1500, 300, 3)):
@@ -60,7 +63,10 @@ def write_job(folder: Path) -> Path:
 
 
 def inflict(job: Path, run_id: str, fault: Fault) -> float:
-    """Starts or resumes the run, and breaks it. Returns the seconds until all that could exit had, with 75."""
+    """Start or resume the run, and break it. Return the seconds until the workers that can exit have done so.
+
+    Each of them must exit with status 75, which asks for a retry.
+    """
     with Workers(job, fault.workers, f"--run-id={run_id}").start_all() as workers:
         workers.until_step(fault.moment) if isinstance(fault.moment, int) else workers.until_logged(fault.moment)
         workers.processes[fault.victim].send_signal(fault.signal)
@@ -72,7 +78,7 @@ def inflict(job: Path, run_id: str, fault: Fault) -> float:
 
 
 def finish(job: Path, run_id: str, workers: int) -> dict[str, Any]:
-    """The run's summary, with its losses and its test predictions as arrays."""
+    """Run to the end, and return the summary with the losses and the test predictions added as arrays."""
     with Workers(job, workers, f"--run-id={run_id}").start_all() as running:
         summary: dict[str, Any] = running.summary()
     path = job.with_name(f"{run_id}.parquet")
@@ -85,7 +91,7 @@ def finish(job: Path, run_id: str, workers: int) -> dict[str, Any]:
 
 
 def differences(run: dict[str, Any], unbroken: dict[str, Any]) -> dict[str, float]:
-    """The largest, relative for the losses and in the target's units (its spread is 0.3) for predictions."""
+    """Return the largest differences between two runs: relative for losses, and absolute for predictions."""
     return {
         "losses": float(np.abs(run["losses"] / unbroken["losses"] - 1).max()),
         "predictions": float(np.abs(run["predictions"] - unbroken["predictions"]).max()),
@@ -105,7 +111,10 @@ def _drafted(folder: Path, draw: random.Random) -> dict[str, Any]:
 
 
 def measure(folder: Path, rounds: int = 50, seed: int = 0) -> dict[str, Any]:
-    """Each run is broken in five rounds: before training, three times within it, and after its last epoch."""
+    """Break runs and compare them with an unbroken one.
+
+    Each run is broken five times: before training, three times during it, and after its last epoch.
+    """
     job, draw = write_job(folder), random.Random(seed)
     unbroken = finish(job, "unbroken", 1)
     seconds: dict[str, list[float]] = {}

@@ -1,6 +1,6 @@
-"""Generated data for the benchmarks: the sales of shops, and rows of 19 columns.
+"""This module generates data for the benchmarks: the sales of shops, and series with 19 columns.
 
-Those columns are an id, a time, 3 that are seen over a window, 13 static ones and a target.
+The 19 columns are an id, a time, 3 features that vary over time, 13 static ones and a target.
 """
 
 from collections.abc import Iterable
@@ -29,7 +29,7 @@ def _rows(series: Array, times: Array) -> pa.Table:
 
 
 def write_file(path: Path, series: range, times: range) -> None:
-    """Each series over all the times, one after the other."""
+    """Write one CSV file that has each of these series over all these times, one series after another."""
     path.parent.mkdir(parents=True, exist_ok=True)
     count = len(series) * len(times)
     with path.open("wb") as file:
@@ -40,7 +40,7 @@ def write_file(path: Path, series: range, times: range) -> None:
 
 
 def write_series(folder: Path, count: int, rows: int) -> list[Path]:
-    """One file for each series."""
+    """Write `count` series of `rows` rows, with one file for each, and return the files' paths."""
     paths = [folder / f"data/{series:05}.csv" for series in range(count)]
     for series, path in enumerate(paths):
         write_file(path, range(series, series + 1), range(rows))
@@ -48,7 +48,7 @@ def write_series(folder: Path, count: int, rows: int) -> list[Path]:
 
 
 def write_days(folder: Path, series: int, days: Iterable[int]) -> None:
-    """One file for each day."""
+    """Write one file for each day, with a row for each of `series` series."""
     for day in days:
         write_file(folder / f"data/day-{day:05}.csv", range(series), range(day, day + 1))
 
@@ -68,6 +68,7 @@ def write_shops(folder: Path, count: int, steps: int, monthly: bool = False) -> 
 
 
 def write_job(folder: Path, **sections: Any) -> Path:
+    """Write a job for the generated series, in which `sections` replace the defaults, and return its path."""
     settings = {
         "name": "generated",
         "data": {"files": "data"},

@@ -23,12 +23,13 @@ def _pinned(cores: int | None, work: Callable[..., Figures], *arguments: Any) ->
 
 
 def isolated(work: Callable[..., Figures], *arguments: Any, cores: int | None = None) -> Figures:
+    """Call `work` in a fresh process, pinned to `cores` cores if that is given, and return its figures."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_pinned, cores, work, *arguments).result()
 
 
 def in_turns(rivals: Mapping[str, Callable[[], Figures]], turns: int) -> dict[str, Figures]:
-    """The median of each rival's figures."""
+    """Run the rivals in turn, `turns` times over, and return the median of each rival's figures."""
     rounds = [{name: rival() for name, rival in rivals.items()} for _ in range(turns)]
     return {
         name: {key: statistics.median(each[name][key] for each in rounds) for key in rounds[0][name]} for name in rivals
@@ -36,13 +37,13 @@ def in_turns(rivals: Mapping[str, Callable[[], Figures]], turns: int) -> dict[st
 
 
 def peers_python() -> Path | None:
-    """The interpreter that has neuralforecast and neuralhydrology, if `make peers` has made one."""
+    """Return the interpreter that has the peers' libraries, or None if `make peers` has not made one."""
     path = Path(os.environ.get("PEERS_PYTHON", ROOT / ".venv-peers/bin/python"))
     return path if path.exists() else None
 
 
 def peer(script: str, *arguments: object) -> Figures:
-    """Runs a script of peers/, whose last line of output is its figures."""
+    """Run a script of peers/, and return the figures in its last line of output."""
     command = [str(each) for each in (peers_python(), ROOT / "benchmarks/peers" / script, *arguments)]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:

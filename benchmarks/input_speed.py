@@ -1,4 +1,4 @@
-"""Windows per CPU second from 1,000,000 rows in 40 files: the first pass, preparation included, and later ones."""
+"""These benchmarks measure the input pipeline: its speed beside others, and its cost with many series."""
 
 import os
 import resource
@@ -24,7 +24,7 @@ def _passes(name: str, folder: Path, over_window: int) -> Figures:
 
     @tf.function
     def count(dataset: object) -> object:
-        """In a graph, as training consumes it: a Python loop would cost more than the fast pipelines do."""
+        """Count the windows inside a graph, since a Python loop would cost more than the fast pipelines do."""
         return dataset.reduce(0, lambda total, batch: total + tf.shape(batch[1])[0])
 
     shutil.rmtree(folder / "output", ignore_errors=True)
@@ -42,7 +42,11 @@ def _passes(name: str, folder: Path, over_window: int) -> Figures:
 
 
 def measure(folder: Path, turns: int = 3, only: str = "", over_window: int = 3) -> Figures:
-    """Of the 16 inputs, `over_window` are seen at each step. With another number than 3, only the expert competes."""
+    """Measure windows per CPU second from 1,000,000 rows in 40 files, in the first pass and in later ones.
+
+    The first pass includes preparing. Of the 16 inputs, `over_window` vary over the window. If that is not 3, the only
+    rival is the `expert` pipeline.
+    """
     generated.write_series(folder, 40, 25_000)
     inputs, only = generated.FEATURES + generated.STATIC, only or "shardfit expert" * (over_window != 3)
     columns = {"series": "id", "time": "t", "target": "y"}
@@ -86,7 +90,7 @@ def _stream(series: int, rows: int, window: dict[str, int]) -> Figures:
 
 
 def many_series(_: Path, series: int = 1_000_000) -> Figures:
-    """Preparing and one epoch's batches, without TensorFlow, as the series grow in number."""
+    """Measure preparing and one epoch's batches, without TensorFlow, as the series grow in number."""
     short, masked = {"length": 4, "lead": 0}, {"length": 512, "min_length": 1, "lead": 0}
     figures = {f"{count:,} series of 6 rows": isolated(_stream, count, 6, short) for count in (series // 10, series)}
     return figures | {
@@ -111,5 +115,5 @@ def _waiting(folder: Path, data: Path) -> Figures:
 
 
 def waiting(folder: Path, data: str = str(DATA)) -> Figures:
-    """The share of a small model's steps that it waits for the input of many short series."""
+    """Measure the share of its time that a small model waits for input, on many short series."""
     return isolated(_waiting, folder, Path(data))

@@ -1,4 +1,4 @@
-"""Summing a generated sales log by day: its memory as the log grows, and its CPU time beside DuckDB's."""
+"""This benchmark sums a generated sales log by day, and measures memory as the log grows and CPU time beside DuckDB."""
 
 import shutil
 from functools import partial

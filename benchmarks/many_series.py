@@ -1,4 +1,4 @@
-"""A drafted job on many generated series, from CSV files to the forecast: on two workers, and as the series grow."""
+"""These benchmarks run a drafted job on many generated series: on two workers, and as the series grow in number."""
 
 import os
 import shutil

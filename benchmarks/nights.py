@@ -1,4 +1,4 @@
-"""A replay of the last nights of the pasta sales: train each week, issue each night, and track."""
+"""This benchmark replays the last nights of the pasta sales: it trains each week, issues each night, and tracks."""
 
 import os
 import statistics

@@ -1,4 +1,4 @@
-"""What a run costs besides its steps: starting, ending, and the rows of an embedding that a step does not use."""
+"""These benchmarks measure what a run costs besides its steps: starting, ending, and an embedding's unused rows."""
 
 import json
 import resource
@@ -30,6 +30,8 @@ model.fit(np.zeros((256, 48, 16), "float32"), np.zeros((256, 1), "float32"), 256
 
 
 def timed(*command: object) -> tuple[Figures, subprocess.CompletedProcess[str]]:
+    """Run a command, and return its wall and CPU seconds with the finished process. Exit if it fails."""
+
     def cpu() -> float:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         return usage.ru_utime + usage.ru_stime
@@ -52,7 +54,7 @@ def _tiny_job(folder: Path) -> Path:
 
 
 def tiny_run(folder: Path, turns: int = 3) -> Figures:
-    """One batch, through to the export and the report, beside a Keras script that only fits it."""
+    """Time a whole run of one batch, with its export and report, beside Keras scripts that fit or also export."""
     job = _tiny_job(folder)
     script = partial(timed, sys.executable, "-c")
     rivals = {"shardfit": partial(_train, job), "keras": lambda: script(_KERAS)[0]}
@@ -72,6 +74,7 @@ def tiny_draft(folder: Path, turns: int = 3) -> Figures:
 
 
 def demo(folder: Path) -> Figures:
+    """Time `shardfit demo`, and the part of it that comes after the last epoch."""
     figures, done = timed(*_SHARDFIT, "demo", folder)
     ended = time.time()
     last = [line for line in map(json.loads, done.stderr.splitlines()) if "epoch" in line][-1]
@@ -79,7 +82,7 @@ def demo(folder: Path) -> Figures:
 
 
 def large_category(folder: Path, rows: int = 400_000, turns: int = 1) -> Figures:
-    """The whole command, with five epochs of an MLP."""
+    """Time five epochs of an MLP with a category of 100,000 values, under each Adam, beside one of 10 values."""
     draw, rivals = np.random.default_rng(0), {}
     for values, optimizer in ((10, "adam"), (100_000, "lazy_adam"), (100_000, "adam")):
         place = folder / f"{values}-{optimizer}"

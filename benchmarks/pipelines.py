@@ -1,4 +1,4 @@
-"""The tf.data pipelines that people write by hand for the generated files. Each yields what shardfit's does."""
+"""These are tf.data pipelines as people write them by hand. Each yields batches of the same form as shardfit's."""
 
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ def _example(windows: Any) -> tuple[dict[str, Any], Any]:
 
 
 def recipe(files: list[str]) -> Any:
-    """CsvDataset, window, flat_map and filters."""
+    """Return the usual tf.data recipe, which is made of CsvDataset, window, flat_map and filter."""
 
     def windows(path: Any) -> Any:
         rows = tf.data.experimental.CsvDataset(path, [np.nan] * _VALUES, header=True, select_cols=_SELECTED)
@@ -33,7 +33,7 @@ def recipe(files: list[str]) -> Any:
 
 
 def from_array(files: list[str]) -> Any:
-    """keras.utils.timeseries_dataset_from_array, file by file."""
+    """Return a pipeline that calls `keras.utils.timeseries_dataset_from_array` on each file."""
     datasets = []
     for path in files:
         rows = np.column_stack(pyarrow.csv.read_csv(Path(path)).columns[2:]).astype(np.float32)
@@ -42,10 +42,10 @@ def from_array(files: list[str]) -> Any:
 
 
 def expert(files: list[str], over_window: int = len(FEATURES)) -> Any:
-    """decode_csv for each file, cached in memory, tf.gather for each batch, 8 files interleaved.
+    """Return a tuned pipeline that parses each file once, caches it in memory and gathers whole batches.
 
-    It is spared what shardfit also does: ids and times are not parsed or checked, the scaling is given, and a batch
-    comes from one file.
+    It does less than shardfit: ids and times are not parsed or checked, the scaling is given, and each batch comes from
+    one file.
     """
     center, scale = tf.zeros(_VALUES) + 0.5, tf.ones(_VALUES) * 2
 

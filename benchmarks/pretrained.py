@@ -1,4 +1,4 @@
-"""The pretrained forecaster beside its makers' library."""
+"""These benchmarks compare the pretrained forecaster with its authors' library, in results and in speed."""
 
 import pickle
 import time
@@ -36,7 +36,7 @@ def _job(case: Case, source: str, **train: Any) -> Job:
 
 
 def model_and_batch(case: Case, source: str, **train: Any) -> tuple[Job, Any, dict[str, np.ndarray]]:
-    """Our model for a case, without scaling, and the case's inputs as one batch."""
+    """Return a case's job, shardfit's model for it without scaling, and the case's inputs as one batch."""
     from trainer.cluster.team import Team
     from trainer.data.cache import Cache
     from trainer.features.inputs import input_fields, numbers_of
@@ -80,7 +80,7 @@ def model_and_batch(case: Case, source: str, **train: Any) -> tuple[Job, Any, di
 
 
 def our_forecasts(cases: dict[str, Case], source: str) -> Figures:
-    """By case: the CPU seconds, without loading and tracing, and [series, target, step, level]."""
+    """Return each case's CPU seconds, without loading and tracing, and quantiles, [series, target, step, level]."""
     from trainer.tensorflow_import import tf
 
     results = {}
@@ -96,12 +96,14 @@ def our_forecasts(cases: dict[str, Case], source: str) -> Figures:
 
 
 def their(work: str, cases: dict[str, Case], source: str, folder: Path) -> Figures:
+    """Run "forecast" or "tune" with the authors' library, and return each case's CPU seconds and results."""
     (folder / "cases").write_bytes(pickle.dumps(cases))
     seconds = peer("chronos2.py", work, source, folder / "cases", folder / "results")
     return {name: (seconds[name], values) for name, values in pickle.loads((folder / "results").read_bytes()).items()}
 
 
 def generated_cases(horizon: int = 24, seed: int = 0) -> dict[str, Case]:
+    """Return seeded cases by name: plain series, short ones, ones with holes, several targets, and covariates."""
     random = np.random.RandomState(seed)  # whose stream never changes
 
     def series(steps: int, count: int = 1, holes: float = 0) -> np.ndarray:
@@ -135,12 +137,13 @@ def generated_cases(horizon: int = 24, seed: int = 0) -> dict[str, Case]:
 
 
 def largest_difference(case: Case, ours: np.ndarray, theirs: np.ndarray) -> float:
-    """As a share of the series' own standard deviation."""
+    """Return the largest difference between two forecasts, as a share of the series' standard deviation."""
     spreads = np.stack([np.nanstd(each["target"], 1) for each in case["inputs"]])
     return float((np.abs(ours - theirs) / spreads[..., None, None]).max())
 
 
 def agreement(folder: Path, source: str = "amazon/chronos-2") -> Figures:
+    """Measure how far shardfit's quantiles lie from the library's, for each generated case and level."""
     cases = generated_cases()
     cases["long_horizon"] = cases["plain"] | {"inputs": cases["plain"]["inputs"][:1], "horizon": 1050}
     ours, theirs = isolated(our_forecasts, cases, source), their("forecast", cases, source, folder)
@@ -154,7 +157,10 @@ def agreement(folder: Path, source: str = "amazon/chronos-2") -> Figures:
 
 
 def _board_case(board: board_data.BoardSet) -> tuple[Case, pd.DataFrame]:
-    """Also the series and time of each forecast step. An absent step has no target, and the plan of the one before."""
+    """Return a set of the board as a case, with the series and time of each step to forecast.
+
+    An absent step gets no target, and the known-future values of the step before.
+    """
     series, times = (
         list(board.series),
         pd.Index(pd.concat([board.given, board.actual])[board.time].unique()).sort_values(),
@@ -175,7 +181,7 @@ def _board_case(board: board_data.BoardSet) -> tuple[Case, pd.DataFrame]:
 
 
 def zero_shot(folder: Path, sets: str = " ".join(board_data.FIRST_FOUR), source: str = "amazon/chronos-2") -> Figures:
-    """Each side forecasts the same arrays on one core, in float32."""
+    """Measure the speed and the score of both sides, which forecast the same arrays on one core in float32."""
     boards = {name: board_data.load(name) for name in sets.split()}
     made = {name: _board_case(board) for name, board in boards.items()}
     cases = {name: case for name, (case, _) in made.items()}

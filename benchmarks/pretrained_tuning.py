@@ -1,4 +1,4 @@
-"""Fine-tuning the pretrained forecaster: its cost beside its makers' library, and what it gains."""
+"""These benchmarks measure what fine-tuning the pretrained forecaster costs, and what it gains."""
 
 import logging
 import resource
@@ -22,7 +22,7 @@ _JOBS = {
 
 
 def _train(job: trainer.Job) -> Figures:
-    """The whole run, with the CPU clock at the end of each epoch."""
+    """Train the job, and return its summary, its costs and the CPU clock at the end of each epoch."""
     marks: list[float] = []
     sizes = [0]
 
@@ -41,7 +41,7 @@ def _train(job: trainer.Job) -> Figures:
 
 
 def steps(folder: Path, length: int = 512, batch: int = 32, count: int = 4, adapt: str = "lora") -> Figures:
-    """Steps on whole windows of generated series, on one core and in float32."""
+    """Time a fine-tuning step on generated series, on one core in float32. LoRA is timed beside the authors' own."""
     values = np.random.RandomState(0).normal(size=(batch, length + 4 * _HORIZON)).cumsum(1).astype(np.float32)
     pd.DataFrame(values).stack().rename_axis(["id", "t"]).rename("y").to_csv(folder / "rows.csv")
     job = trainer.Job(
@@ -65,7 +65,7 @@ def steps(folder: Path, length: int = 512, batch: int = 32, count: int = 4, adap
 
 
 def gain(folder: Path, examples: str = "juice beijing", settings: str = "") -> Figures:
-    """The test part's pinball loss without tuning and with it, on the same windows."""
+    """Measure the test part's pinball loss with and without fine-tuning, on the same windows."""
     figures: Figures = {}
     for name in examples.split():
         figures[name] = {}

@@ -1,4 +1,4 @@
-"""Reading and preparing the same rows under several filings, and on two workers."""
+"""These benchmarks time reading and preparing the same rows in few files or many, and on one worker or two."""
 
 import multiprocessing
 import os
@@ -28,7 +28,7 @@ _ONE_THREAD = pyarrow.csv.ReadOptions(use_threads=False)
 
 
 def write_filed(folder: Path, rows: int, files: int) -> Path:
-    """The same rows in so many CSV files: one, or a multiple of the 40 series."""
+    """Write `rows` generated rows in `files` CSV files, and return the job's path. `files` is 1 or a multiple of 40."""
     generated.write_file(whole := folder / "data/all.csv", range(_SERIES), range(rows // _SERIES))
     if files > 1:
         header, *lines = whole.read_bytes().splitlines(keepends=True)
@@ -40,6 +40,7 @@ def write_filed(folder: Path, rows: int, files: int) -> Path:
 
 
 def as_parquet(job: Path) -> None:
+    """Replace each of the job's CSV files by a Parquet file."""
     for path in list(job.with_name("data").glob("*.csv")):
         pyarrow.parquet.write_table(pyarrow.csv.read_csv(path), path.with_suffix(".parquet"), row_group_size=125_000)
         path.unlink()
@@ -56,7 +57,7 @@ def _check(job: Path, cold: bool = True) -> Figures:
 
 
 def filings(folder: Path, rows: int = 1_000_000, files: int = 10_000, turns: int = 3, parquet: bool = False) -> Figures:
-    """`check` from an empty cache on few files and on many, and again after one more file."""
+    """Time `check` from an empty cache on few files and on many, and again after one more file is added."""
     jobs = {count: write_filed(folder / str(count), rows, count) for count in (_SERIES, files // 10, files)}
     for job in jobs.values() if parquet else ():
         as_parquet(job)
@@ -84,7 +85,7 @@ def _worker(job: Path, spec: ClusterSpec, environment: Mapping[str, str]) -> Fig
 
 
 def preparing(job: Path, environments: Sequence[Mapping[str, str]]) -> list[Figures]:
-    """The figures of real workers, one for each environment."""
+    """Prepare the job on real workers, one for each environment, and return each worker's figures."""
     addresses = tuple(("127.0.0.1", port) for port in free_ports(len(environments)))
     with ProcessPoolExecutor(len(addresses), multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         started = [
@@ -99,7 +100,7 @@ def _busiest(job: Path, workers: int) -> Figures:
 
 
 def one_file(folder: Path, rows: int = 4_000_000, turns: int = 3) -> Figures:
-    """One worker beside the busier of two, which shows the gain even where the two have no core each."""
+    """Compare one worker's CPU time on a single file with the busier of two, which needs no second core."""
     job, figures = write_filed(folder, rows, 1), {}
     for form in ("csv", "parquet"):
         found = in_turns({f"{count} workers": partial(_busiest, job, count) for count in (1, 2)}, turns)
@@ -121,7 +122,7 @@ def _parsing(job: Path, library: str) -> Figures:
 
 
 def beside_parsers(folder: Path, rows: int = 1_000_000, turns: int = 3) -> Figures:
-    """All of preparing, beside libraries that only parse the same 40 files."""
+    """Time all of preparing, beside libraries that only parse the same 40 files."""
     job = write_filed(folder, rows, _SERIES)
     rivals = {library: partial(isolated, _parsing, job, library) for library in ("Arrow", "DuckDB")}
     figures = in_turns(rivals | {"shardfit": partial(_busiest, job, 1)}, turns)

@@ -1,4 +1,4 @@
-"""`backtest` and `tune` on the monthly tourism series, with the plain forecaster."""
+"""These benchmarks run `backtest` and `tune` on the monthly tourism series, with the plain forecaster."""
 
 import json
 import sys
@@ -34,7 +34,7 @@ def _job(folder: Path, board: board_data.BoardSet, **sections: Any) -> Path:
 
 
 def _backtest(job: Path, origins: int) -> Figures:
-    """From the files to the result, in a process that has imported TensorFlow."""
+    """Time a backtest and the fits within it, leaving out the import of TensorFlow."""
     import trainer
     from trainer.recipes.backtest_steps import Rolling
 
@@ -56,6 +56,7 @@ def _backtest(job: Path, origins: int) -> Figures:
 
 
 def backtest(folder: Path, origins: int = 5) -> Figures:
+    """Measure a backtest's CPU time against that of its fits, and check its scores with utilsforecast."""
     board = board_data.load("tourism_monthly")
     figures = isolated(_backtest, _job(folder, board, train={"relative_loss": True}), origins)
     if peers_python():
@@ -66,7 +67,7 @@ def backtest(folder: Path, origins: int = 5) -> Figures:
 
 
 def tune(folder: Path, trials: int = 20) -> Figures:
-    """The search, then the refit, scored on the competition's test steps."""
+    """Search for settings, train with the best, and score that model on the competition's test steps."""
     board, shardfit = board_data.load("tourism_monthly"), (sys.executable, "-m", "trainer")
     job = _job(folder, board, train={"refit": True})
     figures, done = timed(*shardfit, "tune", job, f"--set=tune.trials={trials}", "--run-id=search")

@@ -1,4 +1,4 @@
-"""Memory and time as the data grows, and the cost of one more day."""
+"""These benchmarks measure memory and time as the data grows, and the cost of one more day."""
 
 import json
 import os
@@ -27,7 +27,7 @@ _RUN = {  # a model so small that the data's cost shows
 
 
 def _whole_run(folder: Path) -> Figures:
-    """`shardfit train` on one worker from an empty cache, to the report. The files are then deleted."""
+    """Measure `shardfit train` on one worker from an empty cache, and then delete the folder."""
     command = [sys.executable, "-m", "trainer", "train", str(generated.write_job(folder, **_RUN))]
     began = time.perf_counter()
     with (folder / "log").open("w") as log:
@@ -42,6 +42,7 @@ def _whole_run(folder: Path) -> Figures:
 
 
 def growth(folder: Path, small: int = 2_000_000, large: int = 20_000_000, only: str = "") -> Figures:
+    """Compare a whole run's time and memory on `small` and `large` numbers of rows, for each way of filing them."""
     figures: Figures = {}
     for name, write in _FILINGS.items():
         if only in name:
@@ -66,7 +67,7 @@ def _preparing(path: Path) -> Figures:
 
 
 def one_more_day(folder: Path, series: int = 100_000, days: int = 100) -> Figures:
-    """Reading and preparing, cold and then after a new day for every series."""
+    """Time preparing from an empty cache, and again after a new day is added for every series."""
     generated.write_days(folder, series, range(days))
     split = {"validation": "7steps", "test": "7steps"}
     path = generated.write_job(folder, window={"length": 14, "lead": 0}, split=split)

@@ -1,4 +1,4 @@
-"""Forecasts that add up, as a user gets them from `init`. The last 12 months are kept from the files."""
+"""These benchmarks measure running sums and totals: their accuracy on a year kept from the files, and their cost."""
 
 import json
 from functools import partial
@@ -17,7 +17,7 @@ _TOTALS = [[], ["state"], ["zone"], ["region"], ["purpose"], ["state", "purpose"
 
 
 def _last_year(folder: Path, name: str, back: int, *settings: str) -> tuple[pd.DataFrame, pd.DataFrame, Figures]:
-    """Return the truth of a year, its forecast, and the cost. `back` years are left out, as for choosing settings."""
+    """Return a year's actual values, its forecast, and the cost. `back` picks a year that many before the last."""
     rows = pd.read_csv(DATA / name / f"{name}.csv", dtype=str)
     target, months = rows.columns[-1], sorted(rows["month"].unique())[-12 * (back + 1) :][:12]
     rows[rows["month"] < months[0]].to_csv(folder / "rows.csv", index=False)

@@ -1,4 +1,4 @@
-"""A drafted classifier's probabilities beside scikit-learn's, and a drafted simulation of rivers."""
+"""These benchmarks score a drafted classifier's probabilities beside scikit-learn's, and a simulation of rivers."""
 
 from pathlib import Path
 

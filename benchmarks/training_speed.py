@@ -1,4 +1,4 @@
-"""Training an LSTM of 64 units on windows of 48: beside Keras' `fit`, and on two workers beside one."""
+"""These benchmarks time an LSTM of 64 units on windows of 48: beside Keras' `fit`, and on two workers beside one."""
 
 import os
 import shutil
@@ -22,7 +22,7 @@ def _write(folder: Path) -> Path:
 
 
 def _speeds(marks: list[tuple[float, float]], windows: int) -> Figures:
-    """`marks` are the CPU and the wall clock at each epoch's end."""
+    """Return the windows per CPU second and per wall second. `marks` has both clocks at each epoch's end."""
     cpu, wall = (last - first for first, last in zip(marks[0], marks[-1], strict=True))
     return {"per_cpu_second": windows * (_EPOCHS - 1) / cpu, "per_wall_second": windows * (_EPOCHS - 1) / wall}
 
@@ -48,7 +48,7 @@ def _shardfit(path: Path) -> Figures:
 
 
 def _fit(path: Path) -> Figures:
-    """The same model and optimizer, on arrays that are already in memory."""
+    """Time Keras' `fit` with the same model and optimizer, on arrays that are already in memory."""
     import trainer
     from trainer.tensorflow_import import keras, tf
 
@@ -71,7 +71,7 @@ def _fit(path: Path) -> Figures:
 
 
 def beside_fit(folder: Path, turns: int = 3) -> Figures:
-    """On one core, and on all GPUs if there are any."""
+    """Compare shardfit's speed with Keras' `fit`, on one core or, if there are GPUs, without a limit on cores."""
     path = _write(folder)
     cores = None if os.path.exists("/proc/driver/nvidia/gpus") else 1
     rivals = {"shardfit": _shardfit, "fit": _fit}
@@ -91,14 +91,14 @@ def _on_workers(path: Path, cores: list[int]) -> Figures:
 
 
 def _apart(paths: list[Path], cores: list[int]) -> Figures:
-    """Unrelated runs at the same time, which is the most that these cores can give."""
+    """Return the summed speed of unrelated runs at the same time, which is the most that these cores can give."""
     with ThreadPoolExecutor(len(cores)) as pool:
         runs = pool.map(_on_workers, paths, ([core] for core in cores))
         return {"per_wall_second": sum(each["per_wall_second"] for each in runs)}
 
 
 def scaling(folder: Path, turns: int = 3) -> Figures:
-    """A core and a batch of 256 for each worker."""
+    """Compare the speed of two workers with that of one. Each worker has one core and a batch of 256."""
     cores = sorted(os.sched_getaffinity(0))[:2]
     paths = [_write(folder / str(core)) for core in cores]
     rivals = {f"{count} workers": partial(_on_workers, paths[0], cores[:count]) for count in (1, 2)}

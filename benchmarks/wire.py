@@ -1,4 +1,4 @@
-"""What each worker asks of a bucket that takes 30 ms over every reply."""
+"""These benchmarks count each worker's traffic to a local fake bucket, which delays every reply by 30 ms."""
 
 import json
 import os
@@ -31,7 +31,7 @@ class _Handler(FaultyHandler):
 
 @contextmanager
 def _bucket(data: Path, workers: int, delay: float) -> Iterator[list[FaultyServer]]:
-    """One bucket that holds the files in `data`, behind a server for each worker, so that each is counted apart."""
+    """Serve the files in `data` as one bucket, with a server for each worker so that each is counted apart."""
     servers = [FaultyServer() for _ in range(workers)]
     for server in servers:
         vars(server).update({name: getattr(servers[0], name) for name in ("bucket", "objects", "lock", "_generations")})
@@ -55,7 +55,7 @@ def _traffic(server: FaultyServer) -> Figures:
 
 
 def preparing(folder: Path, rows: int = 1_000_000, files: int = 2000, workers: int = 2, delay: float = 0.03) -> Figures:
-    """From an empty cache, and again with all of it cached."""
+    """Measure each worker's time and traffic while preparing, from an empty cache and then from a full one."""
     figures = {}
     for count in (1, 40, files):
         data = reading.write_filed(folder / str(count), rows, count).with_name("data")
@@ -71,7 +71,7 @@ def preparing(folder: Path, rows: int = 1_000_000, files: int = 2000, workers: i
 
 
 def training(folder: Path, rows: int = 200_000, delay: float = 0.03) -> Figures:
-    """The share of a first epoch that one worker waits for its input, which all comes from the bucket."""
+    """Measure the share of a first epoch that one worker waits for its input, which all comes from the bucket."""
     with _bucket(reading.write_filed(folder, rows, 40).with_name("data"), 1, delay) as [server]:
         job = _job_in(folder, server, train={"epochs": 1, "batch_size": generated.BATCH})
         command = [sys.executable, "-m", "trainer", "train", str(job), "--run-id", "wire"]

@@ -1,4 +1,4 @@
-"""Real worker processes, joined by TF_CONFIG as pods are, that can be watched and signalled one by one."""
+"""This module starts real worker processes, joined by TF_CONFIG as pods are, to watch and signal them one by one."""
 
 import json
 import os
@@ -18,7 +18,7 @@ PATIENCE = 240  # seconds for any one wait, on a busy machine
 
 
 class Workers:
-    """`count` workers of one run. Leaving the block ends those that still run."""
+    """Workers are the `count` processes of one `train` run. Leaving the `with` block kills those that still run."""
 
     def __init__(self, job: Path, count: int, *arguments: str, chief: bool = False) -> None:
         ports = free_ports(2 * count)
@@ -31,6 +31,7 @@ class Workers:
         self.processes: dict[int, subprocess.Popen[bytes]] = {}
 
     def start(self, rank: int, *arguments: str, prefix: Sequence[str] = ()) -> None:
+        """Start one worker, with further arguments. `prefix` is a command to run it under, such as `taskset`."""
         config = json.dumps({"cluster": self._cluster, "task": self._tasks[rank]})
         environment = os.environ | {"TF_CONFIG": config, "TF_NUM_INTRAOP_THREADS": "1", "TMPDIR": self._folder.name}
         command = [*prefix, *self._command, f"--metrics-port={self.metrics_ports[rank]}", *arguments]
@@ -38,6 +39,7 @@ class Workers:
             self.processes[rank] = subprocess.Popen(command, env=environment, stdout=out, stderr=log)
 
     def start_all(self) -> Self:
+        """Start every worker, and return this object."""
         for rank in range(len(self._tasks)):
             self.start(rank)
         return self
@@ -55,13 +57,15 @@ class Workers:
         return Path(self._folder.name, f"{rank}.{kind}")
 
     def log(self, rank: int) -> str:
+        """Return what one worker has logged so far."""
         return self._path(rank, "log").read_text()
 
     def logs(self) -> str:
+        """Return the end of every worker's log, for an error message."""
         return "\n".join(f"--- worker {rank}\n{self.log(rank)[-3000:]}" for rank in self.processes)
 
     def metrics(self, rank: int) -> dict[str, float]:
-        """Empty while the worker does not listen."""
+        """Return one worker's Prometheus metrics by name. The result is empty while the worker is not listening."""
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
             with opener.open(f"http://127.0.0.1:{self.metrics_ports[rank]}/metrics", timeout=5) as response:
@@ -71,6 +75,7 @@ class Workers:
         return {name: float(value) for name, value in re.findall(r"^(shardfit_\S+) (\S+)$", text, re.MULTILINE)}
 
     def until(self, reached: Callable[[], object]) -> None:
+        """Wait until `reached` returns a true value. Raise RuntimeError if a worker ends or time runs out first."""
         deadline = time.monotonic() + PATIENCE
         while not reached():
             if time.monotonic() > deadline or any(each.poll() is not None for each in self.processes.values()):
@@ -78,15 +83,19 @@ class Workers:
             time.sleep(0.03)
 
     def until_step(self, step: int) -> None:
+        """Wait until the chief has reached this training step."""
         self.until(lambda: self.metrics(0).get("shardfit_step", 0) >= step)
 
     def until_logged(self, text: str, rank: int = 0) -> None:
+        """Wait until a worker's log contains this text."""
         self.until(lambda: text in self.log(rank))
 
     def statuses(self, ranks: Sequence[int] | None = None) -> list[int]:
+        """Wait for these workers, by default all, to end, and return their exit statuses."""
         return [self.processes[rank].wait(PATIENCE) for rank in (self.processes if ranks is None else ranks)]
 
     def summary(self) -> Any:
+        """Wait for all workers to end, and return the run's summary. Raise RuntimeError if any failed."""
         if any(self.statuses()):
             raise RuntimeError(f"The workers ended with {self.statuses()}.\n{self.logs()}")
         return json.loads(self._path(0, "out").read_text())

@@ -1,4 +1,4 @@
-"""AutoGluon-TimeSeries on a set of the board: `autogluon_blend.py SET FOLDER`.
+"""`autogluon_blend.py SET FOLDER` scores AutoGluon-TimeSeries on one set of the board.
 
 It counts its own CPU time, since its ETS and Theta run in processes that outlive the fit.
 """
@@ -19,6 +19,7 @@ CHRONOS = {"model_path": "amazon/chronos-2"}
 
 
 def main(name: str, folder: str) -> None:
+    """Fit AutoGluon's blend on the named set, and print its scores and its CPU seconds as JSON."""
     board = load(name)
     series, known, frequency = list(board.series), list(board.known_future), board.frequency
     rows = board.given.astype({board.target: float, board.time: "datetime64[ns]"})

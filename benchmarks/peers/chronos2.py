@@ -1,6 +1,6 @@
-"""Chronos-2 by its makers' library: `chronos2.py forecast|tune SOURCE CASES.pickle RESULTS.pickle`.
+"""`chronos2.py forecast|tune SOURCE CASES.pickle RESULTS.pickle` runs Chronos-2 with its authors' library.
 
-CASES maps a name to a horizon, quantile levels and the library's own inputs. Prints the CPU seconds of each.
+CASES maps a name to a horizon, quantile levels and the library's own inputs. It prints each case's CPU seconds.
 """
 
 import json
@@ -16,13 +16,14 @@ from transformers import TrainerCallback
 
 
 def forecast(pipeline, case):
+    """Return the CPU seconds that forecasting a case takes, and the quantiles."""
     began = time.process_time()
     quantiles, _ = pipeline.predict_quantiles(case["inputs"], case["horizon"], list(case["levels"]))
     return time.process_time() - began, torch.stack(quantiles).numpy()  # [series, target, step, level]
 
 
 def tune(pipeline, case):
-    """The seconds of one LoRA step, after the first."""
+    """Return the mean CPU seconds of a LoRA step, not counting the first, and None in place of quantiles."""
     ends = []
 
     class Clock(TrainerCallback):

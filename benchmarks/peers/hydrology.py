@@ -1,4 +1,4 @@
-"""neuralhydrology from CSV files to a test score: `hydrology.py DATA FOLDER EPOCHS RATE BATCH`."""
+"""`hydrology.py DATA FOLDER EPOCHS RATE BATCH` runs neuralhydrology from CSV files to a test score."""
 
 import json
 import math
@@ -16,7 +16,7 @@ PERIODS = {"train": (1999, 2010), "validation": (2011, 2013), "test": (2014, 201
 
 
 def configured(folder: Path, series: dict[str, pd.DataFrame], attributes: pd.DataFrame, **settings: Any) -> Config:
-    """Its generic data set is a netCDF file for each series, and a table of attributes."""
+    """Write the data as neuralhydrology reads it, with a netCDF file for each series, and return its settings."""
     for name in ("time_series", "attributes"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     for name, rows in series.items():
@@ -32,6 +32,7 @@ def configured(folder: Path, series: dict[str, pd.DataFrame], attributes: pd.Dat
 
 
 def main(data: Path, folder: Path, epochs: int, rate: float, batch: int) -> None:
+    """Train an LSTM on the basins, and print its median NSE on the test years as JSON."""
     columns = ["Ptot", "Temp", "Evap", "Qmmd"]
     paths = sorted(data.glob("basins/*.csv"))
     series = {path.stem: pd.read_csv(path, index_col="date", parse_dates=True)[columns] for path in paths}

@@ -1,4 +1,4 @@
-"""`issued.py ARCHIVE SALES LAST SEASON`: the archive of the pasta forecasts as utilsforecast scores it."""
+"""`issued.py ARCHIVE SALES LAST SEASON` scores the archive of the pasta forecasts with utilsforecast."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""A peer's loader on the generated files: `loaders.py NAME FOLDER`. Its first pass is its set-up and one epoch."""
+"""`loaders.py NAME FOLDER` times a peer's loader on the generated files. A first pass is its set-up and one epoch."""
 
 import itertools
 import json
@@ -20,6 +20,7 @@ LENGTH, BATCH, TIMED_BATCHES = 48, 256, 150
 
 
 def neuralhydrology(frames: list[pd.DataFrame]) -> Iterator[object]:
+    """Return the shuffled batches of neuralhydrology's data loader."""
     days = pd.date_range("1900-01-01", periods=len(frames[0]), name="date")
     series = {f"s{frame['id'][0]}": frame[[*FEATURES, "y"]].set_index(days) for frame in frames}
     attributes = pd.DataFrame([frame[STATIC].iloc[0] for frame in frames], index=list(series))
@@ -32,7 +33,7 @@ def neuralhydrology(frames: list[pd.DataFrame]) -> Iterator[object]:
 
 
 def neuralforecast(frames: list[pd.DataFrame]) -> Iterator[object]:
-    """Its loader yields whole series, and the model's training step samples windows from them, as here."""
+    """Return neuralforecast's batches. Its loader yields whole series, so windows are sampled as its models do."""
     rows = pd.concat(frames).rename(columns={"id": "unique_id", "t": "ds"})
     static = rows.groupby("unique_id")[STATIC].first().reset_index()
     dataset = TimeSeriesDataset.from_df(rows[["unique_id", "ds", "y", *FEATURES]], static)[0]
@@ -50,6 +51,7 @@ def neuralforecast(frames: list[pd.DataFrame]) -> Iterator[object]:
 
 
 def main(name: str, folder: Path) -> None:
+    """Time some batches of the named loader, and print its windows per CPU second as JSON."""
     torch.set_num_threads(1)
     began = time.process_time()
     frames = [pd.read_csv(path) for path in sorted(folder.glob("data/*.csv"))]

@@ -1,4 +1,4 @@
-"""neuralforecast's NHITS on PM2.5: `nhits.py DATA WINDOWS CPU_SECONDS SEED [SETTINGS]`.
+"""`nhits.py DATA WINDOWS CPU_SECONDS SEED [SETTINGS]` scores neuralforecast's NHITS on PM2.5.
 
 WINDOWS is shardfit's prediction for one part, and decides what is scored. Only training counts against the CPU seconds.
 """
@@ -24,10 +24,13 @@ SETTINGS: dict[str, Any] = {"input_size": 48, "hist_exog_list": OTHERS, "batch_s
 
 
 class Clock(Callback):
+    """A Clock notes the CPU time at the end of each training step."""
+
     def __init__(self) -> None:
         self.marks: list[float] = []
 
     def on_train_batch_end(self, *_: object) -> None:
+        """Note the CPU time."""
         self.marks.append(time.process_time())
 
     def __deepcopy__(self, _: object) -> "Clock":
@@ -35,7 +38,7 @@ class Clock(Callback):
 
 
 def read(data: Path) -> tuple[pd.DataFrame, float, float]:
-    """Carried forward, logged and scaled as in examples/beijing.yaml; and the target's centre and scale."""
+    """Return the rows, filled, logged and scaled as in examples/beijing.yaml, and the target's centre and scale."""
     rows = pd.concat(map(pd.read_csv, sorted(data.glob("*.csv"))), ignore_index=True)
     rows = rows.rename(columns={"station": "unique_id", "PM2.5": "y"})
     rows["ds"] = pd.to_datetime(rows[["year", "month", "day", "hour"]])
@@ -48,6 +51,7 @@ def read(data: Path) -> tuple[pd.DataFrame, float, float]:
 
 
 def main(data: Path, windows: Path, budget: float, seed: int, settings: dict[str, Any]) -> None:
+    """Train NHITS for about `budget` CPU seconds, and print its scores on shardfit's windows as JSON."""
     rows, center, scale = read(data)
     training = rows[rows["ds"] < VALIDATION]
 

@@ -1,4 +1,4 @@
-"""`scores.py FORECASTS GIVEN SEASON`: a backtest's forecasts as utilsforecast scores them, origin by origin."""
+"""`scores.py FORECASTS GIVEN SEASON` scores a backtest's forecasts with utilsforecast, origin by origin."""
 
 import json
 import sys
