@@ -28,6 +28,12 @@ def snippets(page, language="python"):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
 
 
+def python_snippets(about_frames):
+    """Return the snippets of the Python page's section on DataFrames, or else all its others."""
+    section = (ROOT / "docs/python.md").read_text().split("\n## From a DataFrame\n")[1].split("\n## ")[0]
+    return [each for each in snippets("docs/python.md") if (each in section) == about_frames]
+
+
 def prose(page):
     return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.DOTALL | re.MULTILINE)
 
@@ -40,7 +46,7 @@ def anchors(page):
 def test_the_python_snippets_run_and_their_model_trains(tmp_path, monkeypatch):
     module = types.ModuleType("my_model")
     monkeypatch.setitem(sys.modules, "my_model", module)
-    for snippet in snippets("docs/python.md"):
+    for snippet in python_snippets(about_frames=False):
         exec(snippet, vars(module))
     lines = (f"{day},{rain},{flow}" for day, rain, flow in zip(*module.rows.values(), strict=True))
     (tmp_path / "rows.csv").write_text("\n".join(["day,rain,flow", *lines]))
@@ -50,10 +56,10 @@ def test_the_python_snippets_run_and_their_model_trains(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_the_dataframe_page_runs(tmp_path, monkeypatch):
+def test_the_dataframe_snippets_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    for snippet in snippets("docs/dataframes.md"):
+    for snippet in python_snippets(about_frames=True):
         exec(snippet, names)
     assert list(names["forecast"]) == ["unique_id", "ds", "step", "y", "y:q0.1", "y:q0.5", "y:q0.9"]
     assert len(names["forecast"]) == 4 * 7
@@ -68,6 +74,17 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_index_lists_every_page():
+    listed = set(re.findall(r"\]\(([\w-]+\.md)", (ROOT / "docs/README.md").read_text()))
+    assert {page.name for page in ROOT.glob("docs/*.md")} - listed == {"README.md"}
+
+
+def test_the_architecture_names_files_that_exist():
+    names = re.findall(r"`(\w+/[\w/]+\.py)`", (ROOT / "docs/architecture.md").read_text())
+    assert names
+    assert [name for name in names if not (ROOT / "trainer" / name).exists() and not (ROOT / name).exists()] == []
 
 
 def test_the_reference_names_every_setting_and_its_job_is_valid():
