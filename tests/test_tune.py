@@ -90,6 +90,7 @@ def test_a_trial_is_poor_beside_the_median_of_those_with_its_loss(tmp_path):
     job = job_at(tmp_path, train={"epochs": 6})
     peers = [{"losses": [9, loss, 0], "loss_kind": search.loss_kind(job)} for loss in (1, 2, 3)]
     assert [search.is_poor(job, losses, peers) for losses in ([10], [9, 2.1], [9, 1.9], [1.9, 5])] == [0, 1, 0, 0]
+    assert not search.is_poor(job, [], peers)  # A pretrained model is asked before its first epoch.
     assert not search.is_poor(job_at(tmp_path, train={"epochs": 6, "loss": "mae"}), [9, 2.1], peers)
 
 

@@ -82,9 +82,9 @@ def is_poor(job: Job, losses: Sequence[float], trials: Sequence[Trial]) -> bool:
     No trial is given up in the first third of its epochs, or with fewer than three others to compare with.
     """
     epochs, kind = len(losses), loss_kind(job)
+    if not job.train.epochs / 3 <= epochs < job.train.epochs:
+        return False
     peers = [
         min(each["losses"][:epochs]) for each in trials if each["loss_kind"] == kind and each["losses"][epochs - 1 :]
     ]
-    if not job.train.epochs / 3 <= epochs < job.train.epochs or len(peers) < _FEWEST_PEERS:
-        return False
-    return min(losses) > statistics.median(peers)
+    return len(peers) >= _FEWEST_PEERS and min(losses) > statistics.median(peers)
