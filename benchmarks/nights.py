@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 import yaml
 
-from benchmarks.harness import ROOT, Figures, isolated, peer, peers_python
+from benchmarks.harness import EXAMPLES, Figures, isolated, peer, peers_python
 
 HORIZON, SEASON, LAST = 14, 7, "2018-12-29"
 JOB = {
@@ -62,7 +62,7 @@ def _replay(folder: Path, sales: pd.DataFrame, nights: int) -> Figures:
     }
 
 
-def replay(folder: Path, nights: int = 30, data: str = str(ROOT.parent / "shared/data/pasta/pasta.csv")) -> Figures:
+def replay(folder: Path, nights: int = 30, data: str = str(EXAMPLES / "data/pasta/pasta.csv")) -> Figures:
     """Return a night's cost week by week, and the scores of `track` beside those of utilsforecast."""
     if not os.path.exists(data):
         return {"skipped": f"{data} is absent; name the pasta sales with nights:data=FILE"}

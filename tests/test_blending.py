@@ -17,7 +17,6 @@ from trainer.tensorflow_import import tf
 
 LEVELS = (0.1, 0.5, 0.9)
 SCORES = np.array([NormalDist().inv_cdf(level) for level in LEVELS], np.float32)
-UNBOUNDED = SimpleNamespace(of=lambda _: SimpleNamespace(ends=tf.constant([-np.inf, np.inf])))
 
 
 def held_out(actual, origins=None, periods=1000):
@@ -31,7 +30,7 @@ def held_out(actual, origins=None, periods=1000):
     model = SimpleNamespace(quantiles=LEVELS, effort="normal")
     job = SimpleNamespace(model=model, window=None, kind=SimpleNamespace(blends=True))
     examples = SimpleNamespace(actual=actual, origins=origins, series=np.arange(len(actual)))
-    return SimpleNamespace(prepared=SimpleNamespace(job=job), examples=examples, loss=loss, periods=periods, columns={})
+    return SimpleNamespace(prepared=SimpleNamespace(job=job), examples=examples, loss=loss, periods=periods)
 
 
 def normal(means, deviation=1.0):
@@ -67,7 +66,7 @@ def test_of_two_members_that_say_the_same_the_costlier_is_left_out_and_one_that_
 def test_a_band_is_corrected_as_far_as_that_holds_for_other_origins(earlier, later, periods, factor):
     origins = np.arange(8000) // 1000
     actual = np.random.RandomState(0).randn(8000) * np.where(origins < 4, earlier, later)
-    found = calibration.widths(held_out(actual, origins, periods), normal(0 * actual), UNBOUNDED)[0]
+    found = calibration.widths(held_out(actual, origins, periods), normal(0 * actual))[0]
     if factor:
         assert found == pytest.approx([factor, 1, factor], rel=0.05)
     else:  # Fitted on all origins, the factor would be about 2.

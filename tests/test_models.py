@@ -69,7 +69,8 @@ def test_profile_writes_a_trace_and_a_lossy_job_is_warned_of(tmp_path):
     )
     done = shardfit("train", tmp_path / "job.yaml", "--profile", tmp_path / "trace")
     assert next(tmp_path.glob("trace/**/*.xplane.pb")).stat().st_size
-    warning, *others = (line["message"] for line in log_lines(done.stderr) if line["severity"] == "WARNING")
+    warning, closing, *others = (line["message"] for line in log_lines(done.stderr) if line["severity"] == "WARNING")
+    assert closing == f"To look into, from earlier in this run:\n- {warning}"
     assert all(each.startswith("The model loses to its baseline") for each in others)
     assert warning.startswith("50% of the windows are lost.")
     assert "columns.fill: 24 (or {x: 24} for one)" in warning

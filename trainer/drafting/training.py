@@ -44,7 +44,7 @@ def propose_window(draft: Draft, history: History) -> None:
     """Propose the window's length and season, and the calendar's inputs."""
     target, step, horizon = draft.names("target")[0], history.step, draft.get("window.horizon")
     if _continues_targets(draft) and not step.dated:
-        draft.propose("window.season", history.season(target), "The target's changes repeat after so many steps.")
+        draft.propose("window.season", history.season(target), "The target's changes repeat after this many steps.")
     elif _continues_targets(draft) and usual_season(step) > 1:
         draft.propose("window.season", usual_season(step), "Steps in the usual season for such times.")
     season, longest = draft.get("window.season") or 1, int(history.lengths(target).max(initial=1))

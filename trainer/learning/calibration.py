@@ -1,6 +1,5 @@
 """This module corrects a model on validation, so that its bands, means and probabilities match what happens."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +10,6 @@ from trainer.codec import Array
 from trainer.forecasts import making
 from trainer.forecasts.forecast import Forecast
 from trainer.learning.held_out import HeldOut
-from trainer.models.bounds import Bounds
 from trainer.models.correction import Correction
 from trainer.models.outputs import Outputs
 from trainer.models.predictor import Predictor
@@ -28,7 +26,7 @@ _COMMON_SWING = 0.05  # the share by which all series may be off together, by ch
 _CLASS_PULL = 5  # the penalty on correcting class shares; it counts like a few dozen examples
 
 
-def widths(held_out: HeldOut, quantiles: Array, bounds: Bounds) -> Array:
+def widths(held_out: HeldOut, quantiles: Array) -> Array:
     """Return [step, level]: the factor on each quantile's distance from the median.
 
     The factors are fitted on the earlier half of the origins and tried on the later, and the other way round. They
@@ -38,34 +36,35 @@ def widths(held_out: HeldOut, quantiles: Array, bounds: Bounds) -> Array:
 
     job, actual, origins = held_out.prepared.job, held_out.examples.actual, held_out.examples.origins
     assert actual is not None
-    levels, distinct = job.model.quantiles, np.unique(origins)
+    levels, distinct = np.array(job.model.quantiles), np.unique(origins)
+    logs, shares = _log_ratios(quantiles, actual, levels), np.maximum(levels, 1 - levels)
     is_later = origins >= distinct[len(distinct) // 2] if len(distinct) > 1 else np.arange(len(origins)) % 2 > 0
-    earlier, later = (_log_factors(quantiles[half], actual[half], levels) for half in (~is_later, is_later))
+    earlier, later = (_log_factors(logs[half], shares) for half in (~is_later, is_later))
     of_others = np.where(is_later[:, None, None], earlier, later)[:, :, None]
-    median, ends = quantiles[..., levels.index(0.5), None], bounds.of(held_out.columns).ends.numpy()
 
-    def loss(share: float) -> float:
-        widened = median + (quantiles - median) * np.exp(np.float32(share) * of_others)
-        return float(np.mean(held_out.loss({"quantiles": np.clip(widened, ends[..., :1], ends[..., 1:])}), dtype=float))
+    def loss(extent: float) -> float:
+        """Return the pinball loss of the factors as quantiles of the ratios. It is least where the band holds."""
+        errors = logs - extent * of_others
+        return float(np.nansum(np.maximum(shares * errors, (shares - 1) * errors)))
 
-    share = round(minimize_scalar(loss, bounds=(0, 1), options={"xatol": 0.01}).x, 2)
-    share /= 1 + (_PERIODS_OF_BLEND if job.kind.blends else _PERIODS_OF_ONE) / held_out.periods
-    return np.asarray(np.exp(share * _log_factors(quantiles, actual, levels)), np.float32)
+    extent = round(minimize_scalar(loss, bounds=(0, 1), options={"xatol": 0.005}).x, 2)
+    extent /= 1 + (_PERIODS_OF_BLEND if job.kind.blends else _PERIODS_OF_ONE) / held_out.periods
+    return np.asarray(np.exp(extent * _log_factors(logs, shares)), np.float32)
 
 
-def _log_factors(quantiles: Array, actual: Array, levels: Sequence[float]) -> Array:
-    """Return [step, level]: the logarithms of the factors that give each quantile its stated coverage.
-
-    Each actual value has a ratio for each quantile: its distance from the median, divided by the quantile's. The factor
-    is the ratio that the right share of the values stay within.
-    """
-    median = quantiles[..., levels.index(0.5), None]
+def _log_ratios(quantiles: Array, actual: Array, levels: Array) -> Array:
+    """Return, for each quantile, the logarithm of the value's distance from the median over the quantile's."""
+    median = quantiles[..., levels == 0.5]
     with np.errstate(all="ignore"):
-        ratios = (actual[..., None] - median) * np.sign(np.subtract(levels, 0.5)) / np.abs(quantiles - median)
-    logs = np.log(np.clip(np.where(actual[..., None] == median, 0, ratios), 1 / _LARGEST, _LARGEST))
-    found = np.zeros((quantiles.shape[1], len(levels)), np.float32)
-    for index, level in enumerate(levels):
-        by_step, share = np.moveaxis(logs[..., index], 1, 0).reshape(len(found), -1), max(level, 1 - level)
+        ratios = (actual[..., None] - median) * np.sign(levels - 0.5) / np.abs(quantiles - median)
+    return np.asarray(np.log(np.clip(np.where(actual[..., None] == median, 0, ratios), 1 / _LARGEST, _LARGEST)))
+
+
+def _log_factors(logs: Array, shares: Array) -> Array:
+    """Return [step, level]: the logarithm of the ratio that each level's share of the values stay within."""
+    found = np.zeros((logs.shape[1], len(shares)))
+    for index, share in enumerate(shares):
+        by_step = np.moveaxis(logs[..., index], 1, 0).reshape(len(found), -1)
         counts = (~np.isnan(by_step)).sum(1)
         if counts.any() and share > 0.5:
             pooled = np.nanquantile(by_step, share)
@@ -154,7 +153,7 @@ def finished(predictor: Predictor, held_out: HeldOut | None, blend: Outputs, tea
         if held_out and job.classifies and job.calibrates:
             return vars(of_classes(held_out, blend["shares"]))
         return {
-            "widths": widths(held_out, blend["quantiles"], predictor.bounds) if held_out and job.calibrates else None,
+            "widths": widths(held_out, blend["quantiles"]) if held_out and job.calibrates else None,
             "counts": counts(held_out, blend) if held_out and job.kind.blends and job.model.quantiles else None,
             "mean_factors": mean_factors(held_out, blend["mean"]) if held_out and job.gives_means else None,
         }

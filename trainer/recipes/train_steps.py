@@ -38,8 +38,8 @@ def learn_and_publish(prepared: Prepared, opened: Opened, worker: Worker) -> Sum
         refits = learner.can_refit(twin)
         team.from_chief(lambda: publish.store(prepared, run, twin, HOLDOUT_MODEL if refits else MODEL))
         with log.progress("Deciding whether the model goes into service"):
-            passes = team.from_chief(gate.passes)
-        if refits and passes:
+            refits = refits and team.from_chief(gate.passes)
+        if refits:
             refitted = learner.refit(twin)
             team.from_chief(lambda: publish.store_model(run, refitted or twin, MODEL))
         refit = refitted is not None
