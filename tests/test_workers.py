@@ -53,7 +53,8 @@ def runs(tmp_path_factory):
             workers.until_logged("Epoch 2/2")
             metrics = [workers.metrics(rank) for rank in range(count)]
             summary = workers.summary()
-            assert all(log_lines(workers.log(rank)) for rank in range(count))  # nothing but JSON
+            lines = [line for rank in range(count) for line in log_lines(workers.log(rank))]  # nothing but JSON
+            assert sum(line["message"].startswith("Prepared") for line in lines) == 1
         scaler = joblib.load(output / "runs/r/scalers/static.joblib")
         scaled = [np.fromfile(path, np.float32) for path in (output / "spy").iterdir()]
         ids = [np.round(each[each != 0] * scaler.scale_ + scaler.mean_) for each in scaled]  # a filler is 0

@@ -109,9 +109,9 @@ def propose_split(draft: Draft, history: History) -> None:
         validation = _part_steps(history, ends - test, horizon, bounds)
         if ends[-1] < test + validation + horizon - 1:  # training would see less than a horizon of past
             test, validation = 0, _part_steps(history, ends, horizon, bounds)
-        validation = max(
-            validation, min(_VALIDATION_HORIZONS * horizon, int(_VALIDATION_SHARE * (np.median(lengths) - test)))
-        )
+        usual = np.median(lengths) - test  # Training keeps most of it, and at least a season and two horizons.
+        spare = min(_VALIDATION_SHARE * usual, usual - (draft.get("window.season") or 1) - 2 * horizon)
+        validation = max(validation, min(_VALIDATION_HORIZONS * horizon, int(spare)))
         validation = min(validation, ends[-1]) if ends[-1] >= ends[0] + horizon else 0
         short = "The series are too short to spare one."
         for part, steps, use in (("validation", validation, "choose"), ("test", test, "score")):
