@@ -38,17 +38,8 @@ def by_window(prepared: Prepared) -> dict[str, float]:
     }
 
 
-def count_trained_series(prepared: Prepared) -> int:
-    """Count the series that have a target in the training part. Those that begin later must decide nothing."""
-    return int(np.count_nonzero(_counts(prepared))) if not prepared.job.classifies else len(prepared.series)
-
-
 def usual_steps(prepared: Prepared) -> int:
-    """Return the mean number of target values in the training part, over the series that have any."""
-    return int(_counts(prepared).sum()) // max(count_trained_series(prepared), 1)
-
-
-def _counts(prepared: Prepared) -> Array:
-    """Return each series' number of training values, of the target that it has most of."""
+    """Return the mean number of target values of the series that have any in the training part."""
     moments = prepared.statistics.series_moments
-    return np.asarray(np.max([moments["target", name].count for name in prepared.job.columns.target], 0))
+    counts = np.max([moments["target", name].count for name in prepared.job.columns.target], 0)
+    return int(counts.sum()) // max(int(np.count_nonzero(counts)), 1)

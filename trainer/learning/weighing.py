@@ -73,8 +73,8 @@ def weigh(outputs: Array, losses: Callable[[Any], Any], prior: Array, strength: 
     """Return the weights of [candidate, example, ...] outputs. `losses` gives each example's loss for a blend."""
     from scipy.optimize import minimize
 
-    stacked, prior = tf.constant(outputs), prior / prior.sum()
-    counts = _counts(np.array([losses(each) for each in stacked]))
+    prior = prior / prior.sum()
+    counts = _counts(np.array([losses(each) for each in outputs]))
 
     def objective(logits: Array) -> tuple[float, Array]:
         weights = np.exp(logs := logits - np.logaddexp.reduce(logits))
