@@ -58,7 +58,7 @@ def test_layouts_give_the_clean_files_rows(tmp_path, text, lines):
         ("name:x\na:1\nb:2\n", {"delimiter": ":"}),
         ("name,x,é\na,1,é\nb,2,é\n".encode("cp1252"), {"encoding": "cp1252"}),
         ("name\tx\na\t1\nb\t2\n".encode("utf-16"), {"encoding": "utf-16"}),
-        (gzip.compress(b"name,x\na,1\nb,2\n"), {"name": "f.CSV.GZ"}),
+        (gzip.compress(b"name,x\na,1\nb,2\n", mtime=0), {"name": "f.CSV.GZ"}),
     ],
 )
 def test_settings_say_what_a_file_cannot(tmp_path, text, settings):
@@ -66,7 +66,7 @@ def test_settings_say_what_a_file_cannot(tmp_path, text, settings):
     assert (rows.values, rows.bad) == ({"name": ["a", "b"], "x": [1, 2]}, [])
 
 
-@pytest.mark.parametrize("text", ["", "\n\n", "name,x", "name,x\n,\n\n", gzip.compress(b"")])
+@pytest.mark.parametrize("text", ["", "\n\n", "name,x", "name,x\n,\n\n", gzip.compress(b"", mtime=0)])
 def test_a_file_without_rows_gives_none(tmp_path, text):
     rows = read_text(tmp_path, text, KINDS)
     assert (rows.lines, rows.bad_count) == ([], 0)
@@ -101,7 +101,7 @@ def test_two_stray_quotes_do_not_swallow_rows_silently(tmp_path):
         ('x,name\n1,"a\n2,"b"\n', "line 2: a quote opens"),
         ("name,x\na,1\né,2\n".encode("cp1252"), "line 3: this is not UTF-8.*data.encoding"),
         ("name,x\n".encode("utf-16-le"), "line 1: .*NUL.*data.encoding"),
-        (gzip.compress(b"name,x\n" + b"a,1\n" * 99)[:-9], "cut-off gzip"),
+        (gzip.compress(b"name,x\n" + b"a,1\n" * 99, mtime=0)[:-9], "cut-off gzip"),
         (b"PK\x03\x04rest", "save it as CSV"),
     ],
 )
