@@ -1,5 +1,6 @@
 """The same environment for every test, whatever the caller has exported."""
 
+import gc
 import os
 import re
 
@@ -11,7 +12,7 @@ pytest_plugins = ["tests.servers", "tests.clouds"]
 # the tests must pass with any processor's rounding.
 _STEERING = re.compile(
     r"(SHARDFIT|TF(?!_ENABLE_ONEDNN)|KERAS|XLA|GRPC|GOOGLE|GCE|STORAGE_EMULATOR|AWS|AZURE|AZURITE|MINIO|KUBERNETES_SERVICE)_.*"
-    r"|PYTHON(WARNINGS|DEVMODE|OPTIMIZE|PROFILEIMPORTTIME|IOENCODING|SAFEPATH)|HELM_(NAMESPACE|DEBUG)|FORCE_COLOR"
+    r"|PYTHON(DONTWRITEBYTECODE|WARNINGS|DEVMODE|OPTIMIZE|PROFILEIMPORTTIME|IOENCODING|SAFEPATH)|HELM_(NAMESPACE|DEBUG)|FORCE_COLOR"
 )
 for name in filter(_STEERING.fullmatch, list(os.environ)):
     del os.environ[name]
@@ -27,6 +28,8 @@ os.environ |= {
     "AWS_CONFIG_FILE": os.devnull,
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
 }
+
+gc.set_threshold(100_000)  # as the command does; TensorFlow's graphs make millions of objects
 
 # The same examples in every run, and none kept from an earlier one.
 hypothesis.settings.register_profile("repeatable", derandomize=True, database=None, deadline=None)

@@ -68,6 +68,15 @@ def test_a_backtest_stands_beside_the_forecast_in_use(tmp_path):
     assert "were named. The model was trained at one in 2." in page and "beyond the noise" in page
 
 
+def test_the_forecast_in_use_has_no_total_where_it_lacks_a_series(tmp_path):
+    frame = shops(4, 100).assign(region=lambda rows: np.where(rows["shop"] < "s02", "north", "south"))
+    frame["planner"] = (frame["sales"] + np.where(frame["region"] == "north", 1, 50)).mask(frame["shop"] == "s03")
+    columns = SALES | {"baseline": "planner", "series": ["region", "shop"]}
+    sections = {"window": {"length": 14, "horizon": 7}, "model": TREES, "forecast": {"totals": [["region"]]}}
+    job = write_job(tmp_path, {"data/a.csv": frame.to_csv(index=False)}, columns=columns, **sections)
+    assert trainer.train(job)["baseline"]["per_level"]["region"]["mae"] == pytest.approx(2, rel=1e-3)
+
+
 def test_the_forecast_in_use_is_never_an_input(tmp_path):
     with pytest.raises(InputError, match="remove it from the inputs"):
         write_job(tmp_path, columns=SALES | {"baseline": "p", "known_future": "p"}, window={"length": 7})

@@ -250,8 +250,7 @@ def test_the_means_of_slow_sellers_add_up_to_what_is_sold(tmp_path):
     trainer.train(job)
     week = trainer.predict(job).query("step == 7")
     found, true = week["sold:sum_mean"].to_numpy().reshape(5, -1).sum(1), 7 * rates.reshape(5, -1).sum(1)
-    assert found.sum() == pytest.approx(true.sum(), rel=0.03) and found[1:] == pytest.approx(true[1:], rel=0.1)
-    assert found[0] == pytest.approx(true[0], rel=0.2)  # The slowest are drawn towards the others, by about 15 %.
+    assert found.sum() == pytest.approx(true.sum(), rel=0.03) and found == pytest.approx(true, rel=0.1)
     stock = week["sold:sum_q0.9"].to_numpy()
     enough, best = stats.poisson.cdf(stock, 7 * rates), stats.poisson.ppf(0.9, 7 * rates)
     assert (stock % 1 == 0).all() and 0.87 < enough.mean() < 0.96

@@ -76,16 +76,12 @@ def _log_factors(logs: Array, shares: Array) -> Array:
 
 def counts(held_out: HeldOut, outputs: Outputs) -> Array | None:
     """Return a mask of the targets that are counts, or None if moving quantiles to whole numbers does not help."""
-    assert held_out.examples.actual is not None
-    whole, levels = (
-        (np.nan_to_num(held_out.examples.actual) % 1 == 0).all((0, 1)),
-        held_out.prepared.job.model.quantiles,
-    )
+    whole, levels = held_out.whole, held_out.prepared.job.model.quantiles
     plain, rounded = (
         np.mean(held_out.loss(each.apply({"quantiles": outputs["quantiles"]}, levels)))
         for each in (Correction(), Correction(counts=whole))
     )
-    return np.asarray(whole) if rounded < plain * (1 - _LEAST_GAIN) else None
+    return whole if rounded < plain * (1 - _LEAST_GAIN) else None
 
 
 def mean_factors(held_out: HeldOut, means: Array) -> Array:

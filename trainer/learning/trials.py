@@ -14,6 +14,7 @@ from trainer.learning.rounds import Rounds
 from trainer.learning.search import Trial
 from trainer.learning.space import Settings, Space, overrides
 from trainer.models.pretrained.source import Source
+from trainer.monitoring import log
 from trainer.scoring.evaluate import evaluate
 from trainer.scoring.metrics import always_defined, score_of
 from trainer.training.checkpoints import Checkpoints
@@ -69,7 +70,8 @@ class Search:
             job = job.changed(settings)
         except InputError as error:
             return trial | {"error": str(error)}
-        prepared = prepare(job, self.prepared.listing, team)
+        with log.silenced():  # The faults of these files were logged when the search began.
+            prepared = prepare(job, self.prepared.listing, team)
         if empty := [part for part in advice.empty_parts(prepared) if part != "test"]:
             return trial | {"error": advice.why_empty(prepared, empty[0])}
         try:
@@ -80,9 +82,9 @@ class Search:
     def _scored(self, trial: Trial, prepared: Prepared, number: int) -> Trial:
         job, team, folder = prepared.job, self.worker.team, self.checkpoints.under(f"trial-{number}")
         is_poor = partial(self._is_poor, job)
-        learnt = Learner(
-            prepared, preprocessing.fit(prepared), self.worker, folder, self._sources, is_poor=is_poor
-        ).learn()
+        with log.silenced(number > 1 or not team.is_chief):
+            fitted = preprocessing.fit(prepared)
+        learnt = Learner(prepared, fitted, self.worker, folder, self._sources, is_poor=is_poor).learn()
         evaluation = evaluate(prepared, learnt.predictor, "validation", team, job.split.max_examples)
         scores, progress = evaluation.model.summary(with_series=False), learnt.fit.progress
         # Whether a score is defined follows from the data, so all trials fall back alike.

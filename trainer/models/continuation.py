@@ -26,17 +26,20 @@ class Continuation(Solved):
         history = tf.TensorSpec((None, len(spec.job.columns.target), window_of(spec.job).length))
         self._traced = tf.function(self.forecast, [history], autograph=False)  # A graph's loop works in place.
 
-    def forecast(self, history: Any) -> tuple[Any, Any]:
-        """Return the point forecast, [batch, target, horizon], and the unit of its errors, [batch, target, 1].
+    def forecast(self, history: Any) -> tuple[Any, Any, Any]:
+        """Return the median and the mean, each [batch, target, horizon], and the errors' unit, [batch, target, 1].
 
         `history` is [batch, target, length], with NaN for an unknown step.
         """
         raise NotImplementedError
 
     def call(self, inputs: Mapping[str, Any]) -> Any:
-        """Return each quantile, and any mean, as the point forecast plus a learnt offset."""
-        point, unit = self.forecast(past.of_targets(self.spec.preprocessing, inputs))
-        values = point[..., None] + unit[..., None] * tf.convert_to_tensor(self.offsets)
+        """Return each quantile, and any mean, with its learnt offset."""
+        median, mean, unit = self.forecast(past.of_targets(self.spec.preprocessing, inputs))
+        is_mean = np.arange(self.spec.width) == self.spec.width - self.spec.preprocessing.learns_mean
+        values = tf.where(is_mean, mean[..., None], median[..., None]) + unit[..., None] * tf.convert_to_tensor(
+            self.offsets
+        )
         return tf.reshape(tf.transpose(values, (0, 2, 1, 3)), (-1, *self.spec.output_shape))
 
     def solve(self, inputs: Mapping[str, Array], target: Array, team: Team) -> None:
@@ -44,16 +47,16 @@ class Continuation(Solved):
         if not (levels := self.spec.model.quantiles):
             return
         found = [
-            np.stack(np.broadcast_arrays(observed - point, unit))
-            for (point, unit), observed in self.applied(self._traced, inputs, target, _BAND_SERIES)
+            np.stack(np.broadcast_arrays(observed - median, observed - mean, unit))
+            for (median, mean, unit), observed in self.applied(self._traced, inputs, target, _BAND_SERIES)
         ]
-        errors, units = np.concatenate(found, 1).reshape(2, -1, target.shape[1])
+        errors, of_means, units = np.concatenate(found, 1).reshape(3, -1, target.shape[1])
         errors[:, np.isnan(errors).all(0)] = 0
         offsets = np.nanquantile(errors / units, levels, 0).T
         offsets -= offsets[:, [levels.index(0.5)]]
         if self.spec.preprocessing.learns_mean:  # A ratio of sums, so that no window with a tiny unit dominates.
-            known = ~np.isnan(errors)
-            offsets = np.pad(offsets, [(0, 0), (0, 1)], constant_values=errors[known].sum() / units[known].sum())
+            known = ~np.isnan(of_means)
+            offsets = np.pad(offsets, [(0, 0), (0, 1)], constant_values=of_means[known].sum() / units[known].sum())
         self.offsets.assign(offsets)
 
     def applied(

@@ -37,10 +37,11 @@ class Linear(Continuation):
         normal = past.otherwise(normal, past.otherwise(usual, 0.0))
         return tf.concat([normal, tf.ones_like(level)], -1), level, spread
 
-    def forecast(self, history: Any) -> tuple[Any, Any]:
+    def forecast(self, history: Any) -> tuple[Any, Any, Any]:
         """Return the regression's forecast, and the window's spread as the unit of its errors."""
         normal, level, spread = self._normalised(history)
-        return level + spread * tf.matmul(normal, tf.convert_to_tensor(self.kernel)), spread
+        point = level + spread * tf.matmul(normal, tf.convert_to_tensor(self.kernel))
+        return point, point, spread
 
     def solve(self, inputs: Mapping[str, Array], target: Array, team: Team) -> None:
         """Fit the weights by reweighted least squares, and then the quantiles' offsets."""

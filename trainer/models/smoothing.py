@@ -1,8 +1,8 @@
 """This model is exponential smoothing, fitted to each window inside the graph.
 
 A grid of Holt-Winters models runs over the window, and over its logarithm if it is positive. Their forecasts are
-averaged by how well each predicted the window's own steps. The trend is damped, or as in the Theta method a share
-of the window's slope.
+averaged by how well each predicted the window's own steps: by absolute errors for the median, and by squared errors
+for the mean. The trend is damped, or as in the Theta method a share of the window's slope.
 """
 
 import itertools
@@ -25,8 +25,8 @@ _CYCLES, _FEWEST_STEPS, _MOST_STEPS = 10, 96, 512
 class Smoothing(Continuation):
     """A Smoothing model averages a grid of Holt-Winters forecasts. Training learns only its band and its mean."""
 
-    def forecast(self, history: Any) -> tuple[Any, Any]:
-        """Return the weighted mean of the grid's forecasts, and a unit that follows the best model's error."""
+    def forecast(self, history: Any) -> tuple[Any, Any, Any]:
+        """Return two weighted averages of the grid's forecasts, and a unit that follows the best model's error."""
         season, zero, ahead = self.spec.season, past.zero_of(self.spec), past.steps_ahead(self.spec)
         steps = min(max(_CYCLES * season, _FEWEST_STEPS), max(_MOST_STEPS, 2 * season), history.shape[-1])
         level, spread = past.level_and_spread(history, steps, zero)
@@ -37,7 +37,7 @@ class Smoothing(Continuation):
         both = tf.stack([(recent - level) / spread, logs])
         paths, errors = _smoothed(tf.reshape(both, (-1, steps)), season, ahead)
         paths = tf.reshape(paths, (2, -1, history.shape[1], *paths.shape[1:]))  # [2, batch, target, model, horizon]
-        errors = tf.reshape(errors, tf.shape(paths)[:-1])
+        errors = tf.stack([tf.reshape(each, tf.shape(paths)[:-1]) for each in errors], 1)
         size = tf.where(positive, level - zero, 0.0)
         grown = level[..., None] + size[..., None] * tf.math.expm1(tf.minimum(paths[1], 5.0))
         paths = tf.concat([level[..., None] + spread[..., None] * paths[0], grown], -2)
@@ -46,8 +46,8 @@ class Smoothing(Continuation):
         errors = tf.concat([errors[0] * spread, tf.where(positive, errors[1] * typical, np.inf)], -1) + past.TINY
         known = past.count(recent)
         weights = tf.nn.softmax(-2 * _SHARPNESS * (known + 1) * tf.math.log(errors))
-        unit = tf.reduce_min(errors, -1, keepdims=True) + spread / (known + 1)
-        return tf.reduce_sum(weights[..., None] * paths, -2), unit
+        median, mean = tf.unstack(tf.reduce_sum(weights[..., None] * paths, -2))
+        return median, mean, tf.reduce_min(errors[0], -1, keepdims=True) + spread / (known + 1)
 
 
 def _seasonal_pattern(values: Any, season: int) -> Any:
@@ -69,7 +69,7 @@ def _seasonal_pattern(values: Any, season: int) -> Any:
 
 
 def _smoothed(values: Any, season: int, ahead: Any) -> tuple[Any, Any]:
-    """Return each model's forecast, [series, model, horizon], and its mean error one step ahead, [series, model]."""
+    """Return each model's forecast, [series, model, horizon], and its MAE and RMSE one step ahead, [series, model]."""
     steps = values.shape[-1]
     adapts = 1 < season <= steps / 3  # otherwise all models share one fixed pattern
     grid = [
@@ -90,14 +90,14 @@ def _smoothed(values: Any, season: int, ahead: Any) -> tuple[Any, Any]:
         for each in (past.otherwise(values, 0.0), ~tf.math.is_nan(values), seen > 0)
     )
 
-    def advance(step: Any, level: Any, trend: Any, seasonal: Any, distances: Any) -> tuple[Any, ...]:
+    def advance(step: Any, level: Any, trend: Any, seasonal: Any, distances: Any, squares: Any) -> tuple[Any, ...]:
         phase = (step - steps) % season
         own, level = tf.gather(seasonal, phase), level + trend * tf.gather(begun, step)
         error = (tf.gather(by_step, step) - level - own) * tf.gather(known, step)
         if adapts:
             seasonal = tf.tensor_scatter_nd_update(seasonal, [[phase]], [own + gamma * (1 - alpha) * error])
         trend = trend * (1 - (1 - damping) * tf.gather(begun, step)) + alpha * beta * error
-        return step + 1, level + alpha * error, trend, seasonal, distances + tf.abs(error)
+        return step + 1, level + alpha * error, trend, seasonal, distances + tf.abs(error), squares + tf.square(error)
 
     zeros = tf.zeros_like(alpha * first[:, 0])  # [model, series]
     start = (
@@ -106,8 +106,10 @@ def _smoothed(values: Any, season: int, ahead: Any) -> tuple[Any, Any]:
         share * slope[:, 0],
         tf.transpose(pattern)[:, None] + (zeros if adapts else 0),
         zeros,
+        zeros,
     )
-    _, level, trend, seasonal, distances = tf.while_loop(lambda step, *_: step < steps, advance, start)
+    _, level, trend, seasonal, *sums = tf.while_loop(lambda step, *_: step < steps, advance, start)
     reach = np.cumsum(damping ** np.arange(ahead[-1]), -1, np.float32).T[ahead - 1, :, None]
     paths = level + reach * trend + tf.gather(seasonal, (ahead - 1) % season)
-    return tf.transpose(paths), tf.transpose(distances) / tf.maximum(past.count(values), 1)
+    mae, mse = (tf.transpose(each) / tf.maximum(past.count(values), 1) for each in sums)
+    return tf.transpose(paths), (mae, tf.sqrt(mse))

@@ -7,14 +7,15 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from tqdm import tqdm
 
+_Batch = TypeVar("_Batch", bound=Sized)
 _logger = logging.getLogger("shardfit")
 _context: dict[str, Any] = {}
 _phases: list["Phase"] = []  # the phases under way, the innermost last
@@ -54,10 +55,10 @@ def collected_warnings() -> Iterator[list[str]]:
 
 
 @contextmanager
-def silenced() -> Iterator[None]:
-    """Log nothing but errors within the block."""
+def silenced(when: bool = True) -> Iterator[None]:
+    """Log nothing but errors within the block, unless `when` is false."""
     level = _logger.level
-    _logger.setLevel(logging.ERROR)
+    _logger.setLevel(logging.ERROR if when else level)
     try:
         yield
     finally:
@@ -77,6 +78,13 @@ class Phase:
     total: int | None
     done: int = 0
     note: str = ""
+
+    def counting(self, batches: Iterable[_Batch], workers: int) -> Iterator[_Batch]:
+        """Yield one worker's batches, and count as if all workers were as far."""
+        for batch in batches:
+            self.done += len(batch) * workers
+            self.note = f"about {self.done:,} done"
+            yield batch
 
 
 @contextmanager

@@ -116,7 +116,9 @@ class Rolling:
             if self.job.split.validation != 0:
                 _require_examples(prepared, origin, "validation")
             folder = self.run.checkpoints.under(f"origin-{number}")
-            learner = Learner(prepared, preprocessing.fit(prepared), self.worker, folder, self._sources)
+            with log.silenced(not self.worker.team.is_chief):
+                fitted = preprocessing.fit(prepared)
+            learner = Learner(prepared, fitted, self.worker, folder, self._sources)
             twin = learner.learn().predictor
             self._models[number] = (learner.can_refit(twin) and learner.refit(twin)) or twin
         return self._models[number]

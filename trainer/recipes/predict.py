@@ -96,7 +96,7 @@ def write_predictions(
     shared = sharing.share(chooser.blocks, chooser.choose, team, chief_sees_all=True)
     forecasts = making.of_chosen(served, prepared, *shared, actual=part in PARTS or is_scored)
     with log.progress("Predicting") as phase:
-        forecasts = _counted(_scored(forecasts, scorer) if is_scored else forecasts, phase, team.size)
+        forecasts = phase.counting(_scored(forecasts, scorer) if is_scored else forecasts, team.size)
         count = predictions.gather(summing.of_series(forecasts))
     if summing.totals:
         summing.totals.join(team)
@@ -139,13 +139,6 @@ def _check_samples(samples: int | None, has_paths: bool, run_id: str) -> None:
             f"The model of the run {run_id} has not learnt how its errors go together, which --samples needs. "
             "Train a job that has model.quantiles and a window with a lead."
         )
-
-
-def _counted(forecasts: Iterable[Forecast], phase: log.Phase, workers: int) -> Iterator[Forecast]:
-    for forecast in forecasts:
-        phase.done += len(forecast) * workers
-        phase.note = f"about {phase.done:,} done"
-        yield forecast
 
 
 def _scored(forecasts: Iterable[Forecast], scorer: Scorer) -> Iterator[Forecast]:

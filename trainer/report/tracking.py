@@ -50,8 +50,8 @@ def render(prepared: Prepared, archive: Archive, stored: Sequence[Stored], resul
         }
         for each in reversed(result["origins"])
     }
-    per_step, first = scores.get("per_step", {}), window_of(job).lead
-    steps = enumerate(zip(*per_step.values(), strict=True), first)
+    per_step = scores.get("per_step", {})
+    steps = enumerate(zip(*per_step.values(), strict=True), 1)
     by_level = {
         name: {**each, "baseline": score_of(baseline.get("per_level", {}).get(name, Scores()), "mae")}
         for name, each in scores.get("per_level", {}).items()
@@ -100,7 +100,7 @@ def figure_of(
     if level != SERIES_LEVEL:
         members = coming[SERIES_LEVEL].ids.filter(coming[level].members == places(members, coming[level].ids)[0])
     [curves] = _issued(prepared, archive, stored[-_DRAWN_ORIGINS:], [(level, key)], index)
-    title = " of ".join(filter(None, [target, key.replace(SEPARATOR, "/")]))
+    title = ", ".join(filter(None, [target, key.replace(SEPARATOR, "/")]))
     return plots.titled(title, _past(prepared, members, index), curves, _curve(prepared, coming[level], key, index))
 
 

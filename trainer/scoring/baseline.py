@@ -36,7 +36,7 @@ def where_given(forecast: Forecast) -> Forecast:
     lacks = pa.array(examples.baseline.ravel(), from_pandas=True).is_null().to_numpy(zero_copy_only=False)
     lacks = lacks.reshape(examples.actual.shape)
     actual = np.where(lacks, np.array(None) if forecast.classes else np.float32("nan"), examples.actual)
-    return replace(forecast, examples=replace(examples, actual=actual)).take(~lacks.all((1, 2)))
+    return replace(forecast, examples=replace(examples, actual=actual))
 
 
 def _given(classes: list[str], examples: Examples) -> Forecast:

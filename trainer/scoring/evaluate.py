@@ -112,16 +112,11 @@ def evaluate(
     """
     job = prepared.job
     own = Evaluation(job, scales.basis(prepared, part, team))
-    share = min(int(prepared.counts(part).sum()), most or 1 << 62) // team.size
-
-    def counted(forecasts: Iterable[Forecast]) -> Iterator[Forecast]:
-        with log.progress(f"Scoring the {part} part", share) as phase:
-            for forecast in forecasts:
-                phase.done += len(forecast)
-                yield forecast
-
+    count = min(int(prepared.counts(part).sum()), most or 1 << 62)
     scoring = _Scoring(own, prepared, model, team)
-    keep(scoring.of(counted(making.of_part(model, prepared, part, team, most)), origin, of_series=True))
+    with log.progress(f"Scoring the {part} part", count) as phase:
+        forecasts = phase.counting(making.of_part(model, prepared, part, team, most), team.size)
+        keep(scoring.of(forecasts, origin, of_series=True))
     if job.forecast.totals and origin is None:
         origins = levels.origins_of(prepared, part, min(2 * (most or _TOTALLED_EXAMPLES), _TOTALLED_EXAMPLES))
         with log.progress("Scoring the totals", len(origins)) as phase:

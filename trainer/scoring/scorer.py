@@ -46,7 +46,11 @@ class Scorer:
         self.basis, self._state = basis, State(rows=[], totals={}, classes=[])
 
     def add(self, forecast: Forecast) -> None:
-        """Add a forecast's errors to the sums. Its examples must have their actual values."""
+        """Add a forecast's errors to the sums. An example without any actual value does not count."""
+        actual = forecast.examples.actual
+        assert actual is not None
+        known = ~np.asarray((actual == np.array(None) if forecast.classes else np.isnan(actual)).all((1, 2)))
+        forecast = forecast if known.all() else forecast.take(known)
         if not len(forecast):
             return
         with np.errstate(invalid="ignore", over="ignore"):  # an infinite prediction leaves its scores undefined

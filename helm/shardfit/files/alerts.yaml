@@ -48,11 +48,17 @@ groups:
           summary: "The Job {{ $labels.namespace }}/{{ $labels.job_name }} failed."
 
       - alert: ShardfitNoRecentSuccess
-        expr: time() - max by (name) (shardfit_last_success_timestamp_seconds{job="shardfit"} > 0) > 48 * 3600
+        # A job that issues forecasts may train weekly, and ShardfitForecastLate watches its nights.
+        expr: |
+          time() - max by (name) (shardfit_last_success_timestamp_seconds{job="shardfit"} > 0) > 8 * 24 * 3600
+          or (
+            time() - max by (name) (shardfit_last_success_timestamp_seconds{job="shardfit"} > 0) > 48 * 3600
+            unless on (name) shardfit_forecast_issued_timestamp_seconds{job="shardfit"} > 0
+          )
         labels:
           severity: warning
         annotations:
-          summary: "No run of {{ $labels.name }} has succeeded for two days."
+          summary: "No run of {{ $labels.name }} has succeeded for {{ $value | humanizeDuration }}."
 
       - alert: ShardfitBelowBaseline
         expr: max by (name) (shardfit_below_baseline{job="shardfit"}) == 1

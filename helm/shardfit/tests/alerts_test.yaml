@@ -139,7 +139,20 @@ tests:
         alertname: ShardfitNoRecentSuccess
         exp_alerts:
           - exp_labels: {severity: warning, name: old}
-            exp_annotations: {summary: No run of old has succeeded for two days.}
+            exp_annotations: {summary: No run of old has succeeded for 2d 0h 59m 0s.}
+
+  - name: a job that issues forecasts may go a week without training
+    interval: 5m
+    input_series:
+      - {series: 'shardfit_last_success_timestamp_seconds{job="shardfit", name="weekly"}', values: 60x2400}
+      - {series: 'shardfit_forecast_issued_timestamp_seconds{job="shardfit", name="weekly"}', values: 300+300x2400}
+    alert_rule_test:
+      - {eval_time: 180h, alertname: ShardfitNoRecentSuccess, exp_alerts: []}
+      - eval_time: 193h
+        alertname: ShardfitNoRecentSuccess
+        exp_alerts:
+          - exp_labels: {severity: warning, name: weekly}
+            exp_annotations: {summary: No run of weekly has succeeded for 8d 0h 59m 0s.}
 
   - name: only the column that drifted alerts
     interval: 1m
