@@ -102,6 +102,16 @@ def test_of_very_many_files_neighbours_are_read_up_to_the_last(tmp_path, monkeyp
     assert (job.window.length, job.window.season) == (90, 7)
 
 
+@pytest.mark.parametrize("files", [4, 16])
+def test_the_split_is_the_same_when_only_some_of_the_days_are_read(tmp_path, monkeypatch, files):
+    days = {f"{day:%Y%m%d}": part for day, part in panel([90] * 30).groupby("ds")}
+    (tmp_path / "all").mkdir(), (tmp_path / "some").mkdir()
+    whole, _ = drafted(tmp_path / "all", days, "window.horizon=7")
+    monkeypatch.setattr(sampling, "_FILES", files)
+    partly, _ = drafted(tmp_path / "some", days, "window.horizon=7")
+    assert partly.split == whole.split and whole.split.validation and whole.split.test
+
+
 @pytest.mark.parametrize(
     ("freq", "season", "calendar"),
     [("15min", 96, ("hour",)), ("h", 24, ("hour", "weekday")), ("B", 5, ("weekday", "yearday")), ("QE", 4, ())],

@@ -31,6 +31,7 @@ class History:
     values: dict[str, Array]  # NaN where missing; a category is its hash
     categories: frozenset[str]
     has_duplicates: bool
+    is_whole: bool = True  # whether all the files were read
 
     @classmethod
     def read(cls, job: Job, listing: Listing, source: object) -> "History":
@@ -125,9 +126,16 @@ class History:
         return np.asarray(depths[np.roll(depths == 0, -1)] + 1)
 
     def example_ends(self, target: str, span: int) -> Array:
-        """Return, sorted, how many steps before the end each target lies that is `span` or more into its series."""
+        """Return, sorted, how many steps before the end each target lies that is `span` or more into its series.
+
+        If some files were not read, they are taken to hold the steps that a series lacks between its first and last.
+        """
         back, depths = self._depths(target)
-        return np.sort(back[depths >= span])
+        if self.is_whole:
+            return np.sort(back[depths >= span])
+        is_last = np.roll(depths == 0, -1)
+        counts = np.clip(depths[is_last] + 1 - span, 0, _CELLS // 4 // max(is_last.sum(), 1))
+        return np.sort(np.repeat(back[is_last] - np.cumsum(counts) + counts, counts) + np.arange(counts.sum()))
 
     def _depths(self, target: str) -> tuple[Array, Array]:
         """Return each known target's steps before the last of all, and after the first of its series."""

@@ -3,7 +3,7 @@
 import copy
 import sys
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trainer.config import Job, Window
 from trainer.data.listing import Listing
@@ -157,4 +157,5 @@ def _read_history(job: Draft, columns: ColumnSample, rows: Rows, strict: bool) -
         "split": {"validation": 0, "test": 0},
     }
     with log.silenced():  # what is skipped here is said, or refused, when the finished job reads it
-        return History.read(validated(Job, settings), Listing(rows.files), rows.source)
+        history = History.read(validated(Job, settings), Listing(rows.files), rows.source)
+    return replace(history, is_whole=not rows.unread)

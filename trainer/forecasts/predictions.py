@@ -136,19 +136,21 @@ class Predictions:
         storage.upload(self._folder / "output", to)
 
 
-def read(url: str, rows: int | None = _PIECE_ROWS) -> Iterator[dict[Role, pa.Array]]:
-    """Yield the columns of a Parquet file that `Predictions` wrote, `rows` rows at a time, or all at once for None."""
+def read(url: str) -> Iterator[dict[Role, pa.Array]]:
+    """Yield the columns of a Parquet file that `Predictions` wrote, some rows at a time."""
     with tempfile.TemporaryDirectory(prefix="shardfit-") as folder:
         storage.download(url, path := Path(folder, "stored"))
         file = pq.ParquetFile(path)
-        for table in map(pa.table, file.iter_batches(rows)) if rows else [file.read()]:
-            yield columns_of(table.replace_schema_metadata(file.schema_arrow.metadata))
+        for piece in file.iter_batches(_PIECE_ROWS):
+            described = zip(_described(file.schema_arrow).items(), piece.columns, strict=True)
+            yield {role: column.cast(kind) for (role, kind), column in described}
 
 
-def columns_of(table: pa.Table) -> dict[Role, pa.Array]:
-    """Return the columns of a table whose metadata describes them."""
-    described = zip(_described(table.schema).items(), table.columns, strict=True)
-    return {role: column.combine_chunks().cast(kind) for (role, kind), column in described}
+def columns_of(source: str | pa.NativeFile) -> dict[Role, pa.Array]:
+    """Return all of such a file, from a local path or a buffer. It is read by column, so that none is held twice."""
+    file = pq.ParquetFile(source)
+    described = enumerate(_described(file.schema_arrow).items())
+    return {role: file.reader.read_column(at).combine_chunks().cast(kind) for at, (role, kind) in described}
 
 
 def copy(url: str, to: str) -> None:

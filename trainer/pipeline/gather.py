@@ -16,6 +16,7 @@ from trainer.pipeline.views import View
 
 Batch = dict[str, Array]
 _BATCH_VALUES = 1 << 21
+_SAMPLED_BLOCKS = 256  # More are read only if these hold less than twice the sample.
 
 
 def gather(rows: Array, origins: Array, field: Field) -> Array:
@@ -66,10 +67,13 @@ def scan_part(
     most: int | None = None,
     most_blocks: int | None = None,
 ) -> Iterator[Batch]:
-    """Yield one worker's contiguous share of a part, or of a seeded sample of `most` examples and `most_blocks`."""
+    """Yield one worker's contiguous share of a part, or of a seeded sample of `most` examples.
+
+    A sample comes from a sample of the blocks, `most_blocks` if that is given, so its cost does not grow with the data.
+    """
     counts, seed = prepared.counts(part), prepared.job.train.seed
-    if most_blocks:
-        filled = np.flatnonzero(counts)
+    if most and len(filled := np.flatnonzero(counts)):
+        most_blocks = most_blocks or max(_SAMPLED_BLOCKS, 2 * most * len(filled) // int(counts.sum()))
         counts = counts * np.isin(np.arange(len(counts)), filled[hashing.sample(len(filled), most_blocks, seed)])
     edges = np.append(0, np.cumsum(counts))
     sample = hashing.sample(int(edges[-1]), most, seed) if most and most < edges[-1] else None

@@ -29,7 +29,7 @@ from trainer.pipeline.views import RawView
 from trainer.recipes.predict import Predicted, answering_run
 from trainer.runs import newest, registry, tracking
 from trainer.runs.archive import BASELINE, ORIGIN, VERSION, Archive, ByRole, Issue, Outcome, Stored, name_of
-from trainer.runs.issued import levels_of, places
+from trainer.runs.issued import places, rows_at
 from trainer.runs.owner import own_output
 from trainer.runs.records import Summary
 from trainer.runs.run import Run
@@ -184,13 +184,16 @@ class Issuer:
     def store(self, predicted: Predicted, warnings: list[str], to: str | None) -> Issued:
         """Store what `predict` wrote in the archive, and copy the archive's forecast for this origin to `to`."""
         prepared, (baseline, origin, values) = self.prepared, self._baseline
-        [columns] = predictions.read(predicted["to"], None)
+        columns = predictions.columns_of(predicted["to"])
         count, clock = len(columns["step",]), prepared.clock.stepping(prepared.step)
-        columns[ORIGIN,] = clock.column(np.full(count, origin))
-        columns[VERSION,] = pa.array(np.full(count, self.version))
-        series, steps = places(ids_in(columns), prepared.series.ids), columns["step",].to_numpy() - 1
+        columns[ORIGIN,] = pa.repeat(clock.column(np.array([origin]))[0], count)
+        columns[VERSION,] = pa.repeat(self.version, count)
+        horizon = window_of(prepared.job).horizon
+        series = places(ids_in({role: each[::horizon] for role, each in columns.items()}), prepared.series.ids)
         for index, target in enumerate(() if prepared.job.classifies else prepared.job.columns.target):
-            columns[BASELINE, target] = blanked(pa.array(values[series, steps, index]), series < 0)
+            columns[BASELINE, target] = blanked(
+                pa.array(values[series, :, index].ravel()), np.repeat(series < 0, horizon)
+            )
         name, issue = (
             name_of(origin, prepared.step),
             Issue(origin, self.version, predicted["run_id"], baseline, self.started, time.time()),
@@ -207,7 +210,7 @@ class Issuer:
             "archive": self._archive.url(name),
             "outcome": outcome,
             "to": to,
-            "series": len(levels_of(prepared, origin, columns)[SERIES_LEVEL].ids),
+            "series": len(rows_at(columns, SERIES_LEVEL)["step",]) // horizon,
             "warnings": warnings,
         }
         return cast(Issued, dict(predicted) | result)

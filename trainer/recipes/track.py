@@ -64,7 +64,7 @@ def plot(job: Job, series: str | None = None, target: str | None = None, to: str
             columns = archive.read(stored.pop().name)[1]
         else:
             written = write_predictions(trained, prepared, str(Path(folder, "coming.parquet")))
-            [columns] = predictions.read(written["to"], None)
+            columns = predictions.columns_of(written["to"])
         figure = page.figure_of(prepared, archive, stored, levels_of(prepared, end, columns), series, target)
         if to:
             figure.savefig(path := Path(folder, "figure"), format=to[-3:].lower(), dpi=150)

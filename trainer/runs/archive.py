@@ -147,12 +147,11 @@ def _file(issue: Issue, columns: ByRole) -> bytes:
 
 def _parsed(data: bytes, url: str) -> tuple[Issue, ByRole]:
     try:
-        table = pq.ParquetFile(pa.BufferReader(data)).read()
-        stored = codec.loads((table.schema.metadata or {})[_KEY])
+        stored = codec.loads((pq.read_schema(pa.BufferReader(data)).metadata or {})[_KEY])
+        check_format(stored.pop("format"), FORMAT, url)
+        return Issue(**stored), predictions.columns_of(pa.BufferReader(data))
     except (pa.ArrowException, OSError, KeyError):
         raise InputError(f"{url} is damaged, or was not written by shardfit. Restore it, or move it away.") from None
-    check_format(stored.pop("format"), FORMAT, url)
-    return Issue(**stored), predictions.columns_of(table)
 
 
 def _same(ours: ByRole, theirs: ByRole) -> bool:

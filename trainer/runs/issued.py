@@ -38,25 +38,29 @@ def places(ids: pa.Array, among: pa.Array) -> Array:
     return np.asarray(pc.index_in(ids, among.cast(ids.type)).fill_null(-1).to_numpy())
 
 
+def rows_at(columns: ByRole, level: str) -> ByRole:
+    """Return the rows of one level, without copying them. In a table that `predict` wrote, they lie together."""
+    if ("level",) not in columns:
+        return columns
+    chosen = pc.equal(columns["level",], level)
+    return {role: column.slice(pc.index(chosen, True).as_py(), chosen.true_count) for role, column in columns.items()}
+
+
 def levels_of(prepared: Prepared, origin: int, columns: ByRole) -> dict[str, Level]:
     """Return the forecasts in a table that `predict` wrote, by level. The series come first."""
-    steps = columns["step",].to_numpy()
-    horizon = int(steps.max())
-    names = columns.get(("level",), pa.repeat(SERIES_LEVEL, len(steps)))
-
-    def rows_of(level: str) -> ByRole:
-        return {role: column.filter(pc.equal(names, level)) for role, column in columns.items()}
+    horizon = pc.max(columns["step",]).as_py()
+    names = columns["level",].unique().to_pylist() if ("level",) in columns else []
 
     def firsts(rows: ByRole) -> ByRole:
         return {role: column[::horizon] for role, column in rows.items() if role[0] in ("series", "group", "step")}
 
-    rows = rows_of(SERIES_LEVEL)
+    rows = rows_at(columns, SERIES_LEVEL)
     keys, forecast = firsts(rows), _forecast(prepared, origin, rows, horizon)
     baseline = _stacked(rows, [(BASELINE, name) for name in prepared.job.columns.target], horizon)
     ids = ids_in({role: column for role, column in keys.items() if role[0] == "series"})
     levels = {SERIES_LEVEL: Level(ids, forecast, baseline, np.arange(len(ids)))}
-    for name in (name for name in names.unique().to_pylist() if name != SERIES_LEVEL):
-        rows = rows_of(name)
+    for name in (name for name in names if name != SERIES_LEVEL):
+        rows = rows_at(columns, name)
         total_keys = firsts(rows)
         by = [role for role, column in total_keys.items() if role[0] != "step" and column.null_count < len(column)]
         ids = _labels(prepared, total_keys, by)
