@@ -42,7 +42,7 @@ def test_check_accounts_for_the_data_without_tensorflow(job, tmp_path):
 
 def test_the_text_shows_columns_losses_and_their_remedy(job):
     lines = [" ".join(line.split()) for line in text(check(job)).splitlines()]
-    assert lines[0] == "6 rows, one each 1d, in 1 file and 1 series"
+    assert lines[0] == "6 rows in 1 file and 1 series, with a step of 1d"
     assert {"rain features number 0 to 8.7 16.7%", "wind features category 2 values 16.7%", "2 train"} <= set(lines)
     assert {"1 examples that would use a missing value", "1 windows that would cross a gap in time"} <= set(lines)
     assert lines[-1].startswith("Warning: 50% of the windows are lost.") and "{rain: 24}" in lines[-1]

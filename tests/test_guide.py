@@ -70,6 +70,6 @@ def test_the_first_guide_prints_what_it_shows(tmp_path):
     assert means["total"].tolist() == pytest.approx(means["series"].tolist(), rel=1e-5)
     [summary] = (json.loads(each.read_text()) for each in tmp_path.glob("output/sales/runs/*/summary.json"))
     assert summary["test"]["mae"] == pytest.approx(5.4, rel=0.1)
-    assert summary["test"]["coverage"] == pytest.approx(0.79, abs=0.05)
+    assert summary["test"]["coverage"] == pytest.approx(0.8, abs=0.05)
     assert (tmp_path / "output/sales/tracking/report.html").stat().st_size
     assert (tmp_path / "total.png").read_bytes().startswith(b"\x89PNG")

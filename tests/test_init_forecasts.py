@@ -216,3 +216,12 @@ def test_times_without_a_step_are_refused_with_a_way_out(tmp_path):
 def test_a_pretrained_model_is_drafted_no_input_that_it_does_not_use(tmp_path):
     job, _ = drafted(tmp_path, shops(), "window.horizon=7", "columns.target=taken", "model.kind=pretrained")
     assert (job.columns.features, job.columns.static, job.columns.calendar) == (("taken", "visitors", "offer"), (), ())
+
+
+@pytest.mark.parametrize(("size", "loss", "per_series"), [(3, "nse", False), (100, None, True)])
+def test_a_simulation_shares_one_scale_unless_its_series_differ_too_much(tmp_path, size, loss, per_series):
+    draw, days = np.random.RandomState(0), pd.date_range("2024-01-01", periods=200)
+    frame = pd.DataFrame({"basin": np.repeat(["a", "b"], 200), "day": np.tile(days, 2), "rain": draw.rand(400)})
+    frame["flow"] = (frame["rain"] + draw.rand(400)) * np.repeat([1, size], 200)
+    job, _ = drafted(tmp_path, {"rivers": frame}, "columns.target=flow", "window.lead=0")
+    assert (job.train.loss, job.scaling.per_series) == (loss, per_series)

@@ -113,6 +113,7 @@ DELIVERIES = {
     "a third in another unit": (scaled(1000, 7), "refused", "7 of 20 values"),
     "all zeros": (scaled(0), "refused", "20 of 20 values of 'sales' are 0"),
     "yesterday again": (lambda rows: rows.assign(sales=YESTERDAY), "refused", "stale"),
+    "five shops again": (lambda rows: rows.assign(sales=YESTERDAY)[:5], "refused", "5 of 5 values"),
     "a fifth of the shops": (lambda rows: rows[:4], "refused", "only 4 series"),
     "half are zeros": (scaled(0, 10), "warned", "10 of 20 values of 'sales' are 0"),
     "half of the shops": (lambda rows: rows[:10], "warned", "only 10 series"),

@@ -7,7 +7,7 @@ from trainer.recipes.check import Checked, ColumnSummary
 
 def text(result: Checked) -> str:
     """Return the result as paragraphs: the rows, a table of columns, the counts, and any warnings."""
-    step = f", one each {result['step']}" if result["step"] else ""
+    step = f", with a step of {result['step']}" if result["step"] else ""
     files = f"{result['files']:,} file{'s' * (result['files'] != 1)}"
     dropped, filled = result["dropped"], result["filled"]
     parts = {
@@ -31,7 +31,7 @@ def text(result: Checked) -> str:
         "values moved to columns.minimum or maximum": result["clipped"],
     }
     paragraphs = [
-        f"{result['rows']:,} rows{step}, in {files} and {result['series']:,} series",
+        f"{result['rows']:,} rows in {files} and {result['series']:,} series{step}",
         _table(result["columns"]),
         _counts(
             "Aggregated",

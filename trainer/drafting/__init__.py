@@ -76,7 +76,7 @@ def _complete(job: Draft, source: object) -> Rows:
         training.propose_window(job, history)
         training.propose_split(job, history)
         sums.remark_on_totals(job)
-    training.propose_model(job, columns)
+    training.propose_model(job, columns, history)
     job.settings = _in_order(job.settings, Job)
     validated(Job, job.settings)
     return rows

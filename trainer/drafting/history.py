@@ -107,6 +107,14 @@ class History:
         heads = run_starts(series)
         return bool(changes[1:].any() and not (changes & ~heads).any() and len(series) >= 2 * heads.sum())
 
+    def are_alike(self, name: str) -> bool:
+        """Return whether each series' values vary at least a tenth as much as those of all series together."""
+        known = ~np.isnan(self.values[name])
+        values, series = self.values[name][known].astype(float), np.unique(self.series[known], return_inverse=True)[1]
+        counts = np.bincount(series)
+        variances = np.bincount(series, (values - (np.bincount(series, values) / counts)[series]) ** 2) / counts
+        return bool((variances >= 0.1**2 * values.var()).all())
+
     def steps_known_ahead(self, name: str, target: str) -> int:
         """Return the median number of this column's values after the target's end, over the series that last."""
         back = self.steps_back(self.last_known(target))

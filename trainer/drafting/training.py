@@ -136,17 +136,21 @@ def _part_steps(history: History, ends: Array, horizon: int, bounds: list[int]) 
     return int(max(min(steps, bounds[1]), bounds[0], ends[0] + horizon))
 
 
-def propose_model(draft: Draft, columns: ColumnSample) -> None:
+def propose_model(draft: Draft, columns: ColumnSample, history: History | None) -> None:
     """Propose the model, its band and how it is trained."""
     draft.propose("model.kind", "auto", "Fits several kinds of model, and blends those that do best on validation.")
     if draft.section("window") and _continues_targets(draft) and not draft.get("train.loss"):
         draft.propose("model.quantiles", [0.1, 0.9], "The median, and a band that should hold 80 % of the values.")
-    if draft.section("window") and draft.names("series") and type_of(draft, draft.names("target")[0]) == "number":
+    if history and draft.names("series") and type_of(draft, draft.names("target")[0]) == "number":
         reason = "No series counts for more, or is forecast worse, because of its size."
         if _continues_targets(draft) and not draft.kind.relative:
             draft.propose("train.relative_loss", True, reason)
         elif not _continues_targets(draft) and not draft.get("split.by") and not draft.get("scaling.load"):
-            draft.propose("scaling.per_series", True, reason)
+            is_open = not any(map(draft.has, ("train.loss", "model.quantiles", "scaling.per_series")))
+            if is_open and all(map(history.are_alike, draft.names("target"))):  # One scale keeps the inputs' meaning.
+                draft.propose("train.loss", "nse", "Each series' errors count relative to how much it varies.")
+            else:
+                draft.propose("scaling.per_series", True, reason)
     validates = draft.get("split.validation") != 0
     if type_of(draft, draft.names("target")[0]) == "category" and validates:
         draft.propose("model.calibrate", True, "The probabilities are corrected to hold what they say on validation.")

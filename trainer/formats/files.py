@@ -30,7 +30,12 @@ _NO_HEADER = " If the file has no header, list its columns in data.names; if it 
 
 def is_csv(url: str) -> bool:
     """Say whether a file is read as CSV, as any is whose name does not say Parquet or TFRecord."""
-    return not re.search(r"(?i)\.(parquet|tfrecords?(\.gz)?)$", url)
+    return not (is_parquet(url) or is_tfrecord(url))
+
+
+def is_tfrecord(url: str) -> bool:
+    """Say whether a file's name is that of a TFRecord file, packed or not."""
+    return bool(re.search(r"(?i)\.tfrecords?(\.gz)?$", url))
 
 
 def is_parquet(url: str) -> bool:

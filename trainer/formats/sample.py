@@ -15,7 +15,7 @@ from trainer.formats.cells import Cells, is_list
 from trainer.formats.csv import stacked
 from trainer.formats.csv.delimited import CsvTable, blocks_of
 from trainer.formats.csv.header import Header, leading_rows, stack_of
-from trainer.formats.files import is_csv, open_table
+from trainer.formats.files import is_csv, is_tfrecord, open_table
 from trainer.formats.names import check_width
 from trainer.formats.streams import count_lines
 
@@ -60,7 +60,7 @@ def sample(path: Path, url: str, data: Data) -> Sample | None:
     runs = table.cells({name: at for at, name in enumerate(names) if name and uses[name] == 1})
     if (cells := next(runs, None)) is None:
         return None
-    if not is_csv(url) and not url.lower().endswith(".parquet"):
+    if is_tfrecord(url):
         cells.columns.update({name: _unwrapped(column) for name, column in cells.columns.items()})
         runs = iter(())  # whether a feature is a list could change from run to run
     twice = [name for name, count in uses.items() if name and count > 1]

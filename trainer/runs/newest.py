@@ -171,10 +171,11 @@ class _Check:
         changing = (self._repeats < 0.2 * (self._count - self._zeros)) & (self._count >= 2 * _FEWEST_STEPS)
         rows = new.take(changing[new.series] & (new.values != 0))
         for chosen in (rows, rows.take(rows.times == new.times.max())):
-            if len(chosen.times) >= 10 and (share := chosen.repeats.mean()) >= 0.6:
-                what = f"{chosen.repeats.sum():,} of {len(chosen.times):,} values of {self._name!r}"
+            count, repeats = len(chosen.times), chosen.repeats.sum()
+            if (broken := count >= 5 and repeats >= 0.95 * count) or (count >= 10 and repeats >= 0.6 * count):
+                what = f"{repeats:,} of {count:,} values of {self._name!r}"
                 where = self._where(chosen.take(chosen.repeats))
-                yield Finding(f"{where}, {what} are stale: they repeat the step before.", bool(share >= 0.95))
+                yield Finding(f"{where}, {what} are stale: they repeat the step before.", bool(broken))
                 return
 
 
