@@ -113,12 +113,13 @@ def power_prices(folder: Path, effort: str = "normal", refit_every: int = 20) ->
     return scores | {"cpu_seconds": seconds}
 
 
-def untuned(folder: Path, names: str = " ".join(PUBLIC), effort: str = "normal") -> Figures:
-    """Score a drafted job on each public set of examples/data, beside its baseline."""
+def untuned(folder: Path, names: str = " ".join(PUBLIC), effort: str = "normal", most: int = 0) -> Figures:
+    """Score a drafted job on each public set of examples/data, beside its baseline; with `most`, on a sample."""
     figures = {}
     for name in names.split():
         (files, settings), own = PUBLIC[name], folder / name
         own.mkdir()
+        settings += f" split.max_examples={most}" if most else ""
         summary, ours = draft_and_train(own, DATA / files, *settings.split(), f"model.effort={effort}")
         scores = {
             part: {key: summary[part][key] for key in _SCORES if summary[part].get(key) is not None}

@@ -80,13 +80,24 @@ def _pauses(series: Array, firsts: Array, lasts: Array, seen: Array) -> Array:
     return pauses
 
 
-def merge(table: pa.RecordBatch) -> pa.RecordBatch:
-    """Return one row for each series, sorted by key, from the rows of several partitions in order."""
-    table = table.take(np.argsort(table["key"].to_numpy(), kind="stable"))
-    starts = np.flatnonzero(run_starts(table["key"].to_numpy()))
-    merged = {name: table[name].take(starts) for name in ("key", "series")}
-    values = {name: table[name].to_numpy() for name in ("key", *_MERGED_BY)}
-    between = _pauses(values["key"], values["first_seen"], values["last_seen"], values["seen"] > 0)
-    values["pause"] = np.maximum(values["pause"], between)
-    merged |= {name: how.reduceat(values[name], starts) for name, how in _MERGED_BY.items()}
-    return pa.record_batch(merged | {"moments": _as_lists(Moments(moments_of(table)).pooled(starts).table)})
+def merge(tables: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    """Return one row for each series, sorted by key, from the tables of several partitions in order.
+
+    It goes a column at a time, since with millions of series each whole copy takes hundreds of megabytes.
+    """
+    table = pa.Table.from_batches(tables)
+    order = np.argsort(table["key"].to_numpy(), kind="stable")
+
+    def ordered(name: str) -> Array:
+        return np.asarray(table[name].to_numpy()[order])
+
+    starts = np.flatnonzero(run_starts(ordered("key")))
+    moments = np.empty((len(starts), *moments_of(tables[0]).shape[1:]))
+    for index in range(moments.shape[1]):
+        column = np.concatenate([moments_of(each)[:, index] for each in tables])[order]
+        moments[:, index] = Moments(column).pooled(starts).table
+    merged = {name: table[name].take(order[starts]).combine_chunks() for name in ("key", "series")}
+    merged |= {name: how.reduceat(ordered(name), starts) for name, how in _MERGED_BY.items()}
+    between = _pauses(ordered("key"), ordered("first_seen"), ordered("last_seen"), ordered("seen") > 0)
+    merged["pause"] = np.maximum(merged["pause"], np.maximum.reduceat(between, starts))
+    return pa.record_batch(merged | {"moments": _as_lists(moments)})

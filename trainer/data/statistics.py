@@ -262,7 +262,7 @@ def _check_distinct(name: str, count: int) -> None:
 class _Merged:
     """This merges tables a few at a time, so that memory grows with the result and not with the partitions."""
 
-    def __init__(self, merge: Callable[[pa.RecordBatch], pa.RecordBatch]) -> None:
+    def __init__(self, merge: Callable[[Sequence[pa.RecordBatch]], pa.RecordBatch]) -> None:
         self._merge = merge
         self.tables: list[pa.RecordBatch] = []
 
@@ -273,11 +273,12 @@ class _Merged:
 
     def result(self) -> pa.RecordBatch:
         if len(self.tables) > 1:
-            self.tables = [self._merge(pa.concat_batches(self.tables))]
+            self.tables = [self._merge(self.tables)]
         return self.tables[0]
 
 
-def _merge_counts(table: pa.RecordBatch) -> pa.RecordBatch:
+def _merge_counts(tables: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+    table = pa.concat_batches(tables)
     coded = pc.dictionary_encode(table["value"])
     indexes, size = coded.indices.to_numpy(), len(coded.dictionary)
     sums = [np.bincount(indexes, column.to_numpy(), size).astype(np.int64) for column in table.columns[1:]]

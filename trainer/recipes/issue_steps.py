@@ -189,7 +189,7 @@ class Issuer:
         columns[ORIGIN,] = pa.repeat(clock.column(np.array([origin]))[0], count)
         columns[VERSION,] = pa.repeat(self.version, count)
         horizon = window_of(prepared.job).horizon
-        series = places(ids_in({role: each[::horizon] for role, each in columns.items()}), prepared.series.ids)
+        series = places(ids_in(columns).take(np.arange(0, count, horizon)), prepared.series.ids)
         for index, target in enumerate(() if prepared.job.classifies else prepared.job.columns.target):
             columns[BASELINE, target] = blanked(
                 pa.array(values[series, :, index].ravel()), np.repeat(series < 0, horizon)

@@ -26,6 +26,7 @@ from trainer.storage import layout
 FORMAT = 1
 ORIGIN, VERSION, BASELINE = "origin", "version", "issued_baseline"  # the roles that an issue adds
 _KEY = b"shardfit.issue"
+_GROUP_ROWS = 1 << 17  # The writer holds a row group several times over.
 _ATTEMPTS = 20
 _ROUNDING = 1e-5  # Other batches or processors change a forecast by less than this share of its usual size.
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -141,7 +142,7 @@ def _file(issue: Issue, columns: ByRole) -> bytes:
         taken.add(name.casefold())
     metadata = {_KEY.decode(): codec.dumps({"format": FORMAT} | asdict(issue))} | predictions.describing(columns)
     file = pa.BufferOutputStream()
-    pq.write_table(pa.table(list(columns.values()), names, metadata=metadata), file)
+    pq.write_table(pa.table(list(columns.values()), names, metadata=metadata), file, _GROUP_ROWS)
     return bytes(file.getvalue())
 
 
