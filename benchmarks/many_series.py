@@ -1,8 +1,12 @@
 """These benchmarks run a drafted job on many generated series: on two workers, and as the series grow in number."""
 
+import itertools
+import json
 import os
+import re
 import shutil
 import time
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 
@@ -11,9 +15,21 @@ from benchmarks.board import draft
 from benchmarks.harness import Figures, in_turns, isolated, process_cost
 from benchmarks.workers import Workers
 
+_PHASE_ENDS = re.compile(r"Prepared|Candidate [^,]*|Blending|Exporting the|Refitting|Writing the report|Finished")
+
 
 def _write(folder: Path, series: int, steps: int, monthly: bool) -> Figures:
     return {"files": generated.write_shops(folder / "data", series, steps, monthly)}
+
+
+def _phases(log: str) -> Figures:
+    """Return the seconds up to each line of the log that ends a phase, counted from the one before."""
+    lines = [json.loads(line) for line in log.splitlines() if line.startswith("{")]
+    ends = [(match[0], line["time"]) for line in lines if (match := _PHASE_ENDS.match(line["message"]))]
+    return {
+        f"{number}. until {name}": (datetime.fromisoformat(end) - datetime.fromisoformat(start)).total_seconds()
+        for number, ((_, start), (name, end)) in enumerate(itertools.pairwise(ends), 1)
+    }
 
 
 def _on_workers(folder: Path, cores: list[int]) -> Figures:
@@ -25,8 +41,9 @@ def _on_workers(folder: Path, cores: list[int]) -> Figures:
         for process in workers.processes.values():
             process.wait()
         seconds, summary = time.perf_counter() - began, workers.summary()
+        phases = _phases(workers.log(0))
     weights = {f"weight of {each['model']}": each["weight"] for each in summary["leaderboard"]}
-    return {"seconds": seconds, "sql": summary["test"]["sql"]} | weights
+    return {"seconds": seconds, "sql": summary["test"]["sql"]} | weights | phases
 
 
 def two_workers(folder: Path, series: int = 20_000, days: int = 200, effort: str = "normal", turns: int = 1) -> Figures:
