@@ -91,6 +91,7 @@ PAST_A_LIMIT = {
 
 
 @pytest.mark.parametrize("limit", PAST_A_LIMIT)
+@pytest.mark.slow
 def test_input_past_a_limit_is_refused_under_a_memory_cap(tmp_path, limit):
     name, content, stated = PAST_A_LIMIT[limit]
     columns = {"target": "y", "features": "x", "types": {"x": "number_list"}}

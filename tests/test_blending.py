@@ -9,6 +9,7 @@ import pytest
 
 from tests.solved import outputs, solved
 from tests.support import NO_SPLIT, write_job
+from trainer.forecasts.forecast import Examples
 from trainer.learning import calibration, weighing
 from trainer.learning.candidates import Candidate
 from trainer.models.blending import blended
@@ -29,7 +30,7 @@ def held_out(actual, origins=None, periods=1000):
 
     model = SimpleNamespace(quantiles=LEVELS, effort="normal")
     job = SimpleNamespace(model=model, window=None, kind=SimpleNamespace(blends=True))
-    examples = SimpleNamespace(actual=actual, origins=origins, series=np.arange(len(actual)))
+    examples = Examples(np.arange(len(actual)), origins, np.zeros(actual.shape[:2], int), actual)
     return SimpleNamespace(prepared=SimpleNamespace(job=job), examples=examples, loss=loss, periods=periods)
 
 

@@ -219,6 +219,7 @@ def test_values_are_carried_forward_within_the_window(runs):
 
 
 @pytest.mark.parametrize(("name", "column", "output"), [("windows", "CO(GT)", "pm2_5"), ("own", "t", "T")])
+@pytest.mark.slow
 def test_a_missing_number_spoils_its_own_example_and_no_other(runs, name, column, output):
     columns = runs[name].columns()
     columns[column][1] = np.full(np.shape(columns[column][1]), np.nan).tolist()
@@ -250,6 +251,7 @@ def test_the_saved_scalers_are_scikit_learns_own(runs):
         np.testing.assert_allclose(saved.transform(columns), LOADED[file].transform(columns.to_numpy()), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_two_workers_train_lists_categories_and_series_scales_like_one(runs):
     run = runs["windows"]
     job_file = Path(run.job.output).parent / "job.yaml"

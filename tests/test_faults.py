@@ -122,6 +122,7 @@ def test_a_peer_that_never_starts_ends_the_other(job, started):
 
 
 @pytest.mark.parametrize(("victim", "kind"), [(0, signal.SIGSTOP), (2, signal.SIGSTOP), (1, signal.SIGKILL)])
+@pytest.mark.slow
 def test_a_peer_lost_while_reading_ends_the_others(job, faulty_server, faulty_bucket, victim, kind):
     for index in range(3):
         faulty_server.put(f"data/{index}.csv", (job.parent / f"data/{index}.csv").read_bytes())
@@ -162,6 +163,7 @@ def children_of(launcher, unlike=()):
     return children
 
 
+@pytest.mark.slow
 def test_local_workers_are_restarted_a_bounded_number_of_times(job):
     command = [*COMMAND, "train", job, "--workers=2", "--set=distribution.restarts=1"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as launcher:

@@ -75,12 +75,14 @@ def test_the_model_in_service_predicts_the_same(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", jobs.STORED)
+@pytest.mark.slow
 def test_the_stopped_run_resumes_and_is_gated(tmp_path, name):
     summary = trainer.train(trainer.Job.load(restore(name, tmp_path), ["train.seed=1"]), run_id="stopped")
     assert_same_outcome(summary, jobs.expected()["stored"][name]["resumed"])
 
 
 @pytest.mark.parametrize("name", jobs.STORED)
+@pytest.mark.slow
 def test_a_run_on_newer_data_starts_warm_and_is_gated(tmp_path, name):
     job = restore(name, tmp_path)
     jobs.write_days(job.parent, 100, 120)

@@ -44,6 +44,7 @@ def test_unchanged_data_is_not_trained_again(folder):
     assert train(job_in(folder), Options(if_changed=True))["status"] == "unchanged"
 
 
+@pytest.mark.slow
 def test_the_stopped_run_resumes_and_meets_the_twin_at_the_gate(folder):
     first = json.loads((folder / "output/runs/first/summary.json").read_text())
     summary = trainer.train(job_in(folder, "train.seed=1"), run_id="stopped")

@@ -214,9 +214,11 @@ def test_cells_that_only_the_old_job_refuses_cost_their_examples_and_not_the_com
     assert in_service(tmp_path) == (1, "good")
 
 
-def test_reading_the_files_for_the_old_model_repeats_no_warning(place, good_model, caplog):
+def test_reading_the_files_for_the_old_model_repeats_no_warning(place, good_model, caplog, request):
     path = place / "data/000.csv"
-    path.write_text(path.read_text() + "a broken row\n")
+    text = path.read_text()
+    request.addfinalizer(lambda: path.write_text(text))  # The other tests share this file.
+    path.write_text(text + "a broken row\n")
     job = job_at(place, data={"max_bad_rows": 1})
     assert comparison.as_seen_by(good_model, prepare(job, list_files(job))).row_counts["bad_rows"] == 1
     assert caplog.text.count("Skipped ") == 1

@@ -63,6 +63,7 @@ def multiplied(factor, table=TABLE):
 @pytest.mark.parametrize(
     "kind", ["forecaster", "lstm", "mlp", "trees", "pretrained", pytest.param("auto", marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_no_forecast_depends_on_the_size_of_another_series(tmp_path, kind):
     """A power of 2 changes no digit, so here the forecasts must be the same, and not only as good."""
     settings = [*SMALL, f"model.kind={kind}", "window.length=28"]

@@ -61,6 +61,7 @@ def most_bytes_held(job, monkeypatch):
         ("a.tfrecord.csv", {}),
     ],
 )
+@pytest.mark.slow
 def test_parsing_holds_no_more_of_a_larger_file(tmp_path, monkeypatch, name, how):
     monkeypatch.setattr(parts, "PART_BYTES", 1 << 20)
     held = []

@@ -25,6 +25,7 @@ COLUMNS = {"series": "shop", "time": "time", "target": "sold", "features": "sold
 
 
 @pytest.mark.parametrize("kind", ["forecaster", "lstm"])
+@pytest.mark.slow
 def test_the_known_future_and_the_calendar_give_a_band_of_the_noises_width(tmp_path, kind):
     job = write_job(
         tmp_path,

@@ -272,6 +272,7 @@ def test_the_time_predicted_on_each_kind_of_calendar(tmp_path, times, changes, e
     assert model.predict(part="all").flow_actual[:-1].tolist() == table.flow[1:].tolist()
 
 
+@pytest.mark.slow
 def test_train_predicts_from_the_model_in_service(series, tmp_path):
     shutil.copytree(series.folder / "output", tmp_path / "output")
     deliver(tmp_path, "all.csv", series.table)

@@ -121,12 +121,14 @@ def test_lora_learns_and_stores_only_its_adapters(tuned):
     assert all(each.any() for each in stored.values())
 
 
+@pytest.mark.slow
 def test_a_batch_in_pieces_trains_like_a_whole_one(tuned, source, tmp_path, monkeypatch):
     monkeypatch.setattr(pretrained, "_CPU_TOKENS", 50)
     summary = trainer.train(tuning_job(tmp_path, source))
     assert validation_losses(summary) == pytest.approx(validation_losses(tuned[1]), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_warm_start_goes_on_from_the_adapters_in_service(tuned, source):
     job, first = tuned
     train = job.train.model_copy(update={"warm_start": True, "epochs": 1, "steps_per_epoch": 1})

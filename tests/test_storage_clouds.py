@@ -134,6 +134,7 @@ def test_a_metadata_server_out_of_reach_is_waited_for_and_its_refusal_is_not(fau
         read([away] * 10_000)
 
 
+@pytest.mark.slow
 def test_a_server_that_goes_away(linked, monkeypatch):
     bucket, link = linked
     storage.write(f"{bucket}/a", b"kept")

@@ -188,6 +188,7 @@ def test_an_unreachable_bucket_exits_75(tmp_path, faulty_server, faulty_bucket, 
     assert faulty_bucket in shardfit("train", tmp_path / "job.yaml", status=75).stderr
 
 
+@pytest.mark.slow
 def test_two_runs_on_one_output_do_not_damage_each_other(tmp_path, without_results):
     job = write_job(tmp_path, SERIES, **QUICK)
     alone = trainer.train(job.model_copy(update={"output": str(tmp_path / "alone")}))

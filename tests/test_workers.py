@@ -127,6 +127,7 @@ def test_two_workers_take_the_step_of_one(tmp_path):
 @pytest.mark.parametrize(
     ("shards", "rows", "mean"), [([(1, 2, 3, 4, 5), (6,)], 6, 3.5), ([(1,), (2,), (4,), (8,)], 4, 3.75)]
 )
+@pytest.mark.slow
 def test_uneven_shards_end_and_each_row_counts_once(tmp_path, shards, rows, mean):
     files = {f"data/{n}.csv": "x,y\n" + "".join(f"0,{y}\n" for y in shard) for n, shard in enumerate(shards)}
     history = history_on_two_workers(by_hand(tmp_path, files, loss="mae"))
@@ -150,12 +151,14 @@ for replicas in range(1, 5):
 """
 
 
+@pytest.mark.slow
 def test_the_loss_and_the_step_do_not_depend_on_the_replicas(tmp_path):
     job = by_hand(tmp_path, {"data/a.csv": "x,y\n1,1\n1,2\n1,3\n1,6"}, loss="mae", learning_rate=0.5)
     done = subprocess.run([sys.executable, "-c", REPLICAS, job], capture_output=True, text=True, env=os.environ)
     assert log_lines(done.stdout) == [[replicas, 3, 2.5] for replicas in range(1, 5)], done.stderr
 
 
+@pytest.mark.slow
 def test_all_workers_skip_a_step_that_overflows_on_one(tmp_path):
     """In float16 the first row's scaled gradient is infinite until the loss scale has halved a few times."""
     files = {"data/a.csv": "x,y\n4,8\n0.01,0.02\n0.02,0.04\n0.03,0.06"}

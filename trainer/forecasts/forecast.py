@@ -26,6 +26,12 @@ class Examples:
     weights: Array | None = None  # [example, step]: those of `columns.weight`
     baseline: Array | None = None  # [example, step]: the values of `columns.baseline`
 
+    @property
+    def whole(self) -> Array:
+        """A mask of the targets whose actual values are all whole numbers."""
+        assert self.actual is not None
+        return np.asarray((np.nan_to_num(self.actual) % 1 == 0).all((0, 1)))
+
 
 @dataclass(frozen=True)
 class Forecast:

@@ -76,7 +76,7 @@ def _log_factors(logs: Array, shares: Array) -> Array:
 
 def counts(held_out: HeldOut, outputs: Outputs) -> Array | None:
     """Return a mask of the targets that are counts, or None if moving quantiles to whole numbers does not help."""
-    whole, levels = held_out.whole, held_out.prepared.job.model.quantiles
+    whole, levels = held_out.examples.whole, held_out.prepared.job.model.quantiles
     plain, rounded = (
         np.mean(held_out.loss(each.apply({"quantiles": outputs["quantiles"]}, levels)))
         for each in (Correction(), Correction(counts=whole))

@@ -39,7 +39,7 @@ def learn(prepared: Prepared, predictor: Predictor, held_out: HeldOut | None, bl
 
     def measured() -> dict[str, Any]:
         forecast = calibration.forecast(predictor, held_out, blend)
-        whole, tails = held_out.whole, _tails(forecast)
+        whole, tails = held_out.examples.whole, _tails(forecast)
         steps = _step_shares(*_errors(forecast, tails)[:2], window.lead + np.arange(window.horizon))
         return vars(
             Dependence(steps, _group_shares(together, tails, members) if together else {}, tails, whole.tolist())

@@ -79,12 +79,6 @@ class HeldOut:
         return making.examples_of(self.prepared, self._batch)
 
     @cached_property
-    def whole(self) -> Array:
-        """A mask of the targets whose actual values are all whole numbers."""
-        assert self.examples.actual is not None
-        return np.asarray((np.nan_to_num(self.examples.actual) % 1 == 0).all((0, 1)))
-
-    @cached_property
     def columns(self) -> dict[str, Any]:
         """The sample's raw columns as tensors, in the form that a predictor's graph takes."""
         job = self.prepared.job
