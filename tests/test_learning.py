@@ -51,7 +51,8 @@ def learner_of(job):
 def quantiles_of(job):
     """Each shop's quantiles on the test part, without an export."""
     learner = learner_of(job)
-    forecast = Forecast.joined(list(making.of_part(learner.learn().predictor, learner.prepared, "test", Team())))
+    batches = making.share_of(learner.prepared, "test", Team())
+    forecast = Forecast.joined(list(making.of_batches(learner.learn().predictor, learner.prepared, batches, Team())))
     ids = learner.prepared.series.ids.take(forecast.examples.series).to_numpy(zero_copy_only=False)
     return {shop: forecast.outputs["quantiles"][ids == shop] for shop in set(ids)}
 

@@ -52,9 +52,14 @@ class Model(Protocol):
         ...
 
 
-def of_part(model: Model, prepared: Prepared, part: Part, team: Team, most: int | None = None) -> Iterator[Forecast]:
-    """Forecast this worker's share of a part, or of a seeded sample of at most `most` of its examples."""
-    for batch in scan_part(prepared, RawView(prepared), part, team.rank, team.size, BATCH, most):
+def share_of(prepared: Prepared, part: Part, team: Team, most: int | None = None) -> Iterator[Batch]:
+    """Yield this worker's share of a part in raw batches, or of a seeded sample of at most `most` of its examples."""
+    return scan_part(prepared, RawView(prepared), part, team.rank, team.size, BATCH, most)
+
+
+def of_batches(model: Model, prepared: Prepared, batches: Iterable[Batch], team: Team) -> Iterator[Forecast]:
+    """Forecast each batch, and stop early if a signal comes or another worker fails."""
+    for batch in batches:
         signals.check()
         team.check()
         yield of_batch(model, prepared, batch)

@@ -15,7 +15,7 @@ from trainer.features.preprocessing import Preprocessing
 from trainer.forecasts import making
 from trainer.forecasts.forecast import Examples, Forecast
 from trainer.pipeline.datasets import as_tensors
-from trainer.pipeline.gather import Batch, joined, scan_part, values_per_example
+from trainer.pipeline.gather import Batch, joined, values_per_example
 from trainer.pipeline.views import RawView
 from trainer.scoring import levels
 from trainer.scoring.losses import HeldOutLoss
@@ -43,8 +43,12 @@ class HeldOut:
 
     def outputs(self, model: making.Model) -> dict[str, Array]:
         """Return a model's outputs for the whole sample, on every worker."""
-        forecasts = making.of_part(model, self.prepared, self.part, self.team, self._size)
+        forecasts = making.of_batches(model, self.prepared, self._share, self.team)
         return self._joined([each.outputs for each in forecasts])
+
+    @cached_property
+    def _share(self) -> list[Batch]:
+        return list(making.share_of(self.prepared, self.part, self.team, self._size))
 
     @cached_property
     def periods(self) -> float:
@@ -86,7 +90,7 @@ class HeldOut:
 
     @cached_property
     def _batch(self) -> Batch:
-        return joined(list(scan_part(self.prepared, RawView(self.prepared), self.part, most=self._size)))
+        return joined(list(making.share_of(self.prepared, self.part, Team(), self._size)))
 
     @cached_property
     def loss(self) -> HeldOutLoss:

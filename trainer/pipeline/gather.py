@@ -16,6 +16,7 @@ from trainer.pipeline.views import View
 
 Batch = dict[str, Array]
 _BATCH_VALUES = 1 << 21
+_JOINED_EXAMPLES = 256  # Small blocks' examples are joined up to this many, since each call of a model costs time.
 _SAMPLED_BLOCKS = 256  # More are read only if these hold less than twice the sample.
 
 
@@ -49,12 +50,20 @@ def scan(
 ) -> Iterator[Batch]:
     """Yield the examples that `choose` picks from these blocks, in stored order, in batches of at most `size`."""
     size = max(1, min(size, _BATCH_VALUES // values_per_example(view.fields)))
+    held: list[Batch] = []
+    count = 0
     for frame in threaded(prepared.frame, blocks, min(prepared.cache.threads, 4)):
         if len(origins := choose(frame)):
             arrays = {name: np.ascontiguousarray(rows) for name, rows in view.arrays(frame).items()}
             for first in range(0, len(origins), size):
                 chosen = origins[first : first + size]
-                yield {name: gather(arrays[name], chosen, field) for name, field in view.fields.items()}
+                if held and count + len(chosen) > min(size, _JOINED_EXAMPLES):
+                    yield joined(held)
+                    held, count = [], 0
+                held.append({name: gather(arrays[name], chosen, field) for name, field in view.fields.items()})
+                count += len(chosen)
+    if held:
+        yield joined(held)
 
 
 def scan_part(

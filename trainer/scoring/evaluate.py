@@ -115,7 +115,8 @@ def evaluate(
     count = min(int(prepared.counts(part).sum()), most or 1 << 62)
     scoring = _Scoring(own, prepared, model, team)
     with log.progress(f"Scoring the {part} part", count) as phase:
-        forecasts = phase.counting(making.of_part(model, prepared, part, team, most), team.size)
+        batches = making.share_of(prepared, part, team, most)
+        forecasts = phase.counting(making.of_batches(model, prepared, batches, team), team.size)
         keep(scoring.of(forecasts, origin, of_series=True))
     if job.forecast.totals and origin is None:
         origins = levels.origins_of(prepared, part, min(2 * (most or _TOTALLED_EXAMPLES), _TOTALLED_EXAMPLES))
