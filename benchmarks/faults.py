@@ -121,7 +121,7 @@ def measure(folder: Path, rounds: int = 50, seed: int = 0) -> dict[str, Any]:
     found = []
     for run in range(rounds // 5):
         steps = [draw.randrange(third * _STEPS // 3 + 1, (third + 1) * _STEPS // 3 - 200) for third in range(3)]
-        for moment in (draw.choice(["Prepared", "Started the run"]), *steps, "Epoch 5/5"):
+        for moment in (draw.choice(["Prepared", "Started on"]), *steps, "Epoch 5/5"):
             fault = Fault.drawn(draw, moment)
             waited = inflict(job, f"broken-{run}", fault)
             seconds.setdefault(fault.signal.name, []).append(waited)
