@@ -17,7 +17,7 @@ from trainer.data.listing import list_files
 from trainer.data.prepare import prepare
 from trainer.errors import AccessError, out_of_resources
 from trainer.models.outputs import on_devices
-from trainer.pipeline.gather import scan_part
+from trainer.pipeline.gather import scan, scan_part
 from trainer.pipeline.views import SERIES, RawView
 from trainer.runs import publish
 from trainer.runs.own_code import own_code_digest
@@ -147,6 +147,16 @@ def test_a_capped_part_is_one_sample_however_it_is_shared(place, most):
 
     assert examples(1, most) == examples(2, most) == examples(7, most)
     assert len(set(examples(1, most)) & set(examples(1, None))) == min(most, 30)
+
+
+@pytest.mark.parametrize("size", [1, 7, 30, 45, 100])
+def test_all_batches_of_a_scan_but_the_last_have_one_size(place, size):
+    job = job_at(place)
+    prepared = prepare(job, list_files(job))
+    (whole,) = scan_part(prepared, RawView(prepared), "test")
+    batches = list(scan(prepared, RawView(prepared), [0, 0, 0], lambda frame: prepared.origins(frame, "test"), size))
+    assert [len(batch["time"]) for batch in batches] == [min(size, 90 - first) for first in range(0, 90, size)]
+    assert [time for batch in batches for time in batch["time"]] == 3 * list(whole["time"])
 
 
 def test_lazy_adam_changes_only_the_rows_that_a_step_uses(tmp_path, monkeypatch):

@@ -21,7 +21,7 @@ from trainer.models.dependence import Dependence
 from trainer.pipeline.gather import Batch, scan, scan_part
 from trainer.pipeline.views import BASELINE, KEEP, SERIES, WEIGHT, RawView
 
-BATCH = 1024
+BATCH = 512
 
 
 class Model(Protocol):

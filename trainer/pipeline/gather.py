@@ -16,7 +16,6 @@ from trainer.pipeline.views import View
 
 Batch = dict[str, Array]
 _BATCH_VALUES = 1 << 21
-_JOINED_EXAMPLES = 256  # Small blocks' examples are joined up to this many, since each call of a model costs time.
 _SAMPLED_BLOCKS = 256  # More are read only if these hold less than twice the sample.
 
 
@@ -48,20 +47,21 @@ def values_per_example(fields: Mapping[str, Field]) -> int:
 def scan(
     prepared: Prepared, view: View, blocks: Iterable[int], choose: Callable[[Frame], Array], size: int = 4096
 ) -> Iterator[Batch]:
-    """Yield the examples that `choose` picks from these blocks, in stored order, in batches of at most `size`."""
+    """Yield the examples that `choose` picks from these blocks, in stored order, in batches of at most `size`.
+
+    All batches but the last have one size, since TensorFlow compiles and keeps kernels for each size that it sees.
+    """
     size = max(1, min(size, _BATCH_VALUES // values_per_example(view.fields)))
     held: list[Batch] = []
     count = 0
     for frame in threaded(prepared.frame, blocks, min(prepared.cache.threads, 4)):
         if len(origins := choose(frame)):
             arrays = {name: np.ascontiguousarray(rows) for name, rows in view.arrays(frame).items()}
-            for first in range(0, len(origins), size):
-                chosen = origins[first : first + size]
-                if held and count + len(chosen) > min(size, _JOINED_EXAMPLES):
+            for chosen in np.split(origins, range(size - count, len(origins), size)):
+                held.append({name: gather(arrays[name], chosen, field) for name, field in view.fields.items()})
+                if (count := count + len(chosen)) == size:
                     yield joined(held)
                     held, count = [], 0
-                held.append({name: gather(arrays[name], chosen, field) for name, field in view.fields.items()})
-                count += len(chosen)
     if held:
         yield joined(held)
 

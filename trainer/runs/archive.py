@@ -5,6 +5,7 @@ that another replaces is first copied to `tracking/replaced/`, and is then repla
 """
 
 import hashlib
+import io
 import re
 from dataclasses import asdict, dataclass, replace
 from datetime import UTC, date, datetime, timedelta
@@ -141,9 +142,9 @@ def _file(issue: Issue, columns: ByRole) -> bytes:
         names.append(name)
         taken.add(name.casefold())
     metadata = {_KEY.decode(): codec.dumps({"format": FORMAT} | asdict(issue))} | predictions.describing(columns)
-    file = pa.BufferOutputStream()
+    file = io.BytesIO()
     pq.write_table(pa.table(list(columns.values()), names, metadata=metadata), file, _GROUP_ROWS)
-    return bytes(file.getvalue())
+    return file.getvalue()
 
 
 def _parsed(data: bytes, url: str) -> tuple[Issue, ByRole]:
