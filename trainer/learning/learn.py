@@ -142,8 +142,9 @@ class Learner:
         held_out = self._held_out(part or "validation", most=256)
         assert held_out
         split = Split(start=prepared.split.start, end=prepared.split.end)
-        everything = apply_split(prepared.job, prepared.partitioned, split, team)
-        bounds = Bounds.learn(everything, self.preprocessing.usual_steps)
+        with log.progress("Measuring all rows"):
+            everything = apply_split(prepared.job, prepared.partitioned, split, team)
+            bounds = Bounds.learn(everything, self.preprocessing.usual_steps)
         refitted = twin if bounds == twin.bounds else replace(twin, bounds=bounds)  # A new graph takes seconds.
         kept = [(each, each.network.weights()) for each in self._refittable(twin)]
         try:

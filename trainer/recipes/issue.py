@@ -9,6 +9,7 @@ from pathlib import Path
 from trainer.cluster.team import Team
 from trainer.config import Job
 from trainer.data.destinations import check_destination
+from trainer.monitoring import log
 from trainer.recipes.issue_steps import Issued, Issuer, in_service, reporting_failure
 from trainer.recipes.predict import prepare_for, write_predictions
 
@@ -34,14 +35,17 @@ def issue(job: Job, options: Options, team: Team | None = None) -> Issued:
         with in_service(job, team) as (trained, version):
             prepared = prepare_for(trained, job, options.files, destinations=destinations, team=team)
             issuer = Issuer(trained, version, prepared, started)
-            warnings = team.from_chief(lambda: issuer.check(options.force))
+            with log.progress("Checking the newest rows"):
+                warnings = team.from_chief(lambda: issuer.check(options.force))
             forecast = str(Path(folder, "forecast.parquet"))
             predicted = write_predictions(trained, prepared, forecast, None, options.left_out, team)
 
         def conclude() -> Issued:
-            issued = issuer.store(predicted, warnings, options.to)
-            # Nothing is scored from files other than the job's, since they may lack the actual values.
-            issuer.report(issued, None if options.files else issuer.score(), job.name, options.pushgateway)
+            with log.progress("Storing the forecast"):
+                issued = issuer.store(predicted, warnings, options.to)
+            with log.progress("Scoring the earlier forecasts"):
+                live = None if options.files else issuer.score()  # Other files may lack the actual values.
+            issuer.report(issued, live, job.name, options.pushgateway)
             return issued
 
         return team.from_chief(conclude)

@@ -115,7 +115,8 @@ def write_predictions(
             why = "".join(f" {message}" for message in coverage.messages()[:1])
             where = f" in the {part} part of the run {trained.run.id}" if part in PARTS else ""
             raise InputError(f"There is nothing to predict{where}.{why}")
-        predictions.write(to, look_up_actuals=part == "all")
+        with log.progress("Writing the predictions"):
+            predictions.write(to, look_up_actuals=part == "all")
         result = Predicted(to=to, rows=count, run_id=trained.run.id, not_predicted=coverage.count())
         if trained.job.masks:
             result["ended"] = coverage.count(origins.ENDED)
@@ -215,7 +216,8 @@ def prepare_for(
     listing = Listing.from_json(team.from_chief(lambda: list_files(reading, plan).to_json()))
     for to in set(destinations) & {file.url for file in listing.all_files + trained.listing().files}:
         raise InputError(f"{to} is one of the data files; write the predictions where data.files does not look.")
-    prepared = prepare(reading, listing, team, resolved=Resolved(trained.step, split))
+    with log.progress("Reading the files"):
+        prepared = prepare(reading, listing, team, resolved=Resolved(trained.step, split))
     for note in prepared.notes if team.is_chief else ():
         log.warning(note)
     return prepared

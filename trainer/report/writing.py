@@ -11,7 +11,8 @@ def write_report(url: str, render: Callable[[], str]) -> None:
     """Write what `render` returns, or else log why that failed."""
     try:
         log.info("Writing the report")
-        storage.write(url, render().encode())
+        with log.progress("Drawing the report"):
+            storage.write(url, render().encode())
     except Exception as error:
         signals.check()
         log.warning(f"There is no report: {error!r}. summary.json has its figures.")

@@ -9,6 +9,7 @@ from trainer.data.moments import Moments
 from trainer.data.partition.sketch import run_starts
 from trainer.data.prepare import Prepared
 from trainer.features.season import season_of
+from trainer.monitoring import log
 from trainer.scoring.scorer import Basis
 
 _NEARLY_CONSTANT = 0.01
@@ -21,7 +22,8 @@ def basis(prepared: Prepared, part: Part, team: Team) -> Basis:
     variances = [
         1.0 if job.classifies else training_moments(prepared, name)[0].deviation ** 2 or 1.0 for name in targets
     ]
-    scales = _scales(prepared, part, team) if job.window and not job.classifies else None
+    with log.progress("Measuring the series for the scaled scores"):
+        scales = _scales(prepared, part, team) if job.window and not job.classifies else None
     return Basis(prepared.series.ids, targets, np.array(variances), scales, _stretch(prepared, part))
 
 
