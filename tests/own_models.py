@@ -1,6 +1,8 @@
 """Models as users write them, for `model.kind`."""
 
 import math
+import random
+import threading
 
 import keras
 
@@ -18,6 +20,18 @@ def ignoring_some(spec):
 
 def sequential(spec):
     return keras.Sequential([keras.layers.Dense(1)])
+
+
+def interrupted(spec):
+    """Is `sequential`, built while another thread draws a number, as a cloud's client does before it retries."""
+    (other := threading.Thread(target=random.random)).start()
+    other.join()
+    return sequential(spec)
+
+
+def with_own_seed(spec):
+    keras.utils.set_random_seed(5)
+    return interrupted(spec)
 
 
 def with_own_input(spec):

@@ -34,6 +34,13 @@ def test_a_listing_goes_on_from_the_page_that_failed(faulty_server, faulty_bucke
     assert len([path for _, path in faulty_server.requests if "prefix=" in path]) == 4 + 2
 
 
+def test_nothing_but_objects_is_asked_for(faulty_server, faulty_bucket):
+    """The documented roles allow no more, and the client would repeat a request of its own for minutes."""
+    storage.write(f"{faulty_bucket}/a", DATA)
+    assert [storage.read(entry.url) for entry in storage.list_under(faulty_bucket)] == [DATA]
+    assert [path for _, path in faulty_server.requests if f"/b/{faulty_server.bucket}/o" not in path] == []
+
+
 def test_a_swap_knows_its_own_write(faulty_server, faulty_bucket):
     faulty_server.inject("lost", on="POST")
     assert storage.swap(f"{faulty_bucket}/a", b"mine", None)

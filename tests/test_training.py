@@ -181,6 +181,16 @@ def test_a_bucket_that_fails_a_tenth_of_all_requests_gives_the_same_model(tmp_pa
     assert tf.saved_model.load(tmp_path / "model").signatures["serving_default"](x=tf.ones((2, 1)))["y"].shape == (2, 1)
 
 
+def test_the_first_weights_depend_on_the_seed_and_not_on_other_threads(tmp_path, without_results):
+    def first_loss(model, seed):
+        settings = {"model": {"kind": f"tests.own_models:{model}"}, "train": {"epochs": 1, "seed": seed}}
+        return losses(trainer.train(write_job(tmp_path / f"{model}-{seed}", ROWS, **LINE | settings)))[0]
+
+    assert first_loss("interrupted", 0) == pytest.approx(first_loss("sequential", 0))
+    assert first_loss("with_own_seed", 0) == pytest.approx(first_loss("sequential", 5))
+    assert first_loss("interrupted", 1) != pytest.approx(first_loss("interrupted", 2))
+
+
 def test_an_unreachable_bucket_exits_75(tmp_path, faulty_server, faulty_bucket, monkeypatch):
     write_job(tmp_path, **QUICK, data={"files": f"{faulty_bucket}/data"})
     monkeypatch.setenv("SHARDFIT_STORAGE_TIMEOUT", "1")

@@ -1,8 +1,11 @@
 """This module builds a network of any kind. A new kind needs its traits in `config/kinds.py`, and a line here."""
 
-from collections.abc import Callable
+import contextlib
+import random
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
+from unittest import mock
 
 from trainer.models import ensemble, forecaster, lstm, mlp, own
 from trainer.models.linear import Linear
@@ -32,12 +35,12 @@ _BUILDERS: dict[str, Callable[[Spec], Any]] = {
 def build(spec: Spec, portable: bool = False) -> Network:
     """Return a new network with its initial weights. A `portable` one runs on any CPU, in float32."""
     train, policy = spec.job.train, keras.config.dtype_policy()
-    keras.utils.set_random_seed(train.seed)
     keras.config.set_dtype_policy("float32" if portable else train.precision)
     try:
         builder = own.build if spec.kind.own else _BUILDERS[spec.kind.name]
-        members = [builder(spec) for _ in range(spec.model.members)]
-        model = ensemble.of(members, spec)
+        with _seeded(train.seed):
+            members = [builder(spec) for _ in range(spec.model.members)]
+            model = ensemble.of(members, spec)
     finally:
         keras.config.set_dtype_policy(policy)
     if portable or train.xla:  # XLA cannot compile the cuDNN op
@@ -46,6 +49,23 @@ def build(spec: Spec, portable: bool = False) -> Network:
                 layer.use_cudnn = False
     job = getattr(members[0], "own_job", spec.job)
     return Network(model, replace(spec, job=job), getattr(members[0], "own_loss", None))
+
+
+@contextlib.contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Seed every random generator, and give Keras one of its own for the layers that are made in the block.
+
+    Keras would take their seeds from Python's shared generator. Any other thread may draw from that, as a cloud's
+    client does before a retry, and the first weights would then differ from run to run.
+    """
+    generator = random.Random()
+    with (
+        mock.patch("keras.src.random.seed_generator.python_random", generator),
+        mock.patch("keras.src.utils.rng_utils.random", generator),  # so that `set_random_seed` seeds it
+    ):
+        random.seed(seed)
+        keras.utils.set_random_seed(seed)
+        yield
 
 
 def portable(network: Network) -> Network:

@@ -56,6 +56,8 @@ def _connect(emulator: str | None, process: int) -> Any:
 
     `process` is part of the cache key, as a forked child must not share its parent's sockets.
     """
+    # To label traces, the client would ask for each bucket's metadata in a thread, which the usual roles do not allow.
+    os.environ.setdefault("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
     if emulator:
         address = emulator if "://" in emulator else f"http://{emulator}"
         options = {"api_endpoint": address}
