@@ -35,7 +35,7 @@ PARTS: tuple[Part, ...] = get_args(Part)
 ColumnType = Literal["number", "category", "number_list", "category_list"]
 _MOST_LEVELS = 32
 ClassMetric = Literal["auc", "accuracy", "log_loss", "precision", "recall", "f1"]
-Aggregation = Literal["sum", "mean", "min", "max", "first", "last", "rise"]
+Aggregation = Literal["sum", "mean", "min", "max", "first", "last", "rise", "time_mean"]
 
 
 def _as_text(value: object) -> object:
@@ -111,10 +111,11 @@ class Data(Section):
 
     @model_validator(mode="before")
     @classmethod
-    def _fill_for_sums(cls, given: Any) -> Any:
-        """Default to `gaps: fill` if a column is summed, since a step without rows then has the sum 0."""
+    def _fill_steps_without_rows(cls, given: Any) -> Any:
+        """Default to `gaps: fill` if a step without rows has a value: the sum 0, or the value that still holds."""
         ways = given.get("aggregate") if isinstance(given, dict) else None
-        return {"gaps": "fill"} | given if isinstance(ways, dict) and "sum" in ways.values() else given
+        fills = isinstance(ways, dict) and any(way in ("sum", "time_mean") for way in ways.values())
+        return {"gaps": "fill"} | given if fills else given
 
     @field_validator("delimiter")
     @classmethod

@@ -18,6 +18,7 @@ from trainer.data.schedule import first_day, month_of
 from trainer.data.timeline import LATEST, Step
 from trainer.formats.values.zones import Zone
 
+UNTIL = "until"  # under time_mean, the column of the last step in which a row's values may still hold
 _MONDAY = 4 * DAY  # the first Monday since 1970
 _SAMPLE = 512
 _STAMP_BITS = np.uint64(16)  # The low bits of a sampled item hash its time, and the others its series and step.
@@ -43,11 +44,14 @@ class Grid:
     length: str  # as window.step gives it
     zone: str = ""
     nearest: bool = False  # whether a time belongs to the nearest step, and not to the one that it falls in
+    exact: bool = False  # whether the times are those of changes, which never stand for the nearest step
 
     @classmethod
     def of(cls, job: Job) -> "Grid | None":
         """Return the grid that the job asks for, or None if it does not aggregate."""
-        return cls(str(job.window.step), job.data.timezone or "") if job.window and job.data.aggregate else None
+        if not job.window or not job.data.aggregate:
+            return None
+        return cls(str(job.window.step), job.data.timezone or "", exact="time_mean" in job.data.aggregate.values())
 
     def step(self, dated: bool) -> Step:
         """Return the grid's step. `dated` says whether the times are dates or plain numbers."""
@@ -56,7 +60,7 @@ class Grid:
     def place(self, keys: Array, times: Array, dated: bool, counted: Array) -> tuple[Array, Stamps]:
         """Return the step of each time, and their Stamps. Only the `counted` rows tell how far the data reaches."""
         step = self.step(dated)
-        starts = _floor(step, times)
+        starts = floor(step, times)
         coded = pc.dictionary_encode(pa.array(starts))
         distinct, places = coded.dictionary.to_numpy(), coded.indices.to_numpy()
         ends = step.shift(distinct, 1)[places]
@@ -70,9 +74,8 @@ class Grid:
 
         rows = slice(None) if counted.all() else counted
         edges = _edges(distinct, places[rows], since[rows], until[rows], 1)
-        stamps = Stamps(
-            rows=len(times), close=len(close), early=int(early.sum()), sample=least(sample, _SAMPLE), edges=edges
-        )
+        early_rows = 0 if self.exact else int(early.sum())
+        stamps = Stamps(rows=len(times), close=len(close), early=early_rows, sample=least(sample, _SAMPLE), edges=edges)
         return np.where(until < since, ends, starts) if self.nearest else starts, stamps
 
 
@@ -88,7 +91,7 @@ def _step(length: str, name: str, dated: bool) -> Step:
     return Step(step.length, dated, step.months, zone=zone, by_clock=by_clock)
 
 
-def _floor(step: Step, times: Array) -> Array:
+def floor(step: Step, times: Array) -> Array:
     """Return the start of the step that each time falls in."""
     local = step.clocks.local(times)
     if step.months:

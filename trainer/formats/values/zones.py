@@ -161,3 +161,18 @@ def fitting_zone(offsets: Offsets, preferred: str = "") -> Zone | None:
         return Zone.named(name) if parse_zone(name) else None
     name = next(filter(fits, _USUAL), None) or next(filter(fits, sorted(zoneinfo.available_timezones())), None)
     return Zone.named(name) if name else None
+
+
+def repeated_hour_advice(zone: Zone, time: int) -> str:
+    """Return the way out for two rows at this time if it is in an hour that clocks repeat, or else an empty text."""
+    local = zone.local(np.array([time]))
+    around = local - np.arange(2)  # an hour may be named by its end
+    zones = [zone] if zone else [Zone.named(name) for name in _USUAL]
+    if not local[0] % DAY or not any((each.instants(around) < each.instants(around, True)).any() for each in zones):
+        return ""
+    if not zone:
+        return "Clocks go back in that hour, so both rows may be real. Set data.timezone to the zone of the times."
+    return (
+        f"The clocks in {zone.name} go back in that hour, so both rows may be real. Put them in one file, in the "
+        "order of time, or list the flag that marks the repeated hour last under columns.time."
+    )
