@@ -239,6 +239,21 @@ def test_status_says_why(api, objects, expected):
     assert expected in status("rivers", None, None)
 
 
+def test_status_shows_the_eviction_behind_a_run_that_was_given_up(api):
+    evicted = [pod(f"p{age}", 0, "Failed", age, reason="Evicted", message="Scratch is full.") for age in (9, 7)]
+    api.objects = {"jobs": [job()], "pods": [*evicted, pod("last", 0, "Failed", 5, exited(2, 4, message="Given up."))]}
+    assert status("rivers", None, None).splitlines()[-2:] == [
+        "    Last failure, 4 min ago, pod last, exit 2: Given up.",
+        "    Before that, 7 min ago, pod p7, Evicted: Scratch is full.",
+    ]
+
+
+def test_status_names_the_queue_that_holds_a_job(api):
+    api.objects = {"jobs": [queued := job(suspend=True)]}
+    queued["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] = "gpus"
+    assert "Waiting in the queue gpus, created 10 min ago; `kubectl describe workloads`" in status("rivers", None, None)
+
+
 def test_status_reads_the_chiefs_log_when_the_events_have_expired(api):
     api.objects = {"jobs": [job()], "pods": [pod("a", 0, "Running")]}
     lines = [json.dumps({"severity": "INFO", "message": f"Epoch {number}"}) for number in (1, 2)]

@@ -17,6 +17,7 @@ from trainer.errors import InputError, RetryableError, suggestion
 _RELEASE = "app.kubernetes.io/instance"
 _JOB_UID = "batch.kubernetes.io/controller-uid"
 _INDEX = "batch.kubernetes.io/job-completion-index"
+_QUEUE = "kueue.x-k8s.io/queue-name"
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _REQUEST_SECONDS = 15
 _NEVER = datetime.min.replace(tzinfo=UTC)
@@ -116,8 +117,8 @@ class _Namespace:
             yield f"Progress, {_ago(_event_time(steps[-1]))}: {steps[-1].message}"
         elif 0 in workers and (message := self._last_logged(workers[0])):  # Events expire after an hour.
             yield f"Last logged: {message}"
-        if failure := _last_failure(pods, ours):
-            yield f"Last failure, {failure}"
+        for title, failure in zip(("Last failure", "Before that"), _failures(pods, ours), strict=False):
+            yield f"{title}, {failure}"
 
     def _pod_state(self, pod: Any) -> str:
         if ended := _terminated(pod):
@@ -170,8 +171,10 @@ def _ending(job: Any) -> Any:
 
 def _job_state(job: Any) -> str:
     if not (ending := _ending(job)):
-        state = "Suspended, or waiting in a queue" if job.spec.suspend else "Active"
-        return f"{state}, created {_ago(job.metadata.creation_timestamp)}"
+        created = f"created {_ago(job.metadata.creation_timestamp)}"
+        if job.spec.suspend and (queue := job.metadata.labels.get(_QUEUE)):
+            return f"Waiting in the queue {queue}, {created}; `kubectl describe workloads` says why"
+        return f"Suspended, or waiting in a queue, {created}" if job.spec.suspend else f"Active, {created}"
     when = _ago(ending.last_transition_time)
     return f"Complete {when}" if ending.type == "Complete" else f"Failed {when}: {ending.message}"
 
@@ -189,24 +192,25 @@ def _last_issue(pods: list[Any]) -> str | None:
     return f"{_ago(max(issues)[0])}: {max(issues)[1].strip()}" if issues else None
 
 
-def _last_failure(pods: list[Any], events: list[Any]) -> str | None:
-    """Describe the newest failure, or return None. One with a cause comes before one that only tells of a lost peer."""
-    failures = []
+def _failures(pods: list[Any], events: list[Any]) -> list[str]:
+    """Describe the newest failure, and then the newest eviction before it, which may be why the run was given up.
+
+    A failure with a cause comes before one that only tells of a lost peer.
+    """
+    failures, evictions = [], []
     for pod in pods:
         ended = _terminated(pod)
-        if pod.status.phase == "Failed" and pod.status.message:  # The kubelet's own reason, such as eviction.
-            when = (ended and ended.finished_at) or pod.metadata.creation_timestamp
-            failures.append((True, when, f"pod {pod.metadata.name}, {pod.status.reason}: {pod.status.message}"))
+        when = (ended and ended.finished_at) or pod.metadata.creation_timestamp
+        if pod.status.phase == "Failed" and pod.status.message:  # The kubelet's own reason.
+            evictions.append((True, when, f"pod {pod.metadata.name}, {pod.status.reason}: {pod.status.message}"))
         elif ended and ended.exit_code:
-            when = ended.finished_at or pod.metadata.creation_timestamp
             why = "out of memory" if ended.reason == "OOMKilled" else (ended.message or ended.reason or "")
             text = f"pod {pod.metadata.name}, exit {ended.exit_code}: {why.strip()}"
             failures.append((ended.exit_code != RetryableError.exit_status, when, text))
     failures += [(False, _event_time(e), f"reported: {e.message}") for e in events if e.reason == "Failed"]
-    if not failures:
-        return None
-    _, when, text = max(failures)
-    return f"{_ago(when)}, {text}"
+    newest = sorted(failures + sorted(evictions)[-1:], reverse=True)
+    shown = newest[:1] + [each for each in newest[1:] if each in evictions]
+    return [f"{_ago(when)}, {text}" for _, when, text in shown]
 
 
 def _event_time(event: Any) -> datetime:

@@ -70,6 +70,11 @@ def _shorten(text: str, limit: int) -> str:
     return data.decode() if len(data) <= limit else data[: limit - 3].decode(errors="ignore") + "..."
 
 
+def in_job() -> bool:
+    """Say whether this process runs in a Job of the chart."""
+    return "SHARDFIT_JOB_UID" in os.environ
+
+
 def post_event(reason: str, message: str, warning: bool = False) -> None:
     """Queue an Event on this pod's Job, without ever raising or waiting."""
     names = ("SHARDFIT_NAMESPACE", "SHARDFIT_JOB_NAME", "SHARDFIT_JOB_UID")

@@ -18,6 +18,7 @@ from trainer.data.prepare import Prepared, prepare
 from trainer.errors import InputError, RetryableError, ShardfitError
 from trainer.monitoring import kube, log
 from trainer.monitoring.metrics import Metrics
+from trainer.runs import attempts
 from trainer.runs.run import Run, SupersededError, new_id
 from trainer.runs.start import Opened, check_run, open_run
 
@@ -88,6 +89,14 @@ class Session:
         return prepared
 
 
+def require_gpus(job: Job, team: Team) -> None:
+    """Refuse to go on if this worker lacks the GPUs that the job asks for. Without any, TensorFlow is not loaded."""
+    if job.distribution.gpus:
+        from trainer.training import devices
+
+        devices.count_gpus(job.distribution.gpus, team)
+
+
 def finished_run(job: Job, options: Options, folder: str) -> Run | None:
     """Return the named run if it has finished, or else None. This does not wait for workers that may never come."""
     if not job.output:
@@ -103,16 +112,27 @@ def session(job: Job, options: Options, folder: str) -> Iterator[Session]:
     """Meet the other workers, yield the session, and report a failure. Runs are kept in `folder` under the output."""
     spec, metrics = ClusterSpec.from_environment(), Metrics()
     log.bind(worker=spec.rank)
+    run: Run | None = None
+
+    def note_failure(error: Exception) -> None:
+        if run and spec.rank == 0:
+            attempts.note_failure(run, error)
+
+    def on_stuck(error: ShardfitError) -> None:
+        note_failure(error)
+        options.on_stuck(error)
+
     try:
         with (
             metrics.served(options.metrics_port),
-            joined(spec, options.run_id, job.distribution, options.on_stuck) as team,
+            joined(spec, options.run_id, job.distribution, on_stuck) as team,
             contextlib.ExitStack() as stack,
         ):
             run = Run(str(job.output), team.from_chief(lambda: options.run_id or new_id()), folder=folder)
             log.bind(run_id=run.id)
             yield Session(job, options, run, team, metrics, stack)
     except Exception as error:
+        note_failure(error)
         if spec.rank == 0 and not isinstance(error, RetryableError | SupersededError):
             kube.post_event("Failed", str(error), warning=True)
             if options.pushgateway:

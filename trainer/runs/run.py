@@ -3,7 +3,7 @@
 import io
 import re
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -192,10 +192,13 @@ class Run:
         self.check_claim()
         self.finish(cast(Summary, {"status": "finished", "run_id": self.id, "result": result}))
 
-    def claim(self) -> str:
-        """Take the run over, and return the new attempt's id. An older attempt stops at its next `check_claim`."""
+    def claim(self, resumed_at: Sequence[str] = ()) -> str:
+        """Take the run over, and return the new attempt's id. An older attempt stops at its next `check_claim`.
+
+        `resumed_at` lists the points from which the attempts so far have gone on.
+        """
         self.attempt, url = secrets.token_hex(16), self.url("attempt.json")
-        claim = storage.json_bytes({"format": FORMAT, "attempt": self.attempt})
+        claim = storage.json_bytes({"format": FORMAT, "attempt": self.attempt, "resumed_at": list(resumed_at)})
         while not storage.swap(url, claim, (storage.read_versioned(url) or (None, None))[1]):
             pass
         return self.attempt

@@ -11,8 +11,9 @@ from trainer.cluster.team import Team
 from trainer.config import Job
 from trainer.data.listing import Listing, list_files
 from trainer.data.order import LANES
-from trainer.errors import InputError
-from trainer.runs import registry
+from trainer.errors import InputError, ShardfitError
+from trainer.monitoring import kube
+from trainer.runs import attempts, registry
 from trainer.runs.own_code import own_code_digest
 from trainer.runs.owner import claim_output, own_output
 from trainer.runs.records import Summary
@@ -139,7 +140,7 @@ def _open(job: Job, run: Run, if_changed: bool, arguments: Mapping[str, object])
     if finished := run.finished_summary():
         return finished
     if _can_resume(job, run, arguments):
-        return run.claim()
+        return attempts.resume(run)
     listing = list_files(job)
     if if_changed and (last := _same_as_last(job, listing, run.output)):
         return Summary(status="unchanged", run_id=run.id, same_as=last)
@@ -180,7 +181,12 @@ def open_run(
     job: Job, run: Run, team: Team, if_changed: bool = False, arguments: Mapping[str, object] | None = None
 ) -> Opened | Summary:
     """Claim the run, or return a summary if there is nothing to do. A resume needs the same `arguments`."""
-    decision = team.from_chief(lambda: _open(job, run, if_changed, arguments or {}))
+    try:
+        decision = team.from_chief(lambda: _open(job, run, if_changed, arguments or {}))
+    except storage.DiskFullError as error:
+        if kube.in_job():  # There is no room to count this attempt, so the Job has to, as it does a crash.
+            raise ShardfitError(str(error)) from None
+        raise
     if not isinstance(decision, str):
         return decision
     run.attempt = decision
