@@ -6,10 +6,13 @@ results, to pass on a failure as what it was, and to notice a peer that has died
 
 import atexit
 import contextlib
+import os
 import queue
 import socket
 import threading
 import time
+import traceback
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -18,11 +21,13 @@ from trainer.cluster.spec import ClusterSpec
 from trainer.cluster.team import Team
 from trainer.config.sections import Distribution
 from trainer.errors import InputError, RetryableError, ShardfitError, error_named
+from trainer.monitoring import log
 
 T = TypeVar("T")
 R = TypeVar("R")
 _GREETING_SECONDS = 5
 _GREETING_BYTES = 4096
+_SENT_BYTES = 1 << 16  # at once, so that the timeout ends a message that is stuck, and not one that is slow
 _GRACE_SECONDS = 3  # for the main thread to notice a failure, before the process is ended for it
 
 
@@ -41,9 +46,11 @@ class _Link:
         self.send_encoded(codec.dumps(message))
 
     def send_encoded(self, message: bytes) -> None:
+        line = memoryview(message + b"\n")
         # The thread that reads this link notices and reports a break.
         with self._sending, contextlib.suppress(OSError):
-            self.connection.sendall(message + b"\n")
+            for first in range(0, len(line), _SENT_BYTES):
+                self.connection.sendall(line[first : first + _SENT_BYTES])
 
     def greeting(self) -> Any:
         try:
@@ -60,6 +67,7 @@ class LinkedTeam(Team):
     """A LinkedTeam is a `Team` of several processes, which exchange values, heartbeats and errors through the chief."""
 
     def __init__(self, spec: ClusterSpec, settings: Distribution, on_stuck: Callable[[ShardfitError], None]):
+        super().__init__()
         self.rank, self.size = spec.rank, spec.size
         self._spec, self._settings, self._on_stuck = spec, settings, on_stuck
         self._links: dict[int, _Link] = {}
@@ -67,20 +75,63 @@ class LinkedTeam(Team):
         self._failed = threading.Event()
         self._closed = threading.Event()
         self.idle = threading.Event()  # between two runs of one process, or after the last
+        self._runs = 0  # how often `run` has been called, which all workers count alike
+        self._asked = Counter[int]()  # on the chief: how often a task has been asked for, in each of those calls
+        self._abandoned: set[int] = set()  # on the chief: the calls in which a task has failed
+        self._phases: dict[int, log.Phase] = {}  # that of the latest call
+        self._dealing = threading.Lock()
 
     def reduce(self, value: T, combine: Callable[[list[T]], R]) -> R:
         """Send `value` to the chief, which combines all workers' values, and return the result on every worker."""
         self.check()
         result: R
-        if self.is_chief:
-            message = codec.dumps(["value", combine([value, *(self._receive(rank) for rank in range(1, self.size))])])
-            for link in self._links.values():
-                link.send_encoded(message)
-            result = codec.loads(message)[1]  # as the others see it
-        else:
-            self._links[0].send("value", value)
+        if not self.is_chief:
+            self._links[0].send("value", [_call_site(), value])
             result = self._receive(0)
+            return result
+        values, ours = [value], _call_site()
+        for rank in range(1, self.size):
+            theirs, value = self._receive(rank)
+            if theirs != ours:
+                raise ShardfitError(
+                    f"The workers are out of step: the chief is at {ours}, and worker {rank} at {theirs}. "
+                    "Give all of them the same release, command and job."
+                )
+            values.append(value)
+        message = codec.dumps(["value", combine(values)])
+        for link in self._links.values():
+            link.send_encoded(message)
+        result = codec.loads(message)[1]  # as the others see it
         return result
+
+    def _dealt(self, phase: log.Phase, has_failed: Callable[[], bool]) -> Iterator[int]:
+        self._runs += 1
+        self._phases = {self._runs: phase}
+        while True:
+            if self.is_chief:
+                place = self._deal(self._runs, has_failed())
+            else:
+                self._links[0].send("next", self._runs, has_failed())
+                place = self._receive(0)
+                self._count(self._runs, place or 0)
+            if place is None or place >= (phase.total or 0):
+                return
+            yield place
+
+    def _deal(self, run: int, has_failed: bool) -> int | None:
+        """On the chief, return the place of the next task in a call of `run`, or None once a task has failed."""
+        with self._dealing:
+            place = self._asked[run]
+            self._asked[run] += 1
+            if has_failed:
+                self._abandoned.add(run)
+            self._count(run, place)
+            return None if run in self._abandoned else place
+
+    def _count(self, run: int, place: int) -> None:
+        """Show how many tasks are done: each request but a worker's first follows one."""
+        if phase := self._phases.get(run):
+            phase.done = max(phase.done, place + 1 - self.size)
 
     def check(self, wait: float = 0) -> None:
         """Raise the team's failure, if there is one now or within `wait` seconds."""
@@ -178,6 +229,8 @@ class LinkedTeam(Team):
                 match codec.loads(line):
                     case ["value", value]:
                         link.inbox.put(value)
+                    case ["next", run, has_failed]:
+                        link.send("value", self._deal(run, has_failed))
                     case ["failed", name, message]:
                         self._fail(error_named(name, message))
                     case ["bye"]:
@@ -214,6 +267,15 @@ class LinkedTeam(Team):
                 self.check()
                 raise value
             return value
+
+
+def _call_site() -> str:
+    """Return the file and the line from which the team was called, by which workers tell that they are in step."""
+    for frame, line in traceback.walk_stack(None):
+        folder, name = os.path.split(frame.f_code.co_filename)
+        if folder != os.path.dirname(__file__):
+            return f"{name}:{line}"
+    return ""
 
 
 _kept: dict[ClusterSpec, LinkedTeam] = {}  # for the process's next run: TensorFlow never gives the chief's port back

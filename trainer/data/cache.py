@@ -64,6 +64,7 @@ class Pack:
         data = serialize(batch, compression)
         span = [self._file.tell(), len(data), google_crc32c.value(data)]
         self._file.write(data)
+        log.advance()
         return span
 
 

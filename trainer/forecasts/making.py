@@ -18,6 +18,7 @@ from trainer.data.prepare import Prepared
 from trainer.features.inputs import Field, given_fields
 from trainer.forecasts.forecast import Examples, Forecast
 from trainer.models.dependence import Dependence
+from trainer.monitoring import log
 from trainer.pipeline.gather import Batch, scan, scan_part
 from trainer.pipeline.views import BASELINE, KEEP, SERIES, WEIGHT, RawView
 
@@ -75,6 +76,7 @@ def of_chosen(
 
 def of_batch(model: Model, prepared: Prepared, batch: Batch) -> Forecast:
     """Forecast a batch of a `RawView`."""
+    log.advance()
     return of_outputs(model, examples_of(prepared, batch), model(given_columns(model.job, prepared, batch)))
 
 

@@ -7,8 +7,9 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sized
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sized
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any, TypeVar
@@ -19,12 +20,20 @@ _Batch = TypeVar("_Batch", bound=Sized)
 _logger = logging.getLogger("shardfit")
 _context: dict[str, Any] = {}
 _phases: list["Phase"] = []  # the phases under way, the innermost last
+_task = ContextVar("task", default="")  # the title of the task in hand
+advances = 0  # pieces of work of any kind, so far
 _BAR_SECONDS, _LINE_SECONDS = 0.3, 8  # between two updates
 
 
 def info(message: str, **fields: Any) -> None:
     """Log what has happened. The fields become keys of the JSON line."""
     _logger.info(message, extra={"fields": fields})
+
+
+def detail(message: str, **fields: Any) -> None:
+    """Log what a pod's log should have, but would crowd a terminal."""
+    if not sys.stderr.isatty():
+        info(message, **fields)
 
 
 def warning(message: str, **fields: Any) -> None:
@@ -38,14 +47,14 @@ def error(message: str, **fields: Any) -> None:
 
 
 @contextmanager
-def collected_warnings() -> Iterator[list[str]]:
-    """Yield a list that collects each distinct warning that is logged within the block."""
+def collected_warnings(withheld: bool = False) -> Iterator[list[str]]:
+    """Yield a list that collects each distinct warning within the block. If `withheld`, they are not logged."""
     messages: list[str] = []
 
     def note(record: logging.LogRecord) -> bool:
         if record.levelno == logging.WARNING and record.getMessage() not in messages:
             messages.append(record.getMessage())
-        return True
+        return not (withheld and record.levelno == logging.WARNING)
 
     _logger.addFilter(note)
     try:
@@ -70,39 +79,80 @@ def bind(**fields: Any) -> None:
     _context.update(fields)
 
 
+def advance() -> None:
+    """Count a piece of work of any kind. If this count stands still on all workers, the command has stalled."""
+    global advances
+    advances += 1
+
+
 @dataclass(eq=False)
 class Phase:
-    """A Phase is a stretch of work that may take long. Whoever does it adds to `done`, and may set a `note`."""
+    """A Phase is a stretch of work that may take long. Whoever does it calls `advance`, and may set a `note`."""
 
     description: str
     total: int | None
     done: int = 0
     note: str = ""
+    tell: Callable[[str], None] | None = None  # set if it counts tasks, and given a line on how far they are
+
+    def advance(self, count: int = 1) -> None:
+        """Add to what is done."""
+        self.done += count
+        advance()
 
     def counting(self, batches: Iterable[_Batch], workers: int) -> Iterator[_Batch]:
         """Yield one worker's batches, and count as if all workers were as far."""
         for batch in batches:
-            self.done += len(batch) * workers
+            self.advance(len(batch) * workers)
             self.note = f"about {self.done:,} done"
             yield batch
 
 
-@contextmanager
-def progress(description: str, total: int | None = None, done: int = 0) -> Iterator[Phase]:
-    """Show on the chief that work is under way: as a bar on a terminal or in a notebook, and elsewhere as log lines.
+def progress(description: str, total: int | None = None, done: int = 0) -> AbstractContextManager[Phase]:
+    """Show that work is under way: as a bar on a terminal or in a notebook, and elsewhere as log lines.
 
-    Work that ends within a moment shows nothing. When phases are nested, only the innermost writes log lines.
+    Work that ends within a moment shows nothing. When phases are nested, only the innermost writes log lines. A worker
+    other than the chief shows only what it does within a task.
     """
-    phase, over = Phase(description, total, done), threading.Event()
-    show = _draw_bar if sys.stderr.isatty() or "ipykernel" in sys.modules else _log_lines
-    watcher = threading.Thread(target=show, args=(phase, over), daemon=True)
+    return _shown(Phase(description, total, done))
+
+
+def tasks(description: str, total: int, tell: Callable[[str], None]) -> AbstractContextManager[Phase]:
+    """Show the progress of a team's tasks. On the chief, `tell` is also given a line on them now and then."""
+    return _shown(Phase(description, total, tell=tell))
+
+
+def tasks_in_hand() -> tuple[int, int]:
+    """Return how many of the team's present tasks are done, and how many are left."""
+    phase = next((each for each in _phases if each.tell), Phase("", 0))
+    done = min(phase.done, phase.total or 0)
+    return done, (phase.total or 0) - done
+
+
+@contextmanager
+def working_on(task: str) -> Iterator[None]:
+    """Name the task in every line that this thread logs within the block."""
+    token = _task.set(task)
+    try:
+        yield
+    finally:
+        _task.reset(token)
+        advance()
+
+
+@contextmanager
+def _shown(phase: Phase) -> Iterator[Phase]:
+    over, has_bar = threading.Event(), sys.stderr.isatty() or "ipykernel" in sys.modules
+    show = _draw_bar if has_bar else _log_lines
+    watcher = threading.Thread(target=copy_context().run, args=(show, phase, over), daemon=True)
     _phases.append(phase)
-    if not _context.get("worker"):
+    if not _context.get("worker") or (_task.get() and not has_bar):
         watcher.start()
     try:
         yield phase
     finally:
         _phases.remove(phase)
+        advance()
         over.set()
         if watcher.is_alive():
             watcher.join()
@@ -122,12 +172,15 @@ def _log_lines(phase: Phase, over: threading.Event) -> None:
     """Log a line every few seconds at first, and later once a minute."""
     began = time.monotonic()
     while not over.wait(min(max(_LINE_SECONDS, (time.monotonic() - began) / 5), 60)):
-        if _phases[-1:] == [phase]:
+        seconds = f"{time.monotonic() - began:.0f} s"
+        if phase.tell and phase is next((each for each in _phases if each.tell), None):
+            done, left = tasks_in_hand()
+            message = f"{phase.description}: {done:,} of {done + left:,} tasks done and {left:,} left, after {seconds}"
+            info(message, tasks_done=done, tasks_left=left)
+            phase.tell(message)
+        elif _phases[-1:] == [phase]:
             share = f"{min(phase.done / phase.total, 1):.0%} after " if phase.total else ""
-            info(
-                f"{phase.description}: {share}{time.monotonic() - began:.0f} s"
-                + (f", {phase.note}" if phase.note else "")
-            )
+            info(f"{phase.description}: {share}{seconds}" + (f", {phase.note}" if phase.note else ""))
 
 
 class _Handler(logging.Handler):
@@ -147,6 +200,8 @@ class _Handler(logging.Handler):
             "message": record.getMessage(),
             "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
         }
+        if _task.get():
+            line["task"] = _task.get()
         # One write, so that the lines of several workers do not mix.
         os.write(2, (json.dumps(line | _context | fields, ensure_ascii=False) + "\n").encode(errors="replace"))
 

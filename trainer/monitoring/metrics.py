@@ -15,6 +15,8 @@ from prometheus_client import (
     pushadd_to_gateway,
     start_http_server,
 )
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
 
 from trainer.errors import InputError
 from trainer.monitoring import log
@@ -28,6 +30,16 @@ _DRIFT = {
 }
 
 
+class _Progress(Collector):
+    """This reads the worker's progress from the log, which every phase of every command tells of it."""
+
+    def collect(self) -> Iterator[Metric]:
+        done, left = log.tasks_in_hand()
+        yield CounterMetricFamily("shardfit_progress", "Pieces of work of any kind, on this worker", log.advances)
+        yield GaugeMetricFamily("shardfit_tasks_done", "Of the team's present tasks", done)
+        yield GaugeMetricFamily("shardfit_tasks_left", "Of the team's present tasks", left)
+
+
 class Metrics:
     """Metrics holds the figures that are scraped during a run, and the results that are pushed at its end."""
 
@@ -37,6 +49,7 @@ class Metrics:
         self.registry.register(self._results)
         ProcessCollector(registry=self.registry)
         common: dict[str, Any] = {"namespace": "shardfit", "registry": self.registry}
+        self.registry.register(_Progress())
         self.examples = Counter("examples", "Examples that this worker trained on", **common)
         self.examples_per_second = Gauge("examples_per_second", "This worker's latest throughput", **common)
         self.loss = Gauge("loss", "Mean loss over all workers", ["part"], **common)

@@ -112,7 +112,8 @@ class Loop:
                 progress.step, progress.seconds = progress.step + count, progress.seconds + seconds
                 progress.loss, progress.examples = (progress.loss + steps.loss, progress.examples + steps.examples)
                 pace.note(steps, seconds, progress.step, progress.loss / progress.examples)
-                phase.done, phase.note = phase.done + count, f"loss {progress.loss / progress.examples:.4g}"
+                phase.advance(count)
+                phase.note = f"loss {progress.loss / progress.examples:.4g}"
                 self._worker.team.check()
                 self._saver.check()
                 if steps.stop:
