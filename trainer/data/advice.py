@@ -10,6 +10,7 @@ from trainer.data import spellings
 from trainer.data.frame import id_parts
 from trainer.data.partition.assemble import is_log, log_advice
 from trainer.data.prepare import Prepared
+from trainer.data.tables import show_id
 from trainer.errors import InputError
 
 _WORRYING_LOSS = 0.2
@@ -22,6 +23,7 @@ def warnings(prepared: Prepared) -> list[str]:
     """Return all that `check` and `train` warn of in the prepared data."""
     found = (
         *prepared.notes,
+        _only_planned_warning(prepared),
         _log_warning(prepared),
         loss_warning(prepared),
         _sparse_warning(prepared),
@@ -31,6 +33,23 @@ def warnings(prepared: Prepared) -> list[str]:
         *_spelling_warnings(prepared),
     )
     return [warning for warning in (*found, _calendar_warning(prepared)) if warning]
+
+
+def why_only_planned(prepared: Prepared) -> tuple[str, str]:
+    """Return why a series that only a joined table has gets no forecast, and the way out."""
+    if prepared.job.takes_new_series:
+        way = "To forecast it, add a row with its whole id, the next step and an empty target to the data."
+    else:
+        way = "To forecast new series, train with window.min_length: 0."
+    return "planned in a joined table, but without a row in the data", way
+
+
+def _only_planned_warning(prepared: Prepared) -> str | None:
+    if not len(ids := prepared.partitioned.only_planned):
+        return None
+    named = "; ".join(map(show_id, ids[:3].to_pylist())) + ("; ..." if len(ids) > 3 else "")
+    why, way = why_only_planned(prepared)
+    return f"There will be no forecast for {len(ids):,} series ({named}): {why}. {way}"
 
 
 def _calendar_warning(prepared: Prepared) -> str:

@@ -1,7 +1,7 @@
 """This module finds the totals that `forecast.totals` asks for, and the series that each of them sums."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -10,13 +10,14 @@ import pyarrow.compute as pc
 from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.config import Job
-from trainer.data import hashing
+from trainer.data import hashing, summed_series
 from trainer.data.frame import Frame, Series, id_parts
 from trainer.data.tables import show_id
 from trainer.errors import InputError
 from trainer.formats import SEPARATOR
 
 SERIES_LEVEL = "series"
+_NAMED = 5
 
 
 def level_name(columns: tuple[str, ...]) -> str:
@@ -28,14 +29,15 @@ def level_name(columns: tuple[str, ...]) -> str:
 class Groups:
     """Groups lists the totals, level by level. In a forecast, totals are numbered on after the last series."""
 
-    members: dict[str, Array]  # by level: the total that each series is part of
+    members: dict[str, Array]  # by level: the total that each series is part of; below 0 for those in `sums`
     levels: pa.Array  # of each total
     ids: pa.Array  # each total's values of its level's columns, joined like a series' id
     keys: Array  # a hash of each total's level and id
     columns: dict[str, pa.Array]  # each series' value and then each total's, which is null where it is summed over
+    sums: pa.Array = field(default_factory=lambda: pa.array([], pa.string()))  # the series that are sums of others
 
     @classmethod
-    def of(cls, job: Job, series: Series, values: dict[str, pa.Array]) -> "Groups":
+    def of(cls, job: Job, series: Series, values: dict[str, pa.Array], sums: Array) -> "Groups":
         """Return the job's totals. `values` has each series' value of every column that the totals name."""
         members, levels, ids = {}, list[str](), []
         columns = {name: [column] for name, column in values.items()}
@@ -44,19 +46,29 @@ class Groups:
             joined = pc.binary_join_element_wise(*parts, SEPARATOR)
             ids.append(distinct := pc.unique(joined).sort())
             members[level_name(names)] = len(levels) + pc.index_in(joined, distinct).to_numpy()
+            members[level_name(names)][sums] = -1 - np.arange(len(sums))  # so that no two share a total
             levels += [level_name(names)] * len(distinct)
             for name, column in values.items():
                 own = column.take(pc.index_in(distinct, joined))
                 columns[name].append(own if name in names else pa.nulls(len(own), pa.string()))
         named, every = pa.array(levels, pa.string()), pa.concat_arrays([pa.array([], pa.string()), *ids])
         keys = hashing.of_places(hashing.of_column(named), hashing.of_column(every))
-        return cls(members, named, every, keys, {name: pa.concat_arrays(each) for name, each in columns.items()})
+        whole_columns = {name: pa.concat_arrays(each) for name, each in columns.items()}
+        return cls(members, named, every, keys, whole_columns, series.ids.take(sums).sort())
 
     def __len__(self) -> int:
         return len(self.keys)
 
+    def warnings(self) -> list[str]:
+        """Return the warning that names the series that are sums of others, if there are any."""
+        if not len(self.sums):
+            return []
+        named = ", ".join(map(show_id, self.sums[:_NAMED].to_pylist())) + (", ..." if len(self.sums) > _NAMED else "")
+        what = "1 series is a sum" if len(self.sums) == 1 else f"{len(self.sums):,} series are sums"
+        return [f"{what} of others: {named}. Such a series is forecast like any other, but counts in no total."]
 
-def find_groups(job: Job, series: Series, frames: Iterable[Frame], team: Team) -> Groups:
+
+def find_groups(job: Job, series: Series, frames: Iterable[Frame], recent: summed_series.Reader, team: Team) -> Groups:
     """Return the job's totals. `frames`, this worker's share of the rows, are read only for a column in them."""
     fixed = id_parts(job, series.ids) | series.attributes
     pairs = {name: [_pairs(np.arange(len(series)), fixed[name])] for name in job.forecast.columns if name in fixed}
@@ -65,7 +77,11 @@ def find_groups(job: Job, series: Series, frames: Iterable[Frame], team: Team) -
         for name in in_rows:
             distinct = _distinct([_pairs(np.zeros(0), pa.array([], pa.string())), *(each[name] for each in by_frame)])
             pairs[name] = [pa.table(each, distinct.schema) for each in team.gather(distinct.to_pydict())]
-    return Groups.of(job, series, {name: _one_each(name, pairs[name], series) for name in job.forecast.columns})
+    values = {name: _one_each(name, pairs[name], series) for name in job.forecast.columns}
+    sums = np.zeros(0, np.int64)
+    if job.forecast.totals and job.columns.series:
+        sums = summed_series.find(len(series), id_parts(job, series.ids) | values, recent, team)
+    return Groups.of(job, series, values, sums)
 
 
 def _pairs(series: Array, column: pa.Array) -> pa.Table:

@@ -1,16 +1,17 @@
 """This module says which files a job reads, and which of their columns."""
 
-import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from itertools import chain
 from typing import Any
 
 from trainer import storage
 from trainer.config import Files, Job
+from trainer.data.file_order import in_order as in_order
 from trainer.errors import InputError
 from trainer.formats import Kind, Reading
 from trainer.storage import DataFile, layout
+from trainer.storage.tables import with_commits
 
 SOURCES = "sources"  # the cache's folder for Python sources that are stored as files
 
@@ -24,6 +25,7 @@ class Listing:
     held: dict[str, list[str]] = field(default_factory=dict)  # part: the urls that `split` gives it
     joined: list[list[DataFile]] = field(default_factory=list)
     plan: list[DataFile] = field(default_factory=list)
+    is_complete: bool = True  # whether `files` are all the data, so that a series that they lack is a new one
 
     @property
     def all_files(self) -> list[DataFile]:
@@ -70,15 +72,10 @@ def never_data(job: Job) -> list[str]:
     return [storage.join(job.output, name) for name in layout.TOP_LEVEL] if job.output else []
 
 
-def in_order(files: Iterable[DataFile]) -> list[DataFile]:
-    """Return the files as people number them: export.csv, export (2).csv, export_9.csv, export_10.csv."""
-
-    def rank(file: DataFile) -> tuple[list[str], str]:
-        stem = re.sub(r"(\.[a-z]\w*)+$", "", file.url.casefold())
-        # With its number of digits before it, a number sorts by its size, and among other characters as a digit does.
-        return re.sub(r"0*([0-9]+)", lambda number: f"{len(number[1]):04}{number[1]}", stem).split("/"), file.url
-
-    return sorted(files, key=rank)
+def _in_order(job: Job, files: Collection[DataFile]) -> list[DataFile]:
+    """Return the files in order. That of a Delta table's is looked up only if it matters, as it takes the whole log."""
+    matters = job.data.duplicates == "last" or {"first", "last"} & set(job.data.aggregate.values())
+    return in_order(with_commits(files) if matters else files)
 
 
 def list_tables(job: Job, plan: str | None = None) -> Listing:
@@ -86,7 +83,7 @@ def list_tables(job: Job, plan: str | None = None) -> Listing:
     found: list[DataFile] = []
 
     def table(pattern: str, key: str) -> list[DataFile]:
-        files = in_order(storage.find_files([pattern], key=key, exclude=never_data(job), earlier=found))
+        files = _in_order(job, storage.find_files([pattern], key=key, exclude=never_data(job), earlier=found))
         found.extend(files)
         return files
 
@@ -117,7 +114,7 @@ def list_files(job: Job, plan: str | None = None) -> Listing:
     if both := set(held.get("validation", ())) & set(held.get("test", ())):
         raise InputError(f"{min(both)} is in both split.validation and split.test; give it to one.")
     found += storage.find_files(job.data.files, marker, exclude=exclude, earlier=tables.all_files + found)
-    return replace(tables, files=in_order({file.url: file for file in found}.values()), held=held)
+    return replace(tables, files=_in_order(job, {file.url: file for file in found}.values()), held=held)
 
 
 def kinds_of(job: Job) -> dict[str, Kind]:
@@ -139,4 +136,5 @@ def reading_for(
         if name not in from_static and (name not in columns.series or kind == "number" or name in columns.target)
     }
     optional = frozenset(joined) | (set() if targets_needed else set(values) - {*columns.inputs, *job.forecast.columns})
-    return Reading(job.data, values, columns.series, columns.time, columns.recode, optional, columns.target[0])
+    reading = Reading(job.data, values, columns.series, columns.time, columns.recode, optional, columns.target[0])
+    return replace(reading, defaulted=frozenset(columns.defaults) - {reading.target})

@@ -1,10 +1,12 @@
 """`prepare` is the one way from a job's files, or from a Python source, to blocks of examples."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TypedDict
 
 import numpy as np
+import pyarrow as pa
 
 from trainer.cluster.team import Team
 from trainer.codec import Array
@@ -28,6 +30,7 @@ from trainer.data.split import Split
 from trainer.data.static import StaticTables
 from trainer.data.statistics import Measurer, Statistics
 from trainer.data.steps import StepFinder
+from trainer.data.summed_series import Recent
 from trainer.data.tables import Tables, own_inputs, show_id
 from trainer.data.timeline import EARLIEST, Clock, Step
 from trainer.errors import InputError
@@ -76,6 +79,7 @@ class Partitioned:
     last_divided: int  # the same, without the files that the split gives to a part as a whole
     partial_steps: list[str]  # a message for each step that is left out
     joins: Joins
+    only_planned: pa.Array  # the ids of the series that only a joined table has, and that are not forecast
 
     @property
     def masked(self) -> wild.Masked:
@@ -205,6 +209,10 @@ def partition(
     given = finder.given(job, time_index.times, last_time)
     if given and rows.grid and not observed:
         given = replace(given, by_clock=rows.grid.step(rows.dated).by_clock)
+    newcomers = joins.newcomers(time_index.starts, team)
+    takes_newcomers = job.takes_new_series and listing.is_complete
+    if takes_newcomers:
+        time_index = time_index.with_series(newcomers.starts)
     built, step = Partitioner(rows, joins, held, time_index, cache, team).build(times, finder, given)
     last_divided = max((meta["last_target"] for meta in parsed if meta["url"] not in held), default=EARLIEST)
     return Partitioned(
@@ -221,6 +229,7 @@ def partition(
         last_divided=min(last_divided, last_time),
         partial_steps=rows.partial_steps(step) + joins.partial_steps(step),
         joins=joins,
+        only_planned=newcomers.left_out(joins.future_end(step), takes_newcomers),
     )
 
 
@@ -283,19 +292,34 @@ def apply_split(job: Job, data: Partitioned, parts: Split, team: Team, strict: b
     }
     blocks = [(meta["entry"], span) for meta in built for span in meta["blocks"]]
     frames = (Frame(data.cache.block(*blocks[index]), series) for index in team.run_of(len(blocks)))
+    groups = find_groups(job, series, frames, partial(_recent, job, data, series, team), team)
     return Prepared(
         job=job,
         partitioned=data,
         split=parts,
         series=series,
-        groups=find_groups(job, series, frames, team),
+        groups=groups,
         statistics=statistics,
         blocks=blocks,
         block_times=np.array([meta["last"] for meta in built for _ in meta["blocks"]]),
         block_rows=max(meta["block_rows"] for meta in built),
         row_counts=row_counts,
-        notes=notes,
+        notes=notes + groups.warnings(),
     )
+
+
+def _recent(job: Job, data: Partitioned, series: Series, team: Team, steps: int) -> Iterator[Recent]:
+    """Yield this worker's share of the first target's known values in the last steps."""
+    if data.last_time == EARLIEST:
+        return
+    first = data.step.shift(np.array([data.last_time]), 1 - steps)[0]
+    blocks = [(meta["entry"], span) for meta in data.partitions if meta["last"] >= first for span in meta["blocks"]]
+    for index in team.run_of(len(blocks)):
+        frame = Frame(data.cache.block(*blocks[index]), series)
+        times, values = frame["time"], frame.unmasked(job.columns.target[0]).to_numpy()
+        rows = np.flatnonzero(frame["own"] & (times >= first) & ~np.isnan(values))
+        before = data.step.between(times[rows], np.full(len(rows), data.last_time))
+        yield Recent(frame.series[rows], before.clip(0, steps - 1), values[rows].astype(float))
 
 
 def _wild_warnings(job: Job, data: Partitioned) -> list[str]:

@@ -61,8 +61,11 @@ class Coverage:
 
     def add_series(self, reason: Reason, series: Array, faults: Mapping[str, Array] | None = None) -> None:
         """Note a reason for these series. `faults` has a mask for each column, of the series that it is at fault in."""
-        if len(series):
-            ids = self._prepared.series.ids.take(series)
+        self.add_ids(reason, self._prepared.series.ids.take(series), faults)
+
+    def add_ids(self, reason: Reason, ids: pa.Array, faults: Mapping[str, Array] | None = None) -> None:
+        """Note a reason for the series with these ids, which the data need not have."""
+        if len(ids):
             named = [show_id(each) for each in ids.take(pc.bottom_k_unstable(ids, _NAMED)).to_pylist()]
             self._add(reason, list(id_parts(self._job, ids).values()) or [ids], named, faults or {})
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from trainer.codec import Array
 from trainer.config import PARTS, Part
-from trainer.data import examples, hashing
+from trainer.data import advice, examples, hashing
 from trainer.data.examples import Reach
 from trainer.data.frame import Frame
 from trainer.data.liveness import has_stopped
@@ -136,6 +136,8 @@ class _Windows(Chooser):
     def coverage(self) -> Coverage:
         reason = Reason("no window", "no whole window of inputs", "Check its last rows and their times.")
         self._note(reason, np.arange(len(self._predicted)))
+        planned = Reason("only planned", *advice.why_only_planned(self.prepared))
+        self._coverage.add_ids(planned, self.prepared.partitioned.only_planned)
         return self._coverage
 
 
@@ -238,7 +240,8 @@ class _MaskedWindows(_Windows):
             self._stopped = has_stopped(prepared, int(self._last[0]))
             self._live &= ~self._stopped & (self._seen > prepared.step.shift(self._last[:1], -self._window.length))
         if self.job.takes_new_series and self.job.columns.time:
-            self._live |= series["last_given"].to_numpy() > self._last
+            given = series["last_given"].to_numpy()  # which is EARLIEST if only a joined table has the series
+            self._live |= (given > self._last) | (given == EARLIEST)
 
     def choose(self, frame: Frame) -> Array:
         origins = examples.unbroken(self.job, frame, self._window.reach)

@@ -36,7 +36,7 @@ class Paths:
         scores *= np.float32(max(1 - sum(self._shares.values()), 0) ** 0.5)
         for level, share in self._shares.items():
             if share:
-                totals = hashing.of_places(groups.keys[groups.members[level][series]], origins)
+                totals = hashing.of_places(groups.keys[groups.members[level][series].clip(0)], origins)
                 totals, which = np.unique(totals, return_inverse=True)
                 scores += (self._drawn(self._normal, totals) * np.float32(share**0.5))[which]
         values = Marginals(forecast, self._dependence.tails)(scores)

@@ -43,13 +43,14 @@ class Totals:
         ours = np.flatnonzero(np.abs(examples.origins - self.origin) <= self._prepared.step.slack)
         self.late += len(forecast) - len(ours)
         for members in groups.members.values() if len(ours) else ():
-            totals = members[examples.series[ours]]
+            rows = ours[members[examples.series[ours]] >= 0]
+            totals = members[examples.series[rows]]
             order = np.argsort(totals, kind="stable")
             starts = np.flatnonzero(run_starts(totals[order]))
             for name, values in parts.items():
                 if name not in self._sums:
                     self._sums[name] = np.zeros((len(groups), *values.shape[1:]), values.dtype)
-                self._sums[name][totals[order[starts]]] += np.add.reduceat(values[ours[order]], starts)
+                self._sums[name][totals[order[starts]]] += np.add.reduceat(values[rows[order]], starts)
 
     def join(self, team: Team) -> None:
         """Add the other workers' sums to the chief's, by way of the cache. The others are left with none."""

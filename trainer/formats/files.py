@@ -122,7 +122,7 @@ def read_table(
                 long for each in asked for cells in cells_of(each, numbers) for long in wide.melted(cells, url, omit)
             )
         else:
-            long = cells_of(locate(where, table.names, wanted, needed, advice), numbers)
+            long = cells_of(locate(where, table.names, wanted, needed, advice, reading.remedies), numbers)
             found = (
                 totals.without_total_rows(cells, reading.time, reading.numbers, reading.data, omit) for cells in long
             )

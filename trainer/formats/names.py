@@ -2,7 +2,7 @@
 
 import functools
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from trainer import limits
 from trainer.errors import InputError, suggestion
@@ -38,18 +38,25 @@ def check_width(url: str, columns: int) -> None:
 
 
 def locate(
-    where: str, names: Sequence[str], wanted: Collection[str], needed: Collection[str], advice: str = ""
+    where: str,
+    names: Sequence[str],
+    wanted: Collection[str],
+    needed: Collection[str],
+    advice: str = "",
+    remedies: Mapping[str, str] | None = None,
 ) -> dict[str, int]:
-    """Return the index of each wanted column that is there. A missing needed one, or a repeated one, is an error."""
+    """Return the index of each wanted column that is there. A missing needed one, or a repeated one, is an error.
+
+    The error ends with `advice` if no column is found, and otherwise with the missing one's entry in `remedies`.
+    """
     check_width(where, len(names))
     found = candidates(names, wanted)
     for name in needed:
         if name not in found:
             header = ", ".join(repr(each.strip()[:40]) for each in names[:40]) + ", ..." * (len(names) > 40)
             near = suggestion(name, (each.strip()[:200] for each in names))
-            raise InputError(
-                f"{where} has no column {name!r}.{near} Its columns are {header}.{'' if found else advice}"
-            )
+            way = (remedies or {}).get(name, "") if found else advice
+            raise InputError(f"{where} has no column {name!r}.{near} Its columns are {header}.{way}")
     for name, places in found.items():
         if len(places) > 1:
             raise InputError(

@@ -37,6 +37,12 @@ class Reading:
     optional: frozenset[str] = frozenset()  # columns that a file may lack, which are then all missing
     target: str = ""  # the column that the cells of a wide table become
     rules: int = 2  # raise it when a cell's meaning changes, so that no rows are taken from an older cache
+    defaulted: frozenset[str] = frozenset()  # columns that older files may lack, since the job has a default for them
+
+    @property
+    def may_lack(self) -> frozenset[str]:
+        """The columns that a file need not hold."""
+        return self.optional | self.defaulted
 
     @property
     def numbers(self) -> set[str]:
@@ -48,12 +54,22 @@ class Reading:
         """The columns that are aggregated by `rise`. They are read as float64, since only their small changes count."""
         return {name for name, way in self.data.aggregate.items() if way == "rise"}
 
+    @property
+    def remedies(self) -> dict[str, str]:
+        """The advice for a file that lacks a column, for each column that can have a default."""
+        examples = {"number": "0", "category": "VALUE"}
+        return {
+            name: f" If it was added later, give older files a value: columns.defaults: {{{name}: {examples[kind]}}}."
+            for name, kind in self.values.items()
+            if kind in examples and name not in (*self.series, *self.time, self.target)
+        }
+
     def columns(self, constants: Collection[str] = ()) -> tuple[list[str], list[str]]:
         """Return the columns that are wanted, and those of them that a file must hold itself."""
         keys = (*self.series, *self.time)
         wanted = list(dict.fromkeys([*keys, *self.values]))
         given = candidates(list(constants), wanted)
-        return wanted, [name for name in wanted if name not in given and (name in keys or name not in self.optional)]
+        return wanted, [name for name in wanted if name not in given and (name in keys or name not in self.may_lack)]
 
 
 @dataclass(frozen=True)

@@ -93,7 +93,7 @@ class Wide:
         if len(absent) == 1 and absent[0] in reading.series + reading.time:  # the empty corner of a pivot table
             corner = next((place for place, name in enumerate(names) if _UNNAMED.fullmatch(name)), None)
             names = [absent[0] if place == corner else name for place, name in enumerate(names)]
-        named = locate(where, names, wanted, needed)
+        named = locate(where, names, wanted, needed, remedies=reading.remedies)
         taken = set(named.values())
         others = ["" if place in taken or _UNNAMED.fullmatch(name) else name for place, name in enumerate(names)]
         labels = _labels(where, others, reading.data)

@@ -1,5 +1,6 @@
 """`check` reports what a job reads, what it leaves out, and why."""
 
+from collections import Counter
 from typing import NotRequired, TypedDict
 
 import numpy as np
@@ -8,6 +9,7 @@ from trainer.config import Job
 from trainer.data import advice, examples
 from trainer.data.leaks import find_leaks
 from trainer.data.listing import list_files
+from trainer.data.partition.pieces import empty
 from trainer.data.prepare import Prepared, RowCounts, prepare
 from trainer.features import preprocessing
 
@@ -39,23 +41,38 @@ def check(job: Job) -> Checked:
     errors = [advice.why_empty(prepared, part) for part in advice.empty_parts(prepared)[:1]]
     if not errors:
         preprocessing.fit(prepared)  # refuses scalers and classes that do not fit
+    unknown = _not_yet_known(prepared)
     return {
         **prepared.row_counts,
         "step": str(prepared.step) if job.window and job.columns.time else None,
         "split": prepared.split.describe(prepared.step),
-        "columns": {name: _column(prepared, name) for name in prepared.statistics.columns},
+        "columns": {name: _column(prepared, name, unknown[name]) for name in prepared.statistics.columns},
         "warnings": [*advice.warnings(prepared), *find_leaks(prepared)],
         "errors": errors,
     }
 
 
-def _column(prepared: Prepared, name: str) -> ColumnSummary:
+def _not_yet_known(prepared: Prepared) -> Counter[str]:
+    """Count the empty cells of each target and feature in the rows after the last target, which hold the plan."""
+    columns, counts = prepared.job.columns, Counter[str]()
+    if not prepared.job.window or not columns.time:
+        return counts
+    for frame in map(prepared.frame, np.flatnonzero(prepared.block_times > prepared.last_time).tolist()):
+        future = frame["own"] & (frame["time"] > prepared.last_time)
+        for name in dict.fromkeys(columns.target + columns.features):
+            column = frame.target(name) if name in columns.target else frame.column(name)
+            counts[name] += int((empty(column) & future).sum())
+    return counts
+
+
+def _column(prepared: Prepared, name: str, not_yet_known: int) -> ColumnSummary:
     job, statistics = prepared.job, prepared.statistics
     found = statistics.columns[name]
+    rows = int(statistics.series["rows"].to_numpy().sum()) - not_yet_known
     column: ColumnSummary = {
         "role": ", ".join(group for group in examples.GROUPS if name in examples.columns_of(job, group)),
         "type": job.columns.type_of(name),
-        "missing_share": found["missing"] / int(statistics.series["rows"].to_numpy().sum()),
+        "missing_share": (found["missing"] - not_yet_known) / max(rows, 1),
         "min": _shortest(found["low"]),
         "max": _shortest(found["high"]),
     }

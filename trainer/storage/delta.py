@@ -4,9 +4,10 @@ The log is copied to a temporary folder, and the library is given only that. It 
 and endpoints in its own way.
 """
 
+import json
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -73,6 +74,32 @@ def read_snapshot(url: str, version: int | None = None) -> Snapshot:
         except Exception as error:  # The library raises several kinds, a bare Exception among them.
             reason = " ".join(re.sub(r"\x1b\[[\d;]*m", "", str(error)).replace(folder, url).split())[:300]
             raise InputError(f"Cannot read the log of the Delta table {url} ({reason}). {_EXPORT}") from None
+
+
+def commits_of(url: str, version: int, files: Iterable[str]) -> dict[str, list[int]]:
+    """Return, for each of these files of a table, the first and the last version that may have written its rows.
+
+    They are one version for a file that was appended. A file that took the place of others, as in OPTIMIZE or UPDATE,
+    may hold rows as old as theirs.
+    """
+    log = join(url, LOG)
+    listed = (entry.url.removeprefix(f"{log}/") for entry in operations.list_under(log))
+    names = sorted(name for name in listed if re.fullmatch(r"\d{20}\.json", name) and int(name[:20]) <= version)
+    expired = [-1, int(names[0][:20]) - 1 if names else version]
+    found: dict[str, list[int]] = {}
+    with tempfile.TemporaryDirectory(prefix="shardfit-") as folder:
+        operations.download_files(log, names, Path(folder))
+        for name in names:
+            commit, paths, overwrites = int(name[:20]), {"add": list[str](), "remove": list[str]()}, False
+            for action in map(json.loads, filter(bytes.strip, Path(folder, name).read_bytes().splitlines())):
+                for kind in paths.keys() & action.keys():
+                    paths[kind].append(join(url, unquote(action[kind]["path"])))
+                how = action.get("commitInfo", {}).get("operationParameters") or {}
+                overwrites |= how.get("mode") == "Overwrite" and not how.get("predicate")
+            replaced = [] if overwrites else [found.get(path, expired)[0] for path in paths["remove"]]
+            for path in paths["add"]:
+                found.setdefault(path, [min(replaced, default=commit), commit])
+    return {file: found.get(file, expired) for file in files}
 
 
 def _needed(log: str, version: int | None) -> list[str]:

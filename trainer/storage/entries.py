@@ -4,7 +4,7 @@ import mimetypes
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, Protocol
 from urllib.parse import unquote
@@ -30,6 +30,8 @@ class DataFile(Entry):
     folders: dict[str, str | None]  # Columns that it need not hold itself: from `key=value` folders, or a table's log.
     table: str | None = None  # The Delta table that it is part of, if any.
     table_version: int | None = None  # The version of that table.
+    # The first and the last version of that table in which its rows may have been written, if they were looked up.
+    commits: list[int] = field(default_factory=list)
 
     def __hash__(self) -> int:
         return hash((self.url, self.version))

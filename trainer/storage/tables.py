@@ -4,7 +4,7 @@ So Delta is read through its log, and Hudi and Iceberg are refused.
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -65,6 +65,16 @@ def _kind(folder: str) -> str | None:
         if any(map(_ICEBERG.search, store.children(join(folder, "metadata")))):
             return "Apache Iceberg"
     return None
+
+
+def with_commits(files: Collection[DataFile]) -> list[DataFile]:
+    """Return the files, and give those of Delta tables their `commits`."""
+    from trainer.storage.delta import commits_of
+
+    commits: dict[str, list[int]] = {}
+    for table, version in {(file.table, file.table_version or 0) for file in files if file.table}:
+        commits |= commits_of(table, version, [file.url for file in files if file.table == table])
+    return [replace(file, commits=commits.get(file.url, [])) for file in files]
 
 
 def live_files(table: "Snapshot", wanted: Callable[[str], bool], listed: Iterable[Entry]) -> list[DataFile]:

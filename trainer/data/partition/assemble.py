@@ -1,6 +1,6 @@
 """A partition's rows are put in order and completed here: duplicates are settled, gaps filled and tables joined."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +12,13 @@ from trainer.codec import Array
 from trainer.config import Job
 from trainer.config.times import DAY, HOUR
 from trainer.data import hashing
+from trainer.data.file_order import why_unordered
 from trainer.data.partition import sketch, wild
 from trainer.data.partition.bounds import CLIPPED, clip, numbers_in
 from trainer.data.partition.changes import Changes, Join
 from trainer.data.partition.layout import Partition
 from trainer.data.partition.missing_values import filled
+from trainer.data.partition.parse import ParsedFiles
 from trainer.data.partition.pieces import VALUE, with_columns, without_nulls
 from trainer.data.partition.sketch import place_in_run, run_starts
 from trainer.data.partition.time_index import TimeIndex
@@ -46,6 +48,30 @@ def differ(column: pa.Array, rows: Array) -> Array:
     return np.asarray(hashing.of_column(column.take(rows - 1)) != hashing.of_column(column.take(rows)))
 
 
+def refuse_unordered(
+    parsed: ParsedFiles, rows: pa.RecordBatch, repeats: Array, names: Collection[str], show: Callable[[str, int], str]
+) -> None:
+    """Refuse a row that another one would replace, if they differ and nothing shows that the other is the later.
+
+    The rows at `repeats` have the series and time of the row before. `show` names a series and a time.
+    """
+    if not parsed.files or not len(repeats):
+        return
+    lasts = repeats[np.append(np.diff(repeats) > 1, True)]
+    losers, winners = repeats - 1, lasts[np.searchsorted(lasts, repeats)]
+    values = rows.select([VALUE + name for name in names])
+    hashes = [hashing.of_rows(dict(zip(names, values.take(at).columns, strict=True))) for at in (losers, winners)]
+    pairs = np.stack([losers, winners], 1)[hashes[0] != hashes[1]]
+    files = rows["file"].to_numpy()[pairs].astype(np.int64)
+    for first in np.unique(files[:, 0] << 32 | files[:, 1], return_index=True)[1].tolist():
+        if why := why_unordered(*(parsed.files[index] for index in files[first])):
+            one, other = rows.take(pairs[first]).select(["file", "line", "series", "time"]).to_pylist()
+            places = " and ".join(f"{parsed.urls[each['file']]}, line {each['line']}" for each in (one, other))
+            raise InputError(
+                f"Duplicate time: two rows for {show(one['series'], one['time'])} differ, at {places}. {why}"
+            )
+
+
 def is_log(repeated_in_file: int, rows: int) -> bool:
     """Return whether the rows look like a log of events, because many repeat a series and time within one file."""
     return repeated_in_file > max(0.1 * rows, 5)
@@ -66,7 +92,7 @@ class Assembler:
     reading: Reading
     step: Step
     time_index: TimeIndex
-    urls: Sequence[str]
+    parsed: ParsedFiles
     last: int  # the data's last time, or the end of the future that joined tables add
     last_target: int  # Later rows are the future, so their targets get no default.
     future_after: int  # each series is given a row for each step after this time
@@ -155,7 +181,7 @@ class Assembler:
     def _place(self, rows: pa.RecordBatch, row: int) -> str:
         """Return a row's file and line, for a message."""
         file = rows["file"][row].as_py()
-        return f"{self.urls[file]}, line {rows['line'][row].as_py()}" if file >= 0 else "A joined table"
+        return f"{self.parsed.urls[file]}, line {rows['line'][row].as_py()}" if file >= 0 else "A joined table"
 
     def _masked(self, rows: pa.RecordBatch, partition: Partition, changes: Changes) -> pa.RecordBatch:
         """Return the rows with their wild values set aside, less the early rows that were read only to find those."""
@@ -223,11 +249,15 @@ class Assembler:
         for name in self.reading.values if self.job.data.duplicates == "error" else ():
             if len(conflicts := repeats[differ(rows[VALUE + name], repeats)]):
                 raise self._conflict(rows, int(conflicts[0]), name, int(in_file.sum()))
+        refuse_unordered(self.parsed, rows, repeats, self.reading.values, self._show)
         changes["duplicates"] += int(own.sum())
         changes["repeated_in_file"] += int((own & in_file).sum())
         kept = np.ones(len(rows), bool)
         kept[repeats - 1] = False
         return rows.filter(kept)
+
+    def _show(self, series: str, time: int) -> str:
+        return f"the series {show_id(series)} at {self.step.show(time)}" if series else self.step.show(time)
 
     def _conflict(self, rows: pa.RecordBatch, row: int, name: str, repeated_in_file: int) -> InputError:
         """Return the error for a row that has the time of the one before, and another value in the column `name`."""

@@ -29,7 +29,7 @@ from trainer.formats import Reading
 
 _FILL_FREE_ROWS = 1_000_000
 _FILL_FACTOR = 1000
-_FORMAT = 7  # of a partition's entry
+_FORMAT = 8  # of a partition's entry
 
 
 class Built(Changes):
@@ -107,7 +107,7 @@ class Partitioner:
             self.reading,
             step,
             self.time_index,
-            self.parsed.urls,
+            self.parsed,
             last,
             last_target,
             future_after,

@@ -7,7 +7,7 @@ table's rows in its range of time, and keeps those of its own series.
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +19,7 @@ from trainer.config import Job
 from trainer.data import hashing
 from trainer.data.cache import Cache
 from trainer.data.partition import sketch
-from trainer.data.partition.assemble import differ
+from trainer.data.partition.assemble import differ, refuse_unordered
 from trainer.data.partition.changes import Changes, Matches
 from trainer.data.partition.layout import Partition
 from trainer.data.partition.pieces import VALUE, check_dated, empty, with_columns, without_nulls
@@ -29,8 +29,10 @@ from trainer.data.static import Unmatched
 from trainer.data.tables import Table, Tables
 from trainer.data.timeline import EARLIEST, Step
 from trainer.errors import InputError
+from trainer.formats import SEPARATOR
 
 _SHOWN = 3
+_NEWCOMERS = pa.schema({"series": pa.string(), "time": pa.int64(), "whole": pa.bool_()})
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class Joined:
         return rows.take(np.argsort(_places(rows["key"].to_numpy(), rows), kind="stable")) if len(rows) else None
 
     def refuse_double_matches(self, job: Job, rows: pa.RecordBatch, places: Array, step: Step) -> None:
-        """Refuse two different rows for one key and time, unless the job takes the last."""
+        """Refuse two different rows for one key and time, unless the job takes the later and that can be told."""
         repeats = np.flatnonzero(~sketch.run_starts(places))
         for name in self.table.columns if len(repeats) and job.data.duplicates == "error" else ():
             if len(conflicts := repeats[differ(rows[VALUE + name], repeats)]):
@@ -88,6 +90,13 @@ class Joined:
                     f"{name!r}, at {first} and {second}. Remove one, or name {name} in data.aggregate to make one of "
                     f"them.{key}"
                 )
+        refuse_unordered(self.rows.parsed, rows, repeats, self.table.columns, partial(self.show, step=step))
+
+    def whole_ids(self, job: Job, ids: pa.Array) -> pa.Array:
+        """Return the table's ids as the data spells them, with an empty part for each key column that it lacks."""
+        split = pc.split_pattern(ids, SEPARATOR)
+        parts = {name: pc.list_element(split, place) for place, name in enumerate(self.table.by)}
+        return pc.binary_join_element_wise(*(parts.get(name, "") for name in job.columns.series), SEPARATOR)
 
     def show(self, id_: str, time: int, step: Step) -> str:
         """Return a key and a time as a message names them."""
@@ -97,6 +106,26 @@ class Joined:
 def _places(keys: Array, rows: pa.RecordBatch) -> Array:
     """Return a hash of each row's key and time."""
     return hashing.of_places(keys, rows["time"].to_numpy())
+
+
+@dataclass(frozen=True)
+class Newcomers:
+    """Newcomers are the series that joined tables have rows for after the data's end, and that the data lacks."""
+
+    rows: pa.Table  # a `series`, its first planned `time`, and whether its id is `whole`, or has empty parts
+
+    @property
+    def starts(self) -> pa.RecordBatch:
+        """Return the key, id and first time of those that can be forecast, since their id is whole."""
+        rows = self.rows.filter(self.rows["whole"])
+        ids = rows["series"].combine_chunks()
+        keys = hashing.of_column(ids) if len(ids) else np.zeros(0, np.uint64)
+        return pa.record_batch({"key": keys, "series": ids, "time": rows["time"].combine_chunks()})
+
+    def left_out(self, end: int, are_forecast: bool) -> pa.Array:
+        """Return the ids of those that begin by the time `end`, and get no forecast."""
+        rows = self.rows.filter(pc.field("time") <= end)
+        return (rows.filter(~pc.field("whole")) if are_forecast else rows)["series"].unique().sort()
 
 
 @dataclass(frozen=True)
@@ -161,6 +190,24 @@ class Joins:
         origin = self.data.last if job.columns.features and not job.masks else self.end
         steps = job.window.reach if job.window.lead else job.window.span
         return min(max(lasts), int(step.shift(np.array([origin]), steps)[0]) + step.slack * bool(step.months))
+
+    def newcomers(self, starts: pa.RecordBatch | None, team: Team) -> Newcomers:
+        """Return the series that are planned, and are not among the data's `starts`. The workers share the search."""
+        job, found = self.data.job, [_NEWCOMERS.empty_table()]
+        for each in self._ahead:
+            if starts is None or each.is_plan or not each.table.by:
+                continue
+            known = pa.array(each.table.keys_of(job, starts["series"])).unique()
+            pieces = np.flatnonzero(each.pieces.times[:, 1] > self.end)
+            for rows in each.pieces.loaded(pieces[list(team.run_of(len(pieces)))]):
+                ahead = rows.select(["key", "series", "time"]).filter(rows["time"].to_numpy() > self.end)
+                new = pa.table(ahead.filter(pc.invert(pc.is_in(ahead["key"], known))))
+                firsts = new.group_by("series", use_threads=False).aggregate([("time", "min")])
+                whole = pa.repeat(each.table.by == job.columns.series, len(firsts))
+                ids = each.whole_ids(job, firsts["series"].combine_chunks())
+                found.append(pa.table([ids, firsts["time_min"], whole], _NEWCOMERS))
+        shares = team.gather(pa.concat_tables(found).to_pydict())
+        return Newcomers(pa.concat_tables(pa.table(share, _NEWCOMERS) for share in shares))
 
     def identity(self, partition: Partition) -> list[object]:
         """Return all about the tables that affects this partition, for the name of its cache entry."""

@@ -25,9 +25,10 @@ from trainer.formats.joined import SmallFile, read_files
 from trainer.formats.parts import MARGIN_BYTES, Part, UncuttableError, count_parts
 from trainer.storage import DataFile
 
-_FORMAT = 4  # of an entry
+_FORMAT = 5  # of an entry
 _NOT_PARSED_BY = {"files", "static", "join", "ready_marker", "max_bad_rows", "duplicates", "gaps", "aggregate"}
 _NOT_PARSED_BY |= {"outliers"}
+_ONLY_CHECKED = {"optional", "defaulted"}
 _FETCHES = 16  # how many of a group's files are fetched from a bucket at once
 
 Answers = Mapping[str, str]
@@ -59,6 +60,7 @@ class ParsedFiles:
     sketch: sketch.Sketch | None  # of all the units
     stamps: grid.Stamps | None
     last_times: Array | None
+    files: Sequence[DataFile] = ()  # those with the `urls`; a Python source has none
 
 
 class Parser:
@@ -75,7 +77,9 @@ class Parser:
         self._named = {name.lower() for name in reading.columns()[0]}
         self._head: tuple[DataFile, bytes] | None = None
         self._uncuttable: set[str] = set()
-        settings = {each.name: getattr(reading, each.name) for each in fields(reading) if each.name != "optional"}
+        settings = {
+            each.name: getattr(reading, each.name) for each in fields(reading) if each.name not in _ONLY_CHECKED
+        }
         settings["data"] = reading.data.model_dump(exclude=_NOT_PARSED_BY)
         self._stem = entry_name(
             "files",
@@ -143,6 +147,7 @@ class Parser:
             team.reduce(mine, sketch.merged),
             team.reduce(my_stamps, grid.merged),
             team.reduce(my_last, stray_times.merged),
+            files,
         )
 
     def _constants(self, file: DataFile) -> Constants:
@@ -182,7 +187,7 @@ class Parser:
         if first.url in self._uncuttable and unit["parts"] > 1:
             return None
         stored = self._cache.meta(entry, Stored)
-        if stored and set(stored["absent"]) <= self._reading.optional:
+        if stored and set(stored["absent"]) <= self._reading.may_lack:
             return stored
         conventions, ids = Conventions(first.url, answers), [self._id(file) for file in files]
         if unit["parts"] > 1:

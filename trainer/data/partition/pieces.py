@@ -44,7 +44,8 @@ class Contents(TypedDict):
     zoned: list[tuple[bool, str]]  # whether times have offsets, with a file for each answer
     unit: int  # the largest unit that all times are multiples of, by the local clock
     last_target: int  # the last time with a target
-    absent: list[str]  # optional columns that a file lacks
+    absent: dict[str, tuple[int, str]]  # by column that some file lacks: the last time in such a file, and that file
+    present: dict[str, int]  # by column: the last time in a file that has it
     sketch: sketch.Sketch | None
     last_times: Array | None  # of the rows with a target or a feature
     stamps: grid.Stamps | None  # under data.aggregate
@@ -110,7 +111,8 @@ class PieceWriter:
             zoned=[],
             unit=DAY,
             last_target=EARLIEST,
-            absent=[],
+            absent={},
+            present={},
             sketch=None,
             last_times=None,
             stamps=None,
@@ -129,7 +131,12 @@ class PieceWriter:
             check_dated(dated)
             contents["zoned"] = list((dict(contents["zoned"]) | {bool(chunk.offsets): url}).items())
             self._offsets = merged_offsets([self._offsets, chunk.offsets])
-            contents["absent"] = sorted({*contents["absent"], *chunk.absent})
+            last = 0 if chunk.time is None else _bounds(chunk.time)[1]
+            for name in chunk.values:
+                if name in chunk.absent:
+                    contents["absent"][name] = max(contents["absent"].get(name, (last, url)), (last, url))
+                else:
+                    contents["present"][name] = max(contents["present"].get(name, last), last)
             columns = {
                 "series": pa.repeat("", count) if chunk.series is None else chunk.series,
                 "time": np.zeros(count, np.int64) if chunk.time is None else chunk.time,

@@ -76,7 +76,20 @@ class Rows:
             report_bad_rows(faulty)
         if not self.parsed.sketch:
             raise InputError(f"There are no rows in {urls[0]}{' or any other file' * (len(urls) > 1)}.")
+        self._refuse_lost_columns()
         return count
+
+    def _refuse_lost_columns(self) -> None:
+        """Refuse a column that the newest files lack. It is probably misspelt or renamed, so its default is wrong."""
+        for name in sorted(self.reading.defaulted - self.reading.optional):
+            lacking = [meta["absent"][name] for meta in self.parsed.units if name in meta["absent"]]
+            having = [meta["present"][name] for meta in self.parsed.units if name in meta["present"]]
+            last, url = max(lacking, default=(EARLIEST, ""))
+            if last > max(having, default=EARLIEST):
+                raise InputError(
+                    f"{url} has no column {name!r}, and no file with rows as new has it. columns.defaults stands in "
+                    "only for a column that older files lack. Correct its name, or add it there with empty cells."
+                )
 
     def refuse_stray_times(self, cache: Cache, shown_by: Step) -> None:
         """Refuse a few rows that lie far after all the others, since every forecast would begin from them."""

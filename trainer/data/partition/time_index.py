@@ -34,6 +34,10 @@ class TimeIndex:
             starts = with_columns(starts, {"time": np.maximum(starts["time"].to_numpy(), first)})
         return TimeIndex(starts, None if times is None else times[(times >= first) & (times <= last)])
 
+    def with_series(self, starts: pa.RecordBatch) -> "TimeIndex":
+        """Return the index with more series, each of which begins at its earliest time in `starts`."""
+        return self if self.starts is None else TimeIndex(_earliest([self.starts, starts]), self.times)
+
 
 class _Counted(TypedDict):
     entry: str
