@@ -36,7 +36,8 @@ class Reading:
     recode: Mapping[str, Mapping[str, str | None]] = field(default_factory=dict)
     optional: frozenset[str] = frozenset()  # columns that a file may lack, which are then all missing
     target: str = ""  # the column that the cells of a wide table become
-    rules: int = 2  # raise it when a cell's meaning changes, so that no rows are taken from an older cache
+    instants: Mapping[str, bool] = field(default_factory=dict)  # by column: whether a schema says its times are UTC
+    rules: int = 3  # raise it when a cell's meaning changes, so that no rows are taken from an older cache
     defaulted: frozenset[str] = frozenset()  # columns that older files may lack, since the job has a default for them
 
     @property

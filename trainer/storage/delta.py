@@ -52,6 +52,7 @@ class Snapshot:
     url: str
     version: int
     files: list[LiveFile]
+    instants: dict[str, bool]  # By column of timestamps: whether they are instants, rather than clock times.
 
 
 def read_snapshot(url: str, version: int | None = None) -> Snapshot:
@@ -68,7 +69,7 @@ def read_snapshot(url: str, version: int | None = None) -> Snapshot:
         try:
             table = DeltaTable(folder, version=version)
             _check_features(url, table)
-            return Snapshot(url, table.version(), list(_live_files(url, table)))
+            return Snapshot(url, table.version(), list(_live_files(url, table)), _instants(table))
         except (InputError, RetryableError):
             raise
         except Exception as error:  # The library raises several kinds, a bare Exception among them.
@@ -124,6 +125,11 @@ def _check_features(url: str, table: "DeltaTable") -> None:
         raise InputError(
             f"The Delta table {url} uses {', '.join(sorted(unknown))}, which shardfit does not read. {_EXPORT}"
         )
+
+
+def _instants(table: "DeltaTable") -> dict[str, bool]:
+    types = {field.name: field.type.type for field in table.schema().fields}
+    return {name: kind == "timestamp" for name, kind in types.items() if kind in ("timestamp", "timestamp_ntz")}
 
 
 def _live_files(url: str, table: "DeltaTable") -> Iterator[LiveFile]:

@@ -30,6 +30,7 @@ class DataFile(Entry):
     folders: dict[str, str | None]  # Columns that it need not hold itself: from `key=value` folders, or a table's log.
     table: str | None = None  # The Delta table that it is part of, if any.
     table_version: int | None = None  # The version of that table.
+    instants: dict[str, bool] = field(default_factory=dict)  # By its table's column of timestamps: whether in UTC.
     # The first and the last version of that table in which its rows may have been written, if they were looked up.
     commits: list[int] = field(default_factory=list)
 

@@ -95,5 +95,13 @@ def live_files(table: "Snapshot", wanted: Callable[[str], bool], listed: Iterabl
                 "Restore it, or repair the table with FSCK REPAIR TABLE."
             )
         folders = folder_columns(table.url) | live.constants
-        files.append(replace(DataFile.of(entry), folders=folders, table=table.url, table_version=table.version))
+        files.append(
+            replace(
+                DataFile.of(entry),
+                folders=folders,
+                instants=table.instants,
+                table=table.url,
+                table_version=table.version,
+            )
+        )
     return files

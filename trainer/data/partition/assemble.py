@@ -26,6 +26,7 @@ from trainer.data.tables import show_id
 from trainer.data.timeline import LATEST, Step
 from trainer.errors import InputError
 from trainer.formats import ARROW_TYPES, Reading
+from trainer.formats.values.zones import repeated_hour_advice
 
 
 def series_starts(job: Job, rows: pa.RecordBatch) -> Array:
@@ -271,7 +272,9 @@ class Assembler:
             way = "Remove one, or set data.duplicates: last to take the later. If both count, see data.aggregate."
         if not series:
             way += " If they belong to different series, set columns.series (_file for one a file)."
-        if self.step.dated and not self.step.zone and HOUR <= times[row] % DAY < 4 * HOUR:
+        if self.step.dated and (advice := repeated_hour_advice(self.step.zone, int(times[row]))):
+            way = log_advice(self.job) if at_any_time or is_log(repeated_in_file, len(rows)) else advice
+        elif self.step.dated and not self.step.zone and HOUR <= times[row] % DAY < 4 * HOUR:
             way += " If the clocks went back in that hour, set data.timezone."
         who = f"the series {show_id(series)} has" if series else "there are"
         return InputError(

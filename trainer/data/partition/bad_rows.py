@@ -39,15 +39,13 @@ def add_bad_rows(files: list[BadRows], url: str, chunk: Chunk, allowed: int) -> 
     check_bad_rows(files, allowed)
 
 
-def check_bad_rows(files: Sequence[BadRows], allowed: int) -> int:
-    """Return the number of bad rows, and refuse the data if it is more than `allowed`."""
+def check_bad_rows(files: Sequence[BadRows], allowed: int, any_read: bool = True) -> int:
+    """Return the number of bad rows, and refuse the data if it is more than `allowed`, or if it is all rows."""
     count = sum(file["count"] for file in files)
-    if count > allowed:
+    if count > allowed or (count and not any_read):
         first = [_message(file["url"], row) for file in files[:3] for row in file["listed"][:3]]
-        raise InputError(
-            "\n".join(first[:3])
-            + f"\nAt least {count:,} of the rows cannot be read, and data.max_bad_rows lets {allowed:,} be skipped."
-        )
+        some = f"At least {count:,} of the rows cannot be read, and data.max_bad_rows lets {allowed:,} be skipped."
+        raise InputError("\n".join([*first[:3], some if any_read else f"None of the {count:,} rows can be read."]))
     return count
 
 

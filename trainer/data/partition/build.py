@@ -176,7 +176,9 @@ class Partitioner:
         if not spill.rows:
             rows = None
         elif job.data.aggregate:
-            rows = self.rows.aggregated(spill, target)
+            rows = self.rows.aggregated(
+                spill, target, partition.overlap, min(partition.stop - 1, self.rows.last_target)
+            )
         elif spill.rows > 2 * target and job.columns.time:
             rows = copies.thinned(spill.batches(), target, partial(assembler.deduplicated, partition, changes))
         else:

@@ -62,14 +62,16 @@ class Joined:
         whole_key = job.window and self.table.by == job.columns.series
         return partition if whole_key else replace(partition, bits=0, bucket=0)
 
-    def load(self, spill: Spill, keys: Array, places: Array, most: int) -> pa.RecordBatch | None:
+    def load(self, spill: Spill, keys: Array, times: Array, most: int) -> pa.RecordBatch | None:
         """Return the table's rows for these keys and times, sorted by their `_places`, or None if it has none."""
-        if not spill.rows:
+        if not spill.rows or not len(keys):
             return None
         if self.rows.job.data.aggregate:
-            rows = self.rows.aggregated(spill, most, keys)
+            assert self.rows.grid
+            first = int(self.rows.grid.step(self.rows.dated).reach_back(times.min(keepdims=True), 1)[0])  # for a meter
+            rows = self.rows.aggregated(spill, most, first, int(times.max()), keys)
         else:
-            wanted = pa.array(places)
+            wanted = pa.array(hashing.of_places(keys, times))
             rows = in_file_order(
                 each.filter(pc.is_in(pa.array(_places(each["key"].to_numpy(), each)), wanted))
                 for each in spill.batches()
@@ -241,7 +243,7 @@ class Joins:
         for joined, spill in zip(self.tables, spills, strict=True):
             keys = joined.table.keys_of(job, rows["series"])
             places, found = _places(keys, rows), np.zeros(len(rows), bool)
-            if (table_rows := joined.load(spill, keys, places, most)) is not None:
+            if (table_rows := joined.load(spill, keys, rows["time"].to_numpy(), most)) is not None:
                 table_places = _places(table_rows["key"].to_numpy(), table_rows)
                 joined.refuse_double_matches(job, table_rows, table_places, step)
                 at = np.maximum(np.searchsorted(table_places, places, "right") - 1, 0)

@@ -32,6 +32,7 @@ class Piece(TypedDict):
     size: int  # in memory
     times: list[int]  # the lowest and the highest
     routes: list[int]
+    reach: int  # the last time that its rows may count at
 
 
 class Contents(TypedDict):
@@ -78,6 +79,11 @@ def without_nulls(column: pa.Array) -> pa.Array:
 def with_columns(rows: pa.RecordBatch, columns: Mapping[str, Array | pa.Array]) -> pa.RecordBatch:
     """Return the rows with these columns added, or in place of those of the same name."""
     return pa.record_batch(dict(zip(rows.schema.names, rows.columns, strict=True)) | dict(columns))
+
+
+def reach_of(rows: pa.RecordBatch) -> Array:
+    """Return the last time that each row may count at. That is its own, unless its values hold until they change."""
+    return np.asarray(rows[grid.UNTIL if grid.UNTIL in rows.schema.names else "time"].to_numpy())
 
 
 def identifying(job: Job, reading: Reading) -> list[str]:
@@ -172,8 +178,9 @@ class PieceWriter:
         times = rows["time"].to_numpy()
         for piece in _by_route(rows.append_column("route", pa.array(routes))):
             span = self._pack.add(piece, "lz4")
+            bounds, reach = _bounds(piece["time"]), int(reach_of(piece).max())
             contents["pieces"].append(
-                {"span": span, "size": piece.nbytes, "times": _bounds(piece["time"]), "routes": _bounds(piece["route"])}
+                Piece(span=span, size=piece.nbytes, times=bounds, routes=_bounds(piece["route"]), reach=reach)
             )
         contents["unit"] = min(contents["unit"], coarsest_unit(times, Zone.named(job.data.timezone)))
         contents["sketch"] = sketch.merged([contents["sketch"], sketch.of_rows(keys, times, self._offsets)])

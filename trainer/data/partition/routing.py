@@ -13,6 +13,7 @@ from trainer.codec import Array
 from trainer.data.cache import Cache, deserialize, serialize
 from trainer.data.partition.layout import Partition
 from trainer.data.partition.parse import Parsed
+from trainer.data.partition.pieces import reach_of
 
 _BUFFER_BYTES = 16 << 20
 _REQUEST_BYTES = 4 << 20
@@ -26,6 +27,7 @@ class Pieces:
         self._parsed, self._cache = parsed, cache
         self._spans = [piece["span"] for _, piece in listed]
         self._ends = np.cumsum([piece["size"] for _, piece in listed]).tolist()
+        self._reaches = np.array([piece["reach"] for _, piece in listed], np.int64)
         self.units = np.array([index for index, _ in listed])
         self.times = np.array([piece["times"] for _, piece in listed], np.int64)
         self.keys = np.array([piece["routes"] for _, piece in listed], np.uint64)
@@ -59,7 +61,7 @@ class Pieces:
     def feeding(self, partition: Partition) -> Array:
         """Return a mask of the pieces that may hold rows of this partition."""
         lowest, highest = map(np.uint64, partition.keys)
-        in_time = (self.times[:, 1] >= partition.overlap) & (self.times[:, 0] < partition.stop)
+        in_time = (self._reaches >= partition.overlap) & (self.times[:, 0] < partition.stop)
         return np.asarray(in_time & (self.keys[:, 1] >= lowest) & (self.keys[:, 0] <= highest))
 
     def units_feeding(self, partition: Partition) -> list[Parsed]:
@@ -123,14 +125,14 @@ def spilled(pieces: Pieces, partitions: Sequence[Partition], cache: Cache) -> It
 
 
 def _spill(batch: pa.RecordBatch, partitions: Sequence[Partition], spills: Sequence[Spill]) -> None:
-    times, keys = batch["time"].to_numpy(), batch["route"].to_numpy()
-    first, last = times.min(), times.max()
+    times, reaches, keys = batch["time"].to_numpy(), reach_of(batch), batch["route"].to_numpy()
+    first, last = times.min(), reaches.max()
     in_range: dict[int, tuple[Array, Array]] = {}  # a range's rows, and their keys
     for partition, spill in zip(partitions, spills, strict=True):
         if partition.overlap > last or partition.stop <= first:
             continue
         if partition.start not in in_range:
-            rows = np.flatnonzero((times >= partition.overlap) & (times < partition.stop))
+            rows = np.flatnonzero((reaches >= partition.overlap) & (times < partition.stop))
             buckets = keys[rows] >> np.uint64(64 - partition.bits) if partition.bits else np.zeros(len(rows))
             buckets = buckets.astype(np.min_scalar_type(1 << partition.bits))
             order = np.argsort(buckets, kind="stable")

@@ -71,7 +71,7 @@ class Rows:
     def check(self, team: Team) -> int:
         """Log the bad rows and return their number. Refuse data that has too many of them, or no row at all."""
         faulty, urls = [file for meta in self.parsed.units for file in meta["bad"]], self.parsed.urls
-        count = check_bad_rows(faulty, self.job.data.max_bad_rows)
+        count = check_bad_rows(faulty, self.job.data.max_bad_rows, any_read=bool(self.parsed.sketch))
         if team.is_chief:
             report_bad_rows(faulty)
         if not self.parsed.sketch:
@@ -151,24 +151,29 @@ class Rows:
         """Return the times of the partial steps in this range, for the name of a cache entry."""
         return [each.time for each in (self.partial_first, self.partial_last) if each and start <= each.time < stop]
 
-    def aggregated(self, spill: Spill, most: int, keys: Array | None = None) -> pa.RecordBatch:
+    def aggregated(self, spill: Spill, most: int, first: int, last: int, keys: Array | None = None) -> pa.RecordBatch:
         """Return one row for each series and step from the spilled subtotals, or only for the series with `keys`.
 
-        Besides the result, memory holds about `most` rows.
+        A value of a `time_mean` is held over the steps from `first` to `last`. Besides the result, memory holds about
+        `most` rows.
         """
         assert self.grid
-        ways = aggregate.ways_of(self.job, self.reading)
-        batches = copies.in_order_of(spill, aggregate.STAMP, most) if "rise" in ways.values() else spill.batches()
+        ways, step = aggregate.ways_of(self.job, self.reading), self.grid.step(self.dated)
+        batches = copies.in_order_of(spill, aggregate.STAMP, most) if aggregate.goes_by_time(ways) else spill.batches()
         if keys is not None:
             wanted = pa.array(keys).unique()
             batches = (batch.filter(pc.is_in(batch["key"], wanted)) for batch in batches)
+        batches = (aggregate.as_one_step_before(batch, first) for batch in batches)
         batches = (aggregate.with_files(in_file_order([batch]), ways) for batch in batches)
         merge = partial(aggregate.merge, ways=ways)
-        rows = aggregate.finish(merge(copies.thinned(batches, most, merge)), ways, self.grid.step(self.dated))
+        rows = merge(copies.thinned(batches, most, merge))
+        if self.job.data.gaps == "fill":
+            rows = aggregate.with_held_steps(rows, ways, step, first, last)
+        rows = aggregate.finish(rows, ways, step)
         times = rows["time"].to_numpy()
         if self.partial_last:
             rows = self._blanked(rows, times == self.partial_last.time)
-        return rows.filter((times >= self.first) & (times <= self.last))
+        return rows.filter((times >= max(self.first, first, EARLIEST + 1)) & (times <= max(self.last, last)))
 
     def _blanked(self, rows: pa.RecordBatch, where: Array) -> pa.RecordBatch:
         """Return the rows with their targets and features missing at `where`."""
