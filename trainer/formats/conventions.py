@@ -8,10 +8,12 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TypedDict
 
 from trainer.errors import InputError
-from trainer.formats import clues
+from trainer.formats import clues, tallies
+from trainer.formats.tallies import Tally
 from trainer.monitoring import log
 
 REPEATED_HOUR = "repeated hour"  # of a changed clock; the order of a file's rows tells its two passes apart
+_IS_TOTAL = "total: "  # begins the question whether a label marks totals
 
 Answers = Mapping[str, str]
 
@@ -37,6 +39,7 @@ class Evidence(TypedDict):
     clues: dict[str, list[str]]  # facts that give an answer only together with those of the other files
     doubts: dict[str, Doubt]
     omitted: dict[str, Omission]
+    tallies: dict[str, Tally]  # by label, such as `Total`
 
 
 class Conventions:
@@ -85,6 +88,17 @@ class Conventions:
         self.expect(question, taken := self._answers.get(question, guess), refusal)
         return taken
 
+    def totals_among(self, found: Mapping[str, Tally]) -> set[str]:
+        """Record these tallies, and return their labels that mark totals: by all files if known, or else so far."""
+        sofar = self.evidence["tallies"] = tallies.merged([self.evidence["tallies"], found])
+        guessed, answers = tallies.totals_among(sofar), self._answers or {}
+        totals = {
+            label for label in found if answers.get(_IS_TOTAL + label, "yes" if label in guessed else "") == "yes"
+        }
+        for label in totals:
+            sofar[label]["left_out"] += max(found[label]["rows"], 1)
+        return totals
+
     def omit(self, kind: str, example: str, count: int = 1) -> None:
         """Record that something is left out. `kind` is a plural, such as `rows of totals`."""
         if self.stands_alone and kind not in self.evidence["omitted"]:
@@ -95,7 +109,8 @@ class Conventions:
 
 def pooled(evidence: Iterable[Evidence]) -> Evidence:
     """Return the evidence of several files as one, with the first file for each answer, doubt and omission."""
-    pool: Evidence = {"shown": {}, "clues": {}, "doubts": {}, "omitted": {}}
+    evidence = list(evidence)
+    pool: Evidence = {"shown": {}, "clues": {}, "doubts": {}, "omitted": {}, "tallies": {}}
     found: dict[str, set[str]] = {}
     for each in evidence:
         for question, answers in each["shown"].items():
@@ -106,6 +121,7 @@ def pooled(evidence: Iterable[Evidence]) -> Evidence:
             pool["omitted"].setdefault(kind, {"example": omission["example"], "count": 0})["count"] += omission["count"]
         pool["doubts"] = each["doubts"] | pool["doubts"]
     pool["clues"] = {question: sorted(facts) for question, facts in found.items()}
+    pool["tallies"] = tallies.merged(each["tallies"] for each in evidence)
     return pool
 
 
@@ -114,18 +130,25 @@ def alike_throughout(evidence: Evidence) -> bool:
     return all(len(answers) == 1 for answers in evidence["shown"].values())
 
 
-def settle(evidence: Evidence, *pools: Evidence) -> dict[str, str]:
+def settle(evidence: Evidence, totals: Collection[str], *pools: Evidence) -> dict[str, str]:
     """Return the answers to read these rows again with, or an empty dict if they were read rightly.
 
-    The first of `pools` that shows an answer counts, and the last pool is that of all files. This also warns of what
-    was left out, once per job for each kind: when it is called for the rows that hold the first example.
+    `totals` are the labels that mark totals. The first of `pools` that shows an answer counts, and the last pool is
+    that of all files.
     """
-    for kind, omission in evidence["omitted"].items():
-        if (overall := pools[-1]["omitted"][kind])["example"] == omission["example"]:
-            count = f" ({overall['count']:,} in all)" * (overall["count"] > 1)
-            log.warning(f"Left out {kind}{count}, such as {overall['example']}.")
     answers = _answers(evidence, pools)
-    return answers if any(answers[each] != doubt["taken"] for each, doubt in evidence["doubts"].items()) else {}
+    misread = any(answers[each] != doubt["taken"] for each, doubt in evidence["doubts"].items())
+    for label, tally in evidence["tallies"].items():
+        answers[_IS_TOTAL + label] = "yes" if label in totals else "no"
+        misread |= tally["left_out"] != (max(tally["rows"], 1) if label in totals else 0)
+    return answers if misread else {}
+
+
+def log_omissions(evidence: Iterable[Evidence]) -> None:
+    """Warn once of each kind of thing that was left out of these files."""
+    for kind, omission in pooled(evidence)["omitted"].items():
+        count = f" ({omission['count']:,} in all)" if omission["count"] > 1 else ""
+        log.warning(f"Left out {kind}{count}, such as {omission['example']}.")
 
 
 def _answers(evidence: Evidence, pools: Collection[Evidence]) -> dict[str, str]:

@@ -99,7 +99,8 @@ def read_table(
 
     conventions = conventions or Conventions(url)
 
-    def runs(numbers: Collection[str] = (), omit: totals.Omit = lambda *_: None) -> Iterator[Cells]:
+    def runs(numbers: Collection[str] = (), found_so_far: Conventions | None = None) -> Iterator[Cells]:
+        notes = found_so_far or Conventions(url, {})  # A second look at the file must not count anything again.
         table = opener(*header_names(reading, constants[0]))
         if not table.names:
             return
@@ -109,7 +110,7 @@ def read_table(
             where = f"{url}, by data.names," if reading.data.names else f"{url}, line {table.header_line},"
             advice = "" if reading.data.names else _NO_HEADER
             for row in table.header.below if table.header else ():
-                omit("rows of units or other headings", repr(row[:60]), 1)
+                notes.omit("rows of units or other headings", repr(row[:60]), 1)
 
         def cells_of(columns: Mapping[str, int], numbers: Collection[str]) -> Iterator[Cells]:
             label = {totals.FIRST: 0} if is_csv(url) and 0 not in columns.values() else {}
@@ -119,12 +120,12 @@ def read_table(
             numbers = {*numbers, *wide.spread} if reading.target in numbers else numbers
             asked = wide.columns(None if is_csv(url) else _COLUMNS_AT_ONCE)
             found: Iterator[Cells] = (
-                long for each in asked for cells in cells_of(each, numbers) for long in wide.melted(cells, url, omit)
+                long for each in asked for cells in cells_of(each, numbers) for long in wide.melted(cells, url, notes)
             )
         else:
             long = cells_of(locate(where, table.names, wanted, needed, advice, reading.remedies), numbers)
             found = (
-                totals.without_total_rows(cells, reading.time, reading.numbers, reading.data, omit) for cells in long
+                totals.without_total_rows(cells, reading.time, reading.numbers, reading.data, notes) for cells in long
             )
         for cells in found:
             files = np.zeros(len(cells.lines), np.int64) if cells.files is None else cells.files
@@ -132,5 +133,5 @@ def read_table(
             yield replace(cells, columns=cells.columns | filled)
 
     typist = Typist(url, reading, runs, conventions)
-    for cells in runs(numbers, conventions.omit):
+    for cells in runs(numbers, conventions):
         yield typist.chunk(cells), cells

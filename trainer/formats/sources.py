@@ -164,7 +164,8 @@ def read_source(source: object, reading: Reading, inputs: Sequence[str], target:
 
     conventions = Conventions(WHERE.lower())
 
-    def runs(omit: totals.Omit = lambda *_: None) -> Iterator[Cells]:
+    def runs(found_so_far: Conventions | None = None) -> Iterator[Cells]:
+        notes = found_so_far or Conventions(WHERE, {})
         line, seen = 1, set[str]()
         for batch in record_batches(source):
             if not len(batch):
@@ -183,12 +184,12 @@ def read_source(source: object, reading: Reading, inputs: Sequence[str], target:
                 cut = {name: usual(column.slice(start, count), WHERE, name) for name, column in columns.items()}
                 cells = Cells(np.arange(line, line + count), cut)
                 if wide:
-                    yield from wide.melted(cells, WHERE, omit)
+                    yield from wide.melted(cells, WHERE, notes)
                 else:
-                    yield totals.without_total_rows(cells, reading.time, reading.numbers, reading.data, omit)
+                    yield totals.without_total_rows(cells, reading.time, reading.numbers, reading.data, notes)
                 line += count
 
-    return map(Typist(WHERE, reading, runs, conventions).chunk, runs(conventions.omit))
+    return map(Typist(WHERE, reading, runs, conventions).chunk, runs(conventions))
 
 
 def write_source(source: object, reading: Reading, inputs: Sequence[str], target: Sequence[str], path: Path) -> None:

@@ -1,19 +1,23 @@
 """This module finds the rows and columns of totals that spreadsheets and reports add, and which are not data."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from trainer.config import Data
 from trainer.errors import InputError
+from trainer.formats import tallies
 from trainer.formats.cells import Cells, Mask, mask, matching, shown
+from trainer.formats.conventions import Conventions
+from trainer.formats.tallies import Tally
 from trainer.formats.values import numbers
 from trainer.formats.values.texts import as_text
 
-Omit = Callable[[str, str, int], None]  # takes the kind of what is left out, an example and a count
+Table = NDArray[np.float64]
 
 FIRST = "\1"  # the name under which a CSV file's first column is read, for its label alone
 _WORDS = (
@@ -23,8 +27,8 @@ _WORDS = (
 _TOTAL = rf"(?i)^[^\pL\d]*(?:(?:{_WORDS})(?:[\s:(_].*)?|.*[\s_](?:{_WORDS})\W*|all)$"
 _SUMMARIES = "average|avg|mean|median|min(?:imum)?|max(?:imum)?"  # which count only in place of a time
 ANY_SUMMARY = rf"{_TOTAL}|^\W*(?:{_SUMMARIES})\W*$"
-_SURELY = r"(?i)^\W*(?:grand |sub[- ]?)totals?\W*$"
-_LONG_RUN = 1000  # from this line on, the rows that a total sums may lie in earlier runs of cells
+_BARE = rf"(?i)(?:^|/)[^\pL\d]*(?:{_WORDS}|all)[^\pL\d]*(?:$|/)"  # a label that names nothing else
+_AFTER = rf"(?i)[\s_](?:{_WORDS})\W*$"
 
 
 def labelled(column: pa.Array, pattern: str = _TOTAL) -> Mask:
@@ -45,38 +49,132 @@ def is_total(name: str) -> bool:
     return bool(labelled(pa.array([name.strip()]))[0])
 
 
-def without_total_rows(cells: Cells, time: Sequence[str], summed: Collection[str], data: Data, omit: Omit) -> Cells:
+def without_total_rows(
+    cells: Cells, time: Sequence[str], summed: Collection[str], data: Data, conventions: Conventions
+) -> Cells:
     """Return the cells without their rows of totals, and without the column `FIRST`.
 
     Where rows have a time, a total has none, so a series that is called Total stays. Where they have not, a total is
     known by its label together with its numbers in the columns `summed`.
     """
     columns = {name: column for name, column in cells.columns.items() if name != FIRST}
-    texts = [column for column in cells.columns.values() if column.type == pa.string()]
+    texts = [column for _, column in sorted(cells.columns.items()) if column.type == pa.string()]
+    names = sorted(cells.columns.keys() & set(summed))
     if times := [columns[name] for name in time if name in columns]:
         rows = labelled(times[0], ANY_SUMMARY)
-        if (timeless := _is_empty(times[0]) | _is_empty(times[-1])).any():
-            rows = rows | (timeless & _any_labelled(texts, len(rows)))
-            rows = rows | _add_up(cells, timeless & ~rows, timeless | rows, summed, data, exactly=True)
-    elif (rows := _any_labelled(texts, len(cells.lines))).any():
-        sure = _any_labelled(texts, len(rows), _SURELY) | np.logical_or.reduce([_sums_above(each) for each in texts])
-        rows = sure | _add_up(cells, rows, rows, summed, data, exactly=cells.lines[-1] < _LONG_RUN)
-        _only_in_one_file(cells)
+        if (timeless := ~rows & (_is_empty(times[0]) | _is_empty(times[-1]))).any():
+            labels, values = _labels(texts, len(rows)), _numbers(cells, names, data)
+            dated = ~(rows | timeless)
+            is_name = mask(pc.is_in(labels, labels.filter(dated).unique())) & ~matching(labels, _BARE)
+            fits = tallies.add_up(values, values[dated].sum(0), dated.sum()) & (dated.sum() > 1)
+            rows = rows | (timeless & (fits | (~_is_empty(labels) & ~is_name)))
+    else:
+        rows = _plain_totals(cells, texts, names, data, conventions)
     if not rows.any():
         return replace(cells, columns=columns)
     _only_in_one_file(cells)
     row = int(rows.argmax())
     label = next((shown(each, row) for each in [*times[:1], *texts] if not _is_empty(each[row : row + 1])[0]), None)
-    omit("rows of totals", f"the row {label}" if label else "a row without a label", int(rows.sum()))
+    conventions.omit("rows of totals", f"the row {label}" if label else "a row without a label", int(rows.sum()))
     kept = {name: column.filter(~rows) for name, column in columns.items()}
     return replace(cells, lines=cells.lines[~rows], columns=kept)
 
 
-def is_sum_of(total: pa.Array, parts: Sequence[pa.Array], data: Data, exactly: bool) -> bool:
-    """Say whether a column is the sum of others in at least half its rows or, if not `exactly`, is no smaller."""
-    given, *others = (numbers.rough(each, data.missing, data.decimal) for each in (total, *parts))
-    known = ~np.isnan(given)
-    return len(others) > 1 and 2 * _reaches(given, np.nansum(others, 0, float), exactly)[known].sum() >= known.sum()
+def total_columns(
+    cells: Cells, suspects: Collection[str], spread: Collection[str], data: Data, conventions: Conventions
+) -> set[str]:
+    """Return those of the `suspects` that are sums of the other columns over which a wide table is `spread`."""
+    names = [name for name in cells.columns if name in spread]
+    if not set(names) & set(suspects):
+        return set()
+    values, found = _numbers(cells, names, data), {}
+    plain, bare = ~np.isin(names, list(suspects)), matching(pa.array(names), _BARE)
+    for place in np.flatnonzero(~plain).tolist():
+        own, fits = values[:, [place]], np.zeros(len(values), bool)
+        for parts in (plain, ~bare & (np.arange(len(names)) != place)):
+            fits |= tallies.add_up(own, values[:, parts].sum(1, keepdims=True), 1) & (parts.sum() > 1)
+        telling = int(((own != 0) & (own != 1)).sum()) if len(names) == len(spread) else 0
+        found[names[place]] = Tally(
+            form="bare", rows=telling, fitting=min(telling, int(fits.sum())), left_out=0, sums={}
+        )
+    return conventions.totals_among(found)
+
+
+def _plain_totals(
+    cells: Cells, texts: Sequence[pa.Array], names: Sequence[str], data: Data, conventions: Conventions
+) -> Mask:
+    """Return a mask of the totals among rows without a time, and give `conventions` the sums of each label's rows."""
+    coded, values = _labels(texts, len(cells.lines)).dictionary_encode(), _numbers(cells, names, data)
+    labels, which = coded.dictionary.to_pylist(), coded.indices.to_numpy()
+    forms = np.select(
+        [_is_empty(coded.dictionary), matching(coded.dictionary, _BARE), matching(coded.dictionary, _AFTER)],
+        ["none", "bare", "after"],
+        "before",
+    )
+    fitting = np.zeros(len(labels), int)
+    if (forms != "none").any():
+        _only_in_one_file(cells)
+        fits = _fit_their_neighbours(values, forms[which], texts, names, conventions.evidence["tallies"])
+        fitting = np.bincount(which[fits], minlength=len(labels))
+    rows, sums = np.bincount(which), [np.bincount(which, column).tolist() for column in values.T]
+    found = conventions.totals_among(
+        {
+            label: Tally(
+                form=forms[at].item(),
+                rows=int(rows[at]),
+                fitting=int(fitting[at]),
+                left_out=0,
+                sums={name: each[at] for name, each in zip(names, sums, strict=True)},
+            )
+            for at, label in enumerate(labels)
+        }
+    )
+    return mask(pc.is_in(coded.dictionary, pa.array(found, pa.string())).take(which))
+
+
+def _fit_their_neighbours(
+    values: Table,
+    forms: NDArray[np.str_],
+    texts: Sequence[pa.Array],
+    names: Sequence[str],
+    earlier: Mapping[str, Tally],
+) -> Mask:
+    """Return a mask of the labelled rows that hold the sums of the rows since the last total, or of the whole file."""
+    fits, places = np.zeros(len(values), bool), np.arange(len(values))
+    for suspects, parts in ((forms != "none", forms == "none"), (forms == "bare", forms != "bare")):
+        # Each row of `running` has the count and the sums of the parts above that row.
+        counted = np.column_stack([parts, values * parts[:, None]])
+        running = np.vstack([np.zeros(1 + len(names)), np.cumsum(counted, 0)])
+        above = [tally for tally in earlier.values() if tally["form"] == "none"]
+        whole = running[-1] + sum(np.array([each["rows"], *(each["sums"].get(n, 0) for n in names)]) for each in above)
+        rows = places[suspects]
+        for run in (running[rows] - running[np.append(0, rows + 1)[:-1]], whole[None]):
+            fits[rows] |= tallies.add_up(values[rows], run[:, 1:], run[:, 0]) & (run[:, 0] > 1)
+    running = np.vstack([np.zeros(len(names)), np.cumsum(values, 0)])
+    for column in map(as_text, texts):  # `North Total` below the rows of `North`, even if that is only one
+        rows = 1 + np.flatnonzero(mask(pc.equal(column[1:], pc.binary_join_element_wise(column[:-1], "Total", " "))))
+        starts = np.maximum.accumulate(places * ~np.append(False, mask(pc.equal(column[1:], column[:-1]))))[rows - 1]
+        fits[rows] |= tallies.add_up(values[rows], running[rows] - running[starts], rows - starts)
+    return fits
+
+
+def _labels(texts: Sequence[pa.Array], rows: int) -> pa.Array:
+    """Return each row's cells that read like a total, joined by `/`, or an empty text if it has none."""
+    labels = pa.repeat(tallies.UNLABELLED, rows)
+    for column in texts:
+        if (found := labelled(column)).any():
+            joined = pc.utf8_ltrim(pc.binary_join_element_wise(labels, as_text(column), "/"), "/")
+            labels = pc.if_else(found, joined, labels)
+    return labels
+
+
+def _numbers(cells: Cells, names: Sequence[str], data: Data) -> Table:
+    """Return these columns as [row, column], with 0 for a cell that is no number."""
+    values = np.zeros((len(names), len(cells.lines)))
+    for place, name in enumerate(names):
+        values[place] = numbers.rough(cells.columns[name], data.missing, data.decimal)
+    values[~np.isfinite(values)] = 0
+    return values.T
 
 
 def _only_in_one_file(cells: Cells) -> None:
@@ -85,38 +183,7 @@ def _only_in_one_file(cells: Cells) -> None:
         raise InputError(f"{cells.urls[0]} and the files after it may have totals, and must be read one by one.")
 
 
-def _any_labelled(texts: Sequence[pa.Array], rows: int, pattern: str = _TOTAL) -> Mask:
-    found: Mask = np.logical_or.reduce([np.zeros(rows, bool), *(labelled(each, pattern) for each in texts)])
-    return found
-
-
 def _is_empty(column: pa.Array) -> Mask:
     if column.type != pa.string():
         return mask(column.is_null())
     return ~mask(pc.greater(pc.binary_length(as_text(column)), 0))
-
-
-def _sums_above(column: pa.Array) -> Mask:
-    """Return a mask of the cells such as `North Total` that stand right below `North`."""
-    texts = as_text(column)
-    above = pc.binary_join_element_wise(texts[:-1], "Total", " ")
-    return np.concatenate([[False], mask(pc.equal(texts[1:], above))])
-
-
-def _add_up(cells: Cells, suspects: Mask, apart: Mask, summed: Collection[str], data: Data, exactly: bool) -> Mask:
-    """Return a mask of the suspects that hold the sum of the rows not `apart`, in at least half of their numbers."""
-    fitting, filled = np.zeros((2, len(suspects)), int)
-    if suspects.any() and ((~apart).sum() > 1 or not exactly):
-        for name in cells.columns.keys() & set(summed):
-            values = numbers.rough(cells.columns[name], data.missing, data.decimal)
-            fitting += _reaches(values, np.nansum(values[~apart], dtype=float), exactly) & (values != 0)
-            filled += np.abs(values) > 0
-    result: Mask = suspects & (fitting > 0) & (2 * fitting >= filled)
-    return result
-
-
-def _reaches(totals: numbers.Floats, sums: object, exactly: bool) -> Mask:
-    """Return where a total equals its sum but for rounding or, if not `exactly`, is no smaller."""
-    sums = np.asarray(sums)
-    result: Mask = np.isclose(totals, sums, rtol=0.01, atol=0) if exactly else np.abs(totals) >= 0.99 * np.abs(sums)
-    return result

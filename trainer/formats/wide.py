@@ -118,17 +118,15 @@ class Wide:
         step = most or len(spread)
         return (self.named | dict(spread[first : first + step]) for first in range(0, len(spread), step))
 
-    def melted(self, cells: Cells, url: str, omit: totals.Omit) -> Iterator[Cells]:
+    def melted(self, cells: Cells, url: str, conventions: Conventions) -> Iterator[Cells]:
         """Yield a row for each cell that is not a total, column after column, in runs of a bounded size."""
-        cells = totals.without_total_rows(cells, self.reading.time, self.spread, self.reading.data, omit)
-        keys = [key for key in cells.columns if key in self.spread]
-        parts = [cells.columns[key] for key in keys if key not in self.sums]
-        whole = len(keys) == len(self.spread)
-        sums = [key for key in self.sums if key in keys]
-        sums = [key for key in sums if totals.is_sum_of(cells.columns[key], parts, self.reading.data, whole)]
+        cells = totals.without_total_rows(cells, self.reading.time, self.spread, self.reading.data, conventions)
+        sums = sorted(totals.total_columns(cells, self.sums, self.spread, self.reading.data, conventions))
         for name in [*self.unread, *(key[1:] for key in sums)]:
-            omit("columns of totals", repr(name), 0)
-        keys = [key for key in keys if key not in sums]
+            conventions.omit("columns of totals", repr(name), 0)
+        keys = [key for key in cells.columns if key in self.spread and key not in sums]
+        if not keys:
+            return
         kept = {name: column for name, column in cells.columns.items() if name not in self.spread}
         values = self._stacked([cells.columns[key] for key in keys], keys, Faults(url, cells))
         labels, headers = pa.array([self.labels[key] for key in keys]), pa.array([key[1:] for key in keys])

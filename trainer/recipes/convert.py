@@ -12,9 +12,10 @@ from trainer.data.partition.bad_rows import BadRows, add_bad_rows, report_bad_ro
 from trainer.data.tables import data_reading
 from trainer.errors import InputError
 from trainer.formats import Reading
-from trainer.formats.conventions import Conventions, Evidence, pooled, settle
+from trainer.formats.conventions import Conventions, Evidence, log_omissions, pooled, settle
 from trainer.formats.files import read_with_cells
 from trainer.formats.stored import stored_columns
+from trainer.formats.tallies import totals_among
 from trainer.monitoring import log
 from trainer.storage import DataFile
 from trainer.storage.entries import tidy
@@ -28,26 +29,28 @@ def convert(job: Job, to: str) -> dict[str, int]:
     check_not_read(job, list(shards))
     faulty: list[BadRows] = []
     evidence: dict[str, Evidence] = {}
-    rows = 0
+    rows: dict[str, int] = {}
     with tempfile.TemporaryDirectory(prefix="shardfit-convert-") as folder:
         scratch = Path(folder, "shard.tfrecord")
         for url, file in shards.items():
-            written = _write(file, reading, conventions := Conventions(file.url, {}), scratch, faulty)
+            rows[url] = _write(file, reading, conventions := Conventions(file.url, {}), scratch, faulty)
             evidence[url] = conventions.evidence
             if not evidence[url]["doubts"]:  # otherwise it waits until the other files settle its spelling
-                rows += written
                 _store(scratch, url)
         overall = pooled(evidence.values())
+        totals = totals_among(overall["tallies"])
         for url, file in shards.items():
-            answers = settle(evidence[url], overall)
-            if evidence[url]["doubts"]:
-                rows += _write(file, reading, Conventions(file.url, answers), scratch, [])
+            answers = settle(evidence[url], totals, overall)
+            if answers or evidence[url]["doubts"]:
+                rows[url] = _write(file, reading, conventions := Conventions(file.url, answers), scratch, [])
+                evidence[url] = conventions.evidence
                 _store(scratch, url)
+    log_omissions(evidence.values())
     report_bad_rows(faulty)
     others = [entry.url for entry in storage.list_under(to) if entry.url.endswith(".tfrecord")]
     if stale := [url for url in others if url not in shards]:
         log.warning(f"{to} also holds {len(stale):,} shards that this job did not write, such as {stale[0]}.")
-    return {"files": len(shards), "rows": rows, "bad_rows": sum(file["count"] for file in faulty)}
+    return {"files": len(shards), "rows": sum(rows.values()), "bad_rows": sum(file["count"] for file in faulty)}
 
 
 def _shards(listing: Listing, to: str) -> dict[str, DataFile]:

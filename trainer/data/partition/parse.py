@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass, fields
 from functools import partial
+from itertools import chain
 from pathlib import Path
 
 from trainer import codec, storage
@@ -18,14 +19,15 @@ from trainer.data.partition.units import Unit
 from trainer.data.tables import as_listed
 from trainer.errors import InputError
 from trainer.formats import Chunk, Reading, read_file
-from trainer.formats.conventions import Conventions, Evidence, alike_throughout, pooled, settle
+from trainer.formats.conventions import Conventions, Evidence, alike_throughout, log_omissions, pooled, settle
 from trainer.formats.csv.records import OpenQuoteError
 from trainer.formats.files import Constants, is_csv
 from trainer.formats.joined import SmallFile, read_files
 from trainer.formats.parts import MARGIN_BYTES, Part, UncuttableError, count_parts
+from trainer.formats.tallies import totals_among
 from trainer.storage import DataFile
 
-_FORMAT = 5  # of an entry
+_FORMAT = 6  # of an entry
 _NOT_PARSED_BY = {"files", "static", "join", "ready_marker", "max_bad_rows", "duplicates", "gaps", "aggregate"}
 _NOT_PARSED_BY |= {"outliers"}
 _ONLY_CHECKED = {"optional", "defaulted"}
@@ -131,12 +133,14 @@ class Parser:
         by_file |= {index: [meta] for index, meta in zip(uncut, share([(unit, {}) for unit in wholes]), strict=True)}
         parsed = [meta for parts in by_file.values() for meta in parts if meta]
 
-        misread = _misread(parsed, log_omissions=team.is_chief and not self._again)
+        misread = _misread(parsed)
         again = [(_with_answers(parsed[place], answers), answers) for place, answers in misread.items()]
         for place, meta in zip(misread, share(again), strict=True):
             if not meta:
                 raise InputError(f"{parsed[place]['url']} changed while it was read. Start a new run.")
             parsed[place] = meta
+        if team.is_chief and not self._again:
+            log_omissions(meta["evidence"] for meta in parsed)
         _number_lines(parsed)
         mine = sketch.merged(sketches.get(meta["entry"]) for meta in parsed)
         my_stamps = grid.merged(stamps.get(meta["entry"]) for meta in parsed)
@@ -282,18 +286,18 @@ def _fit_together(parts: Sequence[Parsed | None]) -> bool:
     return len(parts) == 1 or (len(kinds) < 2 and alike_throughout(pooled(meta["evidence"] for meta in read)))
 
 
-def _misread(parsed: Sequence[Parsed], log_omissions: bool) -> dict[int, Answers]:
-    """Return, by index, the right answers for each unit that misread a spelling, such as the decimal mark."""
+def _misread(parsed: Sequence[Parsed]) -> dict[int, Answers]:
+    """Return, by index, the right answers for each unit that misread a spelling, or what is a total."""
     parts = defaultdict(list)
     for meta in parsed:
         if meta["parts"] > 1:
             parts[meta["url"]].append(meta["evidence"])
     by_url = {url: [pooled(evidence)] for url, evidence in parts.items()}
     overall = pooled(meta["evidence"] for meta in parsed)
+    totals = {label for pool in chain([overall], *by_url.values()) for label in totals_among(pool["tallies"])}
     misread: dict[int, Answers] = {}
     for place, meta in enumerate(parsed):
-        evidence: Evidence = meta["evidence"] if log_omissions else {**meta["evidence"], "omitted": {}}
-        if answers := settle(evidence, *by_url.get(meta["url"], ()), overall):
+        if answers := settle(meta["evidence"], totals, *by_url.get(meta["url"], ()), overall):
             misread[place] = answers
     return misread
 
