@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypedDict
 
@@ -60,7 +60,7 @@ class Table:
         values = {name: kinds_of(job)[name] for name in self.columns}
         ways = {name: way for name, way in job.data.aggregate.items() if time and name in values}
         settings = table_settings(job.data).model_copy(update={"aggregate": ways})
-        return Reading(settings, values, self.ids, time, job.columns.recode)
+        return Reading(settings, values, self.ids, time, job.columns.recode, instants=_instants(self.files, time))
 
     def ids_of(self, job: Job, series: pa.Array) -> pa.Array:
         """Return the ids under which this table has these series."""
@@ -89,6 +89,7 @@ class Tables:
     static: list[Table]
     joined: list[Table]
     plan: Table | None
+    instants: dict[str, bool]  # of the data's time columns; see `Reading.instants`
 
     @classmethod
     def of(cls, job: Job, listing: Listing, cache: Cache, strict: bool = True) -> "Tables":
@@ -115,7 +116,8 @@ class Tables:
             for table in (table for table in tables if not table.columns):
                 has = f"none of the columns {', '.join(names)}" if names else "no column that the job takes"
                 raise InputError(f"The table {table.name} has {has}. {way}")
-        return cls([each for each in static if each.columns], [each for each in joined if each.columns], plan)
+        static, joined = ([each for each in tables if each.columns] for tables in (static, joined))
+        return cls(static, joined, plan, _instants(listing.files, columns.time))
 
     @property
     def entries(self) -> list[str]:
@@ -125,7 +127,7 @@ class Tables:
     def reading(self, job: Job, targets_needed: bool = True) -> Reading:
         """Return what to read from the data files. They need not have a column that a joined table supplies."""
         static, joined = ({name for each in tables for name in each.columns} for tables in (self.static, self.joined))
-        return reading_for(job, static, joined, targets_needed)
+        return replace(reading_for(job, static, joined, targets_needed), instants=self.instants)
 
 
 def data_reading(job: Job, listing: Listing) -> Reading:
@@ -137,6 +139,12 @@ def own_inputs(job: Job, reading: Reading) -> list[str]:
     """Return the inputs that no table supplies, which are those that a source without column names holds."""
     own = {*reading.values, *job.columns.series} - reading.optional
     return [name for name in job.columns.inputs if name in own]
+
+
+def _instants(files: Sequence[DataFile], time: Sequence[str]) -> dict[str, bool]:
+    """Return whether each of these columns holds instants, where the Delta schemas of all the files say the same."""
+    said = dict(set.intersection(*({*file.instants.items()} for file in files))) if files else {}
+    return {name: list(said.values())[places[0]] for name, places in candidates(list(said), time).items()}
 
 
 def _supplied_once(tables: Sequence[Table]) -> dict[str, Table]:

@@ -31,6 +31,7 @@ class Cells:
     headers: Mapping[str, pa.Array] = field(default_factory=dict)  # in a wide table, each cell's header
     files: Integers | None = None  # where files are read as one, each row's index in `urls`
     urls: Sequence[str] = ()
+    instants: Collection[str] = ()  # the columns whose timestamps are in UTC, although their type has no zone
 
 
 class Table(Protocol):

@@ -10,6 +10,8 @@ DAY_ORDER, DAY_FIRST, MONTH_FIRST = "day order", "the day first", "the month fir
 CENTURY = "century"  # its answer is the last of the hundred years that two digits stand for
 MARK, POINTS, COMMAS = "decimal mark", "decimal points", "decimal commas"
 PERCENT = "percent sign"
+# Whether an hour is named by its start or by its end. A clue is the one of the two that a repeated hour has twice.
+HOUR_NAMES, BY_START, BY_END = "hour names", "start", "end"
 
 # Clues to the decimal mark. UNUSUAL is recorded for the files of one delimiter, and the others under MARK for all.
 UNUSUAL = "unusual"  # an ambiguous cell, in a file where a decimal point cannot be taken for granted
@@ -27,6 +29,8 @@ def answer(question: str, clues: Mapping[str, Sequence[str]]) -> str | None:
     found = tuple(clues.get(question, ()))
     if question == DAY_ORDER:
         return _day_order(found)
+    if question == HOUR_NAMES:
+        return BY_END if found == (BY_END,) else BY_START
     if question == CENTURY:
         return _last_year(found, date.today().year)
     if question.startswith(PERCENT):

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +13,7 @@ import pyarrow.parquet as pq
 from trainer.compression import check_inflation
 from trainer.errors import InputError
 from trainer.formats.arrays import usual
-from trainer.formats.cells import CHUNK_BYTES, Cells
+from trainer.formats.cells import CHUNK_BYTES, Cells, Integers
 from trainer.formats.streams import Content
 from trainer.formats.values.periods import register_pandas_types
 
@@ -25,10 +26,12 @@ class ParquetTable:
         self._size = len(content) if isinstance(content, bytes) else content.stat().st_size
         self.names: list[str] = []
         self._groups: list[int] = []
+        self.int96: set[str] = set()  # the columns in Spark's default type of timestamps, which holds instants
         if self._size:
             with self._damage_named(), pq.ParquetFile(self._source()) as file:
                 self.names, self._metadata = file.schema_arrow.names, file.metadata
                 self._paths = [column.path for column in file.schema]
+                self.int96 = {column.path for column in file.schema if column.physical_type == "INT96"}
                 register_pandas_types(file.schema_arrow)
             self._groups = np.array_split(np.arange(self._metadata.num_row_groups), part[1])[part[0]].tolist()
 
@@ -51,13 +54,14 @@ class ParquetTable:
             step = max(1, len(batch) * 2 * CHUNK_BYTES // max(size, 1))
             for start in range(0, len(batch), step):
                 piece = batch.slice(start, step)
-                yield Cells(np.arange(line, line + len(piece)), self.named(piece, columns))
+                yield self.named(np.arange(line, line + len(piece)), piece, columns)
                 line += len(piece)
 
-    def named(self, batch: pa.RecordBatch, columns: Mapping[str, int]) -> dict[str, pa.Array]:
+    def named(self, lines: Integers, batch: pa.RecordBatch, columns: Mapping[str, int]) -> Cells:
         """Return these columns of a batch under the job's names, in plain types."""
         with self._damage_named():
-            return {name: usual(batch.column(self.names[place]), self._url, name) for name, place in columns.items()}
+            cut = {name: usual(batch.column(self.names[place]), self._url, name) for name, place in columns.items()}
+        return Cells(lines, cut, instants={name for name, place in columns.items() if self.names[place] in self.int96})
 
     def batches(self, columns: Mapping[str, int]) -> Iterator[tuple[pa.RecordBatch, int]]:
         """Yield batches of these columns as they are stored, each with its size in bytes without dictionaries."""
@@ -90,6 +94,7 @@ class ParquetTable:
             buffer_size=1 << 20,
             pre_buffer=False,
             page_checksum_verification=True,
+            coerce_int96_timestamp_unit="us",  # in nanoseconds, a date such as 9999-12-31 would wrap around
         )
 
     def _has_large_texts(self, group: int, leaves: list[int]) -> bool:
@@ -140,7 +145,9 @@ class JoinedParquet:
         """Yield the cells of all files as one run, or raise InputError if they differ or are too large together."""
         batches, counts, held = [], np.zeros(len(self._tables), np.int64), 0
         unlike = InputError(f"{self._urls[0]} and the files after it cannot be read as one.")
-        if not self.names or any(table.names != self.names for table in self._tables):
+        if not self.names or any(
+            (each.names, each.int96) != (self.names, self._tables[0].int96) for each in self._tables
+        ):
             raise unlike
         for place, table in enumerate(self._tables):
             for batch, size in table.batches(columns):
@@ -155,7 +162,7 @@ class JoinedParquet:
                 raise unlike from None
             files = np.repeat(np.arange(len(counts)), counts)
             lines = np.arange(1, len(rows) + 1) - (np.cumsum(counts) - counts)[files]
-            yield Cells(lines, self._tables[0].named(rows, columns), files=files, urls=self._urls)
+            yield replace(self._tables[0].named(lines, rows, columns), files=files, urls=self._urls)
 
 
 def _written_out(column: pa.Array) -> int:

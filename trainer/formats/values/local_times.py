@@ -4,20 +4,26 @@ import numpy as np
 import pyarrow as pa
 
 from trainer.config.times import DAY, HOUR
+from trainer.formats import clues
 from trainer.formats.cells import Faults, Integers, Mask
-from trainer.formats.conventions import Conventions
+from trainer.formats.clues import BY_END, BY_START, HOUR_NAMES
+from trainer.formats.conventions import REPEATED_HOUR, Conventions
 from trainer.formats.values.zones import Zone, offset_name
 
 _IN_ORDER = 0.9  # the share of a series' rows that must follow one another in time, one way or the other
 
 
 class LocalTimes:
-    """LocalTimes converts one file's times. The order of a series' rows tells the passes of a repeated hour apart."""
+    """LocalTimes converts one file's times.
+
+    A flag tells the passes of a repeated hour apart, or else the order of a series' rows does.
+    """
 
     def __init__(self, zone: Zone, column: str, conventions: Conventions) -> None:
         self._zone, self._column, self._conventions = zone, column, conventions
         self._reached: dict[tuple[str, int], int] = {}  # by series and change: how far the first pass has come
         self._direction = 0
+        self._edges: set[tuple[str, int]] = set()  # the series and clock times met at a repeated hour's start or end
 
     def numbered_hours(self, days: Integers, hours: Integers) -> tuple[Mask, Integers]:
         """Return a mask of the rows with numbered hours on a short or long day, and the instants that they stand for.
@@ -32,13 +38,19 @@ class LocalTimes:
             numbered |= rows & (hours[rows].min() > 0) & (hours[rows].max() == lengths)
         return numbered & (hours > 0), starts + hours
 
-    def instants(self, times: Integers, local: Mask, series: pa.Array | None, faults: Faults) -> Integers:
+    def instants(
+        self, times: Integers, local: Mask, series: pa.Array | None, flags: Mask | None, faults: Faults
+    ) -> Integers:
         """Return the times as instants. `local` marks the clock times, and the others are instants already."""
         if not local.any():
             return times
-        first, second = self._zone.instants(times), self._zone.instants(times, later=True)
+        first, second = self._passes(times, local, series, flags, faults)
         result = np.where(local, first, times)
-        is_skipped = local & (self._zone.local(first) != times)
+        day_is_sure = clues.DAY_ORDER not in self._conventions.evidence["doubts"]  # else no row is at fault by its day
+        if flags is not None:
+            self._check_flags(times, local & flags & day_is_sure, faults)
+            result = first = second = np.where(local & flags, self._zone.instants(times, later=True), result)
+        is_skipped = local & day_is_sure & (self._zone.local(first) > times)
         if not (is_skipped | (local & (first != second))).any():
             return result
         coded = (pa.repeat("", len(times)) if series is None else series.fill_null("")).dictionary_encode()
@@ -46,14 +58,54 @@ class LocalTimes:
         if len(skipped := np.flatnonzero(is_skipped)):
             self._leave_out(skipped, times, result, codes, faults)
         if len(repeated := np.flatnonzero(local & (second > first))):
-            self._conventions.show("repeated hour", "met")
+            self._conventions.show(REPEATED_HOUR, "met")
             self._direction = self._direction or _direction(times[local], codes[local])
-            changes = np.searchsorted(self._zone.table[0], first[repeated], "right")
+            changes = np.searchsorted(self._zone.table[0], first[repeated] - 1, "right")
             names = coded.dictionary.take(codes[repeated]).to_pylist()
             for row, key in zip(repeated.tolist(), zip(names, changes.tolist(), strict=True), strict=True):
                 if self._is_later(row, key, int(times[row]), faults):
                     result[row] = second[row]
         return result
+
+    def _passes(
+        self, times: Integers, local: Mask, series: pa.Array | None, flags: Mask | None, faults: Faults
+    ) -> tuple[Integers, Integers]:
+        """Return the first and the second instant of each clock time, which differ only in a repeated hour.
+
+        When the clocks go back from 02:00 to 01:00, files that name an hour by its end have 02:00 twice, not 01:00.
+        """
+        first, second = self._zone.instants(times), self._zone.instants(times, later=True)
+        first_end, second_end = self._zone.instants(times - 1) + 1, self._zone.instants(times - 1, later=True) + 1
+        may_be_hours = (times % DAY > 0) | (flags is not None)  # a midnight may be a mere date
+        edges = np.flatnonzero(local & may_be_hours & ((first < second) != (first_end < second_end)))
+        if not len(edges):
+            return first, second
+        if flags is None:
+            self._conventions.show(REPEATED_HOUR, "met")
+            names = [""] * len(edges) if series is None else series.take(edges).to_pylist()
+            again = np.zeros(len(edges), bool)
+            for place, key in enumerate(zip(names, times[edges].tolist(), strict=True)):
+                again[place] = key in self._edges
+                self._edges.add(key)
+        else:
+            again = flags[edges]
+        self._conventions.add_clues(HOUR_NAMES, np.where(first < second, BY_START, BY_END)[edges[again]].tolist())
+        named = clues.answer(HOUR_NAMES, self._conventions.evidence["clues"]) or BY_START
+        if named == BY_START and not self._conventions.stands_alone:  # a later run of rows, or another file, may tell
+            doubt = faults.refuse(self._column, int(edges[0]), "the clocks repeat this hour; add the UTC offset")
+            named = self._conventions.assume(HOUR_NAMES, named, doubt)
+        if named == BY_END:
+            first[edges], second[edges] = first_end[edges], second_end[edges]
+        return first, second
+
+    def _check_flags(self, times: Integers, flags: Mask, faults: Faults) -> None:
+        """Leave out the rows that are flagged as repeated at a time that the clocks do not repeat."""
+        wrong = flags & (self._zone.instants(times - 1) + 1 >= self._zone.instants(times, later=True))
+        problem = (
+            f"is marked as repeated, and the clocks in {self._zone.name} show it only once; "
+            "correct data.timezone, or take the flag out of columns.time"
+        )
+        faults.add(self._column, wrong, lambda row: f"{_shown(int(times[row]))} {problem}")
 
     def _leave_out(self, skipped: Integers, times: Integers, result: Integers, codes: Integers, faults: Faults) -> None:
         """Leave out each row at a time that the clocks skip, if its series has another row at the same instant.

@@ -22,7 +22,7 @@ from trainer.formats.conventions import Conventions
 from trainer.formats.values import dates, numbers, periods
 from trainer.formats.values.dates import Spelt
 from trainer.formats.values.local_times import LocalTimes
-from trainer.formats.values.texts import as_text
+from trainer.formats.values.texts import among, as_text
 from trainer.formats.values.zones import NO_OFFSET, Offsets, Zone, offsets_of
 
 PARTS = {
@@ -36,7 +36,11 @@ PARTS = {
     **dict.fromkeys(("second", "sec"), "second"),
 }
 _CLOCK_PARTS = ("hour", "minute", "second")
-_NUMBER_FORMATS = ("number", "unix", "unix_ms", "excel")
+_UNIX = {"unix": 1, "unix_ms": 10**3, "unix_us": 10**6, "unix_ns": 10**9}  # how many of each unit make a second
+UNIX_UNITS = {"unix": "seconds", "unix_ms": "milliseconds", "unix_us": "microseconds", "unix_ns": "nanoseconds"}
+_NUMBER_FORMATS = ("number", *_UNIX, "excel")
+REPEAT_FLAG = re.compile(r"(?i)dst|repeat|dupl|flag|fold")  # the name of a column that marks a repeated hour
+FLAG_SET, _FLAG_UNSET = ["y", "yes", "true", "t", "1", "x", "*"], ["n", "no", "false", "f", "0", ""]
 _EXCEL_1970 = 25_569 * MILLION  # in millionths of a day
 _LARGEST = 4e12  # in millionths, the difference of two such numbers still fits an int64
 
@@ -66,6 +70,8 @@ class Times:
                 f"data.time_format is {time_format!r}; give a strptime format such as '%d/%m/%Y', "
                 f"or one of {', '.join(_NUMBER_FORMATS)}."
             )
+        self._flag = names[-1] if len(names) > 1 and REPEAT_FLAG.search(names[-1]) else None
+        names = names[:-1] if self._flag else names
         self._name = ", ".join(names)
         self._parts = [PARTS.get(name.strip().lower()) for name in names]
         self._format = time_format
@@ -88,6 +94,8 @@ class Times:
         The columns hold Arrow dates or timestamps, or trimmed text. `mark` is the file's decimal mark, if that is
         known.
         """
+        flags = self._flags(columns[-1], faults)
+        columns = columns[: len(self._parts)]
         for column in columns:
             faults.add(self._name, mask(column.is_null()), lambda _: "the time is empty; fill it in")
         counted = instants = None
@@ -112,14 +120,29 @@ class Times:
         if not read.valid.all():
             texts = _joined(columns)
             faults.add(self._name, ~read.valid, lambda row: f"{shown(texts, row)} {self._problem(texts[row].as_py())}")
-        if not self.dated or self._format in ("unix", "unix_ms"):
+        if not self.dated or self._format in _UNIX:
             return read.time
         if counted is None or instants is None:
-            return self._instants(read, columns, series, faults)
-        others = self._instants(read._replace(valid=read.valid & ~counted), columns, series, faults)
+            return self._instants(read, columns, series, flags, faults)
+        others = self._instants(read._replace(valid=read.valid & ~counted), columns, series, flags, faults)
         return np.where(counted, instants, others)
 
-    def _instants(self, read: _Read, columns: Sequence[pa.Array], series: pa.Array | None, faults: Faults) -> Integers:
+    def _flags(self, column: pa.Array, faults: Faults) -> Mask | None:
+        """Return which rows are marked as the second pass of a repeated hour, or None if no column tells."""
+        if not self._flag:
+            return None
+        words = pc.utf8_lower(as_text(column)).fill_null("")
+        flags = among(words, FLAG_SET)
+        problem = "does not say whether the hour is a repeated one; write Y or N"
+        faults.add(self._flag, ~flags & ~among(words, _FLAG_UNSET), lambda row: f"{shown(column, row)} {problem}")
+        if flags.any() and not self._local:
+            problem = "marks an hour that the clocks repeat; set data.timezone to their zone, such as America/Chicago"
+            raise faults.refuse(self._flag, row := int(flags.argmax()), f"{shown(column, row)} {problem}")
+        return flags
+
+    def _instants(
+        self, read: _Read, columns: Sequence[pa.Array], series: pa.Array | None, flags: Mask | None, faults: Faults
+    ) -> Integers:
         """Return clock times as instants, by their own UTC offsets or by `data.timezone`."""
         time, offsets, self.offsets = read.time, read.offsets, None
         zoned = np.zeros(len(time), bool) if offsets is None else read.valid & (offsets != NO_OFFSET)
@@ -128,15 +151,18 @@ class Times:
             kept = zoned & ~faults.rows
             self.offsets = offsets_of(time[kept], offsets[kept], read.zone)
         if self._local:
-            return self._local.instants(time, read.valid & ~zoned, series, faults)
+            return self._local.instants(time, read.valid & ~zoned, series, flags, faults)
         self._check_zones(columns, zoned, read.valid, faults)
         return time
 
     def _problem(self, text: str | None) -> str:
         if self._format and "%" in self._format:
             return f"is not a time that fits data.time_format {self._format!r}"
-        if self._format == "unix":
-            return "is no Unix time in seconds; correct it, or set data.time_format, to unix_ms for milliseconds"
+        value = numbers.number(text or "") or 0
+        if (fitting := format_of_numbers(value, value)) in _UNIX and fitting != self._format:
+            return f"looks like a Unix time in {UNIX_UNITS[fitting]}; if it is, set data.time_format to {fitting}"
+        if self._format in _UNIX:
+            return f"is no Unix time in {UNIX_UNITS[self._format]}; correct it, or data.time_format"
         if not self.dated or self._format:
             return (
                 f"is neither a date nor a number below {_LARGEST:g} like the other times; "
@@ -185,6 +211,8 @@ class Times:
             self.dated = holds_dates(column)
         if self.dated and self._format not in _NUMBER_FORMATS:
             return self._dates(column, faults)
+        if self._format in ("unix_us", "unix_ns"):
+            return _fine_epochs(column, self._format, mark)
         time, valid = self._numbers(column, mark, faults)
         if self._format == "excel":  # to the second, since cells hold few digits of the day
             valid &= (time > 0) & (time < 3_000_000 * MILLION)
@@ -279,7 +307,9 @@ class Times:
         if self._day_first is None:
             told = _order(spelt)
             if told is None and unsure.any():
-                runs = (as_text(self._date_and_clock(columns)[0]).unique() for columns in self._everywhere())
+                runs = (
+                    as_text(self._date_and_clock(each[: len(self._parts)])[0]).unique() for each in self._everywhere()
+                )
                 orders = (_order(Spelt.of(texts.drop_null())) for texts in runs)
                 told = next((order for order in orders if order is not None), None)
             if told is not None:
@@ -358,9 +388,25 @@ def _iso(texts: pa.Array) -> _Read | None:
     return None
 
 
+def _fine_epochs(texts: pa.Array, time_format: str, mark: str | None) -> _Read:
+    """Read Unix times in microseconds or nanoseconds, which have more digits than a float64 keeps."""
+    per_microsecond = _UNIX[time_format] // MILLION
+    if (whole := try_cast(texts, pa.int64())) is not None:
+        time, valid = whole.fill_null(0).to_numpy() // per_microsecond, mask(whole.is_valid())
+    else:  # written as floats, such as 1.7040672e+18
+        values = numbers.plain(texts, mark or numbers.decimal_mark([texts]) or ".").cast(pa.float64())
+        values = values.to_numpy(zero_copy_only=False) / per_microsecond
+        valid = np.abs(values) < 2.0**62
+        time = np.rint(np.where(valid, values, 0)).astype(np.int64)
+    valid = valid & (np.abs(time) < 10**11 * MILLION)  # the year 5000
+    given = time[valid] * float(per_microsecond)
+    other_unit = len(given) > 0 and format_of_numbers(given.min(), given.max()) in set(_UNIX) - {time_format}
+    return _Read(time, valid & (not other_unit))
+
+
 def format_of_numbers(lowest: float, highest: float) -> str | None:
     """Return the `data.time_format` under which all numbers in this range are plausible dates, or None."""
-    ranges = {"excel": (15_000, 55_000), "unix": (6e8, 4e9), "unix_ms": (6e11, 4e12)}
+    ranges = {"excel": (15_000, 55_000), **{name: (6e8 * count, 4e9 * count) for name, count in _UNIX.items()}}
     return next((name for name, (low, high) in ranges.items() if low < lowest and highest < high), None)
 
 

@@ -252,6 +252,9 @@ def _time_columns(reading: Reading, cells: Cells, faults: Faults) -> list[pa.Arr
     columns = []
     for name in reading.time:
         column = single(cells.columns[name], name, faults)
+        is_utc = reading.data.timezone and reading.instants.get(name, name in cells.instants)
+        if is_utc and pa.types.is_timestamp(column.type) and not column.type.tz:
+            column = column.cast(pa.timestamp(column.type.unit, "UTC"))
         is_moment = pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
         columns.append(column if is_moment and not reading.recode.get(name) else _words(reading, name, column))
     return columns
