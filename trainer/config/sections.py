@@ -418,7 +418,7 @@ class Distribution(Section):
     """The `distribution` section says how workers share the input, and how long they wait for each other."""
 
     auto_shard: Literal["hint", "data"] = "hint"
-    start_timeout: Annotated[float, Field(gt=0, le=1e6)] = 600  # seconds; a GPU node can take minutes to come
+    start_timeout: Annotated[float, Field(gt=0, le=1e6)] = 1200  # seconds; Kubernetes may hold a pod back for 600
     peer_timeout: Annotated[float, Field(gt=0, le=1e6)] = 60  # seconds of silence
     restarts: Count = 2  # of local workers
     gpus: Count = 0  # the number that each worker must find

@@ -14,6 +14,10 @@ from trainer.config.times import DAY, HOUR, MONTH, WEEK
 from trainer.formats.values.zones import Zone
 
 YEAR = 12 * MONTH
+FISCAL_YEAR = 52 * WEEK
+_FISCAL_TIMES = 160  # the periods of twelve years, which have two 53rd weeks
+# Fiscal years begin nearest to a month's first day, or just before or after it. A period may be named by its last day.
+_YEAR_STARTS = (-3, -6, 0, -4, -7, -1, *range(-15, 16))
 _MOST_SLOTS = 20_160  # one each half minute of a week
 _MOST_TIMES = 200_000  # A schedule is tried on at most this many times.
 _WEEKS = 13  # It takes this many weeks to show the usual week, in spite of holidays.
@@ -128,7 +132,33 @@ class Monthly:
         return np.asarray(np.where(months == 0, times, moved))
 
 
-Schedule = Cycle | Monthly
+@dataclass(frozen=True)
+class Fiscal:
+    """A Fiscal has periods of whole weeks, such as 4, 4 and 5, in years of 52 weeks and now and then of 53.
+
+    A year begins at the first `slot` of a week that lies `days` or more after the first day of `month`.
+    """
+
+    month: int  # January is 0
+    days: int
+    slot: int
+    weeks: tuple[int, ...]  # after which each period begins; the last period takes any 53rd week
+    holidays: tuple[str, ...] = ()
+    is_even = False
+
+    @property
+    def spacing(self) -> int:
+        """Return the mean distance between two times."""
+        return YEAR // len(self.weeks)
+
+    def around(self, first: int, last: int) -> Array:
+        """Return the schedule's local times from `first` to `last`, and some beyond both."""
+        earliest = (first_day(np.arange(first // YEAR - 2, last // YEAR + 2) * 12 + self.month) + self.days) * DAY
+        starts = earliest + (self.slot - earliest) % WEEK
+        return np.asarray((starts[:, None] + np.array(self.weeks) * WEEK).ravel())
+
+
+Schedule = Cycle | Monthly | Fiscal
 
 
 def to_json(schedule: Schedule | None) -> dict[str, Any] | None:
@@ -141,6 +171,8 @@ def from_json(stored: dict[str, Any] | None) -> Schedule | None:
     if not stored:
         return None
     fields: dict[str, Any] = {key: tuple(each) if isinstance(each, list) else each for key, each in stored.items()}
+    if "weeks" in stored:
+        return Fiscal(**fields)
     return Cycle(**fields) if "period" in stored else Monthly(**fields)
 
 
@@ -181,6 +213,10 @@ def fit(times: Array, usual: int, zone: Zone, holidays: Sequence[str] = ()) -> S
     local = zone.nominal(year)
     if len(year) < 3 or local[-1] - local[0] < _SHORTEST:
         return None
+    periods = times[-_FISCAL_TIMES:]
+    if fiscal := _fiscal(zone.nominal(periods)):  # For a year or two, each month's first Sunday can look like one.
+        exact = (rule for rule in _monthly(local, usual) if not any(map(len, exceptions(rule, zone, periods))))
+        return next(exact, fiscal)
     weeks = (local[-1] - local) // WEEK
     counts = np.bincount(weeks, minlength=_STEADY_WEEKS)[:_STEADY_WEEKS]
     steady = counts.min() == counts.max() == len(np.unique(local[weeks < _STEADY_WEEKS] % WEEK)) > 1
@@ -217,6 +253,22 @@ def _candidates(local: Array, usual: int) -> Iterator[Schedule]:
         yield Cycle(WEEK, tuple(slots.tolist()))
 
 
+def _fiscal(local: Array) -> Schedule | None:
+    """Return the fiscal calendar that all these local times keep. Until they show a 53rd week, that is a Cycle."""
+    lengths, count = np.diff(local), int((local > local[-1] - FISCAL_YEAR).sum())
+    if len(local) <= count or (lengths % WEEK).any() or not 3 * WEEK <= lengths.min() < lengths.max():
+        return None
+    if (local[count:] - local[:-count] == FISCAL_YEAR).all():
+        return Cycle(FISCAL_YEAR, tuple(np.sort(local[-count:] % FISCAL_YEAR).tolist()))
+    for days, first in product(_YEAR_STARTS, range(max(len(local) - 2 * count, 0), len(local) - count + 1)):
+        year = local[first : first + count]
+        month, weeks = int(month_of(year[0] - days * DAY)) % 12, tuple(((year - year[0]) // WEEK).tolist())
+        planned = (rule := Fiscal(month, days, int(year[0] % WEEK), weeks)).around(local[0], local[-1])
+        if np.array_equal(planned[(planned >= local[0]) & (planned <= local[-1])], local):
+            return rule
+    return None
+
+
 def _monthly(local: Array, usual: int) -> Iterator[Monthly]:
     months = max(1, round(usual / MONTH))
     seen = tuple(int(each) for each in np.bincount((local // DAY + 3) % 7, minlength=7) > 0)
@@ -241,7 +293,7 @@ def _monthly(local: Array, usual: int) -> Iterator[Monthly]:
 
 def _with_holidays(rule: Schedule, zone: Zone, times: Array, holidays: Sequence[str]) -> Schedule:
     """Return the schedule with each calendar of `holidays` on whose days the times are mostly absent."""
-    if not holidays or (isinstance(rule, Monthly) and not rule.roll):
+    if not holidays or isinstance(rule, Fiscal) or (isinstance(rule, Monthly) and not rule.roll):
         return rule
 
     def off(schedule: Schedule) -> int:

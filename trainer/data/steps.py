@@ -19,6 +19,50 @@ from trainer.formats.values.times import format_of_numbers
 from trainer.formats.values.zones import Offsets, Zone, fitting_zone, offset_name
 
 _ADD_ROWS = "add rows for the future times, with the target left empty"
+_STEADY = 6  # It takes about this many times to show a step.
+
+
+@dataclass(frozen=True)
+class StepChange:
+    """A StepChange says that the rows keep the step `after` from `time` on, and kept another before."""
+
+    time: int
+    before: Step
+    after: Step
+
+    def describe(self, shown_by: Step) -> str:
+        """Return the change as a message begins."""
+        return f"The data's step changes from {self.before} to {self.after} before {shown_by.show(self.time)}"
+
+
+def last_change(series: Array, times: Array, dated: bool) -> StepChange | None:
+    """Return the last change of step in rows that are ordered by series and time, or None if there is none."""
+    same = series[1:] == series[:-1]
+    order = np.argsort(times[:-1][same], kind="stable")
+    starts, distances = times[:-1][same][order], np.diff(times)[same][order]
+
+    def step_before(stop: int) -> tuple[Step, Array] | None:
+        """Return the step that most of the rows just before this one keep, and which of all rows keep it."""
+        latest = starts[:stop][sketch.run_starts(starts[:stop])][-_STEADY:]
+        if len(latest) < _STEADY:
+            return None
+        recent = slice(int(starts.searchsorted(latest[0])), stop)
+        step = Step.most_common(Counter(distances[recent].tolist()), dated)
+        keep = np.abs(distances - step.length) <= step.slack
+        return (step, keep) if keep[recent].mean() > 0.6 else None
+
+    if not (new := step_before(len(starts))):
+        return None
+    after, keep = new
+    first = len(keep) - 1 - int(np.where(keep, 1, -1)[::-1].cumsum().argmax())  # from which most rows keep it
+    first = int(starts.searchsorted(starts[first]))
+    if starts[first] == starts[-1] or not (old := step_before(first)):
+        return None
+    before, kept = old
+    differ = max(before.length, after.length) >= 1.4 * min(before.length, after.length)
+    is_lasting = kept[:first].mean() > 0.25 and keep[:first].mean() < 0.05 and kept[first:].mean() < 0.05
+    second = starts[starts.searchsorted(starts[first], "right")]  # the first may close the last of the old steps
+    return StepChange(int(second), before, after) if differ and is_lasting else None
 
 
 def _zone_of(offsets: Offsets, trained: Zone) -> tuple[Zone, bool, str]:
@@ -114,9 +158,19 @@ class StepFinder:
         step = Step(step.length, True, step.months, zone=self.zone, by_clock=by_clock)
         if step.months:
             return self._monthly(step)
-        if closed := self.closures(step):
+        change = last_change(np.zeros(len(self.times)), self.times, self.dated)
+        if change and change.before.length == step.length:
             caveat = (
-                f"The data has no rows at some times of each {'week' if isinstance(closed, Cycle) else 'month'}, and "
+                f"{change.describe(step)}, and forecasts go on at every {step} all the same. To follow the new step, "
+                f"train with window.step: {change.after} and split.start: {step.show(change.time)}."
+            )
+            return replace(step, caveat=caveat)
+        if closed := self.closures(step):
+            cause = f"The data has no rows at some times of each {'week' if isinstance(closed, Cycle) else 'month'}"
+            if closed.spacing > 3 * WEEK:
+                cause = "The data's periods differ in length"
+            caveat = (
+                f"{cause}, and "
                 f"forecasts go on at every {step} all the same. To skip those times, train with window.step: observed."
             )
             return replace(step, caveat=caveat)
@@ -141,7 +195,9 @@ class StepFinder:
         clocks = self.zone if self._by_clock(DAY, True) else NO_ZONE
         rule = schedule.fit(self.times, usual := self._usual(), clocks, self.holidays)
         # Series that take turns, one on Mondays and one on Thursdays, have a longer step than their schedule.
-        if not rule or rule.is_even or not 0.7 * usual <= step.length <= 1.25 * rule.spacing:
+        if not rule or not 0.7 * usual <= step.length <= 1.25 * rule.spacing:
+            return None
+        if rule.is_even and (isinstance(rule, Cycle) or step.follows(self.times).all()):
             return None
         recent = schedule.last_weeks(self.times)
         absent, extra = map(len, schedule.exceptions(rule, clocks, recent))
@@ -199,13 +255,18 @@ class StepFinder:
     def _exceptions(self, step: Step, rule: Schedule) -> str:
         """Return a caveat if some of the last year's times break the schedule, and otherwise an empty text."""
         off = np.union1d(*schedule.exceptions(rule, step.clocks, schedule.last_year(self.times)))
+        if not len(off) and isinstance(rule, Cycle) and rule.period == schedule.FISCAL_YEAR and not rule.is_even:
+            return (
+                "The times of the forecasts continue a fiscal year of 52 weeks, since the data shows none of 53. "
+                f"If a 53rd week comes within the horizon, {_ADD_ROWS}."
+            )
         if not len(off):
             return ""
         rows = _ADD_ROWS if step.observed is not None else f"set window.step: observed and {_ADD_ROWS}"
+        calendar = "" if self.holidays else "name a market or country under columns.holidays, or "
         return (
             f"The times of the forecasts continue the data's pattern, which {len(off):,} of its recent times break, "
-            f"such as {step.show(int(off[-1]))}. If more will, name a market or country under columns.holidays, "
-            f"or {rows}."
+            f"such as {step.show(int(off[-1]))}. If more will, {calendar}{rows}."
         )
 
 

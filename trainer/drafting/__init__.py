@@ -11,7 +11,7 @@ from typing import Any
 
 from trainer import storage
 from trainer.config import Job, Window, document
-from trainer.data.listing import in_order
+from trainer.data.file_order import in_order
 from trainer.drafting import logs, sampling, sums, tables, training
 from trainer.drafting.columns import INPUTS, propose_inputs, propose_target
 from trainer.drafting.naming import job_name

@@ -8,12 +8,13 @@ import pyarrow as pa
 
 from trainer.codec import Array
 from trainer.config import Job
+from trainer.config.times import WEEK
 from trainer.data import hashing
 from trainer.data.listing import Listing
 from trainer.data.partition.pieces import missing
 from trainer.data.partition.sketch import run_starts
 from trainer.data.prepare import prepare
-from trainer.data.steps import sampled_step
+from trainer.data.steps import StepChange, last_change, sampled_step
 from trainer.data.timeline import Step
 
 _SERIES, _NEWEST, _CELLS = 1000, 10, 20_000_000  # the most that are kept: series, newest series besides, and values
@@ -43,6 +44,7 @@ class History:
         for block in np.argsort(-prepared.block_times, kind="stable"):
             frame = prepared.frame(block)
             kept = frame["own"] & ((frame.series < _SERIES) | np.isin(frame.series, newest))
+            kept &= frame["time"] >= prepared.split.start
             values = (_as_floats(frame.column(name).filter(kept)) for name in names)
             parts.append([frame.series[kept], frame["time"][kept], *values])
             if (rows := rows + int(kept.sum())) > most:
@@ -75,17 +77,41 @@ class History:
         falls = after < before
         return bool((after > before).mean() > 0.2 and falls.mean() < 0.01 and (2 * after < before)[falls].all())
 
+    def changes(self, name: str) -> tuple[Array, Array, Array]:
+        """Return each known value that another follows in its series, that next value, and the time between them.
+
+        The values are given as their distances from the series' mean, in its standard deviations.
+        """
+        known = ~np.isnan(self.values[name])
+        values, series = self.values[name][known].astype(float), self.series[known]
+        counts = np.maximum(np.bincount(series), 1)
+        values -= (np.bincount(series, values) / counts)[series]
+        values /= np.maximum(np.sqrt(np.bincount(series, values**2) / counts), 1e-12)[series]
+        same = ~run_starts(series)[1:]
+        return values[:-1][same], values[1:][same], np.diff(self.times[known])[same]
+
     @property
     def regularity(self) -> float:
         """Return the share of the rows that follow the one before by one step."""
         return float(self.step.follows(self.times)[self._same_series].sum() / max(self._same_series.sum(), 1))
 
     @property
-    def keeps_step(self) -> bool:
-        """Return whether most rows lie a whole number of steps after the one before."""
+    def off_step(self) -> float:
+        """Return the share of the rows that lie no whole number of steps after the one before."""
         earlier, later = self.times[:-1][self._same_series], self.times[1:][self._same_series]
         off = np.abs(self.step.shift(earlier, self.step.between(earlier, later)) - later) > self.step.slack
-        return bool(2 * off.sum() <= len(off))
+        return float(off.sum() / max(len(off), 1))
+
+    @property
+    def has_uneven_periods(self) -> bool:
+        """Return whether the series share long periods of unequal length, which no one step would keep apart."""
+        are_shared = len(np.unique(self.times)) < 1.1 * np.bincount(self.series).max()
+        return self.step.dated and self.step.length > WEEK and self.off_step > 0.1 and bool(are_shared)
+
+    @cached_property
+    def step_change(self) -> StepChange | None:
+        """Return the last change of the step, or None if it has none."""
+        return last_change(self.series, self.times, self.step.dated)
 
     @property
     def has_closures(self) -> bool:

@@ -12,13 +12,17 @@ from trainer.drafting import roles
 from trainer.drafting.profile import ColumnSample
 from trainer.drafting.proposal import Draft
 from trainer.errors import InputError
-from trainer.formats.values.times import PARTS, format_of_numbers
+from trainer.formats.cells import matching
+from trainer.formats.values.texts import among
+from trainer.formats.values.times import FLAG_SET, PARTS, REPEAT_FLAG, UNIX_UNITS, format_of_numbers
 
 _STEPS = {"t", "ds", "time", "step", "timestep", "time_step", "timestamp", "ts", "time_idx", "cycle", "period"}
 _STEPS |= {"year", "week", "month", "day", "date", "epoch"}
 _LIKE_DATES = re.compile(r"(?i)dat[eau]|day|week|wk|month|period|time(?!_?(step|idx))|^[dt]s$|epoch|fecha|zeit")
-_SPELT_AS = {"%G%V": "years and ISO weeks", "excel": "a spreadsheet's serial dates", "unix": "Unix times"}
-_SPELT_AS |= {"unix_ms": "Unix times in milliseconds"}
+_SPELT_AS = {"%G%V": "years and ISO weeks", "excel": "a spreadsheet's serial dates"}
+_SPELT_AS |= {name: f"Unix times in {unit}" for name, unit in UNIX_UNITS.items()}
+_LIKE_EPOCHS = re.compile(r"(?i)time|epoch|unix|(^|[\W_])(ts|at)($|[\W_])")
+_HOUR_NUMBERS = re.compile(r"(?i)hour.?(end|beg)|delivery.?hour|^he$")
 _KEY_CANDIDATES = 30
 
 
@@ -32,7 +36,8 @@ def time_columns(columns: ColumnSample) -> tuple[str, ...]:
         date = next(name for name in dates if 2 * profiles[name].distinct > most)
         if pc.any(pc.match_substring_regex(profiles[date].texts, r"\d:\d\d")).as_py():
             return (date,)
-        return (date, *([name for name in profiles if profiles[name].holds == "clock"][:1] or clock))
+        hours = [name for name in profiles if _HOUR_NUMBERS.search(name) and profiles[name].is_whole]
+        return (date, *([name for name in profiles if profiles[name].holds == "clock"][:1] or clock or hours[:1]))
     calendar = [parts[part] for part in _leading(("year", "month", "day"), parts)]
     if len(calendar) == 3:
         return (*calendar, *clock)
@@ -45,7 +50,52 @@ def time_columns(columns: ColumnSample) -> tuple[str, ...]:
     return (
         tuple(name for name in steps if not profiles[name].missing_share)[:1]
         or tuple(name for name in named if _time_format(columns, [name]))[:1]
+        or tuple(name for name in filter(_LIKE_EPOCHS.search, profiles) if _time_format(columns, [name]) in UNIX_UNITS)[
+            :1
+        ]
     )
+
+
+def refuse_numbered_periods(columns: ColumnSample, time: Sequence[str]) -> None:
+    """Refuse rows that have only a fiscal year and a period's number, since those name no date."""
+    profiles = columns.profiles
+    if any(profiles[name].holds == "date" for name in time):
+        return
+    years = [name for name in profiles if re.search(r"(?i)year|^fy$", name) and profiles[name].is_whole]
+    for name, profile in profiles.items():
+        is_number = years and re.search(r"(?i)period$", name) and 4 <= profile.distinct <= 13
+        is_label = (
+            matching(profile.texts[:100], r"(?i)^(FY ?)?\d{2,4}[-_/ ]?P\d\d?$").sum() > len(profile.texts[:100]) / 2
+        )
+        if is_label or (is_number and len(time) < 2):
+            raise InputError(
+                f"{name!r} numbers the periods of a fiscal year, which tells no dates. Add a column with each "
+                "period's first day, and draft again. To learn from each row by itself, add --set window=null."
+            )
+
+
+def with_repeat_flag(columns: ColumnSample, time: Sequence[str], taken: Collection[str]) -> tuple[str, ...]:
+    """Return the time columns, and after them any flag that marks the hour which the clocks repeat.
+
+    Such a flag is set on one of the two rows of a very few times. If its name does not say so, it is left out.
+    """
+    if not time or not set(time) <= set(columns.profiles):
+        return tuple(time)
+    times = columns.groups(time)
+    rows = np.bincount(times)
+    for name, profile in columns.profiles.items():
+        if name in (*time, *taken) or profile.distinct > 2 or len(profile.texts) != len(times):
+            continue
+        flags = among(pc.utf8_lower(profile.texts), FLAG_SET)
+        marked = np.unique(times[flags])
+        are_doubled = 0 < len(marked) < 0.01 * len(rows) and rows[marked].mean() > 1.5 * np.median(rows)
+        if are_doubled and 0.3 < flags.sum() / rows[marked].sum() < 0.7:
+            if REPEAT_FLAG.search(name):
+                return (*time, name)
+            del columns.profiles[name]
+            columns.unread[name] = "the mark of a repeated hour"
+            break
+    return tuple(time)
 
 
 def propose_time_format(draft: Draft, columns: ColumnSample, time: Sequence[str]) -> None:

@@ -39,6 +39,7 @@ _SECONDS = (1, 2, 5, 10, 15, 20, 30)
 _USUAL_STEPS = np.array(
     [*(n * unit * MILLION for unit in (1, 60) for n in _SECONDS), *(n * HOUR for n in (1, 2, 3, 4, 6, 8, 12, 24))]
 )
+_FEWEST_CHANGES = 30
 _REPEATED = 0.1  # If a smaller share of the rows repeat a series and time, they are corrections and no log.
 
 
@@ -102,7 +103,9 @@ def spacing_of(history: History) -> Spacing:
         near = off <= usual // 4
         if near.mean() >= 0.8 and (off[near] % HOUR > 0).any() and (history.regularity < 1 or usual == DAY):
             return Spacing("jittery", Step(usual, True))
-    at_any_time = not history.keeps_step or (step.dated and step.length < HOUR and history.regularity < 0.25)
+    if history.has_uneven_periods:
+        return Spacing("regular", step)
+    at_any_time = history.off_step > 0.5 or (step.dated and step.length < HOUR and history.regularity < 0.25)
     return Spacing("events") if at_any_time else Spacing("regular", step)
 
 
@@ -148,6 +151,30 @@ def way_of(name: str, otherwise: Aggregation = "mean") -> Aggregation:
     return "mean" if _words(name) & _LEVELS else "sum" if _words(name) & _AMOUNTS else otherwise
 
 
+def reported_on_change(draft: Draft, history: History | None, is_log: bool) -> list[str]:
+    """Return the columns of numbers whose rows seem to come when the value changes, and not at a steady rate."""
+    if not history or not history.step.dated or history.step_change:
+        return []
+    levels = [name for name in history.values if name not in history.categories and way_of(name) == "mean"]
+    if any(way_of(name) == "sum" and not history.is_meter(name) for name in history.values):
+        return []  # beside amounts, the rows are events
+    is_named = any("changed" in _words(name) for name in draft.names("time"))
+    return [name for name in levels if not history.is_meter(name) and (is_named or _is_changes(history, name, is_log))]
+
+
+def _is_changes(history: History, name: str, is_log: bool) -> bool:
+    """Return whether the rows are unevenly spaced, in a way that a steady logger with holes would not show."""
+    values, following, waits = history.changes(name)
+    if len(waits) < _FEWEST_CHANGES or waits[waits > 1.5 * np.quantile(waits, 0.25)].sum() < 0.1 * waits.sum():
+        return False
+    by_chance = (np.unique(values, return_counts=True)[1] ** 2).sum() / len(values)
+    never_repeats = history.regularity < 0.5 and by_chance >= 10 and (values == following).sum() < 0.1 * by_chance
+    lengths = np.log(waits) - np.log(waits).mean()
+    some_last_longer = abs(values @ lengths) > 0.5 * lengths.std() * len(waits)
+    drifts = (values * following).mean() > 0.5
+    return bool(never_repeats or (is_log and drifts) or (some_last_longer and (is_log or history.step.length < HOUR)))
+
+
 def propose_aggregate(draft: Draft, columns: ColumnSample, spacing: Spacing, history: History | None) -> None:
     """Propose the step of a jittery logger, and a way for every column of numbers wherever rows must become one."""
     data_step, is_log = spacing.step, spacing.kind == "events"
@@ -156,13 +183,16 @@ def propose_aggregate(draft: Draft, columns: ColumnSample, spacing: Spacing, his
     if not (step := draft.get("window.step")) or draft.has("data.aggregate"):
         return
     finer = data_step is not None and is_finer(data_step, Step.given(str(step), data_step.dated))
-    if spacing.kind == "regular" and not finer:
+    held = reported_on_change(draft, history, is_log)
+    if spacing.kind == "regular" and not finer and not held:
         return
     keys = draft.names("series", "time")
     numbers = [name for name, each in columns.profiles.items() if each.holds == "number" and name not in keys]
     targets = draft.names("target") or roles.named_as_target(numbers) or numbers * (len(numbers) == 1)
 
     def way(name: str) -> Aggregation:
+        if name in held:
+            return "time_mean"
         if not is_log and not finer:
             return "mean"
         if history and name in history.values and history.is_meter(name):
@@ -172,9 +202,10 @@ def propose_aggregate(draft: Draft, columns: ColumnSample, spacing: Spacing, his
 
     ways = dict.fromkeys(targets, "last") | {name: way(name) for name in numbers}
     reason = "This is a log" if is_log else "The rows are finer" if finer else "The times are a little off"
-    draft.propose(
-        "data.aggregate", ways, f"{reason}, so a step's rows become one: by sum, mean, min, max, first or last."
-    )
+    remark = f"{reason}, so a step's rows become one: by sum, mean, time_mean, min, max, first or last."
+    if held:
+        remark = "The rows come when a value changes, so by time_mean each counts for as long as it held."
+    draft.propose("data.aggregate", ways, remark)
     if finer and "sum" in ways.values() and history and (spacing.kind == "jittery" or history.regularity >= 0.9):
         draft.propose("data.gaps", "drop", "A step without any row is unknown, and not 0.")
 

@@ -21,7 +21,7 @@ from trainer.formats.values.times import holds_dates
 
 Holding = Literal["number", "category", "number_list", "category_list", "date", "clock", "empty"]
 
-_MARKER_WORDS = ["?", "-", "--", ".", "missing", "Missing", "MISSING", "unknown", "#VALUE!", "#DIV/0!"]
+_MARKER_WORDS = ["?", "-", "--", ".", "missing", "Missing", "MISSING", "unknown", "unavailable", "#VALUE!", "#DIV/0!"]
 _MARKER_NUMBER = re.compile(r"-9{2,}(\.9+)?|9{4,}(\.9+)?|9{3}\.9+|-[1-9]00+|-32768")
 
 
@@ -134,7 +134,7 @@ def _as_number(texts: pa.Array, known: pa.Array, mark: str | None) -> Profile | 
     column = NumberColumn("", known, (), {})
     values, unread = column.finish(mark or numbers.decimal_mark([column.texts]) or ".")
     filled = len(known) - known.null_count
-    if unread.sum() > max(0.01 * filled, len(known) >= 20):
+    if unread.sum() > max(0.01 * filled, len(known) >= 20) and not _is_one_odd_cell(known.filter(unread), values):
         return None
     if column.flagged is not None and column.flagged.sum() > 0.9 * filled and _share(known, r"[.,:]") == 0:
         return None  # codes, such as 12 b
@@ -148,6 +148,16 @@ def _as_number(texts: pa.Array, known: pa.Array, mark: str | None) -> Profile | 
         markers, known = (*markers, marker), without(known, found)
         values = np.where(found, np.float32("nan"), values)
     return Profile("number", known, values, markers)
+
+
+def _is_one_odd_cell(unread: pa.Array, values: Floats) -> bool:
+    """Return whether one value among measured numbers is a text, as in a short table or in all rows of one series.
+
+    Among counts such as 1, 2, 3 and `4+`, a text is one more category.
+    """
+    distinct = np.unique(values[~np.isnan(values)])
+    is_rare = len(unread.unique()) == 1 and len(unread) * len(distinct) <= 2 * len(values)
+    return bool(is_rare and len(distinct) >= 3 and not (np.diff(distinct) == 1).all())
 
 
 def _outlying_marker(values: Floats) -> str | None:

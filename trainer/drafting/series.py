@@ -6,9 +6,12 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from trainer.config import Job, Window
+from trainer.config.times import DAY, WEEK
 from trainer.data.listing import Listing
+from trainer.data.steps import StepChange
+from trainer.data.timeline import Step
 from trainer.drafting import keys, logs
-from trainer.drafting.columns import propose_reading, single_valued
+from trainer.drafting.columns import INPUTS, propose_reading, single_valued
 from trainer.drafting.history import History
 from trainer.drafting.logs import Spacing
 from trainer.drafting.profile import ColumnSample
@@ -47,6 +50,10 @@ def propose_series(job: Draft, columns: ColumnSample, rows: Rows, hinted: Collec
     window = validated(Window, {"length": 1} | job.section("window"), "--set window")
     job.section("window").update({key: getattr(window, key) for key in job.section("window") if key != "step"})
     time = job.names("time") if job.has("columns.time") else keys.time_columns(columns)
+    flagged = keys.with_repeat_flag(columns, time, job.names("series", "target", *INPUTS, "keep"))
+    if not job.has("columns.time"):
+        keys.refuse_numbered_periods(columns, time)
+        time = flagged
     if not time and not asked:
         return None
     if not time:
@@ -63,6 +70,9 @@ def propose_series(job: Draft, columns: ColumnSample, rows: Rows, hinted: Collec
             "series, add --set 'columns.series=[NAME, ...]'; if the later row corrects the earlier, "
             "--set data.duplicates=last."
         )
+    start = None
+    if survey.history and (change := survey.history.step_change):
+        survey, start = _after_change(trial, survey, change)
     spacing = survey.spacing
     is_log = bool(spacing and spacing.kind == "events")
     reason = "What a log is summed by. For others, draft again with --set 'columns.series=[NAME, ...]'."
@@ -80,15 +90,23 @@ def propose_series(job: Draft, columns: ColumnSample, rows: Rows, hinted: Collec
             "if they are a log, draft again with --set window.step=1d."
         )
         return None
+    if not is_log and not trial.has("window.step") and (held := logs.reported_on_change(trial, survey.history, is_log)):
+        raise InputError(
+            f"{held[0]!r} seems to be reported only when it changes. Say which step to average it over, as with "
+            "--set window.step=1h. To take each time as a step, add --set window.step=observed."
+        )
     if is_log:
         logs.leave_out_details(trial, columns)
     if spacing:
         logs.propose_aggregate(trial, columns, spacing, survey.history)
     history = survey.history
     if not history or trial.has("window.step") or (asked and history.has_duplicates):
-        history = _read_history(trial, columns, rows, asked)
-    if history and not trial.has("window.step") and history.has_closures:
-        trial.propose("window.step", "observed", "The same times never have a row, as weekends in trading.")
+        history = _read_history(trial, columns, rows, asked, start)
+    if history and not trial.has("window.step") and (history.has_closures or history.has_uneven_periods):
+        reason = "The same times never have a row, as weekends in trading."
+        trial.propose(
+            "window.step", "observed", "The periods differ in length." if history.step.length > WEEK else reason
+        )
         history = _read_history(trial, columns, rows, asked)
     if not history or not (asked or job.has("columns.time") or history.regularity >= 0.5):
         return None
@@ -96,6 +114,23 @@ def propose_series(job: Draft, columns: ColumnSample, rows: Rows, hinted: Collec
     if remark := job.remarks.get("data.time_format"):
         log.warning(f"{remark} If they are a count, add --set data.time_format=number.")
     return history
+
+
+def _after_change(job: Draft, survey: _Survey, change: StepChange) -> tuple[_Survey, str | None]:
+    """Propose to use the rows from a change of step on, unless the step that is asked for spans both steps.
+
+    Return the survey of the rows that are used, and their first time if others are left out.
+    """
+    assert survey.history
+    step = survey.history.step
+    fine, coarse = sorted((change.before, change.after), key=lambda each: each.length)
+    if job.get("window.step") and not logs.is_finer(Step.given(str(job.get("window.step")), step.dated), coarse):
+        return replace(survey, spacing=Spacing("regular", fine)), None
+    way = f" To use them too, add --set window.step={coarse}." if fine.length <= DAY else ""
+    log.warning(f"{change.describe(step)}, so the earlier rows are left out.{way}")
+    job.propose("window.step", str(change.after), "The newest rows are so far apart.")
+    job.propose("split.start", start := step.show(change.time), f"Before this, the step was {change.before}.")
+    return replace(survey, spacing=Spacing("regular", change.after)), start
 
 
 def _survey(job: Draft, columns: ColumnSample, rows: Rows, hinted: Collection[str]) -> _Survey:
@@ -130,7 +165,9 @@ def _survey(job: Draft, columns: ColumnSample, rows: Rows, hinted: Collection[st
     return survey
 
 
-def _read_history(job: Draft, columns: ColumnSample, rows: Rows, strict: bool) -> History | None:
+def _read_history(
+    job: Draft, columns: ColumnSample, rows: Rows, strict: bool, start: str | None = None
+) -> History | None:
     """Read the rows under a job that takes every usable column as a feature. Return None if no column is usable."""
     if not (used := single_valued(job, columns)):
         return None
@@ -154,7 +191,7 @@ def _read_history(job: Draft, columns: ColumnSample, rows: Rows, strict: bool) -
         | {"target": target, "features": list(used)}
         | by_column,
         "window": {"length": 1, "step": job.get("window.step")},
-        "split": {"validation": 0, "test": 0},
+        "split": {"validation": 0, "test": 0, "start": start},
     }
     with log.silenced():  # what is skipped here is said, or refused, when the finished job reads it
         history = History.read(validated(Job, settings), Listing(rows.files), rows.source)

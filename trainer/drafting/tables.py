@@ -9,7 +9,8 @@ import numpy as np
 
 from trainer import storage
 from trainer.config import Job
-from trainer.data.listing import Listing, in_order
+from trainer.data.file_order import in_order
+from trainer.data.listing import Listing
 from trainer.data.tables import table_settings
 from trainer.drafting import logs, roles, sampling
 from trainer.drafting.history import History

@@ -28,6 +28,8 @@ def try_out(job: Job, unread: Collection[str]) -> None:
             log.warning(f"Tried the draft on {len(files):,} of {len(listing.files):,} files; `check` reads them all.")
         else:
             advice.require_examples(prepared)
+        if caveat := prepared.step.caveat:
+            log.warning(caveat)
         if not advice.empty_parts(prepared):
             preprocessing.fit(prepared)
     except InputError as error:

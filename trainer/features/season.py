@@ -4,7 +4,7 @@ from collections import Counter
 
 from trainer.config import Job
 from trainer.config.times import DAY, MILLION, WEEK
-from trainer.data.schedule import Monthly
+from trainer.data.schedule import FISCAL_YEAR, Fiscal, Monthly
 from trainer.data.timeline import Step
 
 
@@ -35,6 +35,10 @@ def usual_season(step: Step) -> int:
         return max(12 // step.months, 1)
     if isinstance(rule := step.schedule, Monthly):
         return max(12 * len(rule.days) // rule.months, 1)
+    if isinstance(rule, Fiscal):
+        return len(rule.weeks)
+    if rule and rule.period == FISCAL_YEAR:
+        return len(rule.slots)
     if rule and rule.period == WEEK and step.length < WEEK:  # the open days of a week, or hours of a usual day
         [(usual, _)] = Counter(Counter(slot // DAY for slot in rule.slots).values()).most_common(1)
         return usual if usual > 1 else len(rule.slots)

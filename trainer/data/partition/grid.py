@@ -67,7 +67,7 @@ class Grid:
         since, until = times - starts, ends - times
 
         tolerance = min(step.length // 4, HOUR) if dated else step.length // 4
-        close = np.flatnonzero(np.minimum(since, until) <= tolerance)
+        close = np.flatnonzero(np.minimum(since, until) < tolerance)
         early = until[close] < since[close]
         hashes = hashing.of_places(keys[close], np.where(early, ends[close], starts[close]))
         sample = hashes >> _STAMP_BITS << _STAMP_BITS | hashing.mix(times[close]) >> (np.uint64(64) - _STAMP_BITS)
@@ -133,7 +133,9 @@ def scatter_around(stamps: Stamps, step: Step) -> bool:
     A daily time that is always just before midnight closes its own day, and so is not early.
     """
     close, early = stamps["close"], stamps["early"]
-    if not early or close < 0.95 * stamps["rows"] or (step.dated and step.length >= DAY and early > 0.95 * close):
+    if not early or stamps["rows"] - close > min(0.05 * stamps["rows"], early):  # as if the step has become finer
+        return False
+    if step.dated and step.length >= DAY and early > 0.95 * close:
         return False
     return bool(run_starts(stamps["sample"] >> _STAMP_BITS).mean() >= 0.9)
 
