@@ -265,10 +265,9 @@ def _runs(args: Namespace) -> None:
 
 def _rollback(args: Namespace) -> None:
     job = _job(args)
-    from trainer.runs import registry
-    from trainer.runs.owner import own_output
+    from trainer.recipes.rollback import rollback
 
-    _print(asdict(registry.rollback(own_output(job))))
+    _print(asdict(rollback(job)))
 
 
 def _status(args: Namespace) -> None:

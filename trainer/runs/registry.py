@@ -7,6 +7,7 @@ number of times.
 """
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, TypeVar
@@ -66,8 +67,11 @@ def publish(output: str, run_id: str, expected: Current | None) -> Current | Non
     return _release(output, _Release(version, run_id, now.version if now else None))
 
 
-def rollback(output: str) -> Current:
-    """Publish the model before the current one again, or finish a rollback that was interrupted."""
+def rollback(output: str, check: Callable[[str], None] = lambda run_id: None) -> Current:
+    """Publish the model before the current one again, or finish a rollback that was interrupted.
+
+    `check` is given that model's run first, and may raise to refuse it.
+    """
     pending = _pending(output, _versions(output))
     if pending and pending.restores is not None and _complete(output, pending):
         return pending.in_service
@@ -90,6 +94,7 @@ def rollback(output: str) -> Current:
             f"There is no model left to go back to from version {now.version} (run {now.run_id}): "
             "it is the first, or the runs before it were pruned. Train a new one."
         )
+    check(earlier.run_id)
     restored = _release(output, _Release(version, earlier.run_id, now.version, restores=earlier.version))
     if restored is None:
         raise RetryableError(
