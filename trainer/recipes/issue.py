@@ -12,6 +12,7 @@ from trainer.data.destinations import check_destination
 from trainer.monitoring import log
 from trainer.recipes.issue_steps import Issued, Issuer, in_service, reporting_failure
 from trainer.recipes.predict import prepare_for, write_predictions
+from trainer.recipes.session import require_gpus
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ def issue(job: Job, options: Options, team: Team | None = None) -> Issued:
     """Issue the forecast of the model in service. All workers of a `team` call this together."""
     team, started = team or Team(), time.time()
     with reporting_failure(job, options.pushgateway, team), tempfile.TemporaryDirectory(prefix="shardfit-") as folder:
+        require_gpus(job, team)
         destinations = [each for each in (options.to, options.left_out) if each]
         for destination in destinations:
             check_destination(job, destination, options.files)

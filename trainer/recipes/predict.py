@@ -3,13 +3,13 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import NotRequired, TypedDict
+from typing import NotRequired, TypedDict, cast
 
 import numpy as np
 
 from trainer import storage
 from trainer.cluster.team import Team
-from trainer.config import PARTS, Job
+from trainer.config import PARTS, Job, Part
 from trainer.data.destinations import check_destination
 from trainer.data.examples import window_of
 from trainer.data.listing import Listing, list_files
@@ -23,6 +23,7 @@ from trainer.forecasts.paths import MOST_PATHS
 from trainer.forecasts.predictions import Predictions
 from trainer.forecasts.summing import Summing, Totals
 from trainer.monitoring import log
+from trainer.recipes.session import require_gpus
 from trainer.report.text import scores_text
 from trainer.runs import registry
 from trainer.runs.history import list_runs
@@ -67,8 +68,14 @@ def predict(
     if left_out and os.path.realpath(left_out) == os.path.realpath(to):
         raise InputError(f"--to and --left-out both name {to}; give each its own file.")
     team, output = team or Team(), own_output(job)
+    require_gpus(job, team)
     trained = Trained.load(Run(output, team.from_chief(lambda: answering_run(job, run_id))))
-    prepared = prepare_for(trained, job, files, plan, destinations, trained.split if part in PARTS else Split(), team)
+    split = trained.split if part in PARTS else Split()
+    if part in PARTS and not files and trained.job.columns.time:  # Rows that came after the run are in no part of it.
+        split = replace(split, end=min(split.end, trained.last_time + 1))
+    prepared = prepare_for(trained, job, files, plan, destinations, split, team)
+    if part in PARTS and not files and team.is_chief:
+        _compare_with_summary(trained, prepared, part)
     is_scored = bool(files) and not part and not window_of(trained.job).reach and prepared.last_time > EARLIEST
     return write_predictions(trained, prepared, to, part, left_out, team, samples, is_scored)
 
@@ -130,6 +137,16 @@ def write_predictions(
         return result
 
     return team.from_chief(write)
+
+
+def _compare_with_summary(trained: Trained, prepared: Prepared, part: Part) -> None:
+    """Warn if the run's summary scored other examples than this part has."""
+    scores = cast(Scores, (trained.run.read("summary") or {}).get(part) or {})
+    count = int(prepared.counts(part).sum())
+    if (scored := scores.get("examples", count)) != count:
+        is_sample = scored == trained.job.split.max_examples
+        why = "a sample, under split.max_examples" if is_sample else "and the data has changed since"
+        log.warning(f"The {part} part has {count:,} examples. The run's summary scored {scored:,}, {why}.")
 
 
 def _check_samples(samples: int | None, has_paths: bool, run_id: str) -> None:
