@@ -25,8 +25,7 @@ def job_in(folder, *settings):
 def test_the_blend_and_its_twin_forecast_as_they_did(folder, part, stored):
     predict(job_in(folder), str(folder / "now.csv"), part=part)
     before = pd.read_csv(folder / stored)
-    now = pd.read_csv(folder / "now.csv")[list(before)]
-    assert_close(now[now.time <= before.time.max()].merge(before[["series", "time", "step"]]), before, 1e-4)
+    assert_close(pd.read_csv(folder / "now.csv")[list(before)], before, 1e-4)
 
 
 def assert_tracks_as_it_did(folder):
@@ -35,13 +34,20 @@ def assert_tracks_as_it_did(folder):
         return pd.json_normalize([{"revision": result["revision"]}, *parts]).select_dtypes("number")
 
     before = flat(json.loads((folder / "track.json").read_text()))
-    before = before.filter(regex="^(?!.*scaled_mse)")  # It follows the variance of the data as it is now.
     assert {"mae", "per_level.total.coverage", "issued.mase", "baseline.mae", "revision"} < set(before)
     assert_close(flat(trainer.track(job_in(folder)))[list(before)], before, 1e-6)
 
 
 def test_the_issued_forecasts_keep_their_scores(folder):
     assert_tracks_as_it_did(folder)
+
+
+@pytest.mark.parametrize("deleted", [["070.csv", "071.csv"], ["070.csv"]])
+def test_they_keep_them_although_the_actual_values_were_deleted_before_the_upgrade(folder, deleted):
+    for name in deleted:
+        (folder / "shops" / name).unlink()
+    for _ in range(2):
+        assert_tracks_as_it_did(folder)
 
 
 @pytest.mark.slow

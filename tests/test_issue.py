@@ -20,9 +20,9 @@ from trainer.errors import InputError, ShardfitError
 from trainer.formats.values.zones import Zone
 from trainer.recipes.issue_steps import Issuer
 from trainer.recipes.predict import prepare_for
-from trainer.runs import archive as archiving
-from trainer.runs import registry
-from trainer.runs.archive import Archive, Issue, name_of
+from trainer.runs import archive_file, registry
+from trainer.runs.archive import Archive, name_of
+from trainer.runs.archive_file import Issue
 from trainer.runs.run import Run
 from trainer.runs.trained import Trained
 
@@ -57,8 +57,8 @@ def test_an_issue_stores_what_predict_writes_once(nights):
     assert list(copy) == ["series", "time", *list(plain)[2:], "origin", "version"]
     stored = nights.archive()
     assert (set(stored.origin), set(stored.origin_time), set(stored.version)) == ({day(1)}, {day(1)}, {1})
-    for table in (copy, stored):
-        assert_close(table["sales:q0.9"], plain["sales:q0.9"], 1e-6)
+    for column in (copy["sales:q0.9"], stored.sales_q90):
+        assert_close(column, plain["sales:q0.9"], 1e-6)
     assert "origin" not in pq.read_schema(first["archive"]).names
 
     before = nights.files("forecasts")
@@ -152,7 +152,7 @@ def test_track_agrees_with_pandas_on_the_archive(week):
     issued = result["issued"]
     assert issued["mae"] == pytest.approx(rows.error.abs().mean(), rel=1e-5)
     assert issued["relative_bias"] == pytest.approx(rows.sales.sum() / rows.y.sum() - 1, abs=1e-6)
-    assert issued["coverage"] == pytest.approx(rows.y.between(rows["sales:q0.1"], rows["sales:q0.9"]).mean())
+    assert issued["coverage"] == pytest.approx(rows.y.between(rows.sales_q10, rows.sales_q90).mean())
     assert issued["per_step"]["mae"] == pytest.approx(list(rows.error.abs().groupby(rows.step).mean()), rel=1e-5)
     assert issued["per_series"]["s07"]["bias"] == pytest.approx(rows[rows.series == "s07"].error.mean(), abs=1e-4)
     by_origin = [each["issued"] and each["issued"]["mae"] for each in result["origins"]]
@@ -273,7 +273,7 @@ def test_at_no_moment_does_the_archive_hold_another_file_or_lack_a_forecast(tmp_
 def test_a_later_format_and_a_damaged_file_are_refused(tmp_path, monkeypatch):
     archive = Archive(str(tmp_path))
     with monkeypatch.context() as later:
-        later.setattr(archiving, "FORMAT", 2)
+        later.setattr(archive_file, "FORMAT", 3)
         archive.store("5", ISSUE, forecast(1))
     with pytest.raises(ShardfitError, match="Upgrade shardfit"):
         archive.read("5")

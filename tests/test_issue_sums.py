@@ -1,5 +1,7 @@
 """Issued forecasts with totals, weights and a planner's forecast; and an archive whose job has changed."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,7 +12,7 @@ from tests.shops import shops
 from tests.support import assert_close, write_job
 from trainer.errors import InputError
 
-SALES = shops(6, DAYS + 5).assign(
+SALES = shops(6, DAYS + 20).assign(
     region=lambda rows: np.where(rows.shop < "s02", "north", "south"),
     price=lambda rows: 1 + rows.index % 5,
     planned=lambda rows: (rows.sales * 1.1).where(rows.index % 4 > 0),
@@ -35,7 +37,7 @@ def test_each_level_is_scored_against_the_sums_of_what_happened(nights):
         rows = stored[stored.level == level].merge(known.groupby(keys, as_index=False).y.sum())
         scores = result["issued"]["per_level"][level]
         assert scores["mae"] == pytest.approx((rows.sales - rows.y).abs().mean(), rel=1e-5)
-        assert scores["coverage"] == pytest.approx(rows.y.between(rows["sales:q0.1"], rows["sales:q0.9"]).mean())
+        assert scores["coverage"] == pytest.approx(rows.y.between(rows.sales_q10, rows.sales_q90).mean())
     rows = stored[stored.level == "series"].merge(known)
     assert result["issued"]["mae"] == pytest.approx(np.average((rows.sales - rows.y).abs(), weights=rows.price), 1e-5)
     rows = rows.dropna(subset="planned")
@@ -45,19 +47,25 @@ def test_each_level_is_scored_against_the_sums_of_what_happened(nights):
 
 
 def test_a_total_that_lacks_a_small_series_is_scored_as_in_a_backtest(nights, tmp_path):
-    """A series without an actual value counts as its forecast, if that is at most a tenth of the total's."""
+    """A series without an actual value counts as its forecast, if that is at most a tenth of the total's.
+
+    That holds once the value is too late to be awaited.
+    """
     later = nights.copy(tmp_path)
+    shutil.rmtree(tmp_path / "output/tracking")  # It has kept the value that is taken out here.
     series = later.archive().query("level == 'series'")
-    smallest = series.groupby("shop")["sales:mean"].sum().idxmin()
+    smallest = series.groupby("shop")["sales_mean"].sum().idxmin()
     later.deliver(4, lambda rows: rows[rows.shop != smallest], SALES)
-    known = SALES[(SALES.day <= day(4)) & ((SALES.day < day(4)) | (SALES.shop != smallest))]
-    rows = series[series.time <= day(4)].merge(known.rename(columns={"day": "time", "sales": "y"}), "left")
-    rows = rows.assign(lacking=rows["sales:mean"] * rows.y.isna(), y=rows.y.fillna(rows["sales:mean"]))
+    for night in range(5, 20):
+        later.deliver(night, sales=SALES)
+    known = SALES[(SALES.day != day(4)) | (SALES.shop != smallest)]
+    rows = series.merge(known.rename(columns={"day": "time", "sales": "y"}), "left")
+    rows = rows.assign(lacking=rows["sales_mean"] * rows.y.isna(), y=rows.y.fillna(rows["sales_mean"]))
     result, stored, outcomes = trainer.track(later.job)["issued"]["per_level"], later.archive(), set()
     for level, keys in {"total": ["origin", "time"], "region": ["region", "origin", "time"]}.items():
         sums = rows.groupby(keys, as_index=False).agg(y=("y", "sum"), lacking=("lacking", "sum"))
         totals = stored[stored.level == level].merge(sums)
-        scored = totals.lacking <= 0.1 * totals["sales:mean"]
+        scored = totals.lacking <= 0.1 * totals["sales_mean"]
         outcomes |= set(scored[totals.lacking > 0])
         assert result[level]["mae"] == pytest.approx((totals.sales - totals.y)[scored].abs().mean(), rel=1e-4)
     assert outcomes == {True, False}

@@ -30,8 +30,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from trainer.recipes.issue_steps import Issued
+    from trainer.runs.pool import Track
     from trainer.runs.records import Backtest, Summary
-    from trainer.runs.tracking import Track
 
 JobLike = Job | Mapping[str, Any] | str | os.PathLike[str]  # a job, its sections, or its file
 _USUAL_OUTPUT = "output/job"
@@ -198,7 +198,7 @@ def plot(job: JobLike, series: object = None, *, source: object = None, target: 
 def _asked(given: Mapping[str, Any], trained: Job, output: str) -> Job:
     """Return a trained job, changed by what the `given` sections say about its files and about what to predict."""
     sections = trained.model_dump(mode="json")
-    sections |= {"output": output, "name": given.get("name", trained.name)}
+    sections |= {"output": output, "name": given.get("name", trained.name), "distribution": {}}
     job = _job(sections | {name: sections[name] | given.get(name, {}) for name in ("data", "forecast")})
     named = {key: value for key, value in given.get("columns", {}).items() if key in ("target", "series")}
     window = given.get("window", {})

@@ -19,6 +19,7 @@ from trainer.formats import ARROW_TYPES, SEPARATOR
 # A Role says what a column holds, such as ("quantile", "sales", "0.9"). Its first item is `series`, `time`, `step`,
 # `file`, `line`, `origin`, `level`, `group`, `sample`, `kept`, `value` or a key of `_PATTERNS`.
 Role = tuple[str, ...]
+ByRole = dict[Role, pa.Array]
 _PATTERNS = {
     "actual": "{}_actual",
     "quantile": "{}:q{}",
@@ -128,3 +129,16 @@ def ids_in(columns: dict[Role, pa.Array]) -> pa.Array:
     """Return each row's series, with the parts of a key joined as the data's ids are."""
     parts = [column for role, column in columns.items() if role[0] == "series"]
     return pc.binary_join_element_wise(*parts, SEPARATOR) if parts else pa.repeat("", len(columns["line",]))
+
+
+def places(ids: pa.Array, among: pa.Array) -> Array:
+    """Return the index of each id in `among`, or -1 if it is not there."""
+    return np.asarray(pc.index_in(ids, among.cast(ids.type)).fill_null(-1).to_numpy())
+
+
+def rows_at(columns: ByRole, level: str) -> ByRole:
+    """Return the rows of one level, without copying them. In a table that `predict` wrote, they lie together."""
+    if ("level",) not in columns:
+        return columns
+    chosen = pc.equal(columns["level",], level)
+    return {role: column.slice(pc.index(chosen, True).as_py(), chosen.true_count) for role, column in columns.items()}

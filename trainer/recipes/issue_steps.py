@@ -12,7 +12,7 @@ from typing import NotRequired, TypedDict, cast
 import numpy as np
 import pyarrow as pa
 
-from trainer import storage
+from trainer import codec, storage
 from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.config import Job
@@ -22,15 +22,16 @@ from trainer.data.groups import SERIES_LEVEL
 from trainer.data.prepare import Prepared
 from trainer.errors import InputError, RetryableError, ShardfitError
 from trainer.forecasts import making, origins, predictions, tables
-from trainer.forecasts.table import blanked, column_names, ids_in
+from trainer.forecasts.table import ByRole, blanked, column_names, ids_in, places, rows_at
 from trainer.monitoring import forecasts, kube, log
 from trainer.pipeline.gather import scan
 from trainer.pipeline.views import RawView
 from trainer.recipes.predict import Predicted, answering_run
-from trainer.runs import newest, registry, tracking
-from trainer.runs.archive import BASELINE, ORIGIN, VERSION, Archive, ByRole, Issue, Outcome, Stored, name_of
-from trainer.runs.issued import places, rows_at
+from trainer.runs import archive_file, newest, registry, tracking
+from trainer.runs.archive import Archive, Outcome, Stored, name_of
+from trainer.runs.archive_file import BASELINE, ORIGIN, VERSION, Issue
 from trainer.runs.owner import own_output
+from trainer.runs.pool import Beside, Pool
 from trainer.runs.records import Summary
 from trainer.runs.run import Run
 from trainer.runs.trained import Trained
@@ -188,17 +189,15 @@ class Issuer:
         count, clock = len(columns["step",]), prepared.clock.stepping(prepared.step)
         columns[ORIGIN,] = pa.repeat(clock.column(np.array([origin]))[0], count)
         columns[VERSION,] = pa.repeat(self.version, count)
-        horizon = window_of(prepared.job).horizon
-        series = places(ids_in(columns).take(np.arange(0, count, horizon)), prepared.series.ids)
+        series, steps = places(ids_in(columns), prepared.series.ids), columns["step",].to_numpy() - 1
         for index, target in enumerate(() if prepared.job.classifies else prepared.job.columns.target):
-            columns[BASELINE, target] = blanked(
-                pa.array(values[series, :, index].ravel()), np.repeat(series < 0, horizon)
-            )
-        name, issue = (
-            name_of(origin, prepared.step),
-            Issue(origin, self.version, predicted["run_id"], baseline, self.started, time.time()),
-        )
-        outcome, issue, columns = self._archive.store(name, issue, columns)
+            columns[BASELINE, target] = blanked(pa.array(values[series, steps, index]), series < 0)
+        name, run_id = name_of(origin, prepared.step), predicted["run_id"]
+        entries = sorted({entry for entry, _ in prepared.blocks})
+        made_from = codec.digest(run_id, prepared.job.model_dump(mode="json"), prepared.listing.to_json(), entries)
+        issue = Issue(origin, self.version, run_id, baseline, self.started, time.time(), made_from)
+        self._migrate()
+        outcome, issue, columns = self._archive.store(name, issue, columns, not window_of(prepared.job).lead)
         self._issued = issue.first_issued
         if to:
             to = to.replace("{origin}", name).replace("{run_id}", issue.run_id)
@@ -210,12 +209,20 @@ class Issuer:
             "archive": self._archive.url(name),
             "outcome": outcome,
             "to": to,
-            "series": len(rows_at(columns, SERIES_LEVEL)["step",]) // horizon,
+            "series": len(ids_in(rows_at(columns, SERIES_LEVEL)).unique()),
             "warnings": warnings,
         }
         return cast(Issued, dict(predicted) | result)
 
-    def score(self) -> tracking.Beside | None:
+    def _migrate(self) -> None:
+        """Migrate the archive, unless its newest file shows that this has been done."""
+        stored = self._archive.origins(self.prepared.step)
+        with contextlib.suppress(InputError):
+            if stored and archive_file.read_footer(stored[-1].entry).format == archive_file.FORMAT:
+                return
+        self._archive.migrate(stored)
+
+    def score(self) -> Beside | None:
         """Score the recent origins. The forecast is out by now, so a failure here only costs a warning."""
         step, job = self.prepared.step, self.prepared.job
         stored = self._archive.origins(step)
@@ -223,14 +230,14 @@ class Issuer:
         closed = sum(each.origin <= open_from for each in stored)
         try:
             records = tracking.scored(self.prepared, self._archive, stored, max(closed - _LIVE_ORIGINS, 0))
-            return tracking.Pool(job).add(records).scores()
+            return Pool(job).add(records).scores()
         except ShardfitError as error:
             if isinstance(error, RetryableError):
                 raise
             log.warning(f"The earlier forecasts are not scored: {error}")
             return None
 
-    def report(self, issued: Issued, live: tracking.Beside | None, name: str, pushgateway: str | None) -> None:
+    def report(self, issued: Issued, live: Beside | None, name: str, pushgateway: str | None) -> None:
         """Tell the log, Kubernetes and Prometheus of the issue."""
         message = (
             f"Issued the forecast from {issued['origin']} for {issued['series']:,} series, by version "

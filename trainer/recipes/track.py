@@ -10,6 +10,7 @@ from trainer.data.prepare import Prepared
 from trainer.errors import InputError
 from trainer.forecasts import predictions
 from trainer.forecasts.origins import last_times
+from trainer.monitoring import log
 from trainer.recipes.issue_steps import require_times
 from trainer.recipes.predict import answering_run, prepare_for, write_predictions
 from trainer.report import tracking as page
@@ -17,8 +18,9 @@ from trainer.report.writing import write_report
 from trainer.runs.archive import Archive, name_of
 from trainer.runs.issued import levels_of
 from trainer.runs.owner import own_output
+from trainer.runs.pool import OriginTrack, Pool, Track
 from trainer.runs.run import Run
-from trainer.runs.tracking import OriginTrack, Pool, Track, scored
+from trainer.runs.tracking import scored
 from trainer.runs.trained import Trained
 
 if TYPE_CHECKING:
@@ -38,15 +40,25 @@ def track(job: Job) -> Track:
     _, prepared, archive = _opened(job, "track")
     if not (stored := archive.origins(prepared.step)):
         raise InputError(f"No forecast has been issued under {archive.output}. Issue one with predict --issue.")
-    pool, origins = Pool(prepared.job), []
+    archive.migrate(stored)
+    stored, pool, origins = archive.origins(prepared.step), Pool(prepared.job), []
     for record in scored(prepared, archive, stored):
         pool.add([record])
         own = Pool(prepared.job).add([record])
         origins.append(
-            OriginTrack(origin=record["origin"], version=record["version"], **own.scores(), revision=own.revision)
+            OriginTrack(
+                origin=record["origin"],
+                version=record["version"],
+                **own.scores(),
+                revision=own.revision,
+                values=own.values,
+            )
         )
     url = archive.tracking.url("report.html")
-    result = Track(origins=origins, **pool.scores(with_series=True), revision=pool.revision, report=url)
+    result = Track(
+        origins=origins, **pool.scores(with_series=True), revision=pool.revision, values=pool.values, report=url
+    )
+    log.info(page.values_text(pool.values))
     write_report(url, lambda: page.render(prepared, archive, stored, result, pool))
     return result
 

@@ -9,15 +9,19 @@ import pyarrow.compute as pc
 
 from trainer.data.examples import window_of
 from trainer.data.groups import SERIES_LEVEL
+from trainer.data.partition.pieces import VALUE
 from trainer.data.prepare import Prepared
 from trainer.errors import InputError, suggestion
+from trainer.forecasts.table import places
 from trainer.formats import SEPARATOR
 from trainer.report.curves import Curve
 from trainer.report.layout import Breakdown, template
 from trainer.report.samples import ranks_of, shown_steps
+from trainer.runs.actuals import Actuals, Wanted
 from trainer.runs.archive import Archive, Stored
-from trainer.runs.issued import Actuals, Level, levels_of, places
-from trainer.runs.tracking import ISSUED, Pool, Track
+from trainer.runs.issued import Level, levels_of
+from trainer.runs.pool import Pool, Track, Values
+from trainer.runs.tracking import ENDED, ISSUED, MISSING, OTHER_TARGET
 from trainer.scoring.evaluate import against_baseline
 from trainer.scoring.metrics import Scores, score_of
 
@@ -26,6 +30,19 @@ if TYPE_CHECKING:
 
 _DRAWN_ORIGINS = 40  # only this many of the newest origins are drawn
 _Wanted = tuple[str, str]  # a level, and an id in it
+_LEFT_OUT = {
+    ENDED: "their series has ended",
+    MISSING: "the data has no actual value for them",
+    OTHER_TARGET: "they are of another target than the job's",
+}
+
+
+def values_text(values: Values) -> str:
+    """Say how many issued values are scored, how many wait, and how many are left out and why."""
+    left_out = [f" {count:,} are left out, since {_LEFT_OUT[why]}." for why, count in values["left_out"].items()]
+    return f"{values['scored']:,} issued values are scored, and {values['waiting']:,} wait for their actual value." + (
+        "".join(left_out)
+    )
 
 
 def render(prepared: Prepared, archive: Archive, stored: Sequence[Stored], result: Track, pool: Pool) -> str:
@@ -72,6 +89,7 @@ def render(prepared: Prepared, archive: Archive, stored: Sequence[Stored], resul
         result=result,
         loses=gained < 0,
         standing=standing,
+        values=values_text(result["values"]),
         tables=tables,
         lead=lead,
         by_origin=Breakdown(["version", "examples", *shown, "revision", "baseline"], by_origin),
@@ -133,8 +151,9 @@ def _past(prepared: Prepared, ids: pa.Array, target: int) -> Curve:
     back = np.arange(-shown_steps(prepared.job), 1)
     times = prepared.step.shift(np.full(len(back), end), back)
     every = np.broadcast_to(times, (len(ids), len(times)))
-    values = Actuals(prepared, int(times[0])).at(ids, every, prepared.job.columns.target)
-    return Curve(prepared.clock.stepping(prepared.step).local(times), values[..., target].sum(0))
+    rows = Actuals(prepared, int(times[0])).of(Wanted(ids, np.arange(len(ids)), every))
+    values = rows[VALUE + prepared.job.columns.target[target]].to_numpy().reshape(every.shape)
+    return Curve(prepared.clock.stepping(prepared.step).local(times), values.sum(0, float))
 
 
 def _issued(
@@ -153,7 +172,10 @@ def _issued(
 def _curve(prepared: Prepared, level: Level, key: str, target: int) -> Curve | None:
     if (row := places(pa.array([key]), level.ids)[0]) < 0:
         return None
-    forecast = level.forecast
-    band = forecast.outputs["quantiles"][row, :, target][:, [0, -1]] if len(forecast.levels) > 1 else None
-    times = prepared.clock.stepping(prepared.step).local(forecast.examples.times[row])
-    return Curve(times, forecast.value[row, :, target], band)
+    forecast = level.forecast.take(level.forecast.examples.series == row)
+    steps = slice(None) if len(forecast) == 1 else 0  # A simulation has an example for each time.
+    times, values = forecast.examples.times[:, steps].ravel(), forecast.value[:, steps, target].ravel()
+    band = None
+    if len(forecast.levels) > 1:
+        band = forecast.outputs["quantiles"][:, steps, target].reshape(len(times), -1)[:, [0, -1]]
+    return Curve(prepared.clock.stepping(prepared.step).local(times), values, band)

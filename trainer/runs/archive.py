@@ -1,51 +1,37 @@
 """The archive of issued forecasts has one Parquet file for each origin, which warehouses read in place.
 
 Such readers take every file that they find, so `forecasts/` holds nothing else, not even for a moment. A forecast
-that another replaces is first copied to `tracking/replaced/`, and is then replaced by compare-and-swap.
+that another replaces is first copied to `tracking/replaced/`, and is then replaced by compare-and-swap. A file of an
+earlier format is migrated in the same way, with its original in `tracking/migrated/`.
 """
 
 import hashlib
-import io
 import re
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from typing import Literal
+from typing import Literal, NoReturn
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from trainer import codec, storage
+from trainer import storage
 from trainer.config.times import DAY, MILLION
+from trainer.data.tables import show_id
 from trainer.data.timeline import Step
-from trainer.errors import InputError, RetryableError, check_format
-from trainer.forecasts import predictions
-from trainer.forecasts.table import Role, column_names
+from trainer.errors import AccessError, InputError, RetryableError
+from trainer.forecasts.table import ByRole
+from trainer.monitoring import log
+from trainer.runs import archive_file, replacing
+from trainer.runs.archive_file import Issue
 from trainer.storage import layout
 
-FORMAT = 1
-ORIGIN, VERSION, BASELINE = "origin", "version", "issued_baseline"  # the roles that an issue adds
-_KEY = b"shardfit.issue"
-_GROUP_ROWS = 1 << 17  # The writer holds a row group several times over.
 _ATTEMPTS = 20
-_ROUNDING = 1e-5  # Other batches or processors change a forecast by less than this share of its usual size.
+_OTHER_FORM = "has earlier steps, whose columns or horizon differ from this one's"
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
-ByRole = dict[Role, pa.Array]
 Outcome = Literal["stored", "unchanged", "replaced", "superseded"]
-
-
-@dataclass(frozen=True)
-class Issue:
-    """An Issue says when a forecast was made, and by which model. It is stored in the file's metadata."""
-
-    origin: int
-    version: int
-    run_id: str
-    baseline: str  # the name of the baseline
-    started: float  # when the files were listed, in seconds since 1970
-    first_issued: float  # when this origin first had a forecast
 
 
 @dataclass(frozen=True)
@@ -88,7 +74,7 @@ class Archive:
 
     @property
     def tracking(self) -> storage.OwnFiles:
-        """Return the files beside the archive: replaced forecasts, scores and their page."""
+        """Return the files beside the archive: earlier forecasts, actual values, scores and their page."""
         return storage.OwnFiles(storage.join(self.output, layout.TRACKING), layout.ISSUED[layout.TRACKING])
 
     def url(self, name: str) -> str:
@@ -103,68 +89,90 @@ class Archive:
 
     def read(self, name: str) -> tuple[Issue, ByRole]:
         """Return the forecast of the origin with this name."""
-        return _parsed(storage.read(self.url(name)), self.url(name))
+        footer, columns = archive_file.loads(storage.read(self.url(name)), self.url(name))
+        return footer.issue, columns
 
-    def store(self, name: str, issue: Issue, columns: ByRole) -> tuple[Outcome, Issue, ByRole]:
+    def store(self, name: str, issue: Issue, columns: ByRole, simulates: bool = False) -> tuple[Outcome, Issue, ByRole]:
         """Store a forecast unless it is there already. Return what happened, and the forecast that now counts.
 
-        Of two different forecasts, the one whose files were listed later counts, whichever run ends first. The other is
-        kept aside.
+        A forecast is never replaced by one that lacks any of its series. Of two for the same series, the one whose
+        files were listed later counts, whichever run ends first. The other is kept aside.
         """
         url = self.url(name)
         for _ in range(_ATTEMPTS):
-            if found := storage.read_versioned(url):
-                earlier, theirs = _parsed(found[0], url)
-                if _same(columns, theirs):
+            found, ours = storage.read_versioned(url), columns
+            if found:
+                footer, theirs = archive_file.loads(found[0], url)
+                earlier, lacking = footer.issue, replacing.series_only_in(theirs, columns)
+                if simulates:
+                    ours = replacing.with_earlier_steps(columns, theirs) or _refuse(url, _OTHER_FORM)
+                # Equal inputs settle it first, since another kind of device may round far more coarsely.
+                if (issue.made_from and issue.made_from == earlier.made_from) or (
+                    not len(lacking) and replacing.say_the_same(ours, theirs)
+                ):
                     return "unchanged", earlier, theirs
-                if earlier.started > issue.started:
-                    self._set_aside(name, _file(issue, columns))
+                is_fuller = not len(lacking) and len(replacing.series_only_in(columns, theirs))
+                if earlier.started > issue.started and not is_fuller:
+                    self._set_aside("replaced", name, archive_file.dumps(issue, columns))
                     return "superseded", earlier, theirs
-                self._set_aside(name, found[0])
+                if len(lacking):
+                    _refuse(url, _lacking_text(lacking))
+                self._set_aside("replaced", name, found[0])
                 issue = replace(issue, first_issued=earlier.first_issued)
-            if storage.swap(url, _file(issue, columns), found[1] if found else None, self.tracking.folder):
-                return "replaced" if found else "stored", issue, columns
+            if storage.swap(url, archive_file.dumps(issue, ours), found[1] if found else None, self.tracking.folder):
+                return "replaced" if found else "stored", issue, ours
         raise RetryableError(f"Cannot store {url}: other commands keep changing it. Run again.")
 
-    def _set_aside(self, name: str, data: bytes) -> None:
-        url = self.tracking.url("replaced", f"origin={name}", f"{hashlib.sha256(data).hexdigest()[:16]}.parquet")
+    def migrate(self, stored: Sequence[Stored]) -> None:
+        """Rewrite those of these files that have an earlier format, oldest first.
+
+        So the migration has ended once the newest has today's format, and until then any command takes it up again.
+        """
+        count = 0
+        for file in stored:
+            try:
+                count += self._migrate(file)
+            except AccessError as error:
+                log.warning(f"The archive keeps its earlier format, since it cannot be written. {error}")
+                return
+            except InputError as error:  # One damaged file holds up neither the others nor tonight's forecast.
+                log.warning(str(error))
+        if count:
+            log.info(
+                f"Gave the columns of {count:,} issued forecasts plain names, such as sold_q10 for sold:q0.1. "
+                f"The original files are under {storage.join(self.tracking.folder, 'migrated')}."
+            )
+
+    def _migrate(self, file: Stored) -> bool:
+        """Rewrite one file if it has an earlier format, and say whether this call did."""
+        url = file.entry.url
+        if archive_file.read_footer(file.entry).format == archive_file.FORMAT:
+            return False
+        for _ in range(_ATTEMPTS):
+            if not (found := storage.read_versioned(url)):
+                return False
+            footer, columns = archive_file.loads(found[0], url)
+            if footer.format == archive_file.FORMAT:
+                return False
+            self._set_aside("migrated", file.name, found[0])
+            if storage.swap(url, archive_file.dumps(footer.issue, columns), found[1], self.tracking.folder):
+                return True
+        raise RetryableError(f"Cannot migrate {url}: other commands keep changing it. Run again.")
+
+    def _set_aside(self, folder: str, name: str, data: bytes) -> None:
+        url = self.tracking.url(folder, f"origin={name}", f"{hashlib.sha256(data).hexdigest()[:16]}.parquet")
         storage.swap(url, data, None, self.tracking.folder)
 
 
-def _file(issue: Issue, columns: ByRole) -> bytes:
-    """Return the file's bytes. Its readers ignore case, and take the column `origin` from the folder's name."""
-    ours = {(ORIGIN,): "origin_time"} | {role: f"{role[1]}:baseline" for role in columns if role[0] == BASELINE}
-    names, taken = [], {ORIGIN}
-    for role, usual in zip(columns, column_names(list(columns)), strict=True):
-        name = ours.get(role, usual)
-        while name.casefold() in taken:
-            name += "_"
-        names.append(name)
-        taken.add(name.casefold())
-    metadata = {_KEY.decode(): codec.dumps({"format": FORMAT} | asdict(issue))} | predictions.describing(columns)
-    file = io.BytesIO()
-    pq.write_table(pa.table(list(columns.values()), names, metadata=metadata), file, _GROUP_ROWS)
-    return file.getvalue()
+def _lacking_text(series: pa.Array) -> str:
+    return (
+        f"has {len(series):,} series that this one lacks, such as {show_id(series[0].as_py())}. "
+        "To forecast only some series, use predict --to FILE without --issue"
+    )
 
 
-def _parsed(data: bytes, url: str) -> tuple[Issue, ByRole]:
-    try:
-        stored = codec.loads((pq.read_schema(pa.BufferReader(data)).metadata or {})[_KEY])
-        check_format(stored.pop("format"), FORMAT, url)
-        return Issue(**stored), predictions.columns_of(pa.BufferReader(data))
-    except (pa.ArrowException, OSError, KeyError):
-        raise InputError(f"{url} is damaged, or was not written by shardfit. Restore it, or move it away.") from None
-
-
-def _same(ours: ByRole, theirs: ByRole) -> bool:
-    """Return whether two forecasts say the same, whichever versions made them."""
-
-    def equal(one: pa.Array, other: pa.Array) -> bool:
-        if len(one) != len(other) or not (pa.types.is_floating(one.type) and one.type == other.type):
-            return bool(one.equals(other))
-        values, others = (each.to_numpy(zero_copy_only=False) for each in (one, other))
-        usual = np.median(np.nan_to_num(np.abs(values)))
-        return bool(np.allclose(values, others, _ROUNDING, _ROUNDING * usual, equal_nan=True))
-
-    compared = [role for role in ours if role[0] not in (VERSION, BASELINE)]
-    return ours.keys() == theirs.keys() and all(equal(ours[role], theirs[role]) for role in compared)
+def _refuse(url: str, why: str) -> NoReturn:
+    raise InputError(
+        f"No forecast is issued, since the one that is stored for this origin {why}. "
+        f"To issue this one in its place, first move {url} out of the archive."
+    )

@@ -1,49 +1,39 @@
-"""This module turns a stored forecast back into a `Forecast` for each level, and looks up its actual values."""
+"""This module turns a stored forecast back into a `Forecast` for each level."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trainer import codec
 from trainer.codec import Array
 from trainer.config.times import DAY, MILLION
-from trainer.data import hashing
 from trainer.data.examples import window_of
 from trainer.data.groups import SERIES_LEVEL, level_name
-from trainer.data.partition.pieces import missing
 from trainer.data.prepare import Prepared
-from trainer.data.timeline import LATEST
 from trainer.forecasts.forecast import Examples, Forecast
-from trainer.forecasts.table import Role, ids_in
-from trainer.runs.archive import BASELINE, ByRole
-
-_KEPT_VALUES = 1 << 22
+from trainer.forecasts.table import ByRole, Role, ids_in, places, rows_at
+from trainer.runs.actuals import Wanted
+from trainer.runs.archive_file import BASELINE
 
 
 @dataclass(frozen=True)
 class Level:
-    """A Level holds one origin's forecasts of the series, or of one kind of total. It has an example for each id."""
+    """A Level holds one origin's forecasts of the series, or of one kind of total.
+
+    It has an example for each id. A simulation has several, one for each step since the series' last known target.
+    """
 
     ids: pa.Array  # a total's is `total`, or such as `state=NSW/purpose=Holiday`
     forecast: Forecast
     baseline: Array | None  # [example, step, target]; None for totals and for classes
     members: Array  # [series] the index of the example that each series counts towards, or -1
 
-
-def places(ids: pa.Array, among: pa.Array) -> Array:
-    """Return the index of each id in `among`, or -1 if it is not there."""
-    return np.asarray(pc.index_in(ids, among.cast(ids.type)).fill_null(-1).to_numpy())
-
-
-def rows_at(columns: ByRole, level: str) -> ByRole:
-    """Return the rows of one level, without copying them. In a table that `predict` wrote, they lie together."""
-    if ("level",) not in columns:
-        return columns
-    chosen = pc.equal(columns["level",], level)
-    return {role: column.slice(pc.index(chosen, True).as_py(), chosen.true_count) for role, column in columns.items()}
+    @property
+    def wanted(self) -> Wanted:
+        """The series and times that are forecast."""
+        return Wanted(self.ids, self.forecast.examples.series, self.forecast.examples.times)
 
 
 def levels_of(prepared: Prepared, origin: int, columns: ByRole) -> dict[str, Level]:
@@ -54,11 +44,12 @@ def levels_of(prepared: Prepared, origin: int, columns: ByRole) -> dict[str, Lev
     def firsts(rows: ByRole) -> ByRole:
         return {role: column[::horizon] for role, column in rows.items() if role[0] in ("series", "group", "step")}
 
-    rows = rows_at(columns, SERIES_LEVEL)
+    rows = _by_example(rows_at(columns, SERIES_LEVEL), horizon)
     keys, forecast = firsts(rows), _forecast(prepared, origin, rows, horizon)
     baseline = _stacked(rows, [(BASELINE, name) for name in prepared.job.columns.target], horizon)
-    ids = ids_in({role: column for role, column in keys.items() if role[0] == "series"})
-    levels = {SERIES_LEVEL: Level(ids, forecast, baseline, np.arange(len(ids)))}
+    coded = ids_in(keys).dictionary_encode()
+    forecast = replace(forecast, examples=replace(forecast.examples, series=coded.indices.to_numpy()))
+    levels = {SERIES_LEVEL: Level(coded.dictionary, forecast, baseline, np.arange(len(coded.dictionary)))}
     for name in (name for name in names if name != SERIES_LEVEL):
         rows = rows_at(columns, name)
         total_keys = firsts(rows)
@@ -67,6 +58,15 @@ def levels_of(prepared: Prepared, origin: int, columns: ByRole) -> dict[str, Lev
         members = places(_labels(prepared, keys, by), ids)
         levels[name] = Level(ids, _forecast(prepared, origin, rows, horizon), None, members)
     return levels
+
+
+def _by_example(rows: ByRole, horizon: int) -> ByRole:
+    """Return the rows with each example's steps together. In a file, which is sorted by time, examples may overlap."""
+    steps = rows["step",].to_numpy()
+    if (steps.reshape(-1, horizon) == np.arange(1, horizon + 1)).all():
+        return rows
+    order = np.argsort(steps, kind="stable").reshape(horizon, -1).T.ravel()
+    return {role: column.take(order) for role, column in rows.items()}
 
 
 def _labels(prepared: Prepared, keys: ByRole, by: Sequence[Role]) -> pa.Array:
@@ -126,75 +126,3 @@ def _times(prepared: Prepared, origin: int, rows: ByRole) -> Array:
         unknown = column.is_null().to_numpy(zero_copy_only=False)
         times = np.where(unknown, prepared.step.shift(np.full(len(times), origin), ahead), times)
     return np.asarray(times)
-
-
-@dataclass(frozen=True)
-class _Known:
-    """This holds the rows of a block that have a target."""
-
-    series: Array
-    times: Array
-    values: dict[str, pa.Array]  # of the targets, `columns.weight` and `columns.baseline`
-
-
-class Actuals:
-    """Actuals looks up the targets' values from the time `start` on. What does not fit in memory is read again."""
-
-    def __init__(self, prepared: Prepared, start: int) -> None:
-        self._prepared, self._start = prepared, start
-        self._spans: dict[int, tuple[int, int]] = {}  # by block: its first and last time
-        self._kept: dict[int, _Known] = {}
-        times, sums, count = [np.zeros(0, np.int64)], [np.zeros(0, np.uint64)], 0
-        for block in np.flatnonzero(prepared.block_times >= start).tolist():
-            if not len((known := self._read(block)).times):
-                continue
-            columns = {
-                str(at): each
-                for at, each in enumerate([prepared.series.ids.take(known.series), *known.values.values()])
-            }
-            block_times, summed = _sums_by_time(known.times, hashing.of_rows(columns))
-            times.append(block_times)
-            sums.append(summed)
-            self._spans[block] = int(block_times[0]), int(block_times[-1])
-            if (count := count + len(known.times) * len(known.values)) <= _KEPT_VALUES:
-                self._kept[block] = known
-        self._times, self._sums = _sums_by_time(np.concatenate(times), np.concatenate(sums))
-        self.first = int(self._times[0]) if len(self._times) else LATEST
-
-    def _read(self, block: int) -> _Known:
-        frame = self._prepared.frame(block)
-        times, columns = frame["time"], self._prepared.job.columns
-        values = {name: frame.column(name) for name in (columns.weight, columns.baseline) if name}
-        values |= {name: frame.target(name) for name in columns.target}
-        within = frame["own"] & (times >= self._start) & (times <= self._prepared.last_time)
-        rows = np.flatnonzero(within & np.any([~missing(values[name]) for name in columns.target], 0))
-        return _Known(frame.series[rows], times[rows], {name: each.take(rows) for name, each in values.items()})
-
-    def digest(self, first: int, last: int) -> str:
-        """Return a hash of the values in a range of time. It changes when a value arrives or is corrected."""
-        within = (self._times >= first) & (self._times <= last)
-        return codec.digest(self._times[within], self._sums[within])
-
-    def at(self, ids: pa.Array, times: Array, names: Sequence[str]) -> Array:
-        """Return the values of these series at their `times`, [series, time, column]; NaN or None where unknown."""
-        job, slots = self._prepared.job, places(self._prepared.series.ids, ids)
-        found = np.full(
-            (*times.shape, len(names)), None if job.classifies and names[0] != job.columns.weight else np.nan
-        )
-        first, last = times.min(), times.max()
-        for block in (block for block, span in self._spans.items() if span[0] <= last and span[1] >= first):
-            known = self._kept.get(block) or self._read(block)
-            rows = np.flatnonzero((slots[known.series] >= 0) & (known.times >= first) & (known.times <= last))
-            slot = slots[known.series[rows]]
-            hit, step = np.nonzero(times[slot] == known.times[rows, None])
-            for index, name in enumerate(names):
-                found[slot[hit], step, index] = known.values[name].take(rows[hit]).to_numpy(zero_copy_only=False)
-        return found
-
-
-def _sums_by_time(times: Array, hashes: Array) -> tuple[Array, Array]:
-    """Return the distinct times, and the sum of the hashes at each."""
-    distinct, which = np.unique(times, return_inverse=True)
-    sums = np.zeros(len(distinct), np.uint64)
-    np.add.at(sums, which, hashes)
-    return distinct, sums

@@ -1,55 +1,65 @@
 """Issued forecasts are scored here against the actual values that have arrived since.
 
-Each origin's sums are stored. Its forecast is read again only if the forecast, or an actual value within its horizon,
-has changed. So a night reads the origins that are still open, and a corrected value is scored too.
+Each origin's sums are stored, and beside them the actual values that they rest on. So scores outlive the data's files.
+A forecast is read again only if it has changed, if the data within its horizon has, or if it waits and time has passed.
 """
 
 import gzip
+import io
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TypedDict, cast
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from trainer import codec, storage
 from trainer.cluster.team import Team
 from trainer.codec import Array
-from trainer.config import Job
-from trainer.data.examples import window_of
 from trainer.data.groups import SERIES_LEVEL, Groups
 from trainer.data.prepare import Prepared
 from trainer.data.split import Split
-from trainer.errors import AccessError
+from trainer.errors import AccessError, check_format
 from trainer.forecasts.forecast import Examples, Forecast
 from trainer.forecasts.summing import Totals
+from trainer.forecasts.table import ByRole, places
 from trainer.monitoring import log
-from trainer.runs.archive import Archive, Issue, Stored
-from trainer.runs.issued import Actuals, Level, levels_of, places
+from trainer.runs import archive_file
+from trainer.runs.actuals import GIVEN, Actuals, Known
+from trainer.runs.archive import Archive, Stored
+from trainer.runs.archive_file import Issue
+from trainer.runs.issued import Level, levels_of
 from trainer.scoring import scales
 from trainer.scoring.baseline import baselines, given_name
-from trainer.scoring.metrics import Scores
 from trainer.scoring.scorer import Basis, Scorer, State
 from trainer.scoring.sums import BY_TIME
 
-FORMAT = 2  # Sums of another format are made anew from the archive.
+FORMAT = 3  # of the sums and their actual values. Format 2 kept no actual values, and no counts.
 ISSUED, BASELINE = "issued", "baseline"
+SCORED, WAITING, ENDED, MISSING, OTHER_TARGET = "scored", "waiting", "ended", "missing", "other_target"
+_MadeOf = tuple[str, str | None, list[str | None]]  # an issue, the one before, and the targets, weight and baseline
 
 
 class _Sums(TypedDict):
     ids: list[str]
     states: dict[str, State]  # of the forecast and of its baseline; none before a value is known
+    counts: dict[str, int]  # of the issued values: SCORED, WAITING, and each reason to leave one out
 
 
 class Scored(TypedDict):
     """Scored is the stored record of one origin's scores."""
 
     format: int
-    of: list[object]  # what it was made of: the versions of this forecast and the one before, and the columns
+    of: _MadeOf
     span: tuple[int, int]  # the first and the last time that is forecast
-    actuals: str  # the digest of the actual values in that span
+    actuals: str  # the digest of the data's values in that span
+    delivered: Array  # the times in that span, and a step before it, that the data has ever had rows for
+    step: int  # the length of the job's step
+    end: int  # the latest time that the data has ever reached
     origin: str | float
     version: int
     baseline: str
@@ -59,131 +69,242 @@ class Scored(TypedDict):
     revision: tuple[float, float]  # the sums of the changes since the origin before, and of that one's sizes
 
 
-class Beside(TypedDict):
-    """Beside holds the scores of issued forecasts and of their baseline. Both are None until a value is known."""
-
-    issued: Scores | None
-    baseline: Scores | None
-
-
-class OriginTrack(Beside):
-    """An OriginTrack holds the scores of one origin."""
-
-    origin: str | float
-    version: int
-    revision: float | None
-
-
-class Track(Beside):
-    """A Track is the result that the `track` command prints."""
-
-    origins: list[OriginTrack]
-    revision: float | None
-    report: str
-
-
 def scored(prepared: Prepared, archive: Archive, stored: Sequence[Stored], first: int = 0) -> Iterator[Scored]:
     """Yield the scores of the `stored` origins from the index `first` on, and store those that have changed."""
-    if not stored[first:]:
-        return
-    earliest = prepared.step.reach_back(np.array([stored[first].origin]), window_of(prepared.job).length)
-    actuals, columns = Actuals(prepared, int(earliest[0])), prepared.job.columns
-    for index in range(first, len(stored)):
-        file, before = stored[index], stored[index - 1] if index else None
-        url = archive.tracking.url("scores", f"{file.name}.json.gz")
-        made_of = [
-            file.entry.version,
-            before and before.entry.version,
-            [*columns.target, columns.weight, columns.baseline],
-        ]
-        record = _load(url, made_of)
-        # Scores outlive their actual values, where old files are deleted.
-        if record and (record["actuals"] == actuals.digest(*record["span"]) or _expired(record, file, actuals)):
-            yield record
-        elif record := _score(prepared, archive, actuals, file, before, record):
-            record["of"] = list(made_of)
-            with suppress(AccessError):  # A reader of the output can score too.
-                storage.write(url, gzip.compress(codec.dumps(record), 1))
-            yield record
+    tracker = _Tracker(prepared, archive, Actuals(prepared))
+    before = _Origin.of(stored[first - 1]) if first else None
+    for origin in map(_Origin.of, stored[first:]):
+        yield tracker.scores(origin, before)
+        before = origin
 
 
-def _expired(record: Scored, file: Stored, actuals: Actuals) -> bool:
-    """Return whether an origin has been scored, and the data no longer reaches back to its first forecast time."""
-    return bool(record["levels"][SERIES_LEVEL]["states"]) and actuals.first > max(record["span"][0], file.origin)
+@dataclass(frozen=True)
+class _Origin:
+    name: str
+    issue: str  # tells this forecast from any other, wherever its file is copied and whatever its format
+
+    @classmethod
+    def of(cls, file: Stored) -> "_Origin":
+        issue = archive_file.read_footer(file.entry).issue
+        return cls(file.name, codec.digest(issue.origin, issue.run_id, issue.started))
 
 
-def _load(url: str, made_of: Sequence[object]) -> Scored | None:
-    """Return the stored record, or None if it is absent, damaged, or made of other forecasts or columns."""
-    with suppress(storage.NotFoundError, gzip.BadGzipFile, EOFError, zlib.error):
-        record = cast(Scored, codec.loads(gzip.decompress(storage.read(url))))
-        if record["format"] == FORMAT and record["of"] == made_of:
-            return record
-    return None
+@dataclass
+class _Tracker:
+    prepared: Prepared
+    archive: Archive
+    actuals: Actuals
 
+    def scores(self, origin: _Origin, before: _Origin | None) -> Scored:
+        """Return an origin's stored scores if they still hold, or else score it and store that."""
+        columns = self.prepared.job.columns
+        made_of = origin.issue, before.issue if before else None, [*columns.target, columns.weight, columns.baseline]
+        scores_url, actuals_url = (
+            self.archive.tracking.url("scores", origin.name + suffix) for suffix in (".json.gz", ".actuals.parquet")
+        )
+        scores_data, scores_version = storage.read_versioned(scores_url) or (b"", None)
+        earlier = _record_in(scores_data, scores_url)
+        if earlier and earlier["of"][2][:-2] != list(columns.target):
+            earlier = None
+        if earlier and earlier["format"] == FORMAT and self._holds(earlier, made_of):
+            return earlier
 
-def _read(prepared: Prepared, archive: Archive, file: Stored) -> tuple[Issue, dict[str, Level]] | None:
-    """Return an origin's forecast by level, or None if it forecasts another target than the job's."""
-    issue, columns = archive.read(file.name)
-    if all(("value", name) in columns for name in prepared.job.columns.target):
-        return issue, levels_of(prepared, issue.origin, columns)
-    return None
+        issue, forecast = self.archive.read(origin.name)
+        if not (levels := self._levels(issue, forecast)):
+            log.warning(f"{self.archive.url(origin.name)} forecasts another target than the job's, and is not scored.")
+            count = sum(len(column) for role, column in forecast.items() if role[0] == "value")
+            return self._record(issue, {SERIES_LEVEL: _Sums(ids=[], states={}, counts={OTHER_TARGET: count})})
+        del forecast
+        actuals_data, actuals_version = storage.read_versioned(actuals_url) or (b"", None)
+        kept = _table_in(actuals_data)
+        record, known = self._score(issue, levels, kept, earlier)
+        record["of"], record["revision"] = made_of, self._revision(levels[SERIES_LEVEL], made_of, before, earlier)
 
+        # Of two commands that score at once, the first is stored. The next command adds what only the other saw.
+        with suppress(AccessError):  # A reader of the output can score too.
+            folder = self.archive.tracking.folder
+            if earlier and kept is None and _rests_on_less(self.prepared, record, earlier):
+                record = _with_sums_of(record, earlier)
+            elif not storage.swap(actuals_url, _table_bytes(known.table), actuals_version, folder):
+                return record
+            storage.swap(scores_url, gzip.compress(codec.dumps(record), 1), scores_version, folder)
+        return record
 
-def _score(
-    prepared: Prepared, archive: Archive, actuals: Actuals, file: Stored, before: Stored | None, earlier: Scored | None
-) -> Scored | None:
-    """Score an origin. What does not depend on its actual values is taken from an `earlier` record."""
-    if not (found := _read(prepared, archive, file)):
-        log.warning(f"{file.entry.url} forecasts another target than the job's, and is not scored.")
+    def _holds(self, record: Scored, made_of: _MadeOf) -> bool:
+        """Say whether nothing has happened since an origin was scored that should change its scores."""
+        if record["of"][0] == made_of[0] and record["step"] != self.prepared.step.length:
+            return True  # Values at today's step are not those that it forecast.
+        if tuple(record["of"]) != made_of:
+            return False
+        self._reach_before(record["span"][0])
+        waits = any(each["counts"][WAITING] for each in record["levels"].values())
+        is_later = self.prepared.last_time > record["end"]
+        return record["actuals"] == self.actuals.digest(*record["span"]) and not (waits and is_later)
+
+    def _reach_before(self, time: int) -> int:
+        """Make the actuals reach back to the step before this time, and return that step."""
+        start = int(self.prepared.step.shift(np.array([time]), -1)[0])
+        self.actuals = self.actuals.reaching(start)
+        return start
+
+    def _levels(self, issue: Issue, columns: ByRole) -> dict[str, Level] | None:
+        """Return a forecast by level, or None if it is of another target than the job's."""
+        if all(("value", name) in columns for name in self.prepared.job.columns.target):
+            return levels_of(self.prepared, issue.origin, columns)
         return None
-    issue, levels = found
-    series, times = levels[SERIES_LEVEL], levels[SERIES_LEVEL].forecast.examples.times
-    if earlier:
-        variances, changes, revision = earlier["variances"], earlier["scales"], earlier["revision"]
+
+    def _record(self, issue: Issue, sums: dict[str, _Sums]) -> Scored:
+        """Return the record of these sums, as yet without what they were made of."""
+        prepared, job = self.prepared, self.prepared.job
+        return Scored(
+            format=FORMAT,
+            of=("", None, []),
+            span=(issue.origin, issue.origin),
+            actuals="",
+            delivered=np.zeros(0, np.int64),
+            step=prepared.step.length,
+            end=prepared.last_time,
+            origin=prepared.clock.stepping(prepared.step).values(np.array([issue.origin]))[0],
+            version=issue.version,
+            baseline=given_name(job) if job.columns.baseline else issue.baseline,
+            variances=np.zeros(0),
+            scales=None,
+            levels=sums,
+            revision=(0.0, 0.0),
+        )
+
+    def _score(
+        self, issue: Issue, levels: dict[str, Level], kept: pa.Table | None, earlier: Scored | None
+    ) -> tuple[Scored, Known]:
+        """Score an origin on the actual values that the data has now, and those that were `kept`."""
+        prepared, series = self.prepared, levels[SERIES_LEVEL]
+        times = series.wanted.times
+        span = int(times.min()), int(times.max())
+        start = self._reach_before(span[0])
+        now, delivered, end = self.actuals.of(series.wanted), self.actuals.delivered(start, span[1]), prepared.last_time
+        if earlier and earlier["format"] == FORMAT:
+            now = _without_cut_steps(prepared, now, times, np.setdiff1d(earlier["delivered"], delivered))
+            delivered, end = np.union1d(delivered, earlier["delivered"]), max(end, earlier["end"])
+        known = Known.of(prepared, series.wanted, now, kept, end)
+        basis = _basis(prepared, issue.origin, series.ids, earlier)
+        record = self._record(issue, _sums_by_level(prepared, levels, known, basis))
+        record.update({"span": span, "actuals": self.actuals.digest(*span), "delivered": delivered, "end": end})
+        record.update({"variances": basis.variances, "scales": basis.scales})
+        return record, known
+
+    def _revision(
+        self, series: Level, made_of: _MadeOf, before: _Origin | None, earlier: Scored | None
+    ) -> tuple[float, float]:
+        """Return the revision since the origin before. It stays as it was if that origin has been deleted."""
+        if earlier and (not before or list(earlier["of"][:2]) == list(made_of[:2])):
+            return earlier["revision"]
+        previous = self._levels(*self.archive.read(before.name)) if before else None
+        return _revision(previous[SERIES_LEVEL], series) if previous else (0.0, 0.0)
+
+
+def _record_in(data: bytes, url: str) -> Scored | None:
+    """Return a stored record, or None if it is absent, damaged, or of format 1, which no release wrote."""
+    with suppress(gzip.BadGzipFile, EOFError, zlib.error, ValueError):
+        record = cast(Scored, codec.loads(gzip.decompress(data)))
+        check_format(record["format"], FORMAT, url)
+        return record if record["format"] >= 2 else None
+    return None
+
+
+def _table_in(data: bytes) -> pa.Table | None:
+    with suppress(pa.ArrowException, OSError):
+        return pq.ParquetFile(pa.BufferReader(data)).read()
+    return None
+
+
+def _table_bytes(table: pa.Table) -> bytes:
+    file = io.BytesIO()
+    pq.write_table(table.replace_schema_metadata({"format": str(FORMAT)}), file, compression="zstd")
+    return file.getvalue()
+
+
+def _without_cut_steps(prepared: Prepared, now: pa.Table, times: Array, deleted: Array) -> pa.Table:
+    """Return the data's values, of which those of an aggregated step next to a `deleted` one do not count as given.
+
+    Files need not end where steps do, so such a step may have lost some of its rows too.
+    """
+    if not (prepared.job.data.aggregate and len(deleted)):
+        return now
+    is_whole = ~np.isin(times.ravel(), prepared.step.shift(deleted[:, None], np.array([-1, 1])))
+    return now.set_column(now.column_names.index(GIVEN), GIVEN, pc.and_(now[GIVEN], pa.array(is_whole)))
+
+
+def _rests_on_less(prepared: Prepared, record: Scored, earlier: Scored) -> bool:
+    """Say whether any step ahead has fewer actual values than it had, or has only filled-in zeros in their place."""
+    ours, theirs = (each["levels"][SERIES_LEVEL]["states"].get(ISSUED) for each in (record, earlier))
+    if not (ours and theirs):
+        return bool(theirs)
+    steps = min(len(each["totals"]["count"]) for each in (ours, theirs))
+    now, then = ({name: sums[:steps] for name, sums in each["totals"].items()} for each in (ours, theirs))
+    is_emptied = prepared.job.data.gaps == "fill" and "size" in now and ((now["size"] == 0) & (then["size"] > 0)).any()
+    return bool(is_emptied or (now["count"] < then["count"]).any())
+
+
+def _with_sums_of(record: Scored, earlier: Scored) -> Scored:
+    """Return a record with the sums of an earlier one, whose actual values were not kept and are gone."""
+    levels = {}
+    for name, sums in earlier["levels"].items():
+        counts = record["levels"][name]["counts"] if name in record["levels"] else {}
+        count = int(sums["states"][ISSUED]["totals"]["count"].sum()) if sums["states"] else 0
+        rest = max(sum(counts.values()) - count, 0)
+        waiting = min(counts.get(WAITING, 0), rest)
+        counts = {SCORED: count, WAITING: waiting, MISSING: rest - waiting}
+        levels[name] = _Sums(ids=sums["ids"], states=sums["states"], counts=counts)
+    return record | {"levels": levels, "version": earlier["version"], "scales": earlier["scales"]}
+
+
+def _basis(prepared: Prepared, origin: int, ids: pa.Array, earlier: Scored | None) -> Basis:
+    """Return what the scaled scores of these series divide by, as it stood when they were first scored."""
+    targets, scored_ids = prepared.job.columns.target, earlier["levels"][SERIES_LEVEL]["ids"] if earlier else []
+    rows = places(ids, pa.array(scored_ids, pa.string()))
+    if earlier and (rows >= 0).all():
+        variances, changes = earlier["variances"], earlier["scales"]
     else:
-        past = replace(prepared, split=Split(test_from=issue.origin + 1, end=issue.origin + 1))
-        basis, previous = scales.basis(past, "test", Team()), before and _read(prepared, archive, before)
-        variances, revision = basis.variances, _revision(previous[1][SERIES_LEVEL], series) if previous else (0.0, 0.0)
-        rows = places(series.ids, basis.ids)
-        changes = None if basis.scales is None else np.where(rows[:, None] < 0, np.nan, basis.scales[rows])
-    known, sums = _known(prepared, actuals, series), {}
+        basis = scales.basis(replace(prepared, split=Split(test_from=origin + 1, end=origin + 1)), "test", Team())
+        variances, changes, rows = basis.variances, basis.scales, places(ids, basis.ids)
+    return Basis(
+        ids, targets, variances, None if changes is None else np.where(rows[:, None] < 0, np.nan, changes[rows])
+    )
+
+
+def _sums_by_level(prepared: Prepared, levels: dict[str, Level], known: Known, basis: Basis) -> dict[str, _Sums]:
+    """Return the sums of the series and of each level of totals.
+
+    A series that has ended is not scored, and adds 0 to its totals. A total waits as long as any of its series does.
+    """
+    series = levels[SERIES_LEVEL]
+    examples = _examples(prepared, series, known)
+    unknown = ~_is_known(np.asarray(examples.actual))
+    ended = unknown & known.ended[..., None]
+    waiting = unknown & ~ended & known.waiting[..., None]
+    sums = {SERIES_LEVEL: _sums(basis, _of_series(prepared, series, examples), waiting, ended)}
     for name, level in levels.items():
-        basis = Basis(level.ids, prepared.job.columns.target, variances, changes if name == SERIES_LEVEL else None)
-        forecasts = (
-            _of_series(prepared, series, known) if name == SERIES_LEVEL else _of_totals(prepared, series, known, level)
-        )
-        sums[name] = _Sums(ids=level.ids.to_pylist(), states=_states(basis, forecasts))
-    span = int(times.min()), int(times.max())
-    return Scored(
-        format=FORMAT,
-        of=[],
-        span=span,
-        actuals=actuals.digest(*span),
-        origin=prepared.clock.stepping(prepared.step).values(np.array([issue.origin]))[0],
-        version=issue.version,
-        baseline=given_name(prepared.job) if prepared.job.columns.baseline else issue.baseline,
-        variances=variances,
-        scales=changes,
-        levels=sums,
-        revision=revision,
-    )
+        if name != SERIES_LEVEL:
+            sold = replace(examples, actual=np.where(ended, 0, np.asarray(examples.actual)))
+            forecasts, waits = _of_totals(prepared, series, sold, level, waiting)
+            sums[name] = _sums(replace(basis, ids=level.ids, scales=None), forecasts, waits, np.zeros_like(waits))
+    return sums
 
 
-def _known(prepared: Prepared, actuals: Actuals, series: Level) -> Examples:
-    """Return the series' examples with what the data now holds for them."""
+def _is_known(actual: Array) -> Array:
+    return np.asarray(np.not_equal(actual, np.array(None)) if actual.dtype == object else ~np.isnan(actual))
+
+
+def _examples(prepared: Prepared, series: Level, known: Known) -> Examples:
+    """Return the series' examples with their actual values, weights and `columns.baseline`."""
     columns, examples = prepared.job.columns, series.forecast.examples
-    weights, baseline = (
-        actuals.at(series.ids, examples.times, [name])[..., 0] if name else None
-        for name in (columns.weight, columns.baseline)
-    )
+    weights, baseline = (known.values([name])[..., 0] if name else None for name in (columns.weight, columns.baseline))
     if weights is not None:  # A missing one is its series' mean, as in training.
-        by_series = prepared.statistics.series_moments["weight", str(columns.weight)]
-        means = np.where(
-            by_series.count > 0, by_series.mean, prepared.statistics.moments["weight", str(columns.weight)].mean
-        )
-        weights = np.where(np.isnan(weights), means[places(series.ids, prepared.series.ids), None], weights)
-    actual = actuals.at(series.ids, examples.times, columns.target)
-    return replace(examples, actual=actual, weights=weights, baseline=baseline)
+        pair, own = ("weight", str(columns.weight)), places(series.ids, prepared.series.ids)[examples.series]
+        by_series, overall = prepared.statistics.series_moments[pair], prepared.statistics.moments[pair]
+        means = np.where((own >= 0) & (by_series.count[own] > 0), by_series.mean[own], overall.mean)
+        weights = np.where(np.isnan(weights), means[:, None], weights)
+    return replace(examples, actual=known.values(columns.target), weights=weights, baseline=baseline)
 
 
 def _of_series(prepared: Prepared, series: Level, known: Examples) -> dict[str, Forecast]:
@@ -197,119 +318,61 @@ def _of_series(prepared: Prepared, series: Level, known: Examples) -> dict[str, 
     return {ISSUED: issued, BASELINE: simple}
 
 
-def _of_totals(prepared: Prepared, series: Level, known: Examples, level: Level) -> dict[str, Forecast]:
-    """Return a level's issued totals and the sums of the series' baseline, each with the totals' actual values."""
-    simple = series.baseline if known.baseline is None else known.baseline[..., None]
-    assert simple is not None
-    summed = _summed(prepared, replace(series.forecast, examples=known), level)
-    return {
-        ISSUED: replace(level.forecast, examples=summed.examples),
-        BASELINE: _summed(prepared, Forecast(known, {"point": simple[..., None]}), level),
-    }
-
-
-def _summed(prepared: Prepared, series: Forecast, level: Level) -> Forecast:
-    """Sum a forecast of the series and its actual values to a level's totals, by the rule of `train` and `backtest`.
+def _of_totals(
+    prepared: Prepared, series: Level, known: Examples, level: Level, waiting: Array
+) -> tuple[dict[str, Forecast], Array]:
+    """Return a level's issued totals and the sums of the series' baseline with their actual values, and which wait.
 
     The series belong to the totals as they did when the forecast was issued. One that was late is in none.
     """
+    simple = series.baseline if known.baseline is None else known.baseline[..., None]
+    assert simple is not None
+    times = level.forecast.examples.times
+    is_member = (np.abs(known.times - times[level.members]) <= prepared.step.slack).all(1) & (level.members >= 0)
+    waits = np.zeros((len(times), *waiting.shape[1:]), bool)
+    np.logical_or.at(waits, level.members[is_member], waiting[is_member])
+    issued, baseline = (
+        _summed(prepared, each.take(is_member), level, waits)
+        for each in (replace(series.forecast, examples=known), Forecast(known, {"point": simple[..., None]}))
+    )
+    return {ISSUED: replace(level.forecast, examples=issued.examples), BASELINE: baseline}, waits
+
+
+def _summed(prepared: Prepared, series: Forecast, level: Level, waits: Array) -> Forecast:
+    """Sum a forecast of the series and its actual values to a level's totals, by the rule of `train` and `backtest`."""
     examples, count = level.forecast.examples, len(level.ids)
     groups = Groups({"": level.members}, pa.repeat("", count), level.ids, np.zeros(count, np.uint64), {})
     totals = Totals(replace(prepared, groups=groups), int(examples.origins[0]))
-    same_times = (np.abs(series.examples.times - examples.times[level.members]) <= prepared.step.slack).all(1)
-    totals.add(series.take(same_times & (level.members >= 0)))
-    actual, expected = np.full((2, count, *series.value.shape[1:]), np.nan)
+    totals.add(series)
+    actual, expected = np.full((2, *waits.shape), np.nan)
     for total, _ in totals.forecasts(for_scores=True):
         rows = total.examples.series - len(prepared.series)
         actual[rows] = total.examples.actual
         expected[rows] = total.outputs["mean" if "mean" in total.outputs else "point"][..., 0]
-    return Forecast(replace(examples, actual=actual), {"point": expected[..., None]})
+    return Forecast(replace(examples, actual=np.where(waits, np.nan, actual)), {"point": expected[..., None]})
 
 
-def _states(basis: Basis, forecasts: dict[str, Forecast]) -> dict[str, State]:
-    """Return the scorer's sums for each of these forecasts that has any actual value."""
+def _sums(basis: Basis, forecasts: dict[str, Forecast], waiting: Array, ended: Array) -> _Sums:
+    """Return the scorer's sums for each of these forecasts that has any actual value, and count the issued values."""
     states = {}
     for name, forecast in forecasts.items():
-        actual = np.asarray(forecast.examples.actual)
-        known = np.not_equal(actual, np.array(None)) if forecast.classes else ~np.isnan(actual)
-        if known.any():
-            (scorer := Scorer(basis)).add(forecast.take(np.flatnonzero(known.any((1, 2)))))
+        scorer = Scorer(basis)
+        scorer.add(forecast)
+        if scorer.state()["rows"]:
             states[name] = scorer.state()
             # The first goes by this origin's series, and the second serves only to compare models.
             for unused in ("series_odds", BY_TIME):
                 states[name]["totals"].pop(unused, None)
-    return states
+    known = _is_known(np.asarray(forecasts[ISSUED].examples.actual))
+    marks = {SCORED: known, WAITING: waiting, ENDED: ended, MISSING: ~(known | waiting | ended)}
+    return _Sums(ids=basis.ids.to_pylist(), states=states, counts={why: int(each.sum()) for why, each in marks.items()})
 
 
 def _revision(earlier: Level, later: Level) -> tuple[float, float]:
     """Sum the changes of the values that both forecast, and their earlier sizes. A changed class counts as 1."""
-    rows = places(later.ids, earlier.ids)
-    before, after = earlier.forecast.take(rows[rows >= 0]), later.forecast.take(rows >= 0)
-    changes = sizes = 0.0
-    for step in range(after.examples.times.shape[1]):
-        example, then = np.nonzero(before.examples.times == after.examples.times[:, step, None])
-        old, new = before.value[example, then].astype(float), after.value[example, step]
-        changes += float(np.nansum(old != new if after.classes else np.abs(new - old)))
-        sizes += old.size if after.classes else float(np.nansum(np.abs(old)))
-    return changes, sizes
-
-
-@dataclass
-class Pool:
-    """A Pool adds up the scores of origins, whose series, horizons and quantiles may differ."""
-
-    job: Job
-    scorers: dict[str, dict[str, Scorer]] = field(default_factory=dict)  # by level, and then ISSUED or BASELINE
-    _baselines: dict[str, None] = field(default_factory=dict)
-    _revision: Array = field(default_factory=lambda: np.zeros(2))
-
-    def add(self, records: Iterable[Scored]) -> "Pool":
-        """Add these origins, and return this pool."""
-        for record in records:
-            self._revision += record["revision"]
-            for level, sums in record["levels"].items():
-                scorers = self.scorers.setdefault(level, {})
-                for name, state in sums["states"].items():
-                    self._baselines[record["baseline"]] = None
-                    basis = Basis(pa.array(sums["ids"]), self.job.columns.target, record["variances"], None)
-                    scorers[name] = _merged(scorers.get(name), basis, state)
-        return self
-
-    @property
-    def revision(self) -> float | None:
-        """Return the mean change of a forecast from one origin to the next, as a share of its size, or None."""
-        return float(self._revision[0] / self._revision[1]) if self._revision[1] else None
-
-    def scores(self, with_series: bool = False) -> Beside:
-        """Return the scores of the series, and under `per_level` those of any totals."""
-
-        def of(name: str) -> Scores | None:
-            scorers = {level: each[name] for level, each in self.scorers.items() if name in each}
-            scores = scorers[SERIES_LEVEL].summary(with_series) if SERIES_LEVEL in scorers else None
-            if scores and len(self.scorers) > 1:
-                scores["per_level"] = {level: each.summary(with_series=False) for level, each in scorers.items()}
-            return scores
-
-        baseline = of(BASELINE)
-        return Beside(issued=of(ISSUED), baseline=baseline and Scores(name=" or ".join(self._baselines)) | baseline)
-
-
-def _merged(scorer: Scorer | None, basis: Basis, state: State) -> Scorer:
-    """Return a scorer that adds `state` to `scorer`. It has the series of either, and the sums that both have."""
-    ids = pa.concat_arrays([scorer.basis.ids, basis.ids]).unique() if scorer else basis.ids
-    rows = state["rows"][0] | {"series": places(basis.ids, ids)[state["rows"][0]["series"]]}
-    states = [State(rows=[rows], totals=state["totals"], classes=state["classes"])]
-    states += [scorer.state()] if scorer else []
-    steps, merged = max(len(each["totals"]["n"]) for each in states), Scorer(replace(basis, ids=ids))
-    for part in states:
-        shared = {
-            name: sums for name, sums in part["rows"][0].items() if all(name in each["rows"][0] for each in states)
-        }
-        totals = {
-            name: np.pad(sums, (0, steps - len(sums))) if sums.ndim == 1 else sums
-            for name, sums in part["totals"].items()
-            if all(name in each["totals"] for each in states)
-            and (sums.ndim == 1 or all(each["classes"] == state["classes"] for each in states))
-        }
-        merged.absorb(State(rows=[shared], totals=totals, classes=state["classes"]))
-    return merged
+    rows = later.wanted.rows_in(earlier.wanted.keys, earlier.wanted.times.ravel())
+    old, new = (each.forecast.value.reshape(each.wanted.times.size, -1).astype(float) for each in (earlier, later))
+    old, new = old[rows[rows >= 0]], new[rows >= 0]
+    if later.forecast.classes:
+        return float((old != new).sum()), float(old.size)
+    return float(np.nansum(np.abs(new - old))), float(np.nansum(np.abs(old)))

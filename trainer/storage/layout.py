@@ -48,7 +48,11 @@ RUN = {
 _ORIGIN = r"(\d{4}-\d\d-\d\d|\d{8}T\d{6}(\.\d+)?Z|-?\d+(\.\d+)?)"
 ISSUED = {  # Nothing deletes these.
     ARCHIVE: (rf"origin={_ORIGIN}/forecast\.parquet",),
-    TRACKING: (rf"replaced/origin={_ORIGIN}/[0-9a-f]{{16}}\.parquet", rf"scores/{_ORIGIN}\.json\.gz", r"report\.html"),
+    TRACKING: (
+        rf"(replaced|migrated)/origin={_ORIGIN}/[0-9a-f]{{16}}\.parquet",
+        rf"scores/{_ORIGIN}\.(json\.gz|actuals\.parquet)",
+        r"report\.html",
+    ),
 }
 CACHE = (
     r"(files|static|time_index|partitions|statistics|census|surveys)/[0-9a-f]{32}(-\w+)*\.(json|arrow)",
@@ -101,7 +105,9 @@ def is_own(output: str, url: str) -> bool:
     """Say whether shardfit itself may keep a file at this URL, in the cache, a run or the archive."""
     folder, _, below = tidy(url).removeprefix(tidy(output) + "/").partition("/")
     if folder in ISSUED:  # Any other file in an origin's folder would be read as a part of its forecast.
-        return below.startswith(("origin=", "replaced/origin="))
+        return below.startswith(("origin=", "replaced/origin=", "migrated/origin=")) or url in OwnFiles(
+            join(output, folder), ISSUED[folder]
+        )
     if folder in RUN:
         return url in OwnFiles(join(output, folder, below.partition("/")[0]), RUN[folder])
     return url in OwnFiles(join(output, "cache"), CACHE) or url in pretrained(output)
