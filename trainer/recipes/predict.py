@@ -231,6 +231,7 @@ def prepare_for(
         parts = reading.split.model_copy(update={"validation": 0.0, "test": 0.0})
         reading = reading.model_copy(update={"data": data, "split": parts})
     listing = Listing.from_json(team.from_chief(lambda: list_files(reading, plan).to_json()))
+    listing = replace(listing, is_complete=not files)
     for to in set(destinations) & {file.url for file in listing.all_files + trained.listing().files}:
         raise InputError(f"{to} is one of the data files; write the predictions where data.files does not look.")
     with log.progress("Reading the files"):

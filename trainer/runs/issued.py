@@ -55,7 +55,8 @@ def levels_of(prepared: Prepared, origin: int, columns: ByRole) -> dict[str, Lev
         total_keys = firsts(rows)
         by = [role for role, column in total_keys.items() if role[0] != "step" and column.null_count < len(column)]
         ids = _labels(prepared, total_keys, by)
-        members = places(_labels(prepared, keys, by), ids)
+        is_sum = places(coded.dictionary, prepared.groups.sums) >= 0  # of other series, and so in no total
+        members = np.where(is_sum, -1, places(_labels(prepared, keys, by), ids))
         levels[name] = Level(ids, _forecast(prepared, origin, rows, horizon), None, members)
     return levels
 
