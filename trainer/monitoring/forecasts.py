@@ -5,6 +5,7 @@ They have their own group and their own names, so that a good forecast never hid
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from http.client import HTTPException
 
 from prometheus_client import CollectorRegistry, Gauge, push_to_gateway, pushadd_to_gateway
 
@@ -48,5 +49,5 @@ def push(gateway: str, name: str, standing: Standing | None) -> None:
     try:  # A failure leaves the last success's figures standing.
         send = push_to_gateway if standing else pushadd_to_gateway
         send(gateway, "shardfit", registry, {"name": name, "command": "predict"}, timeout=10)
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, HTTPException) as error:
         log.warning(f"Could not push the result to {gateway}: {error}")

@@ -3,6 +3,7 @@
 import functools
 import http.client
 import os
+import re
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -16,7 +17,7 @@ from google.cloud.storage import Client
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 
 from trainer.errors import AccessError, InputError, ShardfitError
-from trainer.storage.retries import request_timeout, retry
+from trainer.storage.retries import is_passing, request_timeout, retry
 
 T = TypeVar("T")
 
@@ -68,7 +69,14 @@ def _connect(emulator: str | None, process: int) -> Any:
     if not connected._http.is_mtls:
         for scheme in ("http://", "https://"):
             connected._http.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=_CONNECTIONS))
+    connected._http._auth_request.session.hooks["response"].append(_raise_if_passing)
     return connected
+
+
+def _raise_if_passing(response: requests.Response, **_: object) -> None:
+    """Raise a token service's passing fault with its status, which most of google-auth's own errors leave out."""
+    if is_passing(response.status_code):
+        response.raise_for_status()
 
 
 def _is_transient(error: BaseException) -> bool:
@@ -76,6 +84,8 @@ def _is_transient(error: BaseException) -> bool:
     if isinstance(error, auth_errors.TransportError):
         # A metadata server that answers with a refusal is no longer starting up.
         status = getattr(error.args[-1], "status", 503) if error.args else 503
+    elif isinstance(error, auth_errors.OAuthError):  # Federation's first exchange is made before there is a client.
+        return not re.search(r"invalid_|unauthorized_|unsupported_|access_denied", str(error))
     elif isinstance(error, auth_errors.GoogleAuthError):
         # A RefreshError for a metadata server out of reach is not marked as retryable.
         causes = (error.__cause__, *error.args)
@@ -84,7 +94,7 @@ def _is_transient(error: BaseException) -> bool:
         status = error.code
     elif isinstance(error, InvalidResponse):
         status = error.response.status_code
-    return status in (408, 429) or (status or 0) >= 500 or isinstance(error, _PASSING)
+    return is_passing(status or 0) or isinstance(error, _PASSING)
 
 
 def retried(action: str, url: str, operation: Callable[[], T]) -> T:

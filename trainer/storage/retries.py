@@ -19,6 +19,11 @@ class DamagedTransferError(Exception):
     """A transfer arrived incomplete or damaged, so it is worth trying again."""
 
 
+def is_passing(status: int) -> bool:
+    """Say whether an HTTP status means that the server is busy or out of order, and so may serve a later request."""
+    return status in (408, 429) or status >= 500
+
+
 def patience() -> float:
     """Return the seconds for which a failing operation is retried: SHARDFIT_STORAGE_TIMEOUT, or 60."""
     text = os.environ.get("SHARDFIT_STORAGE_TIMEOUT") or "60"

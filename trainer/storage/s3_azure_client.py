@@ -12,12 +12,13 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import botocore.exceptions as aws_errors
+from botocore.parsers import ResponseParserError
 from obstore import exceptions
 from obstore.store import AzureStore, S3Store
 
 from trainer.errors import AccessError, InputError
 from trainer.storage.local import explained
-from trainer.storage.retries import request_timeout, retry
+from trainer.storage.retries import is_passing, request_timeout, retry
 
 T = TypeVar("T")
 Client = S3Store | AzureStore
@@ -144,6 +145,7 @@ _CLOUDS = {
 _WRONG_KEY = re.compile(r"InvalidAccessKeyId|SignatureDoesNotMatch|Authentication|Token|token request|az.* login")
 _WRONG_REGION = re.compile(r"incorrectly configured region|AuthorizationHeaderMalformed|IllegalLocationConstraint")
 _PASSING_CODE = re.compile(r"<Code>(RequestTimeout|InvalidBlockList)<")  # The second: two uploads at once.
+_BUSY_STS = re.compile(r"Throttl|RequestLimitExceeded|IDPCommunicationError|retrieve verification key")  # all are 400
 _ABORTING = re.compile(r"performing DELETE \S*uploadId=")
 
 
@@ -211,15 +213,17 @@ def status_of(error: Exception) -> int | None:
 
 def _is_transient(error: Exception) -> bool:
     if isinstance(error, aws_errors.CredentialRetrievalError):
-        return bool(error.kwargs["provider"] == "container-role")  # EKS's agent may start after the pod.
-    if isinstance(error, aws_errors.ConnectionError | aws_errors.HTTPClientError):
+        return error.kwargs["provider"] in ("container-role", "iam-role")  # EKS's agent may start after the pod.
+    if isinstance(error, aws_errors.ClientError):  # from STS or single sign-on
+        return is_passing(error.response["ResponseMetadata"]["HTTPStatusCode"]) or bool(_BUSY_STS.search(str(error)))
+    if isinstance(error, aws_errors.ConnectionError | aws_errors.HTTPClientError | ResponseParserError):
         return True
     if _ABORTING.search(str(error)):  # obstore reports a failed abort in place of the failure that led to it.
         return True
     if not isinstance(error, exceptions.GenericError | exceptions.AlreadyExistsError):  # The second is a 409.
         return False
     if status := status_of(error):
-        return status in (408, 409, 429) or status >= 500 or bool(_PASSING_CODE.search(str(error)))
+        return is_passing(status) or status == 409 or bool(_PASSING_CODE.search(str(error)))
     return bool(re.search(r"HTTP error|HttpError|response body", str(error)))
 
 

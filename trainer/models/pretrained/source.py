@@ -1,5 +1,6 @@
 """This module fetches pretrained weights once, from a hub or a folder, and keeps a copy in the job's output."""
 
+import errno
 import hashlib
 import logging
 import re
@@ -14,12 +15,22 @@ from trainer import codec, storage
 from trainer.cluster.team import Team
 from trainer.config import Job
 from trainer.data.cache import Cache, entry_name
-from trainer.errors import InputError, RetryableError
+from trainer.errors import InputError, RetryableError, out_of_resources
 from trainer.models.pretrained.architecture import Architecture
 from trainer.monitoring import log
 from trainer.storage import layout
+from trainer.storage.retries import is_passing
 
 _CONFIG, _WEIGHTS, _CARD = "config.json", "model.safetensors", "README.md"
+# By name, since the hub's client has changed its HTTP library before. The last is of a name that the hub forbids.
+_NO_WAY = (
+    "ConnectError",
+    "ConnectTimeout",
+    "ProxyError",
+    "OfflineModeIsEnabled",
+    "FileMetadataError",
+    "HFValidationError",
+)
 _WAY_OUT = (
     f"Set model.source to amazon/chronos-2, or to a folder on a disk or in a bucket with its {_CONFIG} and {_WEIGHTS}."
 )
@@ -140,7 +151,7 @@ class _Hub:
         self.revision: str | None = None
 
     def get(self, name: str) -> Path | None:
-        from huggingface_hub import errors, hf_hub_download
+        from huggingface_hub import constants, errors, hf_hub_download
         from huggingface_hub.utils.tqdm import disable_progress_bars
 
         disable_progress_bars()
@@ -157,27 +168,38 @@ class _Hub:
             raise InputError(
                 f"{self._id} is no folder, and Hugging Face has no such model, or wants an HF_TOKEN for it. {_WAY_OUT}"
             ) from None
-        except Exception as error:  # of the client, or of whichever HTTP library it uses
-            reason = str(error.__cause__ or error).strip().partition("\n")[0].rstrip(".")
-            if _will_pass(error):
+        except Exception as error:  # of the client, of Xet, or of whichever HTTP library they use
+            if known := out_of_resources(error):
+                raise known from None
+            # A URL's query may hold a signature.
+            reason = re.sub(r"\?[^\s)']+", "", str(error.__cause__ or error)).strip().partition("\n")[0].rstrip(".")
+            way_out = (
+                f"Without access to huggingface.co and *.hf.co, run `hf download {self._id} --local-dir FOLDER` "
+                "elsewhere, copy the folder to a disk or a bucket, and set model.source to it."
+            )
+            if _will_pass(error, has_answered=bool(self.revision) and not constants.HF_HUB_OFFLINE):
                 raise RetryableError(
-                    f"Hugging Face cannot serve {self._id} just now ({reason}). Run again later."
+                    f"Hugging Face cannot serve {self._id} just now ({reason}). Run again later. {way_out}"
                 ) from None
-            raise InputError(
-                f"cannot fetch {self._id} from Hugging Face ({reason}). Check the name. Without access to "
-                f"huggingface.co, run `hf download {self._id} --local-dir FOLDER` elsewhere, copy the folder to a "
-                "disk or a bucket, and set model.source to it."
-            ) from None
+            raise InputError(f"cannot fetch {self._id} from Hugging Face ({reason}). {way_out}") from None
         self.revision = path.parent.name
         return path
 
 
-def _will_pass(error: BaseException | None) -> bool:
-    """Say whether the error, or one that it wraps, is the hub's answer that it is busy or out of order."""
-    if error is None:
+def _will_pass(error: BaseException, has_answered: bool) -> bool:
+    """Say whether a later try may succeed. Only a refusal lasts, or a hub to which there has been no way at all.
+
+    An unknown error passes, since `auto` would otherwise publish a model without these weights.
+    """
+    cause = error.__cause__ or error
+    in_text = re.search(r"status \w+ error \((\d{3})", str(error))  # Xet's errors are only text.
+    response = getattr(error, "response", getattr(cause, "response", None))
+    status = int(in_text[1]) if in_text else getattr(response, "status_code", None)
+    if status:
+        return is_passing(status)
+    if isinstance(cause, OSError) and cause.errno in (errno.EACCES, errno.EROFS):  # the hub's cache on this machine
         return False
-    status = getattr(getattr(error, "response", None), "status_code", 0)
-    return status in (408, 429) or status >= 500 or _will_pass(error.__cause__)
+    return has_answered or type(cause).__name__ not in _NO_WAY
 
 
 def _config(path: Path | None, source: str) -> str:
