@@ -43,12 +43,27 @@ def build(spec: Spec, portable: bool = False) -> Network:
             model = ensemble.of(members, spec)
     finally:
         keras.config.set_dtype_policy(policy)
-    if portable or train.xla:  # XLA cannot compile the cuDNN op
-        for layer in model._flatten_layers():
-            if hasattr(layer, "use_cudnn"):
-                layer.use_cudnn = False
+    for layer in model._flatten_layers():
+        if hasattr(layer, "use_cudnn") and (portable or train.xla):  # XLA cannot compile the cuDNN op
+            layer.use_cudnn = False
+        elif isinstance(layer, keras.layers.LSTM | keras.layers.GRU):
+            _without_cudnn_if_masked(layer)
+        elif isinstance(layer, pretrained.Chronos) and portable:
+            layer.for_gpu = False
     job = getattr(members[0], "own_job", spec.job)
     return Network(model, replace(spec, job=job), getattr(members[0], "own_loss", None))
+
+
+def _without_cudnn_if_masked(layer: Any) -> None:
+    """Make a recurrent layer do without cuDNN when it is given a mask. cuDNN takes padding only on the right."""
+    inner_loop = layer.inner_loop
+
+    def checked(sequences: Any, initial_state: Any, mask: Any, training: bool = False) -> Any:
+        if any(each is not None for each in keras.tree.flatten(mask)):
+            layer.use_cudnn = False
+        return inner_loop(sequences, initial_state, mask, training)
+
+    layer.inner_loop = checked
 
 
 @contextlib.contextmanager

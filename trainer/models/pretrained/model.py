@@ -37,6 +37,7 @@ class Chronos(keras.layers.Layer):  # type: ignore[misc]
         adapt = spec.model.adapt if train.epochs or train.warm_start else None
         self.published = Published(source.path, self._sizes, self._variates.count, trainable=adapt == "all")
         self.adapters = Adapters(self.published) if adapt == "lora" else None
+        self.for_gpu = bool(tf.config.get_visible_devices("GPU"))  # off in the copy that is exported
         self.built = True
 
     def compute_output_spec(self, inputs: Any, training: bool = False) -> Any:
@@ -52,7 +53,7 @@ class Chronos(keras.layers.Layer):  # type: ignore[misc]
         steps = tf.minimum(past.shape[-1] - leading_unknown(past), self._sizes.context)
         tokens = self._variates.count * ((steps + min(future.shape[-1], self._sizes.horizon)) // self._sizes.patch + 2)
         order = tf.argsort(tokens, stable=True)
-        budget = _GPU_TOKENS if tf.config.get_visible_devices("GPU") else _CPU_TOKENS
+        budget = _GPU_TOKENS if self.for_gpu else _CPU_TOKENS
         piece = tf.unique(tf.cumsum(tf.gather(tokens, order), exclusive=True) // budget).idx
         return tf.RaggedTensor.from_value_rowids(order, piece, validate=False)
 
