@@ -15,11 +15,14 @@ RUN python3 -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'r
       *) echo "FLAVOR is '$FLAVOR'; choose cpu or cuda" >&2 && exit 1 ;; \
     esac
 
+# Each flavour's wheel names its own TensorFlow, so that a later `pip install` does not lay the other one over it.
 FROM $BASE_IMAGE AS wheel
+ARG FLAVOR=cpu
 WORKDIR /build
 COPY pyproject.toml README.md LICENSE ./
+COPY examples/gpu examples/gpu
 COPY trainer trainer
-RUN python3 -m pip wheel --no-cache-dir --no-deps --wheel-dir dist .
+RUN python3 -m pip wheel --no-cache-dir --no-deps --wheel-dir dist "$([ "$FLAVOR" = cuda ] && echo ./examples/gpu || echo .)"
 
 FROM $BASE_IMAGE
 WORKDIR /opt/shardfit

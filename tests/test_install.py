@@ -84,10 +84,12 @@ def test_the_gpu_install_differs_only_in_its_tensorflow(repository, tmp_path):
         with zipfile.ZipFile(next(out.glob("*.whl"))) as files:
             code = {name: files.read(name) for name in files.namelist() if re.search("^trainer/|entry_points", name)}
             [metadata] = (files.read(name).decode() for name in files.namelist() if name.endswith("/METADATA"))
-        return code, set(re.findall(r"(?m)^Requires-Dist: (?!.*extra ==)([^;\n]*)", metadata))
+        needs = re.findall(r"(?m)^Requires-Dist: ([^;\n]*)(?:.*(extra == .*))?", metadata)
+        return code, {name + extra for name, extra in needs}
 
     (cpu_code, cpu), (gpu_code, gpu) = wheel("."), wheel("examples/gpu")
     assert gpu_code == cpu_code
+    assert any(re.match(r'deltalake.*extra == "delta"', each) for each in gpu)
     [cuda] = gpu - cpu
     assert cpu - gpu == {cuda.replace("tensorflow[and-cuda]", name) for name in ("tensorflow", "tensorflow-cpu")}
 

@@ -19,6 +19,7 @@ setup(
     **{key: project[key] for key in ("name", "version", "description", "license")},
     python_requires=project["requires-python"],
     install_requires=sorted(requirements),
+    extras_require=project["optional-dependencies"],
     entry_points={"console_scripts": [f"{name} = {target}" for name, target in project["scripts"].items()]},
     packages=find_packages("../..", **settings["tool"]["setuptools"]["packages"]["find"]),
     package_dir={"trainer": "../../trainer"},
