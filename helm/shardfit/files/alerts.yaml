@@ -3,13 +3,14 @@ groups:
   - name: shardfit
     rules:
       - alert: ShardfitStalled
-        # This looks at a range of time, so that workers that keep restarting count too.
-        expr: sum by (namespace, app_kubernetes_io_instance) (increase(shardfit_examples_total[5m])) == 0
+        # This looks at a range of time, so that workers that keep restarting count too. It sums the
+        # workers, since some are idle while one finishes a task.
+        expr: sum by (namespace, app_kubernetes_io_instance) (increase(shardfit_progress_total[5m])) == 0
         for: 30m
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.namespace }}/{{ $labels.app_kubernetes_io_instance }} has trained on nothing for 30 minutes."
+          summary: "{{ $labels.namespace }}/{{ $labels.app_kubernetes_io_instance }} has made no progress for 30 minutes."
 
       - alert: ShardfitInputBound
         # All workers wait for the slowest one's input.

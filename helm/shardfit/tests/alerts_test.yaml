@@ -4,13 +4,13 @@ tests:
   - name: a stuck run alerts; a healthy one, a finished one and a slow start do not
     interval: 1m
     input_series:
-      - series: shardfit_examples_total{namespace="ml", app_kubernetes_io_instance="stuck", pod="a"}
+      - series: shardfit_progress_total{namespace="ml", app_kubernetes_io_instance="stuck", pod="a"}
         values: 0+100x10 1000x50
-      - series: shardfit_examples_total{namespace="ml", app_kubernetes_io_instance="healthy", pod="a"}
+      - series: shardfit_progress_total{namespace="ml", app_kubernetes_io_instance="healthy", pod="a"}
         values: 0+100x60
-      - series: shardfit_examples_total{namespace="ml", app_kubernetes_io_instance="finished", pod="a"}
+      - series: shardfit_progress_total{namespace="ml", app_kubernetes_io_instance="finished", pod="a"}
         values: 0+100x10 1000x5 stale
-      - series: shardfit_examples_total{namespace="ml", app_kubernetes_io_instance="preparing", pod="a"}
+      - series: shardfit_progress_total{namespace="ml", app_kubernetes_io_instance="preparing", pod="a"}
         values: 0x25 100+100x35
     alert_rule_test:
       - {eval_time: 35m, alertname: ShardfitStalled, exp_alerts: []}
@@ -18,21 +18,40 @@ tests:
         alertname: ShardfitStalled
         exp_alerts:
           - exp_labels: {severity: warning, namespace: ml, app_kubernetes_io_instance: stuck}
-            exp_annotations: {summary: ml/stuck has trained on nothing for 30 minutes.}
+            exp_annotations: {summary: ml/stuck has made no progress for 30 minutes.}
+
+  - name: a run that trains on no examples is healthy, and so is one whose worker idles while another works
+    interval: 1m
+    input_series:
+      - series: shardfit_examples_total{namespace="ml", app_kubernetes_io_instance="trees", pod="a"}
+        values: 0x90
+      - series: shardfit_progress_total{namespace="ml", app_kubernetes_io_instance="trees", pod="a"}
+        values: 0+1x90
+      - series: shardfit_progress_total{namespace="ml", app_kubernetes_io_instance="uneven", pod="a"}
+        values: 0+10x5 50x85
+      - series: shardfit_progress_total{namespace="ml", app_kubernetes_io_instance="uneven", pod="b"}
+        values: 0+10x50 500x40
+    alert_rule_test:
+      - {eval_time: 50m, alertname: ShardfitStalled, exp_alerts: []}
+      - eval_time: 90m
+        alertname: ShardfitStalled
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: ml, app_kubernetes_io_instance: uneven}
+            exp_annotations: {summary: ml/uneven has made no progress for 30 minutes.}
 
   - name: workers that restart without end are stalled
     interval: 1m
     input_series:
-      - series: shardfit_examples_total{namespace="ml", app_kubernetes_io_instance="looping", pod="a"}
+      - series: shardfit_progress_total{namespace="ml", app_kubernetes_io_instance="looping", pod="a"}
         values: 0x15 stale
-      - series: shardfit_examples_total{namespace="ml", app_kubernetes_io_instance="looping", pod="b"}
+      - series: shardfit_progress_total{namespace="ml", app_kubernetes_io_instance="looping", pod="b"}
         values: _x18 0x20
     alert_rule_test:
       - eval_time: 35m
         alertname: ShardfitStalled
         exp_alerts:
           - exp_labels: {severity: warning, namespace: ml, app_kubernetes_io_instance: looping}
-            exp_annotations: {summary: ml/looping has trained on nothing for 30 minutes.}
+            exp_annotations: {summary: ml/looping has made no progress for 30 minutes.}
 
   - name: one worker that waits for input is enough
     interval: 1m
