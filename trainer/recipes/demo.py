@@ -15,7 +15,7 @@ from trainer import storage
 from trainer.errors import InputError
 
 _BASINS, _DAYS = 12, 2191
-_JOB = """\
+JOB = """\
 # Daily flow from rain and temperature, in generated basins.
 name: demo
 data:
@@ -33,6 +33,7 @@ model: {kind: lstm, units: 32}
 train: {epochs: 8, batch_size: 128, learning_rate: 0.01, loss: nse}
 output: output
 """
+CPU_LOSSES = (0.065027, 0.017442, 0.01253, 0.008215, 0.006549, 0.005795, 0.005205, 0.004795)  # of training, by epoch
 
 
 def _write(url: str, columns: dict[str, object]) -> None:
@@ -50,7 +51,7 @@ def _write_job(folder: str) -> str:
     is_demo = stored and re.search(rb"(?m)^name: demo\b|in generated basins", stored[0])
     if (stored or has_data) and not is_demo:
         raise InputError(f"{folder} already holds a job.yaml, rivers or basins.csv of its own. Name another folder.")
-    storage.swap(job, _JOB.encode(), None)
+    storage.swap(job, JOB.encode(), None)
     return job
 
 
