@@ -34,7 +34,9 @@ def draft(patterns: Sequence[str], overrides: Sequence[str]) -> str:
         raise InputError(f"--set {unset[0]}: a job needs one; give it a value, or leave it to be drafted.")
     job = Draft(settings)
     rows = _complete(job, None)
-    try_out(validated(Job, job.settings), rows.unread)
+    planned = try_out(validated(Job, job.settings), rows.unread).partitioned.only_planned
+    if len(planned) and not rows.unread and training.take_new_series(job, len(planned)):
+        try_out(validated(Job, job.settings), rows.unread)
     return as_yaml(job)
 
 

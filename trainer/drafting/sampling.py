@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -106,11 +106,18 @@ def _file_runs(files: Sequence[DataFile], draft: Draft, unread: dict[str, str]) 
 
 
 def _sampled(runs: Iterable[_Run], urls: Sequence[str], draft: Draft, unread: dict[str, str]) -> ColumnSample:
-    """Profile the columns that all the runs have, thinning the rows as needed. The others are added to `unread`."""
+    """Profile the columns that all runs have or that have a default, thinning the rows. Add the others to `unread`."""
     kept: list[_Run] = []
     names: list[str] = []
-    share = 1.0
-    for run in runs:
+    share, defaults = 1.0, draft.get("columns.defaults")
+    defaults = {str(name): str(value) for name, value in defaults.items()} if isinstance(defaults, dict) else {}
+    never_seen = set(defaults)
+    for given in runs:
+        absent = [name for name in defaults if name not in candidates(list(given.cells), defaults)]
+        never_seen &= set(absent)
+        run = replace(
+            given, cells={**given.cells, **{name: pa.repeat(defaults[name], len(given.rows)) for name in absent}}
+        )
         places, columns = candidates(list(run.cells), names or list(run.cells)), list(run.cells.values())
         if not places:
             raise InputError(
@@ -128,7 +135,7 @@ def _sampled(runs: Iterable[_Run], urls: Sequence[str], draft: Draft, unread: di
             kept = [each.thinned(share) for each in kept]
     if not kept:
         raise InputError(f"{urls[0]} has no rows under a header to draft a job from.")
-    cells = {name: _joined([run.cells[name] for run in kept]) for name in names}
+    cells = {name: _joined([run.cells[name] for run in kept]) for name in names if name not in never_seen}
     files = np.repeat([run.file for run in kept], [len(run.rows) for run in kept])
     return ColumnSample(
         profiles_of(cells, draft.data), files, np.concatenate([run.rows for run in kept]), share, unread

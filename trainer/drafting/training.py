@@ -68,16 +68,25 @@ def propose_window(draft: Draft, history: History) -> None:
         reason = "A short or holed series is learnt from, and forecast, too."
         if history.regularity < 0.9:
             reason += " Many steps have no row; if that stands for 0, see data.gaps and columns.defaults."
-        described = set(draft.names("static", "known_future")) - set(draft.names("series")[:1])
-        if described and (count := history.count_new_series(target)):
-            draft.propose("window.min_length", 0, f"{reason} So is one that has no past yet, as {count:,} have.")
         draft.propose("window.min_length", 1, reason)
+        if count := history.count_new_series(target):
+            take_new_series(draft, count)
     else:
         half = math.ceil(draft.get("window.length") / 2)
         draft.propose("window.min_length", half, "An example may lack up to half of its steps.")
     if step.dated and not step.months and not draft.kind.pretrained:
         seen = cycles_seen(step, longest)
         draft.propose("columns.calendar", seen, "The cycles that the data has gone through more than once.")
+
+
+def take_new_series(draft: Draft, count: int) -> bool:
+    """Lower a proposed `window.min_length` to 0 for `count` series without a past, and return whether that was done."""
+    described = set(draft.names("static", "known_future")) - set(draft.names("series")[:1])
+    if not described or "window.min_length" not in draft.remarks or draft.get("window.min_length") != 1:
+        return False
+    draft.section("window")["min_length"] = 0
+    draft.remarks["window.min_length"] += f" So is one that has no past yet, as {count:,} have."
+    return True
 
 
 def _continues_targets(draft: Draft) -> bool:

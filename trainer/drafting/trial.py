@@ -7,14 +7,14 @@ from dataclasses import replace
 from trainer.config import Job
 from trainer.data import advice
 from trainer.data.listing import list_files
-from trainer.data.prepare import prepare
+from trainer.data.prepare import Prepared, prepare
 from trainer.errors import InputError
 from trainer.features import preprocessing
 from trainer.monitoring import log
 
 
-def try_out(job: Job, unread: Collection[str]) -> None:
-    """Prepare the job's data, and refuse the draft if that fails. Nothing is written to the job's output.
+def try_out(job: Job, unread: Collection[str]) -> Prepared:
+    """Return the job's prepared data, and refuse the draft if that fails. Nothing is written to the job's output.
 
     The files in `unread` are left out, which bounds the cost.
     """
@@ -36,3 +36,4 @@ def try_out(job: Job, unread: Collection[str]) -> None:
         raise InputError(
             f"{error}\nSo no job is drafted. To change a setting, add --set KEY=VALUE and draft again."
         ) from None
+    return prepared
