@@ -19,6 +19,7 @@ from trainer.formats import totals
 
 _MOST_STEPS, _FEWEST_STEPS, _MOST_SUMS = 512, 16, 1 << 21
 _FEW_SERIES = 256
+_MOST_ROUNDING = 0.025  # as a share of the sum
 # A series is a sum if its score reaches _PROOF. A step that adds up scores 1, or 3 with a value that would hardly do
 # so by chance. Any other step scores -4, which leaves room for some late or wrong values.
 _PROOF, _SMALL, _MISS = 12, 20, -4
@@ -80,9 +81,9 @@ def _in_groups(groupings: Sequence[_Grouping], found: Array, read: Reader, team:
     def placed() -> Iterator[tuple[_Grouping, Array, Array, Array]]:
         for recent in read(steps):
             rows = ~np.isin(recent.series, found)
-            series = recent.series[rows]
+            series, values, before = recent.series[rows], recent.values[rows], recent.steps[rows]
             for first, each in zip(firsts, groupings, strict=False):
-                yield each, series, recent.values[rows], (first + each.groups[series]) * steps + recent.steps[rows]
+                yield each, series, values, (first + each.groups[series]) * steps + before
 
     table = np.zeros((2, firsts[-1] * steps))
     for _, _, values, cells in placed():
@@ -95,6 +96,9 @@ def _in_groups(groupings: Sequence[_Grouping], found: Array, read: Reader, team:
 
     scores = [np.zeros((3, 0), np.int64)]  # a group, a series and its score in a block where it adds up at all
     for grouping, series, values, cells in placed():
+        is_near = (values != 0) & (np.abs(2 * values - sums[cells]) <= _MOST_ROUNDING * np.abs(values))
+        rows = np.isin(series, series[is_near])  # which spares most series the closer look
+        series, values, cells = series[rows], values[rows], cells[rows]
         groups, named, others = cells // steps, grouping.named[series], terms[cells] - (values != 0)
         fits = _adds_up(values, sums[cells] - values, others, units[groups])
         # Twins and constant series add up by chance, so they need a name too.
@@ -137,7 +141,7 @@ def _sums_of_columns(table: Array) -> Array:
 
 def _adds_up(values: Array, sums: Array, terms: Array, units: Array) -> Array:
     """Return whether each value equals a sum of so many terms, but for their rounding to these units."""
-    rounding = np.minimum(0.6 * units * np.sqrt(terms + 1), 0.025 * np.abs(values))
+    rounding = np.minimum(0.6 * units * np.sqrt(terms + 1), _MOST_ROUNDING * np.abs(values))
     return np.asarray(np.abs(values - sums) <= np.maximum(rounding, 0.002 * np.abs(values)))
 
 
