@@ -55,3 +55,9 @@ def test_a_column_that_the_newest_files_lack_is_refused(tmp_path, having):
     for _ in range(2):  # the second time from the cache
         with pytest.raises(InputError, match=r"5\.csv has no column 'coupon', and no file with rows as new"):
             coupons(tmp_path, {"coupon": 0})
+
+
+def test_older_files_of_a_joined_table_get_the_default(tmp_path):
+    deliver(tmp_path / "data", "csv", [], y=[1])
+    deliver(tmp_path / "offers", "csv", [3, 4, 5], note=[1])
+    assert coupons(tmp_path, {"coupon": 0}, join="offers") == [0, 0, 0, 3, 4, 5]

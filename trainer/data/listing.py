@@ -7,7 +7,7 @@ from typing import Any
 
 from trainer import storage
 from trainer.config import Files, Job
-from trainer.data.file_order import in_order as in_order
+from trainer.data.file_order import in_order
 from trainer.errors import InputError
 from trainer.formats import Kind, Reading
 from trainer.storage import DataFile, layout

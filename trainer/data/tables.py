@@ -60,7 +60,8 @@ class Table:
         values = {name: kinds_of(job)[name] for name in self.columns}
         ways = {name: way for name, way in job.data.aggregate.items() if time and name in values}
         settings = table_settings(job.data).model_copy(update={"aggregate": ways})
-        return Reading(settings, values, self.ids, time, job.columns.recode, instants=_instants(self.files, time))
+        reading = Reading(settings, values, self.ids, time, job.columns.recode, instants=_instants(self.files, time))
+        return replace(reading, defaulted=frozenset(job.columns.defaults) & set(values))
 
     def ids_of(self, job: Job, series: pa.Array) -> pa.Array:
         """Return the ids under which this table has these series."""
@@ -172,18 +173,24 @@ def as_listed(file: DataFile) -> Iterator[Path]:
         ) from None
 
 
-def _table(job: Job, files: list[DataFile], time: Sequence[str], wanted: Sequence[str], cache: Cache) -> Table:
-    """Read a table's header, and find its key columns and which of the `wanted` columns it has."""
-    series, settings = job.columns.series, table_settings(job.data)
-    file = next((file for file in files if file.size), files[0])
-    expected = [*series, *time, *wanted]
+def _header(file: DataFile, settings: Data, expected: Sequence[str], cache: Cache) -> tuple[list[str], str]:
+    """Return the names of a file's columns, and the cache entry that holds them."""
     read_by = settings.model_dump(exclude={"files", "static", "join"})
     entry = entry_name("static", "header", read_by, expected, file.url, file.version)
     if not (header := cache.meta(entry, _Header)):
         with as_listed(file) as path, cache.writing(entry) as pack:
             names = open_table(path, file.url, settings, expected, expected).names
             pack.meta = header = _Header(names=[name.strip() for name in names if name.strip()])
-    names = [*header["names"], *file.folders]
+    return [*header["names"], *file.folders], entry
+
+
+def _table(job: Job, files: list[DataFile], time: Sequence[str], wanted: Sequence[str], cache: Cache) -> Table:
+    """Read a table's header, and find its key columns and which of the `wanted` columns it has."""
+    series, settings = job.columns.series, table_settings(job.data)
+    filled, expected = [file for file in files if file.size] or files, [*series, *time, *wanted]
+    names, entry = _header(filled[0], settings, expected, cache)
+    if (job.columns.defaults.keys() & wanted) - candidates(names, expected).keys():  # It may have been added later.
+        names = list(dict.fromkeys(names + _header(filled[-1], settings, expected, cache)[0]))
     found = candidates(names, expected)
     used = {names[place] for places in found.values() for place in places}
     by = ids = tuple(name for name in series if name in found)
