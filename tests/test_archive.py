@@ -229,3 +229,11 @@ def test_racing_migrations_agree_and_undo_no_newer_forecast(folder, with_issue):
     assert aside >= set(originals.items())
     footers = [archive_file.loads(data, "")[0] for data in files_in(folder, "forecasts")[0].values()]
     assert {(each.format, each.issue.run_id) for each in footers} == {(2, "newer")}
+
+
+def test_an_archive_in_a_bucket_is_migrated(folder, bucket):
+    originals, archive = files_in(folder, "forecasts")[0], Archive(f"{bucket}/output")
+    storage.upload_folder(folder / "output/forecasts", archive.files.folder)
+    archive.migrate(archive.origins(Step(DAY, True)))
+    storage.download_folder(archive.output, folder / "copy/output")
+    assert_migrated(folder / "copy", originals)

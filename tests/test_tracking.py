@@ -235,3 +235,19 @@ def test_every_day_of_a_simulation_is_kept_counted_and_scored(tmp_path, horizon)
     assert by_series == pytest.approx((rows.sales - rows.sales_actual).abs().groupby(rows.shop).mean().to_dict(), 1e-5)
     drawn = trainer.plot(nights.job, "s01").axes[0].lines[-1].get_ydata()
     assert_close(drawn, stored.query("series == 's01' and step == 1").sales, 1e-6)
+
+
+def test_classes_are_kept_and_scored_too(tmp_path):
+    sales = SALES.assign(trade=np.where(SALES.sales > 150, "very good", "fair"))
+    columns = SETTINGS["columns"] | {"target": "trade", "types": {"trade": "category"}}
+    nights = Nights.trained(tmp_path, sales, columns=columns, model={"kind": "mlp", "units": 4})
+    nights.issue()
+    for night in (1, 2):
+        nights.deliver(night, sales=sales)
+    stored, result = nights.archive(), trainer.track(nights.job)
+    rows = stored.merge(sales[sales.day <= day(2)], left_on=["series", "time"], right_on=["shop", "day"])
+    assert "trade_very_good" in stored
+    assert result["issued"]["accuracy"] == pytest.approx((rows.trade_x == rows.trade_y).mean())
+    assert result["values"] == {"scored": 10, "waiting": 5, "left_out": {}}
+    delete(nights, 1, 2)
+    assert trainer.track(nights.job)["issued"] == result["issued"]
