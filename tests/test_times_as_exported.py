@@ -125,6 +125,15 @@ def test_init_takes_the_flag_of_a_repeated_hour_for_no_series(tmp_path, how):
     assert len(ends) == 1441 and values_of(job, "y") == numbered(ends)
 
 
+def test_a_flag_is_no_series_or_input_when_the_time_is_given_without_it(tmp_path):
+    (table, ends), time = market(), "columns.time=[DeliveryDate, HourEnding]"
+    with pytest.raises(InputError, match=r"Set data\.timezone") as refusal:
+        drafted(tmp_path, table, time, "window.horizon=24")
+    assert "duplicates" not in str(refusal.value)
+    job, _ = drafted(tmp_path, table, time, CHICAGO)
+    assert job.columns.inputs == ("y",) and values_of(job, "y") == numbered(ends)
+
+
 @pytest.mark.parametrize("minutes", [60, 15])
 @pytest.mark.parametrize("season", [("2024-11-02", "2024-11-05"), ("2024-03-09", "2024-03-12")])
 def test_the_order_of_rows_tells_hours_that_are_named_by_their_end(tmp_path, monkeypatch, season, minutes):

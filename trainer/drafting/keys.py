@@ -14,7 +14,7 @@ from trainer.drafting.proposal import Draft
 from trainer.errors import InputError
 from trainer.formats.cells import matching
 from trainer.formats.values.texts import among
-from trainer.formats.values.times import FLAG_SET, PARTS, REPEAT_FLAG, UNIX_UNITS, format_of_numbers
+from trainer.formats.values.times import FLAG_SET, PARTS, UNIX_UNITS, format_of_numbers
 
 _STEPS = {"t", "ds", "time", "step", "timestep", "time_step", "timestamp", "ts", "time_idx", "cycle", "period"}
 _STEPS |= {"year", "week", "month", "day", "date", "epoch"}
@@ -74,13 +74,13 @@ def refuse_numbered_periods(columns: ColumnSample, time: Sequence[str]) -> None:
             )
 
 
-def with_repeat_flag(columns: ColumnSample, time: Sequence[str], taken: Collection[str]) -> tuple[str, ...]:
-    """Return the time columns, and after them any flag that marks the hour which the clocks repeat.
+def repeat_flag(columns: ColumnSample, time: Sequence[str], taken: Collection[str]) -> str | None:
+    """Return the column that marks the hour which the clocks repeat, or None if there is none.
 
-    Such a flag is set on one of the two rows of a very few times. If its name does not say so, it is left out.
+    Such a flag is set on one of the two rows of a very few times.
     """
     if not time or not set(time) <= set(columns.profiles):
-        return tuple(time)
+        return None
     times = columns.groups(time)
     rows = np.bincount(times)
     for name, profile in columns.profiles.items():
@@ -90,12 +90,8 @@ def with_repeat_flag(columns: ColumnSample, time: Sequence[str], taken: Collecti
         marked = np.unique(times[flags])
         are_doubled = 0 < len(marked) < 0.01 * len(rows) and rows[marked].mean() > 1.5 * np.median(rows)
         if are_doubled and 0.3 < flags.sum() / rows[marked].sum() < 0.7:
-            if REPEAT_FLAG.search(name):
-                return (*time, name)
-            del columns.profiles[name]
-            columns.unread[name] = "the mark of a repeated hour"
-            break
-    return tuple(time)
+            return name
+    return None
 
 
 def propose_time_format(draft: Draft, columns: ColumnSample, time: Sequence[str]) -> None:

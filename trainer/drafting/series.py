@@ -17,6 +17,7 @@ from trainer.drafting.logs import Spacing
 from trainer.drafting.profile import ColumnSample
 from trainer.drafting.proposal import Draft, validated
 from trainer.errors import InputError
+from trainer.formats.values.times import REPEAT_FLAG
 from trainer.monitoring import log
 from trainer.storage import DataFile
 
@@ -50,10 +51,14 @@ def propose_series(job: Draft, columns: ColumnSample, rows: Rows, hinted: Collec
     window = validated(Window, {"length": 1} | job.section("window"), "--set window")
     job.section("window").update({key: getattr(window, key) for key in job.section("window") if key != "step"})
     time = job.names("time") if job.has("columns.time") else keys.time_columns(columns)
-    flagged = keys.with_repeat_flag(columns, time, job.names("series", "target", *INPUTS, "keep"))
     if not job.has("columns.time"):
         keys.refuse_numbered_periods(columns, time)
-        time = flagged
+    if flag := keys.repeat_flag(columns, time, job.names("series", "target", *INPUTS, "keep")):
+        if REPEAT_FLAG.search(flag) and not job.has("columns.time"):
+            time = (*time, flag)
+        else:  # the order of the rows tells as much
+            del columns.profiles[flag]
+            columns.unread[flag] = "the mark of a repeated hour"
     if not time and not asked:
         return None
     if not time:
