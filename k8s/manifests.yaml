@@ -97,7 +97,7 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: shardfit-demo-25557b83
+  name: shardfit-demo-dc2ce9b9
   labels:
     app.kubernetes.io/instance: demo
     app.kubernetes.io/name: shardfit
@@ -114,7 +114,7 @@ spec:
         onPodConditions:
           - type: DisruptionTarget
             status: "True"
-      - action: FailJob # The job file or the data is wrong.
+      - action: FailJob # The job file or the data is wrong, or the run gets no further.
         onExitCodes:
           containerName: worker
           operator: In
@@ -196,6 +196,8 @@ spec:
             - name: metrics
               containerPort: 9090
           resources:
+            limits:
+              memory: 6Gi
             requests:
               cpu: 500m
               ephemeral-storage: 8Gi

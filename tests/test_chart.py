@@ -8,6 +8,7 @@ import subprocess
 import kubernetes_validate
 import pytest
 import yaml
+from kubernetes.utils import parse_quantity
 
 from tests.cluster.chart import CHART, ROOT, program, run
 from trainer.arguments import parser
@@ -338,6 +339,55 @@ def test_the_forecast_has_a_cronjob_of_its_own_without_trainings_gpus(tmp_path):
     assert (job["completions"], len(cluster["cluster"]["worker"]), job["activeDeadlineSeconds"]) == (1, 1, 3600)
     assert pod["containers"][0]["resources"]["limits"] == {"memory": "4Gi"}
     assert not {"nodeSelector", "tolerations"} & set(pod)
+
+
+def test_the_forecast_has_its_own_labels_image_and_scratch():
+    own = {"labels": {"kueue.x-k8s.io/queue-name": "quick"}, "image": {"tag": "cpu"}, "scratch": {"storageClass": ""}}
+    for predict, queue, image, volume in [
+        ({}, "no", "example.test/shardfit:1.0", "ephemeral"),
+        (own, "quick", "example.test/shardfit:cpu", "emptyDir"),
+        ({"labels": {}}, None, "example.test/shardfit:1.0", "ephemeral"),
+    ]:
+        training, forecast = cronjobs(EVERYTHING | BOTH | {"predict": predict})
+        assert training["CronJob"] == render(EVERYTHING | BOTH | {"predictSchedule": "", "predictTo": ""})["CronJob"]
+        job, pod = forecast["CronJob"]["spec"]["jobTemplate"], pod_of(forecast)
+        assert {each["metadata"]["labels"].get("kueue.x-k8s.io/queue-name") for each in (job, pod)} == {queue}
+        assert pod["spec"]["containers"][0]["image"] == image
+        assert volume in pod["spec"]["volumes"][0]
+        assert ("ttlSecondsAfterFinished" in job["spec"]) == (volume == "ephemeral")
+
+
+@pytest.mark.parametrize("given", [{"job": JOB + "distribution: {gpus: 2}"}, {"overrides": ["distribution.gpus=2"]}])
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_the_forecast_asks_for_its_own_gpus_whatever_the_job_says(given, gpus, tmp_path):
+    _, forecast = cronjobs({"job": JOB, "predict": {"gpusPerWorker": gpus}} | BOTH | given)
+    assert start(forecast, tmp_path, "a", 0)[0][-1] == f"--set=distribution.gpus={gpus}"
+
+
+def test_only_a_run_that_counts_its_own_attempts_is_interrupted_for_free():
+    specs = [each["CronJob"]["spec"]["jobTemplate"]["spec"] for each in cronjobs({"job": JOB} | BOTH)]
+    codes = [
+        [rule.get("onExitCodes", {}).get("values") for rule in each["podFailurePolicy"]["rules"]] for each in specs
+    ]
+    assert codes == [[None, [2], [75, 143]], [None, [2]]]
+
+
+def resources_of(values):
+    return pod_of(render(values))["spec"]["containers"][0]["resources"]
+
+
+def test_a_queued_job_requests_only_what_kueues_starter_queue_covers_unless_told_to():
+    queued = {"labels": {"kueue.x-k8s.io/queue-name": "user-queue"}}
+    assert resources_of(queued) == {"requests": {"cpu": "500m", "memory": "3Gi"}, "limits": {"memory": "6Gi"}}
+    assert resources_of({})["requests"]["ephemeral-storage"] == "8Gi"
+    told = {"resources": {"requests": {"ephemeral-storage": "9Gi"}}}
+    assert resources_of(queued | told)["requests"]["ephemeral-storage"] == "9Gi"
+
+
+@pytest.mark.parametrize("request_", ["1.5Gi", "750M", "3000000Ki", 3_000_000_000, "4e9"])
+def test_the_memory_limit_is_twice_the_request(request_):
+    limit = resources_of({"resources": {"requests": {"memory": request_}}})["limits"]["memory"]
+    assert parse_quantity(limit) == 2 * parse_quantity(request_)
 
 
 def test_the_forecasts_host_names_fit_for_the_longest_release_and_the_most_workers():

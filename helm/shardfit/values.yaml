@@ -24,15 +24,15 @@ keepRuns: 0 # After training, keep only this many runs and the one in service. 0
 
 workers: 2
 gpusPerWorker: 0 # Needs the image's CUDA flavour. A worker that finds fewer fails the Job.
-resources: # For each worker.
+resources: # For each worker. Without limits.memory, the limit is twice the request.
   requests:
     cpu: 500m
     memory: 3Gi # A small job of `auto` peaks near 2Gi, with the pretrained model.
 scratch: # Each worker's /tmp, which holds its copy of the blocks (cache.local_mb) and the temporary files of sorting.
   size: 8Gi # At most 10Gi on GKE Autopilot, unless storageClass is set.
-  storageClass: "" # When set, a volume of this class in place of the node's disk.
+  storageClass: "" # When set, a volume of this class in place of the node's disk. It goes with the Job, 10 minutes after the end.
 
-retries: 3 # How often one worker may crash. A lost peer or an eviction is not counted, and a wrong job is not retried.
+retries: 3 # How often one worker may crash. An interrupted run resumes for as long as it gets further.
 deadlineSeconds: 72000 # 20 hours, so that a stuck run is gone before the next night's. 0 for none.
 gracePeriodSeconds: 45 # A worker needs up to 30 seconds to save. A spot node may give less, whatever this says.
 
@@ -50,6 +50,7 @@ predict:
       memory: 3Gi
   deadlineSeconds: 3600
   # nodeSelector, tolerations and affinity may be set here too. They default to training's, unless only training has GPUs.
+  # So may labels, and single keys of image and scratch, such as `image: {tag: 0.1.0}`. They default to training's.
 cron: # These settings apply to both CronJobs.
   timeZone: Etc/UTC
   suspend: false
@@ -95,7 +96,7 @@ monitoring:
     labels:
       grafana_dashboard: "1"
 
-labels: {} # On every object and pod, such as kueue.x-k8s.io/queue-name.
+labels: {} # On every object and pod, such as kueue.x-k8s.io/queue-name. With that one, the node's disk is not requested.
 podAnnotations: {}
 nodeSelector: {}
 tolerations: []

@@ -112,7 +112,7 @@ spec:
             onPodConditions:
               - type: DisruptionTarget
                 status: "True"
-          - action: FailJob # The job file or the data is wrong.
+          - action: FailJob # The job file or the data is wrong, or the run gets no further.
             onExitCodes:
               containerName: worker
               operator: In
@@ -208,6 +208,8 @@ spec:
                 - name: metrics
                   containerPort: 9090
               resources:
+                limits:
+                  memory: 6Gi
                 requests:
                   cpu: 500m
                   ephemeral-storage: 8Gi

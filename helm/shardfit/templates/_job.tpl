@@ -10,22 +10,29 @@ maxFailedIndexes: 0
 {{- with .Values.deadlineSeconds }}
 activeDeadlineSeconds: {{ int . }}
 {{- end }}
+{{- if .Values.scratch.storageClass }}
+{{- /* A pod's volume goes only with the pod. This leaves time for the logs to be collected and a failure to be scraped. */}}
+ttlSecondsAfterFinished: 600
+{{- end }}
 podFailurePolicy:
   rules:
     - action: Ignore
       onPodConditions:
         - type: DisruptionTarget
           status: "True"
-    - action: FailJob # The job file or the data is wrong.
+    - action: FailJob # The job file or the data is wrong, or the run gets no further.
       onExitCodes:
         containerName: worker
         operator: In
         values: [2]
+    {{- /* A run counts its own attempts. A forecast has no folder to count them in, so the Job does. */}}
+    {{- if ne .Values.command "predict" }}
     - action: Ignore # Interrupted, or a peer was lost.
       onExitCodes:
         containerName: worker
         operator: In
         values: [75, 143]
+    {{- end }}
 template:
   {{- include "shardfit.pod" . | nindent 2 }}
 {{- end -}}

@@ -189,10 +189,17 @@ spec:
 {{- end }}
 {{- end -}}
 
-{{/* The user's resources, with the GPUs and the scratch space added. */}}
+{{/*
+The user's resources, with the GPUs, the scratch space and a limit on memory added. Kueue admits nothing that requests
+a resource which its queue does not list, and most queues do not list the disk.
+*/}}
 {{- define "shardfit.resources" -}}
 {{- $resources := deepCopy (.Values.resources | default dict) -}}
-{{- if not .Values.scratch.storageClass -}}
+{{- with dig "requests" "memory" "" $resources | toString -}}
+  {{- $twice := print (regexFind "^[0-9.]+" . | mulf 2 | toJson) (regexReplaceAll "^[0-9.]+" . "") -}}
+  {{- $resources = merge $resources (dict "limits" (dict "memory" $twice)) -}}
+{{- end -}}
+{{- if not (or .Values.scratch.storageClass (hasKey .Values.labels "kueue.x-k8s.io/queue-name")) -}}
   {{- $resources = merge $resources (dict "requests" (dict "ephemeral-storage" .Values.scratch.size)) -}}
 {{- end -}}
 {{- with .Values.gpusPerWorker -}}
