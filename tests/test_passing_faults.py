@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import socket
+import threading
 import time
 from collections import deque
 from http.server import BaseHTTPRequestHandler
@@ -18,10 +19,12 @@ from google.cloud.storage import Client
 from google.oauth2.credentials import Credentials
 from huggingface_hub import constants
 
+import trainer
 from tests import tiny_chronos
 from tests.servers import Recorded, RecordingServer
-from tests.support import log_lines, shardfit, write_job
+from tests.support import NO_SPLIT, log_lines, shardfit, write_job
 from trainer import storage
+from trainer.cluster import signals
 from trainer.cluster.launcher import free_ports
 from trainer.cluster.team import Team
 from trainer.data.cache import Cache
@@ -224,6 +227,23 @@ def test_xets_own_client(hub, serve, tmp_path, kind, answer, status):
     message = log_lines(done.stderr)[-1]["message"]
     assert "*.hf.co" in message and str(answer or xet) in message
     assert not (tmp_path / "output/current.json").exists()
+
+
+@pytest.mark.parametrize("code", ["{}\ndef build(spec): pass", "def build(spec): {}"], ids=["importing", "building"])
+def test_a_preemption_in_a_users_own_code_is_no_fault_of_the_job(tmp_path, monkeypatch, code):
+    name = f"preempted_{len(code)}"
+    files = {
+        "data/a.csv": "x,y\n1,2\n2,3\n3,5\n",
+        f"{name}.py": "import signal\n" + code.format("signal.raise_signal(15)"),
+    }
+    job = write_job(
+        tmp_path, files, columns={"target": "y", "features": "x"}, model={"kind": f"{name}:build"}, split=NO_SPLIT
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(signals, "requested", threading.Event())
+    with signals.deferred(), pytest.raises(RetryableError, match=r"^Interrupted"):  # which puts pytest's handlers back
+        signals.stop_at_once()
+        trainer.train(job)
 
 
 def test_a_gateway_that_garbles_its_answer_costs_only_a_warning(serve, caplog):

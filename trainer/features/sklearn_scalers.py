@@ -6,6 +6,7 @@ from typing import IO
 
 import numpy as np
 
+from trainer.cluster import signals
 from trainer.errors import InputError
 from trainer.features.scaler import Scaler
 
@@ -38,6 +39,7 @@ def load(file: IO[bytes], origin: str, columns: tuple[str, ...], logged: Collect
     try:
         loaded = joblib.load(file)
     except Exception as error:  # unpickling can raise anything
+        signals.check()
         raise InputError(f"{origin} cannot be loaded with joblib: {error!r}. Save it with joblib.dump.") from None
     if not isinstance(loaded, MinMaxScaler | StandardScaler | RobustScaler | MaxAbsScaler):
         raise InputError(

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from trainer.cluster import signals
 from trainer.errors import InputError
 from trainer.models import compiled
 from trainer.models.compiled import CompiledLoss
@@ -33,6 +34,7 @@ def build(spec: Spec) -> Any:
             raise TypeError(f"it returned a {type(model).__name__}, not a keras.Model")
         outputs = model(_arguments(model, spec))
     except Exception as error:
+        signals.check()  # An interruption is no fault of the model's.
         shapes = {name: each.shape for name, each in spec.inputs.items()}
         raise InputError(
             f"model.kind: {kind} failed{_place(error, kind)}: {error!r}. "
@@ -96,6 +98,7 @@ def _imported(kind: str) -> Callable[[Spec], Any]:
     try:
         function: Callable[[Spec], Any] = getattr(importlib.import_module(module), name)
     except Exception as error:  # importing runs the module, which can raise anything
+        signals.check()
         raise InputError(
             f"model.kind: cannot import {kind}{_place(error, kind)}: {error!r}. "
             "The module must be installed, or lie in the current folder or, for the command, beside the job file."

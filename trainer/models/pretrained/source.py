@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 
 from trainer import codec, storage
+from trainer.cluster import signals
 from trainer.cluster.team import Team
 from trainer.config import Job
 from trainer.data.cache import Cache, entry_name
@@ -169,6 +170,7 @@ class _Hub:
                 f"{self._id} is no folder, and Hugging Face has no such model, or wants an HF_TOKEN for it. {_WAY_OUT}"
             ) from None
         except Exception as error:  # of the client, of Xet, or of whichever HTTP library they use
+            signals.check()
             if known := out_of_resources(error):
                 raise known from None
             # A URL's query may hold a signature.
