@@ -97,7 +97,7 @@ spec:
 apiVersion: batch/v1
 kind: Job
 metadata:
-  name: shardfit-demo-dc2ce9b9
+  name: shardfit-demo-41399333
   labels:
     app.kubernetes.io/instance: demo
     app.kubernetes.io/name: shardfit
@@ -168,6 +168,7 @@ spec:
           args:
             - demo
             - /data/demo
+            - --verify
             - --metrics-port=9090
           env:
             - name: SHARDFIT_JOB_NAME

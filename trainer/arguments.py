@@ -35,6 +35,7 @@ def parser() -> argparse.ArgumentParser:
 
     demo = command("demo", "write generated shards and a job file, and train on 2 workers", job=False)
     demo.add_argument("folder", nargs="?", default="shardfit-demo", metavar="DIR")
+    demo.add_argument("--verify", action="store_true", help="then compare the losses and the export with a CPU's")
     command("init", "print a job file drafted from the data", job=False).add_argument(
         "files", nargs="+", metavar="FILES"
     )

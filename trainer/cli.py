@@ -130,6 +130,12 @@ def _train(args: Namespace) -> int:
         if getattr(args, "keep_runs", None):
             _prune(job, args.keep_runs)
         print(text(job, summary) if args.brief or sys.stdout.isatty() else json.dumps(summary, ensure_ascii=False))
+    if getattr(args, "verify", False):
+        from trainer.recipes.verify import verify
+
+        report = verify(args.job, job, summary.get("same_as", summary["run_id"]), _stuck)
+        if _is_chief():
+            print(report)
     return 0
 
 

@@ -26,7 +26,7 @@ def program(name):
 
 def run(*command, stdin=None, check=True):
     done = subprocess.run(
-        command, input=stdin, env=os.environ | {"PATH": PATH}, capture_output=True, text=True, timeout=300
+        command, input=stdin, env=os.environ | {"PATH": PATH}, capture_output=True, text=True, timeout=600
     )
     assert not (check and done.returncode), f"{command} exited {done.returncode}:\n{done.stdout}{done.stderr}"
     return done

@@ -5,14 +5,16 @@ import json
 import math
 import random
 import re
+import shlex
 import sys
 import time
 import urllib.error
 from datetime import date, timedelta
+from functools import partial
 
 import pytest
 
-from tests.cluster.chart import ROOT, dashboard_queries, run
+from tests.cluster.chart import CHART, ROOT, dashboard_queries, run
 from tests.cluster.harness import get, wait_for
 
 JOB = """\
@@ -199,10 +201,82 @@ def test_scheduled_runs_publish_and_predict_only_when_there_is_new_data(namespac
     assert f"CronJob {cronjob}: * * * * * (Etc/UTC), suspended" in namespace.status(release)
 
 
-def test_the_default_values_train_the_demo_on_a_shared_claim(namespace):
-    namespace.deploy("install", "demo", {})
-    (job,) = namespace.jobs("demo")
-    job.completes()
+def test_the_manuals_command_verifies_the_demo_on_a_shared_claim(namespace):
+    manual = (ROOT / "docs/kubernetes.md").read_text().replace("\\\n", "")
+    install, logs = (shlex.split(line)[1:] for line in re.search(r"(helm install proof .*)\n(.*)", manual).groups())
+    image = (f"--set=image.{key}={value}" for key, value in namespace.image.items())
+    install[install.index("helm/shardfit")] = CHART
+    namespace.helm(*install, *image, "--set=gpusPerWorker=0,workers=2")
+    (job,) = namespace.jobs("proof")
     assert [pod["status"]["phase"] for pod in job.pods()] == ["Succeeded", "Succeeded"]
-    assert "validation_loss" in job.logs()
     assert job.reasons()[-1] == "Finished"
+    print(printed := namespace.kubectl(*logs))
+    lines = ("is verified", "Device: +CPU, 2 in all", "Throughput", "Input wait", "Losses: +differ", "Export: +has")
+    assert re.search(".*\n".join(lines), printed)
+
+
+def test_a_run_that_cannot_fit_is_given_up_while_one_that_is_deleted_again_and_again_finishes(
+    namespace, values, bucket, local_run, pods_url
+):
+    """They run side by side, since both mostly wait for Kubernetes, whose pause doubles with each attempt."""
+    values |= {"files": {"own_model.py": OWN_MODEL}, "retries": 0}
+    small = {  # A full volume shows at once. The kubelet takes minutes to measure an emptyDir on the node's disk.
+        "workers": 1,
+        "env": [*values["env"], {"name": "TMPDIR", "value": "/small"}],
+        "volumes": [{"name": "small", "emptyDir": {"medium": "Memory", "sizeLimit": "32Ki"}}],
+        "volumeMounts": [{"name": "small", "mountPath": "/small"}],
+    }
+    namespace.deploy("install", "full", values | small | {"job": JOB.replace("models/rivers", "models/full")})
+    namespace.deploy("install", "spot", values | {"job": JOB.replace("models/rivers", "models/spot")})
+    (full,), (spot,) = namespace.jobs("full"), namespace.jobs("spot")
+
+    step = 0
+    for index in (0, 1, 0, 1):
+        old = {pod["metadata"]["name"] for pod in spot.pods()} if step else set()
+        name = wait_for("a new pod", partial(new_pod, spot, index, old))
+        step = wait_for("training", partial(step_past, f"{pods_url}/{name}", step), pause=0.1)
+        namespace.kubectl("delete", "pod", name, "--wait=false")
+    spot.completes()  # With no retries to use up.
+    resumed = read_json(bucket, f"models/spot/runs/{spot.run_id}/summary.json")
+    assert resumed["resumed_from_step"] >= step
+    assert losses(resumed) == pytest.approx(losses(local_run), rel=1e-3)
+
+    assert full.wait()["reason"] == "PodFailurePolicy"
+    assert len(full.pods()) == 5
+    assert re.search(r"Last failure.*exit 2: Giving up.*disk is full.*scratch\.size", namespace.status("full"))
+    assert full.reasons()[-1] == "Failed"
+
+
+def new_pod(job, index, old):
+    names = {pod["metadata"]["name"] for pod in job.pods()} - old
+    return next((name for name in names if name.startswith(f"{job.name}-{index}-")), None)
+
+
+def step_past(pod_url, step):
+    found = step_of(pod_url)
+    return found if found > step else 0
+
+
+def test_a_scratch_volume_goes_with_its_finished_job(namespace, tmp_path):
+    volume = {
+        "storageClassName": namespace.name,
+        "capacity": {"storage": "8Gi"},
+        "accessModes": ["ReadWriteOnce"],
+        "hostPath": {"path": f"/var/lib/{namespace.name}", "type": "DirectoryOrCreate"},
+    }
+    named = {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": namespace.name}}
+    (tmp_path / "volume.json").write_text(json.dumps(named | {"spec": volume}))
+    namespace.kubectl("create", "-f", tmp_path / "volume.json")
+    try:
+        values = {"job": "wrong: 1", "workers": 1, "retries": 0, "scratch": {"storageClass": namespace.name}}
+        namespace.deploy("install", "volume", values)
+        (job,) = namespace.jobs("volume")
+        job.wait()
+        (claim,) = (each["metadata"]["name"] for each in namespace.list("pvc") if job.name in each["metadata"]["name"])
+        shorter = [
+            {"op": op, "path": "/spec/ttlSecondsAfterFinished", "value": n} for op, n in (("test", 600), ("add", 1))
+        ]
+        namespace.kubectl("patch", "job", job.name, "--type=json", f"--patch={json.dumps(shorter)}")
+        wait_for("the claim's end", lambda: claim not in namespace.kubectl("get", "pvc"), 120)
+    finally:
+        namespace.kubectl("delete", "persistentvolume", namespace.name, "--wait=false")

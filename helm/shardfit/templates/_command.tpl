@@ -18,7 +18,7 @@
 {{/* The arguments of `shardfit` as a YAML list, without the run id, which the pod's command adds. */}}
 {{- define "shardfit.args" -}}
 {{- $command := .Values.command | default "train" -}}
-{{- $args := list "demo" "/data/demo" -}}
+{{- $args := list "demo" "/data/demo" "--verify" -}}
 {{- if .Values.job -}}
   {{- $args = list $command "/etc/shardfit/job.yaml" -}}
 {{- else if or .Values.schedule .Values.predictSchedule .Values.predictTo (ne $command "train") -}}
