@@ -56,6 +56,7 @@ BENCHMARKS = {
     "large-category": overheads.large_category,
     "backtest": rounds.backtest,
     "tune": rounds.tune,
+    "side-by-side": rounds.side_by_side,
     "nights": nights.replay,
     "board": board.board,
     "power-prices": board.power_prices,

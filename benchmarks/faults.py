@@ -18,7 +18,7 @@ from trainer.recipes.predict import predict
 
 PEER_TIMEOUT = 15
 _STEPS = 1500  # roughly the number of steps in a whole run
-_PHASES = ("Candidate 2 of", "Epoch 2/5", "Candidate 4 of", "Blending", "Refitting")  # as the log names them
+_PHASES = ("Epoch 2/5", "Candidate 4 of", "Candidate 2 of", "Blending", "Refitting")  # as the log names them
 _JOB = f"""\
 name: faults
 data: {{files: data}}
@@ -39,7 +39,7 @@ class Fault:
     workers: int
     victim: int
     signal: signal.Signals
-    moment: int | str  # a step, or a line of the chief's log
+    moment: int | str  # a step, or a line of any worker's log
 
     @classmethod
     def drawn(cls, draw: random.Random, moment: int | str) -> "Fault":

@@ -10,7 +10,7 @@ from unittest import mock
 import pandas as pd
 import yaml
 
-from benchmarks import board_data
+from benchmarks import board_data, critical_path
 from benchmarks.harness import Figures, isolated, peer, peers_python
 from benchmarks.overheads import timed
 
@@ -76,3 +76,17 @@ def tune(folder: Path, trials: int = 20) -> Figures:
     found = json.loads((folder / "output/tunes/search/summary.json").read_text())["result"]
     scores = board.score(pd.read_csv(to).rename(columns={"value": "median"}))
     return figures | {"settings": found["settings"], "validation": found["score"], "mase": scores["mase"]}
+
+
+def side_by_side(folder: Path, origins: int = 6, trials: int = 8) -> Figures:
+    """Time a backtest and a search on one worker and on two, with a core each."""
+    job, figures = _job(folder, board_data.load("tourism_monthly")), {}
+    flags = {"backtest": [f"--origins={origins}", "--every=3mo"], "tune": [f"--set=tune.trials={trials}"]}
+    for command, own in flags.items():
+        runs = [
+            critical_path.measure(command, job, count, *own, f"--set=output={folder}/{command}-{count}")
+            for count in (1, 2)
+        ]
+        one, two = ({name: each[name] for name in ("seconds", "cpu_seconds", "longer_phases")} for each in runs)
+        figures[command] = {"1 workers": one, "2 workers": two, "ratio": one["seconds"] / two["seconds"]}
+    return figures

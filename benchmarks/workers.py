@@ -18,14 +18,23 @@ PATIENCE = 240  # seconds for any one wait, on a busy machine
 
 
 class Workers:
-    """Workers are the `count` processes of one `train` run. Leaving the `with` block kills those that still run."""
+    """Workers are the `count` processes of one command. Leaving the `with` block kills those that still run."""
 
-    def __init__(self, job: Path, count: int, *arguments: str, chief: bool = False) -> None:
+    def __init__(
+        self,
+        job: Path,
+        count: int,
+        *arguments: str,
+        chief: bool = False,
+        module: str = "trainer",
+        command: str = "train",
+    ) -> None:
         ports = free_ports(2 * count)
         addresses = [f"localhost:{port}" for port in ports[:count]]
         self._cluster = {"chief": addresses[:1], "worker": addresses[1:]} if chief else {"worker": addresses}
         self._tasks = [{"type": role, "index": i} for role, hosts in self._cluster.items() for i in range(len(hosts))]
-        self._command = [sys.executable, "-m", "trainer", "train", str(job), *arguments]
+        self._command = [sys.executable, "-m", module, command, str(job), *arguments]
+        self._has_metrics = command != "predict"
         self._folder = tempfile.TemporaryDirectory()
         self.metrics_ports = ports[count:]
         self.processes: dict[int, subprocess.Popen[bytes]] = {}
@@ -34,7 +43,8 @@ class Workers:
         """Start one worker, with further arguments. `prefix` is a command to run it under, such as `taskset`."""
         config = json.dumps({"cluster": self._cluster, "task": self._tasks[rank]})
         environment = os.environ | {"TF_CONFIG": config, "TF_NUM_INTRAOP_THREADS": "1", "TMPDIR": self._folder.name}
-        command = [*prefix, *self._command, f"--metrics-port={self.metrics_ports[rank]}", *arguments]
+        port = [f"--metrics-port={self.metrics_ports[rank]}"] if self._has_metrics else []
+        command = [*prefix, *self._command, *port, *arguments]
         with self._path(rank, "out").open("w") as out, self._path(rank, "log").open("w") as log:
             self.processes[rank] = subprocess.Popen(command, env=environment, stdout=out, stderr=log)
 
@@ -86,16 +96,20 @@ class Workers:
         """Wait until the chief has reached this training step."""
         self.until(lambda: self.metrics(0).get("shardfit_step", 0) >= step)
 
-    def until_logged(self, text: str, rank: int = 0) -> None:
-        """Wait until a worker's log contains this text."""
-        self.until(lambda: text in self.log(rank))
+    def until_logged(self, text: str) -> None:
+        """Wait until any worker's log contains this text."""
+        self.until(lambda: any(text in self.log(rank) for rank in self.processes))
 
     def statuses(self, ranks: Sequence[int] | None = None) -> list[int]:
         """Wait for these workers, by default all, to end, and return their exit statuses."""
         return [self.processes[rank].wait(PATIENCE) for rank in (self.processes if ranks is None else ranks)]
 
-    def summary(self) -> Any:
-        """Wait for all workers to end, and return the run's summary. Raise RuntimeError if any failed."""
+    def printed(self) -> str:
+        """Wait for all workers to end, and return what the chief printed. Raise RuntimeError if any failed."""
         if any(self.statuses()):
             raise RuntimeError(f"The workers ended with {self.statuses()}.\n{self.logs()}")
-        return json.loads(self._path(0, "out").read_text())
+        return self._path(0, "out").read_text()
+
+    def summary(self) -> Any:
+        """Wait for all workers to end, and return the run's summary."""
+        return json.loads(self.printed())

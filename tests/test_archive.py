@@ -33,7 +33,7 @@ PLAIN |= {"sales:mean": "sales_mean", "sales:baseline": "sales_baseline"}
 
 
 def names_of(roles):
-    data = archive_file.dumps(ISSUE, {role: pa.array([1.0]) for role in roles})
+    data = archive_file.dumps(ISSUE, [{role: pa.array([1.0]) for role in roles}])
     assert list(archive_file.loads(data, "")[1]) == list(roles)
     return pq.read_schema(pa.BufferReader(data)).names
 

@@ -8,8 +8,9 @@ import trainer
 from benchmarks.workers import Workers
 from tests import tiny_chronos
 from tests.solved import outputs, solved
-from tests.support import NO_SPLIT, write_job
+from tests.support import NO_SPLIT, assert_close, write_job
 from trainer.learning.weighing import weigh
+from trainer.models.predictor import Predictor
 from trainer.recipes.predict import predict
 from trainer.tensorflow_import import tf
 
@@ -68,10 +69,17 @@ def auto_job(folder, **model):
 
 
 @pytest.mark.slow
-def test_a_run_without_the_pretrained_weights_publishes_one_blend_that_scores_as_reported(tmp_path):
+def test_a_run_without_the_pretrained_weights_publishes_one_blend_that_scores_as_reported(
+    tmp_path, monkeypatch, caplog
+):
+    traced, outputs_of = [], Predictor._outputs
+    monkeypatch.setattr(Predictor, "_outputs", lambda own, given: traced.append(own) or outputs_of(own, given))
+    caplog.set_level("WARNING", "tensorflow")
     job = auto_job(tmp_path, source=str(tmp_path / "nowhere"))
     job = job.model_copy(update={"train": job.train.model_copy(update={"refit": False})})
     summary = trainer.train(job)
+    assert len(set(map(id, traced))) == len(traced) > 5
+    assert "retracing" not in caplog.text
     board = summary["leaderboard"]
     assert {each["model"] for each in board} == {"seasonal naive", "smoothing", "linear", "forecaster", "trees"}
     assert sum(each["weight"] for each in board) == pytest.approx(1)
@@ -83,20 +91,22 @@ def test_a_run_without_the_pretrained_weights_publishes_one_blend_that_scores_as
 
 
 @pytest.mark.slow
-def test_two_workers_killed_between_candidates_end_like_one(tmp_path):
+def test_two_workers_killed_between_candidates_end_on_three_like_one(tmp_path):
     job = auto_job(tmp_path, source=tiny_chronos.write(tmp_path / "tiny"))
     alone, arguments = trainer.train(job), (f"--set=output={tmp_path / 'two'}", "--run-id=r")
     with Workers(tmp_path / "job.yaml", 2, *arguments).start_all() as workers:
-        workers.until_logged("Candidate 4 of 6")
-    with Workers(tmp_path / "job.yaml", 2, *arguments).start_all() as workers:
+        workers.until(lambda: "Candidate 4 of 6" in workers.logs())
+    with Workers(tmp_path / "job.yaml", 3, *arguments).start_all() as workers:
         summary = workers.summary()
-        assert "Epoch" not in workers.log(0).partition("Refitting")[0]
+        for rank in range(3):
+            assert "validation loss" not in workers.log(rank)
     assert summary["refit"]
     assert len(summary["leaderboard"]) == 6
     for ours, theirs in zip(summary["leaderboard"], alone["leaderboard"], strict=True):
-        assert (ours["model"], ours["weight"]) == (theirs["model"], pytest.approx(theirs["weight"], abs=0.011))
-        assert ours["validation"] == pytest.approx(theirs["validation"], rel=1e-3)
-    assert summary["test"]["mase"] == pytest.approx(alone["test"]["mase"], rel=5e-3)
+        assert (ours["model"], ours["weight"]) == (theirs["model"], theirs["weight"])
+        assert ours["validation"] == pytest.approx(theirs["validation"], rel=1e-6)
+    assert summary["test"]["mase"] == pytest.approx(alone["test"]["mase"], rel=1e-6)
+    assert_close(trainer.predict(job.changed({"output": str(tmp_path / "two")})), trainer.predict(job), 1e-6)
 
 
 @pytest.mark.slow

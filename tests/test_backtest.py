@@ -120,7 +120,7 @@ def test_two_workers_give_the_same_forecasts(done, tmp_path):
     written = pd.read_csv(to)
     assert written.origin.tolist() == done[2].origin.astype(str).tolist()
     assert_close(written.flow, done[2].flow, 1e-4)
-    assert [line["round"] for line in log_lines(run.stderr) if "seconds_left" in line] == [1, 2, 3]
+    assert sorted(line["round"] for line in log_lines(run.stderr) if "round" in line) == [1, 2, 3]
 
 
 def test_the_report_shows_each_origin_step_and_series(done):

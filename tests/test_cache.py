@@ -49,7 +49,7 @@ def test_what_no_run_has_used_for_a_while_is_pruned(tmp_path):
         os.utime(path, (0, time.time() - 4 * 86_400))
     prepared = prepared_of(job)
     prepared.cache.prune(time.time())
-    assert [len(entries(tmp_path, kind)) for kind in ("files", "partitions", "statistics")] == [1, 1, 1]
+    assert [len(entries(tmp_path, kind)) for kind in ("files", "partitions", "statistics")] == [1, 1, 2]
     assert len(prepared.frame(0)) == 4 * 49
 
 

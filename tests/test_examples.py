@@ -15,7 +15,7 @@ from trainer.features import preprocessing
 from trainer.forecasts import origins
 from trainer.formats import SEPARATOR
 from trainer.pipeline import stream
-from trainer.pipeline.gather import scan
+from trainer.pipeline.gather import choosing, scan
 from trainer.pipeline.views import REAL, SERIES, RawView, ScaledView
 from trainer.recipes.preview import preview
 
@@ -91,7 +91,7 @@ def test_each_live_series_is_forecast_once_from_the_datas_end(tmp_path, small_bl
     chooser = origins.chooser(prepared, None)
     found = [
         (tuple(prepared.series.ids[series].as_py().split(SEPARATOR)), cells(window))
-        for batch in scan(prepared, RawView(prepared), chooser.blocks, chooser.choose)
+        for batch in scan(RawView(prepared), choosing(prepared, chooser.blocks, chooser.choose))
         for series, window in zip(batch[SERIES], batch["v:a"], strict=True)
     ]
     assert sorted(found) == sorted((series, cells(window)) for series, window in oracle.last_windows(world).items())

@@ -17,7 +17,7 @@ from trainer.data.listing import list_files
 from trainer.data.prepare import prepare
 from trainer.errors import AccessError, out_of_resources
 from trainer.models.outputs import on_devices
-from trainer.pipeline.gather import scan, scan_part
+from trainer.pipeline.gather import choosing, in_sample, sample_of, scan, scan_part
 from trainer.pipeline.views import SERIES, RawView
 from trainer.runs import publish
 from trainer.runs.own_code import own_code_digest
@@ -142,7 +142,8 @@ def test_a_capped_part_is_one_sample_however_it_is_shared(place, most):
     prepared = prepare(job, list_files(job))
 
     def examples(workers, most):
-        shares = (scan_part(prepared, RawView(prepared), "test", rank, workers, most=most) for rank in range(workers))
+        samples = (sample_of(prepared, "test", most, (rank, workers)) for rank in range(workers))
+        shares = (scan(RawView(prepared), in_sample(prepared, "test", each)) for each in samples)
         return [pair for share in shares for batch in share for pair in zip(batch[SERIES], batch["time"], strict=True)]
 
     assert examples(1, most) == examples(2, most) == examples(7, most)
@@ -154,7 +155,8 @@ def test_all_batches_of_a_scan_but_the_last_have_one_size(place, size):
     job = job_at(place)
     prepared = prepare(job, list_files(job))
     (whole,) = scan_part(prepared, RawView(prepared), "test")
-    batches = list(scan(prepared, RawView(prepared), [0, 0, 0], lambda frame: prepared.origins(frame, "test"), size))
+    chosen = choosing(prepared, [0, 0, 0], lambda frame: prepared.origins(frame, "test"))
+    batches = list(scan(RawView(prepared), chosen, size))
     assert [len(batch["time"]) for batch in batches] == [min(size, 90 - first) for first in range(0, 90, size)]
     assert [time for batch in batches for time in batch["time"]] == 3 * list(whole["time"])
 

@@ -15,8 +15,6 @@ from trainer.report.text import verdict_text
 from trainer.runs import comparison, gate, registry
 from trainer.runs.run import Run
 from trainer.runs.trained import Trained
-from trainer.scoring import scales
-from trainer.scoring.evaluate import Evaluation
 
 FAIR = {"epochs": 1, "learning_rate": 0.003}
 CLASSES = {"columns": {"target": "state", "types": {"state": "category"}}}
@@ -50,9 +48,8 @@ def judge(first, place, good_model):
         job = job_at(place, promotion=promotion)
         good_model.run.claim()
         prepared = prepare(job, list_files(job))
-        evaluation = Evaluation(job, scales.basis(prepared, "test", Team()))
-        evaluation.summaries = lambda **_: (test, first[1]["floored"]["baseline"])
-        return gate.Gate(prepared, good_model, evaluation).promote()
+        good_model.run.checkpoints.delete()
+        return gate.Gate(prepared, good_model, test, first[1]["floored"]["baseline"], Team()).promote()
 
     return verdict
 
@@ -220,7 +217,7 @@ def test_reading_the_files_for_the_old_model_repeats_no_warning(place, good_mode
     request.addfinalizer(lambda: path.write_text(text))  # The other tests share this file.
     path.write_text(text + "a broken row\n")
     job = job_at(place, data={"max_bad_rows": 1})
-    assert comparison.as_seen_by(good_model, prepare(job, list_files(job))).row_counts["bad_rows"] == 1
+    assert comparison.as_seen_by(good_model, prepare(job, list_files(job)), Team()).row_counts["bad_rows"] == 1
     assert caplog.text.count("Skipped ") == 1
 
 

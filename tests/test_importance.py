@@ -3,13 +3,12 @@
 import numpy as np
 import pytest
 
+from tests.scoring import importance
 from tests.solved import untrained
 from tests.support import write_job
-from trainer.cluster.team import Team
 from trainer.data.listing import list_files
 from trainer.data.prepare import prepare
 from trainer.models.predictor import Predictor
-from trainer.scoring.importance import importance
 from trainer.tensorflow_import import keras
 
 
@@ -37,15 +36,15 @@ def fitted(tmp_path_factory):
 
 
 def test_a_column_counts_twice_its_variance_times_its_squared_weight(fitted):
-    found = importance(*fitted, "test", Team())
+    found = importance(*fitted, "test")
     assert list(found)[:2] == ["a", "b"]
     assert found == pytest.approx({"a": 18, "b": 2, "c": 0, "kind": 0, "tags": 0}, rel=0.12)
-    assert importance(*fitted, "test", Team()) == found
+    assert importance(*fitted, "test") == found
 
 
 def test_a_huge_model_predicts_few_examples(fitted, monkeypatch):
     [member], predicted, call = fitted[1].members, [], Predictor.__call__
     monkeypatch.setattr(member.network.model, "count_params", lambda: 120_000_000)
     monkeypatch.setattr(Predictor, "__call__", lambda own, given: predicted.append(len(given["a"])) or call(own, given))
-    assert next(iter(importance(*fitted, "test", Team()))) == "a"
+    assert next(iter(importance(*fitted, "test"))) == "a"
     assert sum(predicted) < 150

@@ -14,6 +14,7 @@ import pytest
 import trainer
 from tests.nights import HORIZON, SALES, SHOPS, Nights, day
 from tests.support import assert_close, shardfit, write_job
+from trainer.cluster.team import Team
 from trainer.config.times import DAY, HOUR, MILLION
 from trainer.data.timeline import Step
 from trainer.errors import InputError, ShardfitError
@@ -131,7 +132,7 @@ def test_the_check_of_a_delivery(nights, change, outcome, words):
     model = Trained.load(Run(output, registry.current(output).run_id))
     issuer = Issuer(model, 1, prepare_for(model, nights.job), 0)
     try:
-        said = " ".join(issuer.check(force=False))
+        said = " ".join(issuer.check(False, Team()))
         assert outcome == ("warned" if said else "fit"), said
     except InputError as error:
         said = str(error)

@@ -9,6 +9,7 @@ import pytest
 
 import trainer
 from tests import tiny_chronos
+from tests.scoring import evaluate
 from tests.shops import shops
 from tests.support import assert_close, shardfit
 from trainer import InputError, Job
@@ -24,9 +25,10 @@ from trainer.errors import DivergedError
 from trainer.features import preprocessing
 from trainer.forecasts import making
 from trainer.forecasts.forecast import Forecast
-from trainer.learning import learn
+from trainer.learning import learn, members, refit, rounds
 from trainer.monitoring.metrics import Metrics
-from trainer.scoring.evaluate import against_baseline, evaluate
+from trainer.pipeline.gather import in_sample, sample_of
+from trainer.scoring.evaluate import against_baseline
 from trainer.tensorflow_import import tf
 from trainer.training.checkpoints import Checkpoints
 from trainer.training.worker import Worker
@@ -45,14 +47,16 @@ def drafted(folder, table, *settings):
 
 def learner_of(job):
     prepared, worker = prepare(job, list_files(job)), Worker.start(Team(), 0, Metrics())
-    return learn.Learner(prepared, preprocessing.fit(prepared), worker, Checkpoints(f"{job.output}/checkpoints"))
+    return learn.Learner(
+        members.Members(prepared, preprocessing.fit(prepared), Checkpoints(f"{job.output}/checkpoints")), worker
+    )
 
 
 def quantiles_of(job):
     """Each shop's quantiles on the test part, without an export."""
     learner = learner_of(job)
-    batches = making.share_of(learner.prepared, "test", Team())
-    forecast = Forecast.joined(list(making.of_batches(learner.learn().predictor, learner.prepared, batches, Team())))
+    chosen = in_sample(learner.prepared, "test", sample_of(learner.prepared, "test", None))
+    forecast = Forecast.joined(list(making.of_chosen(learner.learn().predictor, learner.prepared, chosen)))
     ids = learner.prepared.series.ids.take(forecast.examples.series).to_numpy(zero_copy_only=False)
     return {shop: forecast.outputs["quantiles"][ids == shop] for shop in set(ids)}
 
@@ -115,7 +119,7 @@ def test_one_nearly_constant_series_does_not_make_the_headline(tmp_path, level, 
         shop="flat", sales=np.select([np.arange(90) == 9, np.arange(90) > 85], [level + blip, later], level)
     )
     learner = learner_of(drafted(tmp_path, pd.concat([TABLE, flat]), *SMALL, "model.kind=forecaster"))
-    scores = evaluate(learner.prepared, learner.learn().predictor, "test", Team(), None).summaries()[0]
+    scores = evaluate(learner.prepared, learner.learn().predictor, "test").summaries()[0]
     others = [each["mase"] for shop, each in scores["per_series"].items() if shop != "flat"]
     assert (scores["per_series"]["flat"]["mase"], scores["mase"]) == (None, pytest.approx(np.mean(others)))
 
@@ -168,7 +172,7 @@ def test_nothing_after_an_origin_decides_anything_before_it(tmp_path):
 def test_a_written_setting_is_kept_even_if_it_equals_its_default(tmp_path):
     def network(job):
         again = Job.model_validate(json.loads(job.model_dump_json())).changed({"train.seed": 1})
-        [found] = (each.job for each in learner_of(again)._candidates if each.name == "forecaster")
+        [found] = (each.job for each in learner_of(again).candidates if each.name == "forecaster")
         return found.model.units, found.model.dropout, found.train.epochs
 
     assert network(drafted(tmp_path, TABLE, *QUICK)) == (128, 0.5, 5)
@@ -181,13 +185,13 @@ def test_a_written_setting_is_kept_even_if_it_equals_its_default(tmp_path):
 
 @pytest.mark.parametrize("weights", [pytest.param(np.nan, marks=pytest.mark.slow), 100])
 def test_a_refit_that_fails_its_check_leaves_the_twin_in_service(tmp_path, monkeypatch, caplog, weights):
-    def spoiling(prepared, network, *arguments, epochs=None, fit=learn.fit):
+    def spoiling(prepared, network, *arguments, epochs=None, fit=refit.fit):
         done = fit(prepared, network, *arguments, epochs=epochs)
         if epochs:
             network.assign({name: each + weights for name, each in network.weights().items()})
         return done
 
-    monkeypatch.setattr(learn, "fit", spoiling)
+    monkeypatch.setattr(refit, "fit", spoiling)
     job = drafted(tmp_path, TABLE, *SMALL, "model.kind=forecaster")
     summary = trainer.train(job)
     assert (summary["refit"], summary["promotion"]["version"]) == (False, 1)
@@ -259,8 +263,11 @@ def test_the_best_effort_tries_every_candidate_and_a_later_run_starts_warm(tmp_p
 @pytest.mark.slow
 def test_a_search_of_the_usual_space_trains_what_it_prints_and_fetches_once(tmp_path, monkeypatch):
     fetched, built = [], []
-    monkeypatch.setattr(learn, "fetch", lambda *given, fetch=learn.fetch: fetched.append(1) or fetch(*given))
-    monkeypatch.setattr(learn, "build", lambda spec, build=learn.build: built.append(spec) or build(spec))
+    monkeypatch.setattr(
+        rounds, "fetch", counted := lambda *given, fetch=rounds.fetch: fetched.append(1) or fetch(*given)
+    )
+    monkeypatch.setattr(members, "fetch", counted)
+    monkeypatch.setattr(members, "build", lambda spec, build=members.build: built.append(spec) or build(spec))
     source = f"model.source={tiny_chronos.write(tmp_path / 'tiny')}"
     trainer.tune(drafted(tmp_path, shops(4, 90), "window.horizon=7", source, "tune.trials=3", "train.epochs=1"))
     trials = [json.loads(path.read_text())["settings"] for path in sorted(tmp_path.glob("output/tunes/*/rounds/*"))]

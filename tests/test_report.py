@@ -9,10 +9,10 @@ import pyarrow as pa
 import pytest
 
 import trainer
+from tests.scoring import evaluate, importance
 from tests.solved import untrained
 from tests.support import NO_SPLIT, assert_close, write_job
 from trainer import Job
-from trainer.cluster.team import Team
 from trainer.data.listing import list_files
 from trainer.data.prepare import prepare
 from trainer.forecasts.forecast import Examples, Forecast
@@ -21,8 +21,7 @@ from trainer.report import page as report
 from trainer.report import plots, samples
 from trainer.report.curves import Curve
 from trainer.report.samples import Caption, Sample, ranks_of
-from trainer.scoring.evaluate import evaluate, scored_part
-from trainer.scoring.importance import importance
+from trainer.scoring.evaluate import scored_part
 from trainer.scoring.scorer import Basis, Scorer
 
 RIVERS = {"columns": {"target": "flow", "features": "rain"}, "window": {"length": 9, "lead": 0}}
@@ -216,17 +215,14 @@ def test_each_shape_of_job_has_its_figures(tmp_path, settings, figures, coming):
     prepared = prepare(job, list_files(job))
     network, part = untrained(prepared), scored_part(prepared)
     evaluation, run = (
-        part and evaluate(prepared, network, part, Team(), None),
+        part and evaluate(prepared, network, part),
         summary(test=None, baseline=None, history=[]),
     )
     if evaluation:
         run[part], run["baseline"] = evaluation.summaries()
-        run["importance"] = importance(prepared, network, part, Team())
+        run["importance"] = importance(prepared, network, part)
         assert set(run["importance"]) == set(job.columns.inputs)
-    shown = samples.ranks_of(job, prepared.series.ids, evaluation and evaluation.model)
-    earlier = samples.held_out(prepared, network, part, list(shown)) if part else []
-    ahead = samples.coming(prepared, network, list(shown)) if job.window and job.window.lead else []
-    found = samples.samples(prepared, shown, earlier, ahead)
+    found = samples.Figures(prepared, network, part, evaluation).with_coming(network)
     assert (len(found), sum(bool(each.coming) for each in found)) == (figures, coming)
     assert all(each.coming.time[0] == each.observed.time[-1] + job.window.lead for each in found if each.coming)
     page = report.render(job, run, found, evaluation and evaluation.model.table())

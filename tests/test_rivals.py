@@ -11,7 +11,7 @@ from tests.support import write_job
 from trainer.cluster.team import Team
 from trainer.data.listing import list_files
 from trainer.data.origins import Origins, plan_of
-from trainer.data.prepare import partition
+from trainer.data.partitioned import partition
 from trainer.errors import InputError
 from trainer.forecasts.forecast import Examples, Forecast
 from trainer.scoring.difference import difference

@@ -5,14 +5,13 @@ import pandas as pd
 import pytest
 from sklearn import metrics
 
+from tests.scoring import evaluate
 from tests.solved import untrained
 from tests.stations import day, deliver, job_at, rows
-from trainer.cluster.team import Team
 from trainer.data.listing import list_files
 from trainer.data.prepare import prepare
 from trainer.forecasts.forecast import Examples, Forecast
 from trainer.scoring import scales
-from trainer.scoring.evaluate import evaluate
 from trainer.scoring.scorer import Scorer
 
 CLASSES = {"columns": {"target": "state", "types": {"state": "category"}}}
@@ -25,7 +24,7 @@ def prepared_for(folder, table=None, **changes):
 
 
 def scored(prepared, series, observed, predicted, size=64, classes=()):
-    scorer, levels = Scorer(scales.basis(prepared, "test", Team())), prepared.job.model.quantiles
+    scorer, levels = Scorer(scales.basis(prepared, "test")), prepared.job.model.quantiles
     indexes = np.array([prepared.series.ids.to_pylist().index(name) for name in series])
     actual = np.reshape(observed, (len(series), -1, np.shape(observed)[-1]))
     outputs = {"shares" if classes else "quantiles" if levels else "point": np.reshape(predicted, (*actual.shape, -1))}
@@ -36,7 +35,7 @@ def scored(prepared, series, observed, predicted, size=64, classes=()):
 
 
 def baseline_scores(prepared):
-    return evaluate(prepared, untrained(prepared), "test", Team(), None).summaries()[1]
+    return evaluate(prepared, untrained(prepared), "test").summaries()[1]
 
 
 def kge(y, p):

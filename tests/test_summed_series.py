@@ -34,7 +34,7 @@ def prepared_of(folder, table, keys=("shop",), totals=((),), file_by=None, **dat
 
 
 def sums_of(prepared):
-    return {each.replace("\x1f", "/") for each in prepared.groups.sums.to_pylist()}
+    return {each.replace("\x1f", "/") for each in prepared.partitioned.summed.to_pylist()}
 
 
 @pytest.fixture(params=["few series", "many series"])

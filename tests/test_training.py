@@ -13,6 +13,7 @@ from tests.support import NO_SPLIT, losses, shardfit, write_job
 from trainer import InputError, RetryableError, storage
 from trainer.cluster import signals
 from trainer.runs import publish
+from trainer.runs.gate import Gate
 from trainer.tensorflow_import import keras, tf
 from trainer.training import checkpoints
 from trainer.training.loop import Loop
@@ -39,9 +40,8 @@ QUICK = WINDOWS | {
 @pytest.fixture
 def without_results(monkeypatch):
     """Exporting takes longer than these runs, and has its own tests."""
-    rest = {"promotion": {"promoted": False, "version": None, "reason": ""}, "drift": None}
     monkeypatch.setattr(publish, "store", lambda *given: None)
-    monkeypatch.setattr(publish, "publish", lambda *given: given[-1] | rest)
+    monkeypatch.setattr(Gate, "promote", lambda _: {"promoted": False, "version": None, "reason": ""})
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import json
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import safetensors.numpy
 from numpy.typing import NDArray
 
@@ -21,10 +22,17 @@ def _encode(value: object) -> object:
         return value.item()
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return {"\0array": [value.dtype.str, value.shape, base64.b64encode(value.tobytes()).decode()]}
+    if isinstance(value, pa.Table):
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, value.schema, options=pa.ipc.IpcWriteOptions(compression="lz4")) as writer:
+            writer.write_table(value)
+        return {"\0table": base64.b64encode(sink.getvalue()).decode()}
     raise TypeError(f"cannot encode {type(value).__name__}")
 
 
 def _decode(mapping: dict[str, Any]) -> object:
+    if "\0table" in mapping:
+        return pa.ipc.open_stream(base64.b64decode(mapping["\0table"])).read_all()
     if "\0array" not in mapping:
         return mapping
     dtype, shape, data = mapping["\0array"]
@@ -32,7 +40,7 @@ def _decode(mapping: dict[str, Any]) -> object:
 
 
 def dumps(value: object) -> bytes:
-    """Return a value as JSON, with any NumPy arrays in it encoded as base64."""
+    """Return a value as JSON, with any NumPy arrays and Arrow tables in it encoded as base64."""
     return json.dumps(value, default=_encode).encode()
 
 

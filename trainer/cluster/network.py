@@ -290,6 +290,7 @@ def joined(
     `on_stuck` is called if the main thread does not notice a failure in time, as when it waits in TensorFlow for a lost
     peer. It must end the process.
     """
+    log.bind(worker=spec.rank)
     if spec.size == 1:
         yield Team()
         return

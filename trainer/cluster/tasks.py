@@ -34,17 +34,17 @@ class Task(Generic[R]):
     title: str = ""  # for the log
     kept: list[R] | None = field(default=None, init=False)  # None until it is done; then its result, unless large
 
-    def do(self) -> bool:
-        """Work the result out and store it, unless it is stored already. Return whether there was work to do."""
+    def do(self) -> None:
+        """Work the result out and store it, unless it is stored already."""
         if not self.store:
             self.kept = [self.work()]
-            return True
+            return
         stored = self.store.load(self.name)
+        stored = stored if stored and _is_whole(stored) else None
         encoded = stored or codec.dumps(self.work())
         if not stored:
             self.store.save(self.name, encoded)
         self.kept = [codec.loads(encoded)] if len(encoded) <= _SMALL_BYTES else []
-        return not stored
 
     def result(self) -> R:
         """Return the result, on any worker of the team that has run the task. A large one is read from the store."""
@@ -56,3 +56,12 @@ class Task(Generic[R]):
             raise RetryableError(f"The stored result {self.name} is gone. Run again, and it is made anew.")
         result: R = codec.loads(stored)
         return result
+
+
+def _is_whole(stored: bytes) -> bool:
+    """Say whether a stored result can be read. A full disk or a crash can leave one cut short."""
+    try:
+        codec.loads(stored)
+    except ValueError:
+        return False
+    return True

@@ -17,6 +17,7 @@ from trainer.monitoring import kube, log
 
 T = TypeVar("T")
 R = TypeVar("R")
+_LOGGED_SECONDS = 0.2  # A shorter task gets no line of its own.
 
 
 class _Report(TypedDict):
@@ -124,23 +125,15 @@ class Team:
     def _do(self, task: Task[R], title: str) -> None:
         began = time.monotonic()
         with log.working_on(f"{title}: {task.title}" if task.title else title):
-            if task.do() and self.size > 1:
-                log.detail(f"Finished a task in {time.monotonic() - began:.1f} s")
+            task.do()
+            if self.size > 1 and (seconds := time.monotonic() - began) >= _LOGGED_SECONDS:
+                log.detail(f"Finished a task in {seconds:.1f} s")
 
     def _dealt(self, phase: log.Phase, has_failed: Callable[[], bool]) -> Iterator[int]:
         """Yield the places of the tasks that this worker gets, until none is left or one has failed on any worker."""
         for place in itertools.takewhile(lambda _: not has_failed(), range(phase.total or 0)):
             yield place
             phase.advance()
-
-    def map(self, work: Callable[[T], R], items: Sequence[T], threads: int = 1) -> list[R]:
-        """Share the items among the workers, run `work` on each, and return all results in order on every worker."""
-        shares = self.gather(list(threaded(work, items[self.rank :: self.size], threads)))
-        return [shares[index % self.size][index // self.size] for index in range(len(items))]
-
-    def run_of(self, count: int) -> range:
-        """Return this worker's contiguous share of `range(count)`."""
-        return range(count * self.rank // self.size, count * (self.rank + 1) // self.size)
 
 
 def _on_all_workers(error: ShardfitError) -> ShardfitError:

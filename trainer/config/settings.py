@@ -57,6 +57,12 @@ class JobSettings(Section):
         return self.kind.pretrained or self.kind.blends
 
     @property
+    def runs_pretrained(self) -> bool:
+        """Whether the pretrained model, which is costly, is the job's or among `auto`'s. It predicts no rates."""
+        is_tried = self.continues_targets and self.model.effort != "quick" and self.loss != "poisson"
+        return self.kind.pretrained or (self.kind.blends and is_tried)
+
+    @property
     def loss(self) -> str:
         """The name of the training loss: `pinball` for quantiles, or else `train.loss` or its default."""
         if self.model.quantiles:

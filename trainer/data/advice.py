@@ -1,10 +1,12 @@
 """This module says why prepared data cannot be trained on, and what in it deserves a warning."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
+from trainer.codec import Array
 from trainer.config import PARTS, Job, Part
 from trainer.data import spellings
 from trainer.data.frame import id_parts
@@ -163,30 +165,46 @@ def _precision_warnings(prepared: Prepared) -> Iterator[str]:
             continue
         low, high, is_target = np.array([column["low"]]), np.array([column["high"]]), name in job.columns.target
         flat_from = _EXACT_THOUSANDTHS if is_target and column["low"] == column["high"] else _EXACT_INTEGERS
-        if is_target:
-            by_series = statistics.series_moments["raw" if name in job.scaling.log else "target", name]
-            if (many := by_series.count > 2).any():
-                low, high = by_series.low[many], by_series.high[many]
-        level = np.maximum(np.abs(low), np.abs(high))
-        spacing = np.spacing(level.astype(np.float32))
-        coarse = (high - low < _FEWEST_LEVELS * spacing) & ((high > low) | (level >= flat_from))
-        if coarse.any():
-            worst = np.flatnonzero(coarse)[np.argmax(level[coarse])]
-            where = f" in {coarse.sum():,} series" if is_target and job.columns.series else ""
+        ranges = _series_ranges(prepared, name) if is_target else ()
+        count, level = np.array([_coarse(*each, flat_from) for each in ranges] or [_coarse(low, high, flat_from)]).T
+        if count.any():
+            where = f" in {count.sum():,.0f} series" if is_target and job.columns.series else ""
+            spacing = np.spacing(np.float32(level.max()))
             yield (
-                f"The column {name!r} varies little or not at all{where}, at a level of {level[worst]:.7g}. "
-                f"Numbers are held as float32, which has steps of {spacing[worst]:.3g} there, so smaller changes are "
+                f"The column {name!r} varies little or not at all{where}, at a level of {level.max():.7g}. "
+                f"Numbers are held as float32, which has steps of {spacing:.3g} there, so smaller changes are "
                 "lost to the examples, scores and predictions. Subtract the level in the files, or give the changes."
             )
+
+
+def _series_ranges(prepared: Prepared, name: str) -> Iterator[tuple[Array, Array]]:
+    """Yield, shard by shard, the lowest and the highest training value of each series that has more than two."""
+    for shard in prepared.each_shard():
+        moments = shard.statistics.series_moments["raw" if name in prepared.job.scaling.log else "target", name]
+        if (many := moments.count > 2).any():
+            yield moments.low[many], moments.high[many]
+
+
+def _coarse(low: Array, high: Array, flat_from: float) -> tuple[int, float]:
+    """Return how many of these ranges are too narrow for float32, and the highest level of those."""
+    level = np.maximum(np.abs(low), np.abs(high))
+    coarse = (high - low < _FEWEST_LEVELS * np.spacing(level.astype(np.float32))) & (
+        (high > low) | (level >= flat_from)
+    )
+    return int(coarse.sum()), float(level[coarse].max(initial=0))
 
 
 def _spelling_warnings(prepared: Prepared) -> Iterator[str | None]:
     """Warn of ids and categories that differ only in spelling."""
     job, statistics = prepared.job, prepared.statistics
-    for name, ids in id_parts(job, prepared.series.ids).items():
-        coded = ids.dictionary_encode()
-        rows = np.bincount(coded.indices.to_numpy(), statistics.series["rows"].to_numpy())
-        yield spellings.warning(name, coded.dictionary, pa.array(rows), "series")
+
+    def counts_of(name: str) -> Iterator[tuple[pa.Array, Array]]:
+        for shard in prepared.each_shard():
+            coded = id_parts(job, shard.series.ids)[name].dictionary_encode()
+            yield coded.dictionary, np.bincount(coded.indices.to_numpy(), shard.statistics.series["rows"].to_numpy())
+
+    for name in job.columns.series:
+        yield spellings.warning(name, *spellings.suspects(partial(counts_of, name), prepared.series_count), "series")
     for name, counts in statistics.categories.items():
         if name not in job.columns.series and len(counts):
             rows = np.sum([counts[part].to_numpy() for part in PARTS], 0)
@@ -203,7 +221,7 @@ def why_empty(prepared: Prepared, part: Part) -> str:
     """Return why a part has no examples, and the way out."""
     job, counts = prepared.job, prepared.row_counts
     message = f"The {part} part has no examples: the data gives {counts['examples']}, and drops {counts['dropped']}."
-    longest = int(prepared.statistics.series["rows"].to_numpy().max())
+    longest = prepared.statistics.longest
     if job.window and job.window.min_length and longest <= job.window.min_length:
         needs = f"An example needs {job.window.min_length} known steps and a target"
         return f"{message} {needs}, and the longest series has {longest} rows; lower window.min_length."

@@ -14,7 +14,7 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, TypeVar, cast
 
 import google_crc32c
 import pyarrow as pa
@@ -22,11 +22,12 @@ import pyarrow as pa
 from trainer import codec, storage
 from trainer.config import Job
 from trainer.config.times import MILLION, parse_duration
-from trainer.errors import AccessError, InputError, RetryableError
+from trainer.errors import AccessError, RetryableError
 from trainer.monitoring import log
 from trainer.storage import layout
 
 FORMAT = 1  # part of every entry's name: another format is simply not found
+_HELD_TABLES = 16
 Span = Sequence[int]  # offset, size and checksum of one batch in a pack
 Meta = TypeVar("Meta", bound=Mapping[str, object])
 
@@ -86,6 +87,7 @@ class Cache:
         self._unshared: set[str] = set()  # the entries in the scratch folder
         self._copies: OrderedDict[str, int] = OrderedDict()  # local file name: size, oldest use first
         self._copied = 0
+        self._tables: OrderedDict[tuple[str, int], pa.RecordBatch] = OrderedDict()
         self._lock = threading.Lock()
 
     def _url(self, name: str, suffix: str) -> str:
@@ -104,31 +106,57 @@ class Cache:
                 log.info(f"Going on without adding to the cache. {str(error).partition('. ')[0]}.")
         return False
 
+    def load(self, name: str) -> bytes | None:
+        """Return the encoded metadata of a complete entry, or None. This and `save` make the cache a store of tasks."""
+        try:
+            return storage.read(self._url(name, ".json"))
+        except storage.NotFoundError:
+            return None
+
+    def save(self, name: str, result: bytes) -> None:
+        """Store an entry's encoded metadata, which makes it complete."""
+        self._store(name, lambda: storage.write(self._url(name, ".json"), result))
+
+    def _store(self, name: str, write: Callable[[], None]) -> None:
+        if not self._share(write):
+            shared = self._url(name, ".arrow")
+            self._unshared.add(name)
+            if shared != self._url(name, ".arrow") and storage.stat(shared):  # Its pack has just found room.
+                storage.download(shared, Path(self._url(name, ".arrow")))
+            write()
+
     def meta(self, name: str, kind: type[Meta]) -> Meta | None:
         """Return the metadata of a complete entry, or None. `kind` only tells the type checker what it holds."""
-        try:
-            meta: Meta = codec.loads(storage.read(self._url(name, ".json")))
-        except (storage.NotFoundError, ValueError) as error:
-            if isinstance(error, InputError):  # a refusal proves nothing about the entry
-                raise
-            return None
-        return meta
+        stored = self.load(name)
+        with contextlib.suppress(ValueError):
+            return cast(Meta, codec.loads(stored)) if stored else None
+        return None
+
+    @contextlib.contextmanager
+    def packing(self, name: str) -> Iterator[Pack]:
+        """Give a Pack to fill, and store its batches when the block ends without an error. `save` must follow."""
+        with tempfile.NamedTemporaryFile(dir=self.scratch) as file:
+            yield Pack(file)
+            file.flush()
+            self._store(name, lambda: storage.upload(Path(file.name), self._url(name, ".arrow")))
 
     @contextlib.contextmanager
     def writing(self, name: str) -> Iterator[Pack]:
-        """Give a Pack to fill, and store it as the entry `name` when the block ends without an error."""
-        with tempfile.NamedTemporaryFile(dir=self.scratch) as file:
-            pack = Pack(file)
+        """Give a Pack to fill, and store it with its `meta` as an entry when the block ends without an error."""
+        with self.packing(name) as pack:
             yield pack
-            file.flush()
+        self.save(name, codec.dumps(pack.meta))
 
-            def store() -> None:
-                storage.upload(Path(file.name), self._url(name, ".arrow"))
-                storage.write(self._url(name, ".json"), codec.dumps(pack.meta))
-
-            if not self._share(store):
-                self._unshared.add(name)
-                store()
+    def table(self, name: str, span: Span) -> pa.RecordBatch:
+        """Return a small batch that is needed again and again, such as a shard's series. The last few are held."""
+        with self._lock:
+            held = self._tables.pop((name, span[0]), None)
+        held = self.block(name, span) if held is None else held
+        with self._lock:
+            self._tables[name, span[0]] = held
+            if len(self._tables) > _HELD_TABLES:
+                self._tables.popitem(last=False)
+        return held
 
     def batches(self, name: str, spans: Sequence[Span]) -> list[pa.RecordBatch]:
         """Return neighbouring batches of one entry, which are read in one request."""

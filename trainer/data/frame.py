@@ -1,6 +1,7 @@
 """A frame gives every column of some prepared rows by name, whether it is stored by row or by series."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -9,14 +10,12 @@ import pyarrow.compute as pc
 
 from trainer.codec import Array
 from trainer.config import Job
-from trainer.data.listing import kinds_of
-from trainer.data.partition.bounds import clip
-from trainer.data.partition.missing_values import with_default
-from trainer.data.partition.pieces import TARGET, VALUE, without_nulls
+from trainer.data.partition.pieces import TARGET, VALUE
 from trainer.data.partition.sketch import run_starts
 from trainer.data.partition.wild import WILD
-from trainer.data.static import StaticTables
 from trainer.formats import SEPARATOR
+
+_LABEL = "label:"
 
 
 @dataclass(frozen=True)
@@ -26,19 +25,23 @@ class Series:
     keys: Array
     ids: pa.Array
     attributes: dict[str, pa.Array]
+    labels: dict[str, pa.Array] = field(default_factory=dict)  # their values of the columns of `forecast.totals`
+
+    def to_batch(self) -> pa.RecordBatch:
+        """Return the series as the cache stores them."""
+        columns = {VALUE + name: column for name, column in self.attributes.items()}
+        labels = {_LABEL + name: column for name, column in self.labels.items()}
+        return pa.record_batch({"key": self.keys, "series": self.ids} | columns | labels)
 
     @classmethod
-    def of(cls, job: Job, keys: Array, ids: pa.Array, static: StaticTables) -> "Series":
-        """Return these series with their static values and the parts of their ids."""
-        attributes = {
-            name: with_default(job, name, clip(job, name, without_nulls(column))[0])
-            for name, column in static.rows_of(job, ids).items()
-        }
-        if set(job.columns.series) & set(kinds_of(job)):
-            attributes |= {
-                name: pc.if_else(pc.equal(part, ""), None, part) for name, part in id_parts(job, ids).items()
-            }
-        return cls(keys, ids, attributes)
+    def of(cls, batches: Sequence[pa.RecordBatch]) -> "Series":
+        """Return the series that `to_batch` has made these batches of, in their order."""
+        batch = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+        attributes, labels = (
+            {name.removeprefix(prefix): batch[name] for name in batch.schema.names if name.startswith(prefix)}
+            for prefix in (VALUE, _LABEL)
+        )
+        return cls(batch["key"].to_numpy(), batch["series"], attributes, labels)
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -55,7 +58,9 @@ def id_parts(job: Job, ids: pa.Array) -> dict[str, pa.Array]:
 class Frame:
     """A Frame holds prepared rows, usually those of one block, and gives their columns by name."""
 
-    def __init__(self, rows: pa.RecordBatch, series: Series) -> None:
+    def __init__(self, rows: pa.RecordBatch, series: Series, shard: int = 0, first: int = 0) -> None:
+        """Hold rows of one shard, which has these `series`. They begin at the index `first` of all series."""
+        self.shard, self._first = shard, first
         self._columns = dict(zip(rows.schema.names, rows.columns, strict=True))
         self._series = series
         self._length = len(rows)
@@ -70,7 +75,12 @@ class Frame:
 
     @cached_property
     def series(self) -> Array:
-        """Return the index of each row's series."""
+        """Return the index of each row's series among those of the data."""
+        return self.series_in_shard + np.int32(self._first) if self._first else self.series_in_shard
+
+    @cached_property
+    def series_in_shard(self) -> Array:
+        """Return the index of each row's series among those of its shard."""
         keys = self["key"]
         heads = np.flatnonzero(run_starts(keys))
         indexes = np.searchsorted(self._series.keys, keys[heads]).astype(np.int32)
@@ -81,7 +91,7 @@ class Frame:
         for prefix in (VALUE, TARGET):
             if prefix + name in self._columns:
                 return self._columns[prefix + name]
-        return self._series.attributes[name].take(self.series)
+        return self._series.attributes[name].take(self.series_in_shard)
 
     def target(self, name: str) -> pa.Array:
         """Return a target as it was observed, with no value carried forward."""

@@ -1,23 +1,21 @@
 """This module finds the totals that `forecast.totals` asks for, and the series that each of them sums."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.config import Job
-from trainer.data import hashing, summed_series
+from trainer.data import hashing
 from trainer.data.frame import Frame, Series, id_parts
 from trainer.data.tables import show_id
 from trainer.errors import InputError
 from trainer.formats import SEPARATOR
 
 SERIES_LEVEL = "series"
-_NAMED = 5
 
 
 def level_name(columns: tuple[str, ...]) -> str:
@@ -29,16 +27,16 @@ def level_name(columns: tuple[str, ...]) -> str:
 class Groups:
     """Groups lists the totals, level by level. In a forecast, totals are numbered on after the last series."""
 
-    members: dict[str, Array]  # by level: the total that each series is part of; below 0 for those in `sums`
+    members: dict[str, Array]  # by level: the total that each series is part of; below 0 for a sum of others
     levels: pa.Array  # of each total
     ids: pa.Array  # each total's values of its level's columns, joined like a series' id
     keys: Array  # a hash of each total's level and id
     columns: dict[str, pa.Array]  # each series' value and then each total's, which is null where it is summed over
-    sums: pa.Array = field(default_factory=lambda: pa.array([], pa.string()))  # the series that are sums of others
 
     @classmethod
-    def of(cls, job: Job, series: Series, values: dict[str, pa.Array], sums: Array) -> "Groups":
-        """Return the job's totals. `values` has each series' value of every column that the totals name."""
+    def of(cls, job: Job, series: Series, summed: pa.Array) -> "Groups":
+        """Return the totals that these series are part of. Those with the ids in `summed` count in none."""
+        values, sums = series.labels, np.flatnonzero(pc.is_in(series.ids, summed))
         members, levels, ids = {}, list[str](), []
         columns = {name: [column] for name, column in values.items()}
         for names in job.forecast.totals:
@@ -53,35 +51,36 @@ class Groups:
                 columns[name].append(own if name in names else pa.nulls(len(own), pa.string()))
         named, every = pa.array(levels, pa.string()), pa.concat_arrays([pa.array([], pa.string()), *ids])
         keys = hashing.of_places(hashing.of_column(named), hashing.of_column(every))
-        whole_columns = {name: pa.concat_arrays(each) for name, each in columns.items()}
-        return cls(members, named, every, keys, whole_columns, series.ids.take(sums).sort())
+        return cls(members, named, every, keys, {name: pa.concat_arrays(each) for name, each in columns.items()})
+
+    @classmethod
+    def merged(cls, job: Job, several: Iterable["Groups"]) -> "Groups":
+        """Return the totals of all these, each once and without any series."""
+        table = None
+        for each in several:
+            own = [column[len(column) - len(each) :] for column in each.columns.values()]
+            rows = pa.record_batch([each.levels, each.ids, each.keys, *own], [f"c{at}" for at in range(3 + len(own))])
+            table = rows if table is None else pa.concat_batches([table, rows.filter(~np.isin(each.keys, table["c2"]))])
+        assert table is not None
+        ranks = pc.index_in(table["c0"], pa.array(map(level_name, job.forecast.totals), pa.string()))
+        order = pc.sort_indices(
+            pa.table({"level": ranks, "id": table["c1"]}), [("level", "ascending"), ("id", "ascending")]
+        )
+        levels, ids, keys, *columns = table.take(order).columns
+        return cls({}, levels, ids, keys.to_numpy(), dict(zip(job.forecast.columns, columns, strict=True)))
 
     def __len__(self) -> int:
         return len(self.keys)
 
-    def warnings(self) -> list[str]:
-        """Return the warning that names the series that are sums of others, if there are any."""
-        if not len(self.sums):
-            return []
-        named = ", ".join(map(show_id, self.sums[:_NAMED].to_pylist())) + (", ..." if len(self.sums) > _NAMED else "")
-        what = "1 series is a sum" if len(self.sums) == 1 else f"{len(self.sums):,} series are sums"
-        return [f"{what} of others: {named}. Such a series is forecast like any other, but counts in no total."]
 
-
-def find_groups(job: Job, series: Series, frames: Iterable[Frame], recent: summed_series.Reader, team: Team) -> Groups:
-    """Return the job's totals. `frames`, this worker's share of the rows, are read only for a column in them."""
+def labels_of(job: Job, series: Series, frames: Iterable[Frame]) -> dict[str, pa.Array]:
+    """Return each series' value of every column that the totals name. `frames` are read only for a column in them."""
     fixed = id_parts(job, series.ids) | series.attributes
     pairs = {name: [_pairs(np.arange(len(series)), fixed[name])] for name in job.forecast.columns if name in fixed}
     if in_rows := [name for name in job.forecast.columns if name not in fixed]:
         by_frame = [{name: _pairs(frame.series, frame.column(name)) for name in in_rows} for frame in frames]
-        for name in in_rows:
-            distinct = _distinct([_pairs(np.zeros(0), pa.array([], pa.string())), *(each[name] for each in by_frame)])
-            pairs[name] = [pa.table(each, distinct.schema) for each in team.gather(distinct.to_pydict())]
-    values = {name: _one_each(name, pairs[name], series) for name in job.forecast.columns}
-    sums = np.zeros(0, np.int64)
-    if job.forecast.totals and job.columns.series:
-        sums = summed_series.find(len(series), id_parts(job, series.ids) | values, recent, team)
-    return Groups.of(job, series, values, sums)
+        pairs |= {name: [each[name] for each in by_frame] for name in in_rows}
+    return {name: _one_each(name, pairs[name], series) for name in job.forecast.columns}
 
 
 def _pairs(series: Array, column: pa.Array) -> pa.Table:

@@ -9,7 +9,8 @@ import numpy as np
 from trainer.config import Files, Job
 from trainer.config.times import DAY, HOUR, parse_duration, parse_number
 from trainer.data.examples import window_of
-from trainer.data.prepare import Partitioned, resolve_split
+from trainer.data.partitioned import Partitioned
+from trainer.data.prepare import resolve_split
 from trainer.data.split import Split, moment_of
 from trainer.data.timeline import LATEST
 from trainer.errors import InputError

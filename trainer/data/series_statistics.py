@@ -48,7 +48,6 @@ def describe(
     return pa.record_batch(
         {
             "key": series.keys[present],
-            "series": series.ids.take(present),
             "rows": np.diff(starts, append=len(rows)),
             "last": np.maximum.reduceat(times, starts),
             "last_seen": np.maximum.reduceat(np.where(seen, times, EARLIEST), starts),
@@ -96,7 +95,7 @@ def merge(tables: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
     for index in range(moments.shape[1]):
         column = np.concatenate([moments_of(each)[:, index] for each in tables])[order]
         moments[:, index] = Moments(column).pooled(starts).table
-    merged = {name: table[name].take(order[starts]).combine_chunks() for name in ("key", "series")}
+    merged = {"key": ordered("key")[starts]}
     merged |= {name: how.reduceat(ordered(name), starts) for name, how in _MERGED_BY.items()}
     between = _pauses(ordered("key"), ordered("first_seen"), ordered("last_seen"), ordered("seen") > 0)
     merged["pause"] = np.maximum(merged["pause"], np.maximum.reduceat(between, starts))

@@ -2,12 +2,17 @@
 
 import json
 import unicodedata
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trainer.codec import Array
+from trainer.data import hashing
+
 _SHOWN = 3
+_HASHES = 1 << 20
 # Signs and what stands between digits are kept, so that A+ and A-, or 1.5 and 15, stay apart.
 _SIMPLIFICATIONS = (
     (r"[\x{300}-\x{36f}\p{Cf}]|[\s.,;]+$", ""),  # accents, invisible characters, closing marks
@@ -25,6 +30,25 @@ def _simplified(values: pa.Array) -> pa.Array:
     for pattern, replacement in _SIMPLIFICATIONS:
         values = pc.replace_substring_regex(values, pattern, replacement)
     return values
+
+
+def suspects(read: Callable[[], Iterable[tuple[pa.Array, Array]]], most: int) -> tuple[pa.Array, pa.Array]:
+    """Return the values that another one differs from only in spelling, with their rows, among at `most` so many.
+
+    `read` yields some distinct values at a time, with the rows of each. Only their hashes are held, a share at a time.
+    """
+    shares, doubled = np.uint64(-(-most // _HASHES)), np.zeros(0, np.uint64)
+    for share in range(shares):
+        pairs = (np.stack([hashing.of_column(_simplified(values)), hashing.of_column(values)]) for values, _ in read())
+        simple, exact = np.hstack([each[:, each[0] % shares == share] for each in pairs])
+        simple = np.sort(simple[np.unique(exact, return_index=True)[1]])
+        doubled = np.append(doubled, simple[1:][simple[1:] == simple[:-1]])
+    found = [pa.table({"value": pa.array([], pa.string()), "rows": np.zeros(0)})]
+    for values, rows in read() if len(doubled) else ():
+        table = pa.table({"value": values, "rows": rows})
+        found.append(table.filter(np.isin(hashing.of_column(_simplified(values)), doubled)))
+    summed = pa.concat_tables(found).group_by("value", use_threads=False).aggregate([("rows", "sum")])
+    return summed["value"].combine_chunks(), summed["rows_sum"].combine_chunks()
 
 
 def warning(column: str, values: pa.Array, rows: pa.Array, what: str) -> str | None:

@@ -1,11 +1,13 @@
 """Static tables give each series its fixed values. A table has one row for each value of its key columns."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from trainer.codec import Array
 from trainer.config import Job
@@ -16,20 +18,29 @@ from trainer.data.tables import Table, as_listed
 from trainer.errors import InputError
 from trainer.formats import ARROW_TYPES, read_file
 
-_FORMAT = 2  # of an entry
+_FORMAT = 3  # of an entry
 _SHOWN = 5
+_BATCH_ROWS = 1 << 13
 
 
 class _Stored(TypedDict):
-    span: Span
+    spans: list[Span]  # of the rows, sorted by key
+    firsts: Array  # the first key of each
+    columns: list[str]
 
 
 @dataclass(frozen=True)
 class _Loaded:
     table: Table
     entry: str
-    keys: Array  # sorted
-    columns: dict[str, pa.Array]
+    stored: _Stored
+
+
+class Lacking(TypedDict):
+    """Lacking counts the series of one shard for which a static table has no row."""
+
+    count: int
+    ids: list[str]  # the first few, as the table would have them
 
 
 @dataclass(frozen=True)
@@ -43,14 +54,15 @@ class Unmatched:
 
 @dataclass(frozen=True)
 class StaticTables:
-    """StaticTables holds a job's static tables in memory."""
+    """StaticTables looks a job's static tables up in the cache."""
 
-    loaded: list[_Loaded] = field(default_factory=list)
+    cache: Cache
+    loaded: list[_Loaded]
 
     @classmethod
     def load(cls, job: Job, tables: list[Table], cache: Cache) -> "StaticTables":
-        """Read the tables, or take them from the cache."""
-        return cls([_load(job, table, cache) for table in tables])
+        """Read the tables into the cache, unless it has them."""
+        return cls(cache, [_load(job, table, cache) for table in tables])
 
     @property
     def entries(self) -> list[str]:
@@ -60,33 +72,39 @@ class StaticTables:
     @cached_property
     def columns(self) -> dict[str, str]:
         """Return, for each column that a table supplies, the name of that table."""
-        return {name: each.table.name for each in self.loaded for name in each.columns}
+        return {name: each.table.name for each in self.loaded for name in each.stored["columns"]}
 
-    def rows_of(self, job: Job, series: pa.Array) -> dict[str, pa.Array]:
-        """Return these series' attributes, which are null where a table has no row."""
+    def rows_of(self, job: Job, series: pa.Array) -> tuple[dict[str, pa.Array], list[Lacking]]:
+        """Return these series' attributes, which are null where a table has no row, and what each table lacks."""
         found: dict[str, pa.Array] = {}
+        lacking = []
         for each in self.loaded:
-            keys = each.table.keys_of(job, series)
-            rows = pa.array(np.searchsorted(each.keys, keys), mask=~np.isin(keys, each.keys))
-            found |= {name: column.take(rows) for name, column in each.columns.items()}
-        return found
+            keys = pa.array(each.table.keys_of(job, series))
+            needed = np.unique(np.searchsorted(each.stored["firsts"][1:], keys.to_numpy(), "right")).tolist()
+            batches = (self.cache.batch(each.entry, each.stored["spans"][at]) for at in needed)
+            rows = pa.concat_batches([batch.filter(pc.is_in(batch[0], keys)) for batch in batches])
+            places = pc.index_in(keys, rows[0])
+            found |= {name: rows[at].take(places) for at, name in enumerate(each.stored["columns"], 1)}
+            ids = each.table.ids_of(job, series.filter(places.is_null())).unique().sort()
+            lacking.append(Lacking(count=places.null_count, ids=ids[: _SHOWN + 1].to_pylist()))
+        return found, lacking
 
-    def unmatched(self, job: Job, series: pa.Array, strict: bool) -> list[Unmatched]:
+    def unmatched(self, by_shard: Sequence[Sequence[Lacking]], series: int, strict: bool) -> list[Unmatched]:
         """Return the series that each table lacks, counted. If `strict`, refuse a table that lacks most of them."""
         found = []
-        for each in self.loaded:
-            table = each.table
-            if not len(absent := series.filter(~np.isin(table.keys_of(job, series), each.keys))):
+        for each, lacking in zip(self.loaded, zip(*by_shard, strict=True), strict=True):
+            table, absent = each.table, sum(shard["count"] for shard in lacking)
+            if not absent:
                 continue
-            ids = table.ids_of(job, absent).unique().sort()
-            shown = ", ".join(map(table.show, ids[:_SHOWN].to_pylist())) + ", ..." * (len(ids) > _SHOWN)
+            ids = sorted({name for shard in lacking for name in shard["ids"]})
+            shown = ", ".join(map(table.show, ids[:_SHOWN])) + (", ..." if len(ids) > _SHOWN else "")
             message = (
-                f"The static table {table.name} has no row for {len(absent):,} of the {len(series):,} series: {shown}. "
+                f"The static table {table.name} has no row for {absent:,} of the {series:,} series: {shown}. "
                 "Add the rows; ids are compared as text, leading zeros included."
             )
-            if strict and 2 * len(absent) > len(series):
+            if strict and 2 * absent > series:
                 raise InputError(message)
-            found.append(Unmatched(table.name, len(absent), f"{message} Until then, its values are missing there."))
+            found.append(Unmatched(table.name, absent, f"{message} Until then, its values are missing there."))
         return found
 
 
@@ -97,10 +115,13 @@ def _load(job: Job, table: Table, cache: Cache) -> _Loaded:
         "static", _FORMAT, reading.rules, settings, [(file.url, file.version, file.folders) for file in table.files]
     )
     if not (meta := cache.meta(entry, _Stored)):
+        rows = _read(job, table)
+        starts = range(0, max(len(rows), 1), _BATCH_ROWS)
         with cache.writing(entry) as pack:
-            pack.meta = meta = _Stored(span=pack.add(_read(job, table)))
-    keys, *columns = (rows := cache.batch(entry, meta["span"])).columns
-    return _Loaded(table, entry, keys.to_numpy(), dict(zip(rows.schema.names[1:], columns, strict=True)))
+            spans = [pack.add(rows.slice(first, _BATCH_ROWS)) for first in starts]
+            firsts = rows[0].to_numpy()[::_BATCH_ROWS].copy()
+            pack.meta = meta = _Stored(spans=spans, firsts=firsts, columns=rows.schema.names[1:])
+    return _Loaded(table, entry, meta)
 
 
 def _read(job: Job, table: Table) -> pa.RecordBatch:

@@ -1,13 +1,13 @@
 """One pass over the partitions counts the examples of each part, and measures the training part.
 
 A partition's statistics are cached, so a moved split measures again only the partitions that it cuts differently.
-Results are merged in partition order, whatever the number of workers.
+Those of the series are then merged for each shard, and stay with it. All else is merged in the partitions' order.
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import TypedDict
 
 import numpy as np
@@ -15,23 +15,26 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trainer import limits
+from trainer.cluster.tasks import Task
 from trainer.cluster.team import Team, threaded
 from trainer.codec import Array
 from trainer.config import Job
 from trainer.data import examples, series_statistics
 from trainer.data.cache import Cache, Span, entry_name
-from trainer.data.frame import Frame, Series
+from trainer.data.frame import Frame
 from trainer.data.moments import Moments
 from trainer.data.partition.bounds import CLIPPED, numbers_in
 from trainer.data.partition.build import Built
 from trainer.data.partition.pieces import empty, missing
+from trainer.data.partitioned import Partitioned
 from trainer.data.split import OUTSIDE, Split
-from trainer.data.static import StaticTables
-from trainer.data.timeline import EARLIEST, Step
+from trainer.data.timeline import EARLIEST
 from trainer.data.window_counts import count_padded_windows, count_windows
 from trainer.errors import InputError
 
 _MERGE_ROWS = 100_000
+_FORMAT = 2  # of an entry
+_ENDS = ("last", "last_seen", "last_target")
 
 
 def measured(job: Job, per_series: bool = False) -> list[tuple[str, str]]:
@@ -71,11 +74,28 @@ class _Measured(TypedDict):
     spans: list[Span]  # the series, and each category's counts
 
 
+class _OfShard(TypedDict):
+    """This describes one shard's statistics in the cache."""
+
+    entry: str
+    spans: list[Span]  # the series, and each category's counts
+    rows: int
+    longest: int
+    lead_in: int  # the rows before the first whole window of each series
+    ends: dict[str, int]
+
+
 @dataclass(frozen=True)
 class Statistics:
-    """Statistics holds the counts of examples, and what was measured of the columns and the series."""
+    """Statistics holds the counts of examples, and what was measured of the columns and the series.
+
+    `counts` and the series are those of the shards in hand, and all else is of the whole data.
+    """
 
     counts: Array  # [block, part] examples
+    rows: int
+    longest: int  # the rows of the longest series
+    ends: dict[str, Array]  # the latest `last`, `last_seen` and `last_target` of any series, each as an array of one
     dropped: dict[str, int]
     lead_in_rows: int  # rows on which no window ends, as too few steps come before them
     future_windows: int  # the dropped windows whose horizon runs past the last target
@@ -83,60 +103,108 @@ class Statistics:
     columns: dict[str, ColumnStatistics]
     moments: dict[tuple[str, str], Moments]
     categories: dict[str, pa.Table]  # value, and its rows in each part
-    series: pa.RecordBatch  # by key: key, series, and the columns that `series_statistics.describe` gives
-    series_moments: dict[tuple[str, str], Moments]
-    entries: list[str]
+    shards: list[_OfShard]
+    _measured: list[tuple[str, str]]  # for each series
+    _cache: Cache
+
+    def of_shards(self, shards: Sequence[int], blocks: Array) -> "Statistics":
+        """Return the statistics with only these shards in hand, which have these blocks."""
+        return replace(self, counts=self.counts[blocks], shards=[self.shards[each] for each in shards])
+
+    @cached_property
+    def series(self) -> pa.RecordBatch:
+        """The table of `series_statistics.describe`, with a row for each series in hand."""
+        tables = [self._cache.table(each["entry"], each["spans"][0]) for each in self.shards]
+        return tables[0] if len(tables) == 1 else pa.concat_batches(tables)
+
+    @cached_property
+    def series_moments(self) -> dict[tuple[str, str], Moments]:
+        """The moments of each series in hand, in the training part."""
+        table = series_statistics.moments_of(self.series)
+        return {pair: Moments(table[:, index]) for index, pair in enumerate(self._measured)}
 
 
 @dataclass(frozen=True)
 class Measurer:
-    """A Measurer takes the statistics of partitions under one split."""
+    """A Measurer takes the statistics of partitioned rows under one split."""
 
     job: Job
     split: Split
-    static: StaticTables
-    cache: Cache
-    step: Step
-    last_target: int
+    data: Partitioned
 
-    def measure(self, built: Sequence[Built], team: Team) -> Statistics:
-        """Measure the partitions that the cache lacks, sharing them among the team, and merge all the results."""
-        job = self.job
-        entries = [self._entry(meta) for meta in built]
+    def measure(self, team: Team) -> Statistics:
+        """Measure the partitions and the shards that the cache lacks, as tasks, and merge the results."""
+        job, cache, built = self.job, self.data.cache, self.data.partitions
+        tasks = [Task(partial(self._one, meta, entry := self._entry(meta)), cache, entry) for meta in built]
+        merges = []
+        for shard in self.data.shards:
+            own = [task for task, meta in zip(tasks, built, strict=True) if meta["shard"] == shard["number"]]
+            entry = entry_name("statistics", [task.name for task in own])
+            merges.append(Task(partial(self._merged, own, entry), cache, entry))
         if team.is_chief:
-            self.cache.mark_used([*entries, *self.static.entries])
-        metas = team.map(lambda index: self._one(built[index], entries[index]), range(len(built)))
-        series, categories = (
-            _Merged(series_statistics.merge),
-            {name: _Merged(_merge_counts) for name in self._categories},
+            cache.mark_used([task.name for task in tasks] + [task.name for task in merges])
+        metas = list(team.run("Measuring the rows", tasks))
+        shards = list(team.run("Measuring the series", merges))
+        rows, windows = (
+            sum(each["rows"] for each in shards),
+            sum((Counter(each["windows"]) for each in metas), Counter()),
         )
-        loads = zip(entries, (meta["spans"] for meta in metas), strict=True)
-        for tables in threaded(lambda load: self.cache.batches(*load), loads, min(self.cache.threads, 4)):
-            for merged, table in zip([series, *categories.values()], tables, strict=True):
-                merged.add(table)
-            for name, merged in categories.items():
-                _check_distinct(name, len(merged.tables[0]))
-        table = series.result()
-        for name, merged in categories.items():
-            _check_distinct(name, len(merged.result()))
-        rows, windows = table["rows"].to_numpy(), sum((Counter(meta["windows"]) for meta in metas), Counter[str]())
-        lead_in = windows["lead_in"] if job.masks else int(np.minimum(rows, examples.window_of(job).span - 1).sum())
-        beyond_rows = windows["all"] + lead_in - int(rows.sum())
+        lead_in = windows["lead_in"] if job.masks else sum(each["lead_in"] for each in shards)
+        beyond_rows = windows["all"] + lead_in - rows
         overall = Moments(np.stack([meta["moments"] for meta in metas])).pooled(np.zeros(1, int)).table[0]
-        by_series = series_statistics.moments_of(table)
+        loads = [(each["entry"], each["spans"][1:]) for each in shards if self._categories]
+        counts = self._merged_counts(threaded(lambda load: cache.batches(*load), loads, min(cache.threads, 4)))
         return Statistics(
             counts=np.concatenate([meta["counts"] for meta in metas]),
+            rows=rows,
+            longest=max(each["longest"] for each in shards),
+            ends={name: np.array([max(each["ends"][name] for each in shards)]) for name in _ENDS},
             dropped={"missing": windows["missing"], "gap": 0 if job.masks else -beyond_rows, "split": windows["split"]},
             lead_in_rows=lead_in,
             future_windows=windows["future"],
             absent_ends=beyond_rows if job.masks else 0,
             columns=_merge_columns(meta["columns"] for meta in metas),
             moments={pair: Moments(overall[index]) for index, pair in enumerate(measured(job))},
-            categories={name: pa.table(merged.result()) for name, merged in categories.items()},
-            series=table.drop_columns("moments"),
-            series_moments={pair: Moments(by_series[:, index]) for index, pair in enumerate(measured(job, True))},
-            entries=entries,
+            categories=dict(zip(self._categories, map(pa.table, counts), strict=True)),
+            shards=shards,
+            _measured=measured(job, per_series=True),
+            _cache=cache,
         )
+
+    def _merged(self, partitions: Sequence[Task[_Measured]], entry: str) -> _OfShard:
+        """Merge the tables of one shard's partitions."""
+        cache, series = self.data.cache, _Merged(series_statistics.merge)
+
+        def counts() -> Iterable[list[pa.RecordBatch]]:
+            for task in partitions:
+                of_series, *of_categories = cache.batches(task.name, task.result()["spans"])
+                series.add(of_series)
+                yield of_categories
+
+        categories = self._merged_counts(counts())
+        table = series.result()
+        with cache.packing(entry) as pack:
+            spans = [pack.add(each) for each in (table, *categories)]
+        rows = table["rows"].to_numpy()
+        return _OfShard(
+            entry=entry,
+            spans=spans,
+            rows=int(rows.sum()),
+            longest=int(rows.max()),
+            lead_in=int(np.minimum(rows, examples.window_of(self.job).span - 1).sum()),
+            ends={name: int(table[name].to_numpy().max()) for name in _ENDS},
+        )
+
+    def _merged_counts(self, several: Iterable[Sequence[pa.RecordBatch]]) -> list[pa.RecordBatch]:
+        """Return one table of counts for each category, from several such lists."""
+        merged = {name: _Merged(_merge_counts) for name in self._categories}
+        for tables in several:
+            for (name, each), table in zip(merged.items(), tables, strict=True):
+                each.add(table)
+                _check_distinct(name, len(each.tables[0]))
+        for name, each in merged.items():
+            _check_distinct(name, len(each.result()))
+        return [each.result() for each in merged.values()]
 
     @property
     def _categories(self) -> list[str]:
@@ -156,39 +224,36 @@ class Measurer:
             measured(job, per_series=True),
         ]
         split = self.split.identity(meta["overlap"], meta["last"])
-        last = min(max(self.last_target, meta["overlap"] - 1), meta["last"])
+        last = min(max(self.data.last_time, meta["overlap"] - 1), meta["last"])
         lately = min(max(self._lately, meta["overlap"] - 1), meta["last"])
-        return entry_name("statistics", meta["entry"], settings, split, self.static.entries, last, lately)
+        return entry_name("statistics", _FORMAT, meta["entry"], settings, split, self.data.static.entries, last, lately)
 
     @property
     def _lately(self) -> int:
         """Return the time after which rows count as the newest, whose clipped values are counted apart."""
         job = self.job
-        in_steps = job.columns.bounds and job.window and job.columns.time and self.last_target > EARLIEST
-        return self.step.lately(self.last_target) if in_steps else EARLIEST
+        in_steps = job.columns.bounds and job.window and job.columns.time and self.data.last_time > EARLIEST
+        return self.data.step.lately(self.data.last_time) if in_steps else EARLIEST
 
     def _one(self, built: Built, entry: str) -> _Measured:
-        """Return one partition's statistics, from the cache if it has them."""
-        if cached := self.cache.meta(entry, _Measured):
-            return cached
-        job = self.job
-        listed, *blocks = self.cache.batches(built["entry"], [built["series"], *built["blocks"]])
-        series = Series.of(job, listed["key"].to_numpy(), listed["series"], self.static)
+        """Return one partition's statistics."""
+        job, series = self.job, self.data.series_in(self.data.place_of(built))
+        blocks = self.data.cache.batches(built["entry"], built["blocks"])
         frame = Frame(pa.concat_batches(blocks), series)
         own, row_parts = frame["own"], self.split.parts(frame)
         if job.masks:
-            windows = count_padded_windows(job, self.step, self.split, blocks, series, self.last_target)
+            windows = count_padded_windows(job, self.data.step, self.split, blocks, series, self.data.last_time)
             early = int((own & (frame["time"] < self.split.start)).sum())
             windows.left_out.update(all=early, split=early)
         else:
             windows = count_windows(
-                job, frame, row_parts, np.cumsum([len(block) for block in blocks]), self.last_target
+                job, frame, row_parts, np.cumsum([len(block) for block in blocks]), self.data.last_time
             )
         del blocks
         training = own & (row_parts == 0)
         readers = [partial(self._values, frame, *pair) for pair in measured(job, per_series=True)]
-        with self.cache.writing(entry) as pack:
-            meta: _Measured = {
+        with self.data.cache.packing(entry) as pack, np.errstate(invalid="ignore", divide="ignore"):
+            return {
                 "counts": windows.counts,
                 "windows": windows.left_out,
                 "columns": self._columns(frame, own, windows.lost),
@@ -203,8 +268,6 @@ class Measurer:
                     ),
                 ],
             }
-            pack.meta = meta
-        return meta
 
     def _values(self, frame: Frame, group: str, name: str, rows: Array) -> Array:
         """Return a column's numbers in these rows, after the log if `scaling.log` applies to the group."""
@@ -227,7 +290,7 @@ class Measurer:
                 "newest": 0,
                 "newest_clipped": 0,
             }
-            if name in job.columns.bounds and name not in self.static.columns:
+            if name in job.columns.bounds and name not in self.data.static.columns:
                 newest = own & (frame["time"] > self._lately) & ~empty(column)
                 described[name]["newest"] = int(newest.sum())
                 described[name]["newest_clipped"] = int(np.count_nonzero(frame[CLIPPED + name][newest]))

@@ -1,22 +1,36 @@
 """This module finds the series that are sums of other series, so that no total counts them again.
 
 They are told by their recent values, whatever they are called. Among series that share some columns, one that is the
-sum of the others is half the sum of all. So each worker adds its blocks to the groups' sums, and then compares its rows
+sum of the others is half the sum of all. So each shard adds its rows to the groups' sums, and then compares them
 with those. A few series are also compared with each other, which finds sums that no column describes.
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import TypedDict, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from trainer.cluster.tasks import Task
 from trainer.cluster.team import Team
 from trainer.codec import Array
+from trainer.config import Job
 from trainer.data import hashing
+from trainer.data.cache import Cache, entry_name
+from trainer.data.frame import Frame, Series, id_parts
+from trainer.data.partition import sketch
+from trainer.data.partition.build import Built
+from trainer.data.shards import Shard
+from trainer.data.tables import show_id
+from trainer.data.timeline import EARLIEST, Step
 from trainer.formats import totals
 
+R = TypeVar("R")
+_NAMED = 5
 _MOST_STEPS, _FEWEST_STEPS, _MOST_SUMS = 512, 16, 1 << 21
 _FEW_SERIES = 256
 _MOST_ROUNDING = 0.025  # as a share of the sum
@@ -27,95 +41,184 @@ _PROOF, _SMALL, _MISS = 12, 20, -4
 
 @dataclass(frozen=True)
 class Recent:
-    """Recent holds the known values of one block in the last steps."""
+    """Recent reads the first target's known values in the last steps, a shard at a time."""
 
-    series: Array
-    steps: Array  # before the data's end
-    values: Array
+    job: Job
+    shards: Sequence[Shard]
+    partitions: Sequence[Built]
+    step: Step
+    last_time: int
+    cache: Cache
+
+    def series(self, shard: Shard) -> Series:
+        """Return a shard's series."""
+        return Series.of([self.cache.table(shard["entry"], shard["series"])])
+
+    def values(self, shard: Shard, steps: int) -> Iterator[tuple[Array, Array, Array]]:
+        """Yield, for each block of a shard, the rows' series, their steps before the data's end, and their values."""
+        first, series = self.step.shift(np.array([self.last_time]), 1 - steps)[0], self.series(shard)
+        for meta in self.partitions:
+            for span in meta["blocks"] if meta["shard"] == shard["number"] and meta["last"] >= first else ():
+                frame = Frame(self.cache.block(meta["entry"], span), series)
+                times, values = frame["time"], frame.unmasked(self.job.columns.target[0]).to_numpy()
+                rows = np.flatnonzero(frame["own"] & (times >= first) & ~np.isnan(values))
+                before = self.step.between(times[rows], np.full(len(rows), self.last_time))
+                yield frame.series[rows], before.clip(0, steps - 1), values[rows].astype(float)
+
+    def run(self, team: Team, name: object, work: Sequence[Callable[[], R]]) -> Iterator[R]:
+        """Do the work as tasks, which the cache keeps under this name for as long as the rows stay the same."""
+        stem = entry_name("sums", [each["entry"] for each in self.shards], self.last_time, name)
+        tasks = [Task(each, self.cache, f"{stem}-{number}") for number, each in enumerate(work)]
+        if team.is_chief:
+            self.cache.mark_used([task.name for task in tasks])
+        return team.run("Looking for series that are sums", tasks)
 
 
-Reader = Callable[[int], Iterable[Recent]]  # gives this worker's share of the values in that many last steps
+def find(recent: Recent, team: Team) -> pa.Array:
+    """Return the ids of the series that are sums of others, in order, if the job has totals."""
+    job, found = recent.job, list[str]()
+    if job.forecast.totals and job.columns.series and recent.last_time > EARLIEST:
+        if len(recent.shards) == 1 and recent.shards[0]["count"] <= _FEW_SERIES:
+            [found] = recent.run(team, "few", [partial(_among_few, recent)])
+        groupings, steps = _groupings(recent, team)
+        # With the subtotals gone, their total is the sum of what is left.
+        while groupings and (more := _Search(recent, groupings, steps, found).result(team)):
+            found = sorted({*found, *more})
+    return pa.array(sorted(found), pa.string())
 
 
-def find(count: int, columns: Mapping[str, pa.Array], read: Reader, team: Team) -> Array:
-    """Return the indexes of the sums among `count` series. `columns` has the values by which they may be grouped."""
-    found = _among_few(count, read, team) if count <= _FEW_SERIES else np.zeros(0, np.int64)
-    while True:  # With the subtotals gone, their total is the sum of what is left.
-        more = _in_groups(list(_groupings(count, columns, found)), found, read, team)
-        if not len(more):
-            return found
-        found = np.union1d(found, more)
+def warnings(summed: pa.Array) -> list[str]:
+    """Return the warning that names the series that are sums of others, if there are any."""
+    if not len(summed):
+        return []
+    named = ", ".join(map(show_id, summed[:_NAMED].to_pylist())) + (", ..." if len(summed) > _NAMED else "")
+    what = "1 series is a sum" if len(summed) == 1 else f"{len(summed):,} series are sums"
+    return [f"{what} of others: {named}. Such a series is forecast like any other, but counts in no total."]
+
+
+def _columns(job: Job, series: Series) -> dict[str, pa.Array]:
+    return {name: each.fill_null("") for name, each in (id_parts(job, series.ids) | series.labels).items()}
+
+
+def _groups(job: Job, series: Series, groupings: Sequence[Sequence[str]]) -> list[Array]:
+    """Return, for each grouping, a hash of each series' group, which differs from those of the other groupings."""
+    hashes = {name: hashing.of_column(column) for name, column in _columns(job, series).items()}
+    found = [np.full(len(series), hashing.mix(np.array([number]))[0]) for number in range(len(groupings))]
+    for number, shared in enumerate(groupings):
+        for name in shared:
+            found[number] = hashing.of_places(found[number], hashes[name])
+    return found
+
+
+def _groupings(recent: Recent, team: Team) -> tuple[list[tuple[str, ...]], int]:
+    """Return the columns that a group's series may share, and for how many steps all the groups' sums fit in memory.
+
+    Series are grouped as one, by each column, by each two, and by all but one, unless most groups would be of one.
+    """
+    job = recent.job
+    names = list(dict.fromkeys([*job.columns.series, *job.forecast.columns]))
+    sizes = sorted({0, 1, 2, len(names) - 1} & set(range(len(names))))
+    tried = [shared for size in sizes for shared in itertools.combinations(names, size)]
+
+    def lowest(shard: Shard) -> list[Array]:
+        return [sketch.least(each, sketch.LOWEST) for each in _groups(job, recent.series(shard), tried)]
+
+    by_shard = recent.run(team, "groups", [partial(lowest, each) for each in recent.shards])
+    merged = (sketch.least(np.concatenate(each), sketch.LOWEST) for each in zip(*by_shard, strict=True))
+    series = sum(each["count"] for each in recent.shards)
+    counts = dict(zip(tried, map(sketch.distinct_count, merged), strict=True))
+    kept = {shared: count for shared, count in counts.items() if count <= 0.6 * series}
+    return list(kept), int(np.clip(_MOST_SUMS // max(sum(kept.values()), 1), _FEWEST_STEPS, _MOST_STEPS))
+
+
+class _Sums(TypedDict):
+    groups: Array  # their hashes, sorted
+    table: Array  # [2, group, step]: the sum of the values, and the number of those that are not 0
 
 
 @dataclass(frozen=True)
-class _Grouping:
-    groups: Array  # of each series
-    named: Array  # whether the series is named like a sum of its group
+class _Search:
+    """A _Search finds the series that are the sum of the others in a group, leaving aside those `found` already."""
+
+    recent: Recent
+    groupings: Sequence[Sequence[str]]
+    steps: int
+    found: Sequence[str]
+
+    def result(self, team: Team) -> list[str]:
+        recent = self.recent
+        by_shard = recent.run(team, ["shard", self.found], [partial(self._summed, each) for each in recent.shards])
+        [sums] = recent.run(team, ["all", self.found], [partial(_added, by_shard)])
+        fitting = recent.run(team, ["fit", self.found], [partial(self._fitting, each, sums) for each in recent.shards])
+        return [name for each in fitting for name in each]
+
+    def _placed(self, shard: Shard, groups: Array) -> Iterator[tuple[int, Array, Array, Array]]:
+        """Yield, for each block and grouping, its number, and the rows' series, values and cells in the sums."""
+        series = self.recent.series(shard)
+        is_found = np.asarray(pc.is_in(series.ids, pa.array(self.found, pa.string())))
+        places = [np.searchsorted(groups, each) for each in _groups(self.recent.job, series, self.groupings)]
+        for whose, steps, values in self.recent.values(shard, self.steps):
+            rows = ~is_found[whose]
+            for number, of_series in enumerate(places):
+                yield number, whose[rows], values[rows], of_series[whose[rows]] * self.steps + steps[rows]
+
+    def _summed(self, shard: Shard) -> _Sums:
+        groups = np.unique(_groups(self.recent.job, self.recent.series(shard), self.groupings))
+        table = np.zeros((2, len(groups) * self.steps))
+        for _, _, values, cells in self._placed(shard, groups):
+            np.add.at(table[0], cells, values)
+            np.add.at(table[1], cells, (values != 0).astype(float))
+        return _Sums(groups=groups, table=table.reshape(2, len(groups), self.steps))
+
+    def _named(self, series: Series) -> list[Array]:
+        """Return, for each grouping, whether each series is named like a sum of its group."""
+        is_found, named = np.asarray(pc.is_in(series.ids, pa.array(self.found, pa.string()))), {}
+        for name, column in _columns(self.recent.job, series).items():
+            coded = column.dictionary_encode()
+            codes = coded.indices.to_numpy()
+            sums = np.bincount(codes[is_found], minlength=len(coded.dictionary))
+            mostly_sums = (sums > 1) & (2 * sums > np.bincount(codes))
+            named[name] = (totals.labelled(coded.dictionary) | mostly_sums)[codes]
+        return [np.any([each for name, each in named.items() if name not in shared], 0) for shared in self.groupings]
+
+    def _fitting(self, shard: Shard, of_all: _Sums) -> list[str]:
+        series, by_group = self.recent.series(shard), of_all["table"][0]
+        (sums, terms), units, named = of_all["table"].reshape(2, -1), _units(by_group), self._named(series)
+        varies = np.where(by_group != 0, by_group, np.inf).min(1) < np.where(by_group != 0, by_group, -np.inf).max(1)
+        scores = np.zeros((len(self.groupings), len(series)))
+        for number, whose, values, cells in self._placed(shard, of_all["groups"]):
+            is_near = (values != 0) & (np.abs(2 * values - sums[cells]) <= _MOST_ROUNDING * np.abs(values))
+            near = np.isin(whose, whose[is_near])  # which spares most series the closer look
+            whose, values, cells = whose[near], values[near], cells[near]
+            groups, others = cells // self.steps, terms[cells] - (values != 0)
+            fits = _adds_up(values, sums[cells] - values, others, units[groups])
+            # Twins and constant series add up by chance, so they need a name too.
+            telling = named[number][whose] | ((others > 1) & varies[groups])
+            points = np.where(fits, np.where(telling, _points(values), 0), _MISS)
+            rows = np.isin(whose, whose[points > 0])  # of the series that add up at all in this block
+            np.add.at(scores[number], whose[rows], points[rows])
+        return list(series.ids.filter((scores >= _PROOF).any(0)).to_pylist())
 
 
-def _groupings(count: int, columns: Mapping[str, pa.Array], found: Array) -> Iterator[_Grouping]:
-    """Yield the series as one group, and grouped by each column, each two columns, and all columns but one."""
-    codes, named = {}, {}
-    for name, column in columns.items():
-        coded = column.fill_null("").dictionary_encode()
-        codes[name] = coded.indices.to_numpy()
-        sums = np.bincount(codes[name][found], minlength=len(coded.dictionary))
-        mostly_sums = (sums > 1) & (2 * sums > np.bincount(codes[name]))
-        named[name] = (totals.labelled(coded.dictionary) | mostly_sums)[codes[name]]
-    for size in sorted({0, 1, 2, len(columns) - 1} & set(range(len(columns)))):
-        for shared in itertools.combinations(columns, size):
-            hashes = np.zeros(count, np.uint64)
-            for name in shared:
-                hashes = hashing.of_places(hashes, codes[name].astype(np.int64))
-            groups = np.unique(hashes, return_inverse=True)[1]
-            if 2 * (groups.max() + 1) <= count:
-                yield _Grouping(groups, np.any([named[name] for name in columns if name not in shared], 0))
+def _added(shards: Iterable[_Sums]) -> _Sums:
+    total = None
+    for each in shards:
+        groups = each["groups"] if total is None else np.union1d(total["groups"], each["groups"])
+        table = np.zeros((2, len(groups), each["table"].shape[-1]))
+        for part in filter(None, [total, each]):
+            table[:, np.searchsorted(groups, part["groups"])] += part["table"]
+        total = _Sums(groups=groups, table=table)
+    assert total
+    return total
 
 
-def _in_groups(groupings: Sequence[_Grouping], found: Array, read: Reader, team: Team) -> Array:
-    """Return the series that are the sum of the others in a group, leaving aside those `found` already."""
-    sizes = [int(each.groups.max()) + 1 for each in groupings]
-    steps = int(np.clip(_MOST_SUMS // max(sum(sizes), 1), _FEWEST_STEPS, _MOST_STEPS))
-    firsts = np.cumsum([0, *sizes])
-
-    def placed() -> Iterator[tuple[_Grouping, Array, Array, Array]]:
-        for recent in read(steps):
-            rows = ~np.isin(recent.series, found)
-            series, values, before = recent.series[rows], recent.values[rows], recent.steps[rows]
-            for first, each in zip(firsts, groupings, strict=False):
-                yield each, series, values, (first + each.groups[series]) * steps + before
-
-    table = np.zeros((2, firsts[-1] * steps))
-    for _, _, values, cells in placed():
-        np.add.at(table[0], cells, values)
-        np.add.at(table[1], cells, (values != 0).astype(float))
-    sums, terms = team.reduce(table, _added)
-    by_group = sums.reshape(-1, steps)
-    units = _units(by_group)
-    varies = np.where(by_group != 0, by_group, np.inf).min(1) < np.where(by_group != 0, by_group, -np.inf).max(1)
-
-    scores = [np.zeros((3, 0), np.int64)]  # a group, a series and its score in a block where it adds up at all
-    for grouping, series, values, cells in placed():
-        is_near = (values != 0) & (np.abs(2 * values - sums[cells]) <= _MOST_ROUNDING * np.abs(values))
-        rows = np.isin(series, series[is_near])  # which spares most series the closer look
-        series, values, cells = series[rows], values[rows], cells[rows]
-        groups, named, others = cells // steps, grouping.named[series], terms[cells] - (values != 0)
-        fits = _adds_up(values, sums[cells] - values, others, units[groups])
-        # Twins and constant series add up by chance, so they need a name too.
-        telling = named | ((others > 1) & varies[groups])
-        points = np.where(fits, np.where(telling, _points(values), 0), _MISS)
-        rows = np.isin(series, series[points > 0])
-        scores.append(_summed(np.stack([groups[rows], series[rows], points[rows]])))
-    _, series, points = team.reduce(np.hstack(scores), lambda shares: _summed(np.hstack(shares)))
-    return np.unique(series[points >= _PROOF])
-
-
-def _among_few(count: int, read: Reader, team: Team) -> Array:
+def _among_few(recent: Recent) -> list[str]:
     """Return the series that are the sum of some smaller ones, if there are more steps than series to show that."""
-    table = np.zeros((_MOST_STEPS, count))
-    for recent in read(_MOST_STEPS):
-        table[recent.steps, recent.series] = recent.values
-    return team.reduce(table, lambda shares: _sums_of_columns(_added(shares)))
+    [shard] = recent.shards
+    table = np.zeros((_MOST_STEPS, shard["count"]))
+    for series, steps, values in recent.values(shard, _MOST_STEPS):
+        table[steps, series] = values
+    return list(recent.series(shard).ids.take(_sums_of_columns(table)).to_pylist())
 
 
 def _sums_of_columns(table: Array) -> Array:
@@ -155,13 +258,3 @@ def _units(table: Array) -> Array:
     for unit in (0.01, 0.1, 1, 10, 100, 1000):
         units[(np.abs(table / unit - np.round(table / unit)) < 0.01).all(1)] = unit
     return units
-
-
-def _added(shares: Sequence[Array]) -> Array:
-    return np.asarray(np.sum(shares, 0))
-
-
-def _summed(scores: Array) -> Array:
-    """Return the scores with one column for each group and series."""
-    pairs, which = np.unique(scores[0] << 32 | scores[1], return_inverse=True)
-    return np.stack([pairs >> 32, pairs & 0xFFFFFFFF, np.bincount(which, scores[2], len(pairs)).astype(np.int64)])

@@ -42,7 +42,7 @@ class Preprocessing:
     scalers: dict[str, Scaler]  # by group, and one for each list of numbers
     vocabularies: dict[str, list[str]]  # of the input categories, most frequent first
     classes: list[str]
-    series: pa.RecordBatch  # `key` (sorted) and `series`; under scaling.per_series, `trained`, centres and scales
+    series: pa.RecordBatch  # under scaling.per_series: `key` (sorted), `series`, `trained`, centres and scales
     season: int = 1  # in steps
     calendar: CalendarInputs = field(default_factory=CalendarInputs)
     typical: dict[str, TypicalSeries] = field(default_factory=dict)  # by group, under scaling.per_series
@@ -91,6 +91,10 @@ class Preprocessing:
         )
         return np.where(seen, center[rows], scaler.center), np.where(seen, scale[rows], scaler.scale)
 
+    def affine_for(self, group: str, prepared: Prepared) -> tuple[Array, Array]:
+        """Return `affine` for the series of this data, which are read only if each has a scale of its own."""
+        return self.affine(group, prepared.series.keys if f"{group}.center" in self.series.schema.names else None)
+
     def is_new(self, keys: Array) -> Array:
         """Mark the series for which training saw no target. Without `scaling.per_series`, no series is marked."""
         if "target" not in self.typical:
@@ -125,7 +129,8 @@ def fit(prepared: Prepared, for_own_model: bool = False) -> Preprocessing:
     job, statistics = prepared.job, prepared.statistics
     scalers: dict[str, Scaler] = {}
     typical: dict[str, TypicalSeries] = {}
-    series = {"key": statistics.series["key"], "series": statistics.series["series"]}
+    own = prepared.series if job.scaling.per_series else prepared.of_shards([]).series
+    series = {"key": pa.array(own.keys), "series": own.ids}
     for group in GROUPS:
         names = numbers_of(job, group)
         method = "mean" if group == "target" and job.loss == "poisson" else job.scaling.method

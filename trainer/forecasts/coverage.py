@@ -1,8 +1,11 @@
 """This module reports what `predict` leaves out, or predicts with a caveat, with one log line for each reason."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import secrets
+import weakref
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Any, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -40,6 +43,13 @@ class _Tally:
     columns: list[str] = field(default_factory=list)
 
 
+class Covered(TypedDict):
+    """Covered holds what one task has noted, for another Coverage to `absorb`."""
+
+    tallies: list[tuple[dict[str, Any], dict[str, Any]]]  # the fields of each reason, and of its tally
+    left_out: pa.Table
+
+
 class Coverage:
     """Coverage counts the series or rows for each reason, and lists those that are left out.
 
@@ -49,8 +59,9 @@ class Coverage:
     def __init__(self, prepared: Prepared) -> None:
         self._prepared, self._job = prepared, prepared.job
         self._tallies: dict[Reason, _Tally] = {}
-        self._spool: Path = prepared.cache.scratch / "left-out"
+        self._spool: Path = prepared.cache.scratch / f"left-out-{secrets.token_hex(8)}"
         self._spool.write_bytes(b"")
+        weakref.finalize(self, self._spool.unlink, missing_ok=True)
         keys = self._job.columns.series if len(self._job.columns.series) > 1 else ("series",)
         place = (
             [(name, pa.string()) for name in keys]
@@ -76,10 +87,8 @@ class Coverage:
             self._add(reason, [files, pa.array(lines)], named, faults)
 
     def _add(self, reason: Reason, place: list[pa.Array], named: list[str], faults: Mapping[str, Array]) -> None:
-        tally, count = self._tallies.setdefault(reason, _Tally()), len(place[0])
-        tally.count += count
-        tally.named = sorted(tally.named + named)[:_NAMED]
-        tally.columns += [name for name, at_fault in faults.items() if at_fault.any() and name not in tally.columns]
+        count = len(place[0])
+        self._count(reason, _Tally(count, named, [name for name, at_fault in faults.items() if at_fault.any()]))
         if reason.left_out:
             kinds, which = np.unique(
                 np.stack([*faults.values(), np.zeros(count, bool)], 1), axis=0, return_inverse=True
@@ -89,6 +98,30 @@ class Coverage:
             ]
             with self._spool.open("ab") as file:
                 file.write(pa.record_batch([*place, pa.array(texts).take(which)], self._schema).serialize())
+
+    def _count(self, reason: Reason, more: _Tally) -> None:
+        tally = self._tallies.setdefault(reason, _Tally())
+        tally.count += more.count
+        tally.named = sorted(tally.named + more.named)[:_NAMED]
+        tally.columns = list(dict.fromkeys(tally.columns + more.columns))
+
+    def state(self, with_list: bool) -> Covered:
+        """Return all that has been noted. The list of what is left out is empty unless it is asked for."""
+        tallies = [(asdict(reason), asdict(tally)) for reason, tally in self._tallies.items()]
+        return Covered(
+            tallies=tallies, left_out=pa.Table.from_batches(self._listed() if with_list else [], self._schema)
+        )
+
+    def absorb(self, covered: Covered) -> None:
+        """Add what has been noted of other series or rows."""
+        for reason, tally in covered["tallies"]:
+            self._count(Reason(**reason), _Tally(**tally))
+        with self._spool.open("ab") as file:
+            file.writelines(batch.serialize() for batch in covered["left_out"].to_batches())
+
+    def _listed(self) -> Iterator[pa.RecordBatch]:
+        with pa.OSFile(str(self._spool)) as file:
+            yield from (pa.ipc.read_record_batch(each, self._schema) for each in pa.ipc.MessageReader.open_stream(file))
 
     def count(self, name: str | None = None) -> int:
         """Return how many series or rows were left out: in all, or for the reason with this name."""
@@ -121,7 +154,5 @@ class Coverage:
     def write(self, to: str) -> None:
         """Write a table of each series or row that was left out, with its reason."""
         output = self._spool.with_suffix(".output")
-        with pa.OSFile(str(self._spool)) as file:
-            batches = (pa.ipc.read_record_batch(each, self._schema) for each in pa.ipc.MessageReader.open_stream(file))
-            tables.write(map(pa.table, batches), self._schema, output, like=to)
+        tables.write(map(pa.table, self._listed()), self._schema, output, like=to)
         storage.upload(output, to)

@@ -1,25 +1,24 @@
 """This module makes a `Forecast` with a model, in the same way whether the model is in memory or was exported."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 
 from trainer.cluster import signals
-from trainer.cluster.team import Team
 from trainer.codec import Array
-from trainer.config import Job, Part
+from trainer.config import Job
 from trainer.config.times import MILLION
 from trainer.data.examples import window_of
-from trainer.data.frame import Frame, id_parts
+from trainer.data.frame import id_parts
 from trainer.data.partition.pieces import TARGET, VALUE
 from trainer.data.prepare import Prepared
 from trainer.features.inputs import Field, given_fields
 from trainer.forecasts.forecast import Examples, Forecast
 from trainer.models.dependence import Dependence
 from trainer.monitoring import log
-from trainer.pipeline.gather import Batch, scan, scan_part
+from trainer.pipeline.gather import Batch, Chosen, scan
 from trainer.pipeline.views import BASELINE, KEEP, SERIES, WEIGHT, RawView
 
 BATCH = 512
@@ -53,29 +52,22 @@ class Model(Protocol):
         ...
 
 
-def share_of(prepared: Prepared, part: Part, team: Team, most: int | None = None) -> Iterator[Batch]:
-    """Yield this worker's share of a part in raw batches, or of a seeded sample of at most `most` of its examples."""
-    return scan_part(prepared, RawView(prepared), part, team.rank, team.size, BATCH, most)
-
-
-def of_batches(model: Model, prepared: Prepared, batches: Iterable[Batch], team: Team) -> Iterator[Forecast]:
-    """Forecast each batch, and stop early if a signal comes or another worker fails."""
-    for batch in batches:
-        signals.check()
-        team.check()
+def of_chosen(model: Model, prepared: Prepared, chosen: Chosen, actual: bool = True) -> Iterator[Forecast]:
+    """Forecast the chosen examples. Without `actual`, they need no rows ahead."""
+    for batch in scan(RawView(prepared, targets=actual), chosen, BATCH):
         yield of_batch(model, prepared, batch)
 
 
-def of_chosen(
-    model: Model, prepared: Prepared, blocks: Iterable[int], choose: Callable[[Frame], Array], actual: bool = True
-) -> Iterator[Forecast]:
-    """Forecast from the origins that `choose` picks in each block. Without `actual`, they need no rows ahead."""
-    for batch in scan(prepared, RawView(prepared, targets=actual), blocks, choose, BATCH):
-        yield of_batch(model, prepared, batch)
+def of_large_batch(model: Model, prepared: Prepared, batch: Batch) -> Forecast:
+    """Forecast a batch of a `RawView` that may be too large for a model to take at once."""
+    starts = range(0, len(batch["time"]), BATCH)
+    pieces = ({name: values[first : first + BATCH] for name, values in batch.items()} for first in starts)
+    return Forecast.joined([of_batch(model, prepared, each) for each in pieces])
 
 
 def of_batch(model: Model, prepared: Prepared, batch: Batch) -> Forecast:
     """Forecast a batch of a `RawView`."""
+    signals.check()
     log.advance()
     return of_outputs(model, examples_of(prepared, batch), model(given_columns(model.job, prepared, batch)))
 

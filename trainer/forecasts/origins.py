@@ -1,6 +1,7 @@
 """This module chooses the origins that `predict` forecasts from, and notes why a series or row has none."""
 
 from collections.abc import Mapping
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -21,15 +22,34 @@ ENDED = "ended"
 _MASK = "window.min_length: 1"
 
 
-def last_times(prepared: Prepared) -> Array:
+_ByName: TypeAlias = Mapping[str, Array] | pa.RecordBatch  # the statistics of some series, or their `ends`
+
+
+def last_times(prepared: Prepared, series: _ByName | None = None) -> Array:
     """Return each series' last time, not counting the rows that only hold the known future."""
-    job, series = prepared.job, prepared.statistics.series
-    times: Array = series["last_seen" if job.columns.features else "last"].to_numpy()
+    job, series = prepared.job, prepared.statistics.series if series is None else series
     if takes_future_rows(job) and not (job.columns.known_future or job.masks):  # they give nothing but their times
-        end = max(int(series["last_seen"].to_numpy().max()), prepared.last_time)
+        end = max(int(prepared.statistics.ends["last_seen"][0]), prepared.last_time)
         blanks_count = end == EARLIEST or job.columns.defaults.keys() & set(job.columns.target)
-        return np.asarray(np.minimum(series["last"].to_numpy(), LATEST if blanks_count else end))
-    return times
+        return np.asarray(np.minimum(series["last"], LATEST if blanks_count else end))
+    return np.asarray(series["last_seen" if job.columns.features else "last"])
+
+
+def _continued_from(prepared: Prepared, series: _ByName) -> Array:
+    """Return the time at which each series' past ends."""
+    job, window = prepared.job, examples.window_of(prepared.job)
+    # Without features, nothing may tell the past from the future, but a plan reaches a horizon beyond it.
+    back = -window.reach if job.columns.known_future and not job.columns.features else 0
+    if not job.masks:
+        return prepared.step.shift(last_times(prepared, series), back)
+    if job.columns.features or (window.lead and prepared.statistics.ends["last_seen"][0] > EARLIEST):
+        return np.asarray(series["last_seen"])
+    return prepared.step.shift(np.asarray(series["last"]), back)
+
+
+def data_end(prepared: Prepared) -> int:
+    """Return the time from which the newest series are continued, of all the shards."""
+    return int(_continued_from(prepared, prepared.statistics.ends)[0])
 
 
 class FileNames:
@@ -53,7 +73,6 @@ class Chooser:
         self.prepared, self.job = prepared, prepared.job
         self.blocks = list(range(len(prepared.blocks)))
         self._coverage = Coverage(prepared)
-        self.origin: int | None = None  # the data's end, if series are forecast from there
 
     def choose(self, frame: Frame) -> Array:
         """Return the rows of one block's frame that are origins to predict from."""
@@ -112,11 +131,11 @@ class _Windows(Chooser):
         self._ahead = Reach(1, self._window.reach)
         self._explained = np.zeros(len(prepared.series), bool)
         self._predicted = np.zeros(len(prepared.series), bool)
-        self._last, self.origin = last, int(last.max())
+        self._last = last
         self._after = np.full_like(last, EARLIEST if every else LATEST)  # Each window that ends later is predicted too.
         if not every and not self._window.lead:
             targets = prepared.statistics.series["last_target"].to_numpy()
-            self._after = np.where(targets > EARLIEST, targets, targets.max())
+            self._after = np.where(targets > EARLIEST, targets, prepared.statistics.ends["last_target"])
         self.blocks = np.flatnonzero(prepared.block_times >= np.minimum(last, self._after).min()).tolist()
 
     def _is_further(self, frame: Frame, origins: Array) -> Array:
@@ -145,10 +164,8 @@ class _WholeWindows(_Windows):
     """Without `window.min_length`, each series is continued from its own last row, if no input is missing."""
 
     def __init__(self, prepared: Prepared, every: bool) -> None:
-        job, last = prepared.job, last_times(prepared)
-        if job.columns.known_future and not job.columns.features:  # nothing tells the past from the future
-            last = prepared.step.shift(last, -examples.window_of(job).reach)
-        super().__init__(prepared, every, np.full_like(last, last.max()) if job.data.gaps == "fill" else last)
+        last, is_filled = _continued_from(prepared, prepared.statistics.series), prepared.job.data.gaps == "fill"
+        super().__init__(prepared, every, np.full_like(last, data_end(prepared)) if is_filled else last)
         self._pending: list[tuple[Array, dict[str, Array]]] = []  # series, and the columns that each lacks
 
     def choose(self, frame: Frame) -> Array:
@@ -216,7 +233,7 @@ class _WholeWindows(_Windows):
             for series, _ in self._pending:
                 self._note(reason, series)
         if self.job.columns.time and not self._every and self._predicted.any():
-            end = int(self._last.max())
+            end = data_end(self.prepared)
             late = np.flatnonzero(self._predicted)
             late = late[self.prepared.step.shift(self._last[late], 1) <= end]
             text = f"from before the data's end, {self._shown(end)}, and so for earlier times than the others"
@@ -229,11 +246,9 @@ class _MaskedWindows(_Windows):
     """Under `window.min_length`, all live series are continued from the data's end."""
 
     def __init__(self, prepared: Prepared, every: bool) -> None:
-        columns, window, series = prepared.job.columns, examples.window_of(prepared.job), prepared.statistics.series
-        seen: Array = series["last_seen"].to_numpy()
-        if not columns.features and (not window.lead or seen.max() == EARLIEST):  # nothing tells past from future
-            seen = prepared.step.shift(series["last"].to_numpy(), -window.reach * bool(columns.known_future))
-        super().__init__(prepared, every, np.full_like(seen, seen.max()) if columns.time else seen)
+        series = prepared.statistics.series
+        seen = _continued_from(prepared, series)
+        super().__init__(prepared, every, np.full_like(seen, data_end(prepared)) if prepared.job.columns.time else seen)
         self._seen, self._live = seen, seen > EARLIEST
         self._stopped = np.zeros_like(self._live)
         if self.job.columns.time and self._live.any():

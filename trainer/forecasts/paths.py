@@ -1,5 +1,7 @@
 """This module draws seeded paths over the steps ahead. They depend on the series and origin, not on the workers."""
 
+import functools
+
 import numpy as np
 
 from trainer.codec import Array
@@ -14,6 +16,14 @@ MOST_PATHS = 10_000
 _POOL = 16_381  # a prime, so that every stride goes through all of the pool
 
 
+@functools.lru_cache(1)  # Every task needs them.
+def _pools(shares: tuple[float, ...], lead: int, horizon: int, seed: int) -> tuple[Array, Array]:
+    """Return the pool of normal paths, and as many uniform numbers."""
+    generator = np.random.RandomState(seed)
+    normal = correlated_steps(list(shares), lead + np.arange(horizon), _POOL, generator)
+    return normal, generator.random_sample(normal.shape).astype(np.float32)
+
+
 class Paths:
     """Paths draws `count` possible futures for each forecast, with errors correlated as `dependence` says.
 
@@ -22,10 +32,9 @@ class Paths:
     """
 
     def __init__(self, prepared: Prepared, dependence: Dependence, count: int) -> None:
-        window, generator = window_of(prepared.job), np.random.RandomState(prepared.job.train.seed)
+        window, seed = window_of(prepared.job), prepared.job.train.seed
         self._prepared, self._dependence, self.count = prepared, dependence, count
-        self._normal = correlated_steps(dependence.steps, window.lead + np.arange(window.horizon), _POOL, generator)
-        self._uniform = generator.random_sample(self._normal.shape).astype(np.float32)
+        self._normal, self._uniform = _pools(tuple(dependence.steps), window.lead, window.horizon, seed)
         self._shares = {name: dependence.groups.get(name, 0) for name in prepared.groups.members}
 
     def of(self, forecast: Forecast) -> Array:

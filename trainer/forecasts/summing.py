@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from typing import TypedDict
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from trainer import codec, storage
-from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.data.examples import window_of
 from trainer.data.partition.sketch import run_starts
 from trainer.data.prepare import Prepared
-from trainer.forecasts import sharing
 from trainer.forecasts.forecast import Examples, Forecast
 from trainer.forecasts.paths import Paths
 from trainer.models.dependence import Dependence
@@ -20,6 +20,14 @@ from trainer.models.dependence import Dependence
 _PATHS, _PATHS_OF_MANY, _MANY_VALUES = 1024, 256, 100_000
 _VALUES_AT_ONCE = 1 << 19  # this many values of paths fit in the CPU's cache
 _MOST_UNKNOWN = 0.1  # A total is scored if series without an actual value make up at most this share of its forecast.
+
+
+class Summed(TypedDict):
+    """Summed holds what some series add to their totals."""
+
+    keys: Array  # of the totals
+    sums: dict[str, Array]
+    late: int
 
 
 class Totals:
@@ -52,16 +60,21 @@ class Totals:
                     self._sums[name] = np.zeros((len(groups), *values.shape[1:]), values.dtype)
                 self._sums[name][totals[order[starts]]] += np.add.reduceat(values[rows[order]], starts)
 
-    def join(self, team: Team) -> None:
-        """Add the other workers' sums to the chief's, by way of the cache. The others are left with none."""
-        self.late = sum(team.gather(self.late))
-        for url in sharing.handed_over(self._prepared.cache, team, "safetensors", self._store):
-            for name, values in codec.load_tensors(storage.read(url))[0].items():
-                self._sums[name] = self._sums.get(name, 0) + values
+    def state(self) -> Summed:
+        """Return the sums of the totals that have any series, for the totals of all the shards to `absorb`."""
+        filled = np.flatnonzero(self._sums.get("count", 0))
+        sums = {name: each[filled] for name, each in self._sums.items()}
+        return Summed(keys=self._prepared.groups.keys[filled], sums=sums, late=self.late)
 
-    def _store(self, url: str) -> None:
-        storage.write(url, codec.dump_tensors(self._sums, {}))
-        self._sums = {}
+    def absorb(self, summed: Summed) -> None:
+        """Add the sums of other series."""
+        keys = self._prepared.groups.keys
+        places = pc.index_in(pa.array(summed["keys"]), pa.array(keys)).to_numpy()
+        self.late += summed["late"]
+        for name, values in summed["sums"].items():
+            if name not in self._sums:
+                self._sums[name] = np.zeros((len(keys), *values.shape[1:]), values.dtype)
+            self._sums[name][places] += values
 
     def forecasts(self, for_scores: bool = False) -> Iterator[tuple[Forecast, Array | None]]:
         """Yield forecasts of the totals that have any series, in batches, with their paths but without quantiles.
@@ -78,7 +91,7 @@ class Totals:
                 lacks = sums["unknown_size"] > _MOST_UNKNOWN * sums["size"] if for_scores else sums["unknown"] > 0
                 actual = np.where(lacks | (sums["unknown"] == sums["count"]), np.nan, sums["actual"])[..., 0]
             examples = Examples(
-                series=(len(prepared.series) + chosen).astype(np.int32),
+                series=(prepared.series_count + chosen).astype(np.int32),
                 origins=np.full(count, self.origin),
                 times=np.repeat(times, count, 0),
                 actual=None if actual is None else actual.astype(np.float32),
@@ -91,7 +104,7 @@ class Totals:
 
 
 class Summing:
-    """Summing adds the sums that a job asks for. All workers call `of_series`, `totals.join` and then `of_totals`.
+    """Summing adds the sums that a job asks for: each task with `of_series`, and then the chief with `of_totals`.
 
     With `samples`, each forecast gets that many paths in place of its quantiles. Totals need an `origin`.
     """
@@ -102,7 +115,7 @@ class Summing:
         job, self._samples = prepared.job, samples
         self._levels, self._running = job.model.quantiles, job.forecast.running_sum
         self.totals = Totals(prepared, origin) if job.forecast.totals and origin is not None else None
-        many = len(prepared.series) * window_of(job).horizon > _MANY_VALUES
+        many = prepared.row_counts["series"] * window_of(job).horizon > _MANY_VALUES
         count = samples or (_PATHS_OF_MANY if many else _PATHS)
         wanted = samples or self._running or self.totals
         self._paths = Paths(prepared, dependence, count) if wanted and dependence else None
@@ -124,7 +137,7 @@ class Summing:
         return self._with_sums(forecast, paths)
 
     def of_totals(self, for_scores: bool = False) -> Iterator[Forecast]:
-        """Yield the totals on the chief, once `totals` have been joined."""
+        """Yield the totals once `totals` has absorbed the sums of all the tasks."""
         for forecast, paths in self.totals.forecasts(for_scores) if self.totals else ():
             if paths is not None:
                 outputs = {"quantiles": self._quantiles(paths.copy())} | forecast.outputs

@@ -141,4 +141,5 @@ def rows_at(columns: ByRole, level: str) -> ByRole:
     if ("level",) not in columns:
         return columns
     chosen = pc.equal(columns["level",], level)
-    return {role: column.slice(pc.index(chosen, True).as_py(), chosen.true_count) for role, column in columns.items()}
+    first = max(pc.index(chosen, True).as_py(), 0)
+    return {role: column.slice(first, chosen.true_count) for role, column in columns.items()}

@@ -11,6 +11,7 @@ from trainer.models.spec import Spec
 _EPOCHS = 5  # A network's budget of steps is spread over this many epochs.
 _MOST_PASSES = {"quick": 15, "normal": 40, "best": 40}  # the most passes over the examples, by effort
 _BATCH_VALUES, _FEW_STRETCHES = 1 << 17, 300
+_LARGE_BATCH = 2048  # A step of fewer examples gains nothing from an all-reduce.
 _STEPS = {
     "quick": {"forecaster": 500, "mlp": 500, "lstm": 200, "small lstms": 0, "fine-tuned": 0},
     "normal": {"forecaster": 1500, "mlp": 2000, "lstm": 1000, "small lstms": 3500, "fine-tuned": 0},
@@ -32,6 +33,12 @@ class Candidate:
     def scope(self) -> str:
         """The name under which the candidate's weights and checkpoints are stored."""
         return self.name.replace(" ", "_")
+
+    @property
+    def in_step(self) -> bool:
+        """Whether all workers train it together. One of `auto`'s is a task, unless its steps are large."""
+        trains = bool(self.job.train.epochs) and not self.kind.solved
+        return trains and (not self.name or self.kind.pretrained or self.job.train.batch_size >= _LARGE_BATCH)
 
 
 def candidates(job: Job, preprocessing: Preprocessing, examples: int) -> list[Candidate]:
@@ -74,7 +81,7 @@ def candidates(job: Job, preprocessing: Preprocessing, examples: int) -> list[Ca
         *network("forecaster", RECENT_FORECASTER, batch, rate, decay, units=128, layers=2, dropout=dropout),
         trees,
     ]
-    if effort == "quick" or job.loss == "poisson":  # the pretrained model predicts no rates
+    if not job.runs_pretrained:
         return found
     found.append(fixed("pretrained", KINDS["pretrained"], 0.35, 3, epochs=0))
     if steps["fine-tuned"] and job.train.epochs:

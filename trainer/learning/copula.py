@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from trainer.cluster.tasks import Store
 from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.data import hashing
 from trainer.data.examples import window_of
-from trainer.data.prepare import Prepared
+from trainer.data.groups import level_name
 from trainer.forecasts.forecast import Forecast
 from trainer.forecasts.marginals import SCORES, SHARES, Marginals, scores_of
 from trainer.learning import calibration
@@ -30,20 +31,19 @@ _TAILS, _NORMAL_VALUES = (0.7, 2.5), 100
 _UNMEASURED_STEPS, _UNMEASURED_GROUPS = [0, 0.3, 0, 0.1, 0], 0.1  # These stand in where nothing is held out.
 
 
-def learn(prepared: Prepared, predictor: Predictor, held_out: HeldOut | None, blend: Outputs, team: Team) -> Dependence:
+def learn(predictor: Predictor, held_out: HeldOut | None, blend: Outputs, team: Team, store: Store) -> Dependence:
     """Return the dependence on every worker. `blend` is the predictor's uncorrected outputs on the held-out sample."""
-    members, window = prepared.groups.members, window_of(prepared.job)
+    levels, window = [level_name(each) for each in predictor.job.forecast.totals], window_of(predictor.job)
     if held_out is None:
-        return Dependence(_UNMEASURED_STEPS, {level: _UNMEASURED_GROUPS / len(members) for level in members})
-    together = held_out.together(predictor) if members else None
+        return Dependence(_UNMEASURED_STEPS, {level: _UNMEASURED_GROUPS / len(levels) for level in levels})
+    together = held_out.together(predictor, team, store) if levels else None
 
     def measured() -> dict[str, Any]:
         forecast = calibration.forecast(predictor, held_out, blend)
         whole, tails = held_out.examples.whole, _tails(forecast)
         steps = _step_shares(*_errors(forecast, tails)[:2], window.lead + np.arange(window.horizon))
-        return vars(
-            Dependence(steps, _group_shares(together, tails, members) if together else {}, tails, whole.tolist())
-        )
+        groups = _group_shares(together, tails, held_out.prepared.shard(0).groups.members) if together else {}
+        return vars(Dependence(steps, groups, tails, whole.tolist()))
 
     return Dependence(**team.from_chief(measured))
 

@@ -1,11 +1,12 @@
 """Models are weighed, calibrated and checked on a seeded sample of held-out examples, whose size is bounded."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 
+from trainer.cluster.tasks import Store, Task
 from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.config import Part
@@ -14,41 +15,41 @@ from trainer.features.inputs import given_fields
 from trainer.features.preprocessing import Preprocessing
 from trainer.forecasts import making
 from trainer.forecasts.forecast import Examples, Forecast
+from trainer.forecasts.portions import Portion, portions
 from trainer.pipeline.datasets import as_tensors
-from trainer.pipeline.gather import Batch, joined, values_per_example
+from trainer.pipeline.gather import Batch, joined, scan_part, values_per_example
 from trainer.pipeline.views import RawView
 from trainer.scoring import levels
 from trainer.scoring.losses import HeldOutLoss
 
 # The sample's budget of input and target values, the same for a pretrained model, and limits on its examples.
-_VALUES, _VALUES_IF_DEAR, _FEWEST_EXAMPLES, _MOST_EXAMPLES = 4_000_000, 150_000, 128, 20_000
+_VALUES, _VALUES_IF_COSTLY, _FEWEST_EXAMPLES, _MOST_EXAMPLES = 4_000_000, 150_000, 128, 20_000
+_PLACE = ("series", "origins", "times", "actual")
 
 
 @dataclass(frozen=True)
 class HeldOut:
-    """A HeldOut is a sample of a part. All workers forecast it, and only the chief needs `examples` and `loss`."""
+    """A HeldOut is a sample of a part, which every worker that draws it finds the same."""
 
-    prepared: Prepared
+    prepared: Prepared  # the first shards, from which the sample is drawn
     preprocessing: Preprocessing
-    team: Team
     part: Part
-    is_dear: bool  # whether a pretrained model will forecast it
-    most: int | None = None
+    size: int
 
-    @property
-    def _size(self) -> int:
-        job = self.prepared.job
-        affordable = (_VALUES_IF_DEAR if self.is_dear else _VALUES) // values_per_example(RawView(self.prepared).fields)
-        return min(filter(None, [max(affordable, _FEWEST_EXAMPLES), _MOST_EXAMPLES, job.split.max_examples, self.most]))
+    @classmethod
+    def of(cls, prepared: Prepared, preprocessing: Preprocessing, part: Part, most: int | None = None) -> Self | None:
+        """Return the sample, or None if the part is empty. It is smaller if a pretrained model will forecast it."""
+        values = _VALUES_IF_COSTLY if prepared.job.runs_pretrained else _VALUES
+        affordable = values // values_per_example(RawView(prepared).fields)
+        limits = [max(affordable, _FEWEST_EXAMPLES), _MOST_EXAMPLES, prepared.job.split.max_examples, most]
+        size = min(int(prepared.counts(part).sum()), *filter(None, limits))
+        return cls(prepared.for_sample(part, size), preprocessing, part, size) if size else None
 
-    def outputs(self, model: making.Model) -> dict[str, Array]:
-        """Return a model's outputs for the whole sample, on every worker."""
-        forecasts = making.of_batches(model, self.prepared, self._share, self.team)
-        return self._joined([each.outputs for each in forecasts])
-
-    @cached_property
-    def _share(self) -> list[Batch]:
-        return list(making.share_of(self.prepared, self.part, self.team, self._size))
+    def outputs(self, model: making.Model, number: int = 0, count: int = 1) -> dict[str, Array]:
+        """Return a model's outputs for the sample or, if it is cut into `count` runs, for the one of this `number`."""
+        size = len(self._batch["time"])
+        own = {name: each[size * number // count : size * (number + 1) // count] for name, each in self._batch.items()}
+        return making.of_large_batch(model, self.prepared, own).outputs
 
     @cached_property
     def periods(self) -> float:
@@ -56,26 +57,31 @@ class HeldOut:
         times = self.examples.times
         return len(np.unique(times)) / times.shape[1] if self.prepared.job.window else np.inf
 
-    def together(self, model: making.Model) -> Forecast:
-        """Return the forecasts of another sample, which has many series at each of a few origins, on every worker."""
-        origins = levels.origins_of(self.prepared, self.part, self._size)
-        own = [
-            each.outputs
-            | {"bounds": each.bounds}
-            | {name: getattr(each.examples, name) for name in ("series", "origins", "times", "actual")}
-            for each in levels.at_origins(model, self.prepared, self.part, self.team, origins, self._size)
-        ]
-        found = self._joined(own)
-        examples = Examples(found.pop("series"), found.pop("origins"), found.pop("times"), found.pop("actual"))
-        return making.of_outputs(model, examples, found)
+    def together(self, model: making.Model, team: Team, store: Store) -> Forecast | None:
+        """Return the forecasts of another sample, with many series of the first shard at each of a few origins.
 
-    def _joined(self, own: list[dict[str, Any]]) -> dict[str, Array]:
-        return dict(self.team.reduce(own, lambda shares: joined([each for share in shares for each in share])))
+        All workers call it, and only the chief gets the result.
+        """
+        shard = self.prepared.shard(0)
+        origins = levels.origins_of(shard, self.part, self.size)
+
+        def forecast(portion: Portion) -> dict[str, list[Batch]]:
+            found = levels.at_origins(model, portion, self.part, origins, self.size)
+            return {"batches": [_as_batch(each) for each in found]}
+
+        cut = portions(self.prepared, [min(shard.series_count, self.size) * len(origins)])
+        tasks = [Task(partial(forecast, each), store, str(number)) for number, each in enumerate(cut)]
+        results = team.run("Forecasting series together", tasks)
+        if not team.is_chief:
+            return None
+        found = joined([batch for each in results for batch in each["batches"]])
+        series, origins_of, times, actual = (found.pop(name) for name in _PLACE)
+        return making.of_outputs(model, Examples(series, origins_of, times, actual), found)
 
     def mean_loss(self, model: making.Model) -> float:
-        """Return a model's loss, on every worker."""
+        """Return a model's loss on the sample."""
         outputs = self.outputs(model)
-        return self.team.from_chief(lambda: float(np.mean(self.loss(outputs))))
+        return float(np.mean(self.loss(outputs)))
 
     @cached_property
     def examples(self) -> Examples:
@@ -90,9 +96,14 @@ class HeldOut:
 
     @cached_property
     def _batch(self) -> Batch:
-        return joined(list(making.share_of(self.prepared, self.part, Team(), self._size)))
+        return joined(list(scan_part(self.prepared, RawView(self.prepared), self.part, most=self.size)))
 
     @cached_property
     def loss(self) -> HeldOutLoss:
         """The function that takes outputs for the sample, and returns each example's loss."""
         return HeldOutLoss(self.prepared, self.preprocessing, self.examples)
+
+
+def _as_batch(forecast: Forecast) -> Batch:
+    assert forecast.bounds is not None
+    return forecast.outputs | {"bounds": forecast.bounds} | {name: getattr(forecast.examples, name) for name in _PLACE}

@@ -1,62 +1,74 @@
-"""A round is one candidate of a blend, one origin of a backtest or one trial of a search.
+"""A round is one origin of a backtest or one trial of a search, each of which learns a model.
 
-All workers take each round together. The chief stores its result, so a run that is resumed goes on after it.
+Small rounds are tasks, which run side by side. Large ones are taken in turn, by all workers together.
 """
 
-import time
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Generic, TypeVar
 
-from trainer import codec, storage
+from trainer import codec
+from trainer.cluster.tasks import Task
 from trainer.cluster.team import Team
-from trainer.errors import check_format
+from trainer.config import Job
+from trainer.data.cache import Cache
+from trainer.errors import InputError
+from trainer.models.pretrained.source import Source, fetch
 from trainer.monitoring import kube, log
-from trainer.monitoring.metrics import Metrics
-from trainer.training.checkpoints import Checkpoints
+from trainer.training.checkpoints import Results
+from trainer.training.worker import Worker
 
-FORMAT = 1
+_SMALL_ROWS = 2_000_000
 Result = TypeVar("Result", bound=Mapping[str, Any])
 
 
-class Rounds:
-    """Rounds run `count` pieces of work in turn, and store each result. `metrics` shows the progress in Prometheus."""
+def are_small(job: Job, rows: int) -> bool:
+    """Say whether learning this job from so many rows gains little from several workers."""
+    fine_tunes = job.kind.pretrained and job.train.epochs
+    return rows <= _SMALL_ROWS and job.distribution.gpus <= 1 and not (job.kind.own or fine_tunes)
 
-    def __init__(self, what: str, count: int, folder: Checkpoints, team: Team, metrics: Metrics | None = None) -> None:
-        self._what, self._count, self._folder, self._team, self._metrics = what, count, folder, team, metrics
-        self._number, self._seconds = 0, list[float]()
 
-    def take(self, work: Callable[[], Result], outcome: Callable[[Result], str]) -> Result:
-        """Return the stored result of the next round, or else work it out, store it, and log its `outcome`."""
-        self._number += 1
-        url, title = (
-            storage.join(self._folder.url, f"{self._number}.json"),
-            f"{self._what} {self._number} of {self._count}",
-        )
-        if self._metrics:
-            self._metrics.rounds.set(self._count)
-            self._metrics.round.set(self._number)
-        result: Result
-        if result := self._team.from_chief(lambda: _stored(url)):
-            return result
-        began, result = time.monotonic(), work()
-        self._seconds.append(time.monotonic() - began)
-        self._team.from_chief(lambda: self._store(url, result))
-        if self._team.is_chief and self._count > 1:
-            left = sum(self._seconds) / len(self._seconds) * (self._count - self._number)
-            message = f"{title}: {outcome(result).rstrip('.')}."
-            if self._metrics and self._number < self._count:
-                message += f" About {left:.0f} s left." if left < 120 else f" About {left / 60:.0f} min left."
-            log.info(message, round=self._number, seconds_left=round(left))
-            kube.post_event(self._what, message)
+def sources_of(job: Job, cache: Cache, team: Team) -> dict[str, Source]:
+    """Fetch the job's pretrained weights once for all rounds. If that fails, each round that needs them says why."""
+    with suppress(InputError):
+        return {job.model.source: fetch(job, cache, team)} if job.runs_pretrained else {}
+    return {}
+
+
+@dataclass(frozen=True)
+class Round(Generic[Result]):
+    """A Round is work that one worker or all of them can do. Its result is stored in `folder` under its `number`."""
+
+    work: Callable[[Worker], Result]
+    folder: Results
+    number: int
+
+    def task(self, worker: Worker) -> Task[Result]:
+        """Return the round as a task that a worker does alone."""
+        return Task(partial(self.work, worker.alone()), self.folder, str(self.number))
+
+    def take(self, worker: Worker) -> Result:
+        """Return the round's result, which all workers work out together unless it is stored."""
+        team, name = worker.team, str(self.number)
+        if team.from_chief(lambda: self.folder.load(name) is None):
+            worked = self.work(worker)
+            team.from_chief(lambda: self.folder.save(name, codec.dumps(worked)))
+        result: Result = self.folder.read(name)
         return result
 
-    def _store(self, url: str, result: Mapping[str, object]) -> None:
-        self._folder.check_claim()
-        storage.write(url, codec.dumps({"format": FORMAT, **result}))
+
+def take(what: str, rounds: Sequence[Round[Result]], worker: Worker, side_by_side: bool) -> list[Result]:
+    """Return the rounds' results on every worker."""
+    if side_by_side:
+        return list(worker.team.run(what, [each.task(worker) for each in rounds]))
+    return [each.take(worker) for each in rounds]
 
 
-def _stored(url: str) -> Any:
-    """Return a round's stored result. Return None if there is none, or if it is too old to state its format."""
-    stored = codec.loads(storage.read(url)) if storage.stat(url) else {}
-    check_format(written := stored.pop("format", 0), FORMAT, url)
-    return stored if written else None
+def announce(what: str, number: int, count: int, outcome: str, worker: Worker) -> None:
+    """Tell the log and Kubernetes how a candidate, an origin or a trial has ended, unless it is the only one."""
+    if worker.team.is_chief and count > 1:
+        message = f"{what} {number} of {count}: {outcome.rstrip('.')}."
+        log.info(message, round=number)
+        kube.post_event(what, message)

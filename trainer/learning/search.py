@@ -1,4 +1,4 @@
-"""This module chooses a search's next settings, and when to give a trial up, from the earlier trials and the seed."""
+"""This module chooses a search's next settings, and when to give a trial up, from earlier trials and the seed."""
 
 import math
 import statistics
@@ -11,7 +11,8 @@ from trainer.config.sections import Range
 from trainer.learning.space import Settings, Space
 from trainer.scoring.metrics import gain, metric_of
 
-_RANDOM_TRIALS = 6  # This many trials are drawn at random, before results guide the choice.
+# Trials come in waves that can run side by side, and each knows only the results of the waves before its own.
+_FIRST_WAVE, _LATER_WAVES = 8, 4
 _FEWEST_PEERS = 3
 
 
@@ -47,8 +48,14 @@ def cost(trial: Trial) -> float:
     return math.inf if score is None else -gain(trial["metric"], score, 0)
 
 
-def ask(space: Space, trials: Sequence[Trial], seed: int) -> tuple[Settings, dict[str, float]]:
-    """Return the next trial's settings and choices. The study is rebuilt each time, so a resumed search agrees."""
+def waves(count: int) -> list[range]:
+    """Return the numbers of a search's trials, from 1 to `count`, in waves."""
+    starts = [1, *range(1 + _FIRST_WAVE, count + 1, _LATER_WAVES)]
+    return [range(start, stop) for start, stop in zip(starts, [*starts[1:], count + 1], strict=True)]
+
+
+def ask(space: Space, trials: Sequence[Trial], number: int, seed: int) -> tuple[Settings, dict[str, float]]:
+    """Return a trial's settings and choices. The study is rebuilt each time, so a resumed search agrees."""
     import optuna
 
     kinds: dict[str, Any] = {}
@@ -60,7 +67,7 @@ def ask(space: Space, trials: Sequence[Trial], seed: int) -> tuple[Settings, dic
         else:
             kinds[key] = optuna.distributions.FloatDistribution(values.low, values.high, values.log)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_TRIALS, seed=(seed * 10_007 + len(trials)) % 2**32)
+    sampler = optuna.samplers.TPESampler(n_startup_trials=_FIRST_WAVE - 1, seed=(seed * 10_007 + number - 1) % 2**32)
     study = optuna.create_study(sampler=sampler)
     for trial in trials:
         if trial["choices"]:

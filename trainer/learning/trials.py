@@ -1,23 +1,22 @@
-"""This module runs a search. For each trial, the chief asks Optuna for settings, and all workers learn and score."""
+"""This module runs a search. The chief asks Optuna for a wave of trials' settings, and each trial is a round."""
 
 from dataclasses import dataclass, field
 from functools import partial
 
-from trainer.config import Job
 from trainer.data import advice
 from trainer.data.prepare import Prepared, prepare
 from trainer.errors import DivergedError, InputError
 from trainer.features import preprocessing
-from trainer.learning import search
+from trainer.learning import rounds, search
 from trainer.learning.learn import Learner
-from trainer.learning.rounds import Rounds
+from trainer.learning.members import Members
 from trainer.learning.search import Trial
 from trainer.learning.space import Settings, Space, overrides
 from trainer.models.pretrained.source import Source
 from trainer.monitoring import log
-from trainer.scoring.evaluate import evaluate
 from trainer.scoring.metrics import always_defined, score_of
-from trainer.training.checkpoints import Checkpoints
+from trainer.scoring.tasks import Scoring
+from trainer.training.checkpoints import Checkpoints, Results
 from trainer.training.progress import Progress
 from trainer.training.worker import Worker
 
@@ -28,33 +27,49 @@ class Search:
 
     prepared: Prepared
     space: Space
-    results: Checkpoints
+    results: Results
     checkpoints: Checkpoints
     worker: Worker
-    _trials: list[Trial] = field(default_factory=list)
-    _sources: dict[str, Source] = field(default_factory=dict)
+    sources: dict[str, Source]
+    _trials: list[Trial] = field(default_factory=list)  # of the waves that have ended
 
     def best(self) -> Trial:
         """Take all trials, and return the one that scored best."""
-        count, team = self.prepared.job.tune.trials, self.worker.team
-        rounds = Rounds("Trial", count, self.results, team, self.worker.metrics)
-        for number in range(1, count + 1):
-            self._trials.append(rounds.take(partial(self._trial, number), _outcome))
-            team.from_chief(self.checkpoints.delete)
+        job, metrics = self.prepared.job, self.worker.metrics
+        side_by_side = rounds.are_small(job, self.prepared.row_counts["rows"])
+        metrics.rounds.set(job.tune.trials)
+        for numbers in search.waves(job.tune.trials):
+            asked = self.worker.team.from_chief(partial(self._ask, numbers))
+            known = [each["settings"] for each in self._trials]
+            wave = []
+            for number, (settings, choices) in zip(numbers, asked, strict=True):
+                if settings not in known:  # Settings that come again would score the same.
+                    known.append(settings)
+                    wave.append(rounds.Round(partial(self._round, number, settings, choices), self.results, number))
+            self._trials.extend(rounds.take("Trying settings", wave, self.worker, side_by_side))
+            self.worker.team.from_chief(self.checkpoints.delete)
             if (score := min(self._trials, key=search.cost)["score"]) is not None:
-                self.worker.metrics.best_score.set(score)
+                metrics.best_score.set(score)
         if (best := min(self._trials, key=search.cost))["error"]:
             raise InputError(f"Every trial failed. The first: {best['error']}")
         return best
 
-    def _trial(self, number: int) -> Trial:
-        job, team = self.prepared.job, self.worker.team
-        settings: Settings = {}
-        choices: dict[str, float] = {}
-        if self._trials or job.tune.space:  # with the default space, the first trial is the job as it is
-            settings, choices = team.from_chief(lambda: search.ask(self.space, self._trials, job.train.seed))
-        if same := next((each for each in self._trials if each["settings"] == settings), None):
-            return same | {"choices": choices}
+    def _ask(self, numbers: range) -> list[tuple[Settings, dict[str, float]]]:
+        """Return the settings and choices of these trials. With the default space, the first is the job as it is."""
+        job = self.prepared.job
+        return [
+            search.ask(self.space, self._trials, number, job.train.seed) if number > 1 or job.tune.space else ({}, {})
+            for number in numbers
+        ]
+
+    def _round(self, number: int, settings: Settings, choices: dict[str, float], worker: Worker) -> Trial:
+        worker.metrics.round.set(number)
+        trial = self._trial(number, settings, choices, worker)
+        rounds.announce("Trial", number, self.prepared.job.tune.trials, _outcome(trial), worker)
+        return trial
+
+    def _trial(self, number: int, settings: Settings, choices: dict[str, float], worker: Worker) -> Trial:
+        job, team = self.prepared.job, worker.team
         metric = search.objective_of(job)
         trial = Trial(
             settings=settings,
@@ -75,18 +90,23 @@ class Search:
         if empty := [part for part in advice.empty_parts(prepared) if part != "test"]:
             return trial | {"error": advice.why_empty(prepared, empty[0])}
         try:
-            return self._scored(trial, prepared, number)
+            return self._scored(trial, prepared, number, worker)
         except DivergedError as error:  # all workers see the same loss
             return trial | {"error": str(error)}
 
-    def _scored(self, trial: Trial, prepared: Prepared, number: int) -> Trial:
-        job, team, folder = prepared.job, self.worker.team, self.checkpoints.under(f"trial-{number}")
-        is_poor = partial(self._is_poor, job)
+    def _scored(self, trial: Trial, prepared: Prepared, number: int, worker: Worker) -> Trial:
+        job, team, folder = prepared.job, worker.team, self.checkpoints.under(f"trial-{number}")
+
+        def is_poor(progress: Progress) -> bool:
+            return team.from_chief(lambda: search.is_poor(job, _losses(progress), self._trials))
+
         with log.silenced(number > 1 or not team.is_chief):
             fitted = preprocessing.fit(prepared)
-        learnt = Learner(prepared, fitted, self.worker, folder, self._sources, is_poor=is_poor).learn()
-        evaluation = evaluate(prepared, learnt.predictor, "validation", team, job.split.max_examples)
-        scores, progress = evaluation.model.summary(with_series=False), learnt.fit.progress
+        learnt = Learner(Members(prepared, fitted, folder, self.sources, is_poor=is_poor), worker).learn()
+        scoring = Scoring.of_part(prepared, learnt.predictor, "validation", folder.under("scores").results)
+        team.run("Scoring the validation part", scoring.tasks)
+        scores = team.from_chief(lambda: scoring.evaluation().model.summary(with_series=False))
+        progress = learnt.fit.progress
         # Whether a score is defined follows from the data, so all trials fall back alike.
         metric = trial["metric"] if score_of(scores, trial["metric"]) is not None else always_defined(job)
         if (score := score_of(scores, metric)) is None:
@@ -94,15 +114,14 @@ class Search:
         trial |= {"score": score, "metric": metric, "losses": _losses(progress), "loss_kind": search.loss_kind(job)}
         return trial | {"cut_short": progress.cut_short}
 
-    def _is_poor(self, job: Job, progress: Progress) -> bool:
-        return self.worker.team.from_chief(lambda: search.is_poor(job, _losses(progress), self._trials))
-
 
 def _losses(progress: Progress) -> list[float]:
     return [each["validation_loss"] or 0 for each in progress.history if each["epoch"]]
 
 
 def _outcome(trial: Trial) -> str:
-    outcome = trial["error"] or f"{trial['metric']} {trial['score']:.4g}" + ", cut short" * trial["cut_short"]
+    outcome = trial["error"] or f"{trial['metric']} {trial['score']:.4g}"
+    if trial["cut_short"]:
+        outcome += ", cut short"
     settings = " ".join(overrides(trial["settings"])) or "the job's own settings"
     return f"{settings}: {outcome}"

@@ -108,7 +108,7 @@ class Bounds:
 
 def _learn(prepared: Prepared, name: str, sample: Mapping[str, Array]) -> _Learnt:
     job, actual, trusted = prepared.job, sample[TARGET + name].reshape(len(sample["time"]), -1), {}
-    own = prepared.statistics.series_moments["raw" if name in job.scaling.log else "target", name]
+    overall = prepared.statistics.moments["raw" if name in job.scaling.log else "target", name]
     if name in job.columns.features:
         planned = [each for each in job.columns.known_future if not job.columns.type_of(each).endswith("list")]
         columns = {each: tf.constant(_filled(sample[VALUE + each])) for each in (name, *planned)}
@@ -120,8 +120,8 @@ def _learn(prepared: Prepared, name: str, sample: Mapping[str, Array]) -> _Learn
     values = actual.ravel()[np.unique(places, return_index=True)[1] if job.window else slice(None)]
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     piles_up = len(distinct) > 2 and counts[-1] >= max(5, counts.sum() / 100, 2 * counts[-2])
-    is_ceiling = piles_up and distinct[-1] >= np.float32(np.nanmax(own.high))
-    return _Learnt(bool((own.low < 0).any()), float(distinct[-1]) if is_ceiling else np.inf, trusted)
+    is_ceiling = piles_up and distinct[-1] >= np.float32(overall.high)
+    return _Learnt(bool(overall.low < 0), float(distinct[-1]) if is_ceiling else np.inf, trusted)
 
 
 def _needed_evidence(claim: certainties.Claim, actual: Array) -> float | None:

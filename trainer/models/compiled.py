@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from trainer.cluster import signals
 from trainer.config import Job
 from trainer.errors import InputError
 from trainer.features.preprocessing import UNKNOWN_CLASS
@@ -69,6 +70,7 @@ class CompiledLoss:
             targets = tf.constant(targets.round(), tf.int32) if job.classifies else tf.constant(targets, tf.float32)
             whole, each = loss.function(*loss._arguments(targets, outputs)), loss.of_batch({"target": targets}, outputs)
         except Exception as error:  # The user's code can raise anything.
+            signals.check()
             raise refused(
                 f"which fails on this job's targets: {error!r:.300}. Correct it, or use train.loss."
             ) from None

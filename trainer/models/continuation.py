@@ -1,11 +1,11 @@
 """This module holds what the classical forecasters share: seasonal naive, smoothing and linear."""
 
 from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.data import hashing
 from trainer.data.examples import window_of
@@ -23,8 +23,12 @@ class Continuation(Solved):
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
         self.offsets = self.learnt("offsets", window_of(spec.job).horizon, spec.width)
-        history = tf.TensorSpec((None, len(spec.job.columns.target), window_of(spec.job).length))
-        self._traced = tf.function(self.forecast, [history], autograph=False)  # A graph's loop works in place.
+
+    @cached_property
+    def _traced(self) -> Any:
+        """The graph of `forecast`, whose loop works in place."""
+        history = tf.TensorSpec((None, len(self.spec.job.columns.target), window_of(self.spec.job).length))
+        return tf.function(self.forecast, autograph=False).get_concrete_function(history)
 
     def forecast(self, history: Any) -> tuple[Any, Any, Any]:
         """Return the median and the mean, each [batch, target, horizon], and the errors' unit, [batch, target, 1].
@@ -42,7 +46,7 @@ class Continuation(Solved):
         )
         return tf.reshape(tf.transpose(values, (0, 2, 1, 3)), (-1, *self.spec.output_shape))
 
-    def solve(self, inputs: Mapping[str, Array], target: Array, team: Team) -> None:
+    def solve(self, inputs: Mapping[str, Array], target: Array) -> None:
         """Learn the offsets of the quantiles and the mean from the errors on a sample of windows."""
         if not (levels := self.spec.model.quantiles):
             return

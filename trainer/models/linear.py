@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.data.examples import window_of
 from trainer.models import past
@@ -43,7 +42,7 @@ class Linear(Continuation):
         point = level + spread * tf.matmul(normal, tf.convert_to_tensor(self.kernel))
         return point, point, spread
 
-    def solve(self, inputs: Mapping[str, Array], target: Array, team: Team) -> None:
+    def solve(self, inputs: Mapping[str, Array], target: Array) -> None:
         """Fit the weights by reweighted least squares, and then the quantiles' offsets."""
         pairs = [
             (normal, (observed - level) / spread)
@@ -63,4 +62,4 @@ class Linear(Continuation):
             kernel = np.linalg.solve(gram, weighted.T @ (y * roots)).astype(np.float32)
             fitted = x @ kernel
         self.kernel.assign(kernel)
-        super().solve(inputs, target, team)
+        super().solve(inputs, target)

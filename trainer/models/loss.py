@@ -35,7 +35,7 @@ class Loss:
         if self._job.classifies:
             return
         scaler = preprocessing.applied["target"]
-        _, scale = preprocessing.affine("target", prepared.series.keys)
+        _, scale = preprocessing.affine_for("target", prepared)
         spreads = _spreads(prepared, preprocessing, real_units) / (1 if real_units else scale)
         self._spreads = np.asarray(spreads, np.float32).reshape(-1, len(scaler.columns))  # [series or 1, target]
         self._zero = 0 * scaler.zero if real_units else scaler.zero
@@ -102,12 +102,13 @@ class Loss:
 def _spreads(prepared: Prepared, preprocessing: Preprocessing, real_units: bool) -> Array:
     """Return how much counts as an error of 1, before scaling: [target], or [series, target] where that differs."""
     job, statistics = prepared.job, prepared.statistics
-    scale, spreads = preprocessing.affine("target", prepared.series.keys)[1], []
+    scale, spreads = preprocessing.affine_for("target", prepared)[1], []
     for index, name in enumerate(job.columns.target):
         pair = ("raw" if real_units and name in job.scaling.log else "target", name)
-        own, overall = statistics.series_moments[pair], statistics.moments[pair].deviation or 1.0
+        overall = statistics.moments[pair].deviation or 1.0
         spread = overall + 0 * scale[..., index] if pair[0] == "raw" else scale[..., index]
         if job.loss == "nse":  # a series without training values takes the overall spread
+            own = statistics.series_moments[pair]
             floor = _NSE_FLOOR * (spread if scale.ndim == 2 else overall)
             spreads.append(np.where(own.count > 0, own.deviation, overall) + floor)
         else:

@@ -141,7 +141,7 @@ class Network:
             inputs, sizes = window_sizes.divided(self.preprocessing, inputs)
             return rescaled(named(self.spec, self.model(inputs, training=False)), sizes)
 
-        return tf.function(outputs, input_signature=[tensor_specs(self.spec.fields)], autograph=False)
+        return tf.function(outputs, autograph=False).get_concrete_function(tensor_specs(self.spec.fields))
 
     def outputs(self, inputs: Mapping[str, Any], new: Any = None) -> Outputs:
         """Return the outputs on the scaled target. `new` marks the examples of series that training never saw."""

@@ -63,12 +63,16 @@ class Predictor:
 
     @cached_property
     def function(self) -> Any:
-        """The `tf.function` that takes the raw columns of `given_fields` by name, and returns the outputs."""
-        return tf.function(self._outputs, input_signature=[tensor_specs(given_fields(self.job))], autograph=False)
+        """The graph that takes the raw columns of `given_fields` by name, and returns the outputs.
+
+        It is a concrete function, since an export would trace any other kind again.
+        """
+        return tf.function(self._outputs, autograph=False).get_concrete_function(tensor_specs(given_fields(self.job)))
 
     def __call__(self, columns: Batch) -> Outputs:
         """Return the outputs for a batch of raw columns as arrays, with the work shared among the devices."""
-        return on_devices(lambda share: self.function(as_tensors(share, given_fields(self.job))), columns, self.devices)
+        function, fields = self.function, given_fields(self.job)
+        return on_devices(lambda share: function(as_tensors(share, fields)), columns, self.devices)
 
     def weights(self) -> Weights:
         """Return the members' weights, each under its scope."""

@@ -1,12 +1,8 @@
 """A solved model is fitted in one go on a sample of the training examples, without gradient descent."""
 
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial
 from typing import Any
 
-import numpy as np
-
-from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.models.spec import Spec
 from trainer.pipeline.datasets import as_tensors
@@ -17,8 +13,6 @@ _BATCH = 1024
 
 class Solved(keras.layers.Layer):  # type: ignore[misc]
     """A Solved layer is a whole model: `call` takes all the inputs, and `solve` fits its weights."""
-
-    workers = 1  # the number of workers that can share the work of `solve`
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(dtype="float32", autocast=False, trainable=False)
@@ -38,22 +32,17 @@ class Solved(keras.layers.Layer):  # type: ignore[misc]
         """Return `spec.output_shape` with a batch axis."""
         return (None, *self.spec.output_shape)
 
-    def solve(self, inputs: Mapping[str, Array], target: Array, team: Team) -> None:
-        """Learn from a sample of scaled examples. Only the chief is sure to have the whole result."""
+    def solve(self, inputs: Mapping[str, Array], target: Array) -> None:
+        """Learn from a sample of scaled examples."""
         raise NotImplementedError
 
 
-def solve(model: Any, sample: Callable[[], dict[str, Array]], team: Team) -> None:
-    """Fit a model's solved layers, each with a seed of its own. Only workers that take part draw the sample."""
-    layers = [each for each in model._flatten_layers() if isinstance(each, Solved)]
-    inputs = sample() if team.rank < layers[0].workers else {"target": np.zeros(0)}
-    target = inputs.pop("target")
-    for index, layer in enumerate(layers):
+def solve(model: Any, sample: Mapping[str, Array]) -> None:
+    """Fit a model's solved layers, each with a seed of its own."""
+    inputs = {name: values for name, values in sample.items() if name != "target"}
+    for index, layer in enumerate(each for each in model._flatten_layers() if isinstance(each, Solved)):
         layer.seed = layer.spec.job.train.seed + index
-        if layer.workers > 1:
-            layer.solve(inputs, target, team)
-        else:
-            team.from_chief(partial(layer.solve, inputs, target, Team()))
+        layer.solve(inputs, sample["target"])
 
 
 def batches(

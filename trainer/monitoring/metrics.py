@@ -1,6 +1,7 @@
 """These are a worker's Prometheus metrics. Each worker counts its own examples, so `sum()` gives the job's."""
 
 import contextlib
+import http.client
 import math
 import time
 from collections.abc import Iterator, Mapping
@@ -128,5 +129,5 @@ class Metrics:
             Gauge("shardfit_run_failed", "Whether the last run failed", registry=registry).set(1)
         try:
             pushadd_to_gateway(gateway, "shardfit", registry, {"name": name}, timeout=10)
-        except (OSError, ValueError) as error:
+        except (OSError, ValueError, http.client.HTTPException) as error:
             log.warning(f"Could not push the result to {gateway}: {error}")

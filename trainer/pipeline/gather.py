@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 import numpy as np
 import pyarrow as pa
 
-from trainer.cluster.team import threaded
 from trainer.codec import Array
 from trainer.config import Part
 from trainer.data import hashing
@@ -15,6 +14,7 @@ from trainer.features.inputs import Field
 from trainer.pipeline.views import View
 
 Batch = dict[str, Array]
+Chosen = Iterable[tuple[Frame, Array]]  # frames, each with the rows that are the origins of some examples
 _BATCH_VALUES = 1 << 21
 _SAMPLED_BLOCKS = 256  # More are read only if these hold less than twice the sample.
 
@@ -44,62 +44,68 @@ def values_per_example(fields: Mapping[str, Field]) -> int:
     return sum(int(np.prod(field.shape)) for field in fields.values())
 
 
-def scan(
-    prepared: Prepared, view: View, blocks: Iterable[int], choose: Callable[[Frame], Array], size: int = 4096
-) -> Iterator[Batch]:
-    """Yield the examples that `choose` picks from these blocks, in stored order, in batches of at most `size`.
+def scan(view: View, chosen: Chosen, size: int = 4096) -> Iterator[Batch]:
+    """Yield the chosen examples in their order, in batches of at most `size`.
 
     All batches but the last have one size, since TensorFlow compiles and keeps kernels for each size that it sees.
     """
     size = max(1, min(size, _BATCH_VALUES // values_per_example(view.fields)))
     held: list[Batch] = []
     count = 0
-    for frame in threaded(prepared.frame, blocks, min(prepared.cache.threads, 4)):
-        if len(origins := choose(frame)):
+    for frame, origins in chosen:
+        if len(origins):
             arrays = {name: np.ascontiguousarray(rows) for name, rows in view.arrays(frame).items()}
-            for chosen in np.split(origins, range(size - count, len(origins), size)):
-                held.append({name: gather(arrays[name], chosen, field) for name, field in view.fields.items()})
-                if (count := count + len(chosen)) == size:
+            for some in np.split(origins, range(size - count, len(origins), size)):
+                held.append({name: gather(arrays[name], some, field) for name, field in view.fields.items()})
+                if (count := count + len(some)) == size:
                     yield joined(held)
                     held, count = [], 0
     if held:
         yield joined(held)
 
 
-def scan_part(
-    prepared: Prepared,
-    view: View,
-    part: Part,
-    rank: int = 0,
-    workers: int = 1,
-    size: int = 4096,
-    most: int | None = None,
-    most_blocks: int | None = None,
-) -> Iterator[Batch]:
-    """Yield one worker's contiguous share of a part, or of a seeded sample of `most` examples.
+def choosing(prepared: Prepared, blocks: Iterable[int], choose: Callable[[Frame], Array]) -> Chosen:
+    """Yield the frame of each block, with the origins that `choose` picks in it."""
+    return ((frame, choose(frame)) for frame in prepared.frames(blocks))
 
-    A sample comes from a sample of the blocks, `most_blocks` if that is given, so its cost does not grow with the data.
+
+def sample_of(
+    prepared: Prepared, part: Part, most: int | None, share: tuple[int, int] = (0, 1), most_blocks: int | None = None
+) -> dict[int, Array | slice]:
+    """Return, by block, which of its examples are in a part, or in a seeded sample of `most` of the part's examples.
+
+    With a `share` of (number, count), only that one of so many equal runs is returned. A sample comes from the first
+    shards, and there from a sample of the blocks, so that its cost does not grow with the data.
     """
     counts, seed = prepared.counts(part), prepared.job.train.seed
-    if most and len(filled := np.flatnonzero(counts)):
+    if most and counts.any():
+        counts = counts * (prepared.block_shards < len(prepared.for_sample(part, most).shards))
+        filled = np.flatnonzero(counts)
         most_blocks = most_blocks or max(_SAMPLED_BLOCKS, 2 * most * len(filled) // int(counts.sum()))
         counts = counts * np.isin(np.arange(len(counts)), filled[hashing.sample(len(filled), most_blocks, seed)])
     edges = np.append(0, np.cumsum(counts))
     sample = hashing.sample(int(edges[-1]), most, seed) if most and most < edges[-1] else None
-    if sample is not None:
-        counts = np.diff(np.searchsorted(sample, edges))
-    starts, total = np.cumsum(counts) - counts, int(counts.sum())
-    first, stop = total * rank // workers, total * (rank + 1) // workers
-    blocks = np.flatnonzero((counts > 0) & (starts < stop) & (starts + counts > first)).tolist()
-    in_turn = iter(blocks)
+    places = edges if sample is None else np.searchsorted(sample, edges)
+    bounds = places.clip(*(places[-1] * (share[0] + end) // share[1] for end in (0, 1)))
+    found: dict[int, Array | slice] = {}
+    for block in np.flatnonzero(np.diff(bounds)).tolist():
+        first, stop = bounds[block], bounds[block + 1]
+        edge = edges[block]
+        found[block] = slice(first - edge, stop - edge) if sample is None else sample[first:stop] - edge
+    return found
 
-    def choose(frame: Frame) -> Array:
-        block, origins = next(in_turn), prepared.origins(frame, part)
-        if sample is not None:
-            origins = origins[sample[starts[block] :][: counts[block]] - edges[block]]
-        return origins[max(first - starts[block], 0) : stop - starts[block]]
 
-    return scan(prepared, view, blocks, choose, size)
+def in_sample(prepared: Prepared, part: Part, sample: Mapping[int, Array | slice]) -> Chosen:
+    """Yield the frame of each block of a sample, with the origins of the sample's examples."""
+    for frame, which in zip(prepared.frames(sample), sample.values(), strict=True):
+        yield frame, prepared.origins(frame, part)[which]
+
+
+def scan_part(
+    prepared: Prepared, view: View, part: Part, most: int | None = None, most_blocks: int | None = None
+) -> Iterator[Batch]:
+    """Yield a part, or a seeded sample of `most` of its examples from at most `most_blocks` blocks."""
+    return scan(view, in_sample(prepared, part, sample_of(prepared, part, most, most_blocks=most_blocks)))
 
 
 def joined(batches: Sequence[Batch]) -> Batch:

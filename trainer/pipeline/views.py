@@ -49,7 +49,7 @@ class ScaledView:
         if with_series:
             self.fields |= {SERIES: Field(Reach(), "int32")} | _weight_field(self._job)
         self._affine = {
-            name: [each.astype(np.float32) for each in preprocessing.affine(name, prepared.series.keys)]
+            name: [each.astype(np.float32) for each in preprocessing.affine_for(name, prepared)]
             for name in preprocessing.scalers
         }
 

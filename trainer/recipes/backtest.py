@@ -5,7 +5,7 @@ from typing import cast
 from trainer.cluster.spec import ClusterSpec
 from trainer.config import Job
 from trainer.data.origins import Origins, Plan, check
-from trainer.data.prepare import partition
+from trainer.data.partitioned import partition
 from trainer.forecasts import predictions
 from trainer.recipes.session import Options, Session, follow
 from trainer.runs.records import Backtest
@@ -27,5 +27,5 @@ def backtest(job: Job, plan: Plan, options: Options, to: str | None = None) -> B
 
     run = follow(job, options, BACKTESTS, plan, recipe)
     if to and ClusterSpec.from_environment().rank == 0:
-        predictions.copy(run.url(FORECASTS), to)
+        predictions.write(predictions.read(run.url(FORECASTS)), to)
     return cast(Backtest, run.need("summary")["result"])

@@ -68,7 +68,7 @@ def _not_yet_known(prepared: Prepared) -> Counter[str]:
 def _column(prepared: Prepared, name: str, not_yet_known: int) -> ColumnSummary:
     job, statistics = prepared.job, prepared.statistics
     found = statistics.columns[name]
-    rows = int(statistics.series["rows"].to_numpy().sum()) - not_yet_known
+    rows = statistics.rows - not_yet_known
     column: ColumnSummary = {
         "role": ", ".join(group for group in examples.GROUPS if name in examples.columns_of(job, group)),
         "type": job.columns.type_of(name),

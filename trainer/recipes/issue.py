@@ -1,18 +1,17 @@
 """`predict --issue` checks the newest rows, forecasts, stores the forecast, and scores the earlier ones."""
 
-import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import partial
 
 from trainer.cluster.team import Team
 from trainer.config import Job
 from trainer.data.destinations import check_destination
-from trainer.monitoring import log
 from trainer.recipes.issue_steps import Issued, Issuer, in_service, reporting_failure
-from trainer.recipes.predict import prepare_for, write_predictions
+from trainer.recipes.predict import forecast, prepare_for
 from trainer.recipes.session import require_gpus
+from trainer.runs.records import Asked
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Options:
 def issue(job: Job, options: Options, team: Team | None = None) -> Issued:
     """Issue the forecast of the model in service. All workers of a `team` call this together."""
     team, started = team or Team(), time.time()
-    with reporting_failure(job, options.pushgateway, team), tempfile.TemporaryDirectory(prefix="shardfit-") as folder:
+    with reporting_failure(job, options.pushgateway, team):
         require_gpus(job, team)
         destinations = [each for each in (options.to, options.left_out) if each]
         for destination in destinations:
@@ -37,17 +36,10 @@ def issue(job: Job, options: Options, team: Team | None = None) -> Issued:
         with in_service(job, team) as (trained, version):
             prepared = prepare_for(trained, job, options.files, destinations=destinations, team=team)
             issuer = Issuer(trained, version, prepared, started)
-            with log.progress("Checking the newest rows"):
-                warnings = team.from_chief(lambda: issuer.check(options.force))
-            forecast = str(Path(folder, "forecast.parquet"))
-            predicted = write_predictions(trained, prepared, forecast, None, options.left_out, team)
-
-        def conclude() -> Issued:
-            with log.progress("Storing the forecast"):
-                issued = issuer.store(predicted, warnings, options.to)
-            with log.progress("Scoring the earlier forecasts"):
-                live = None if options.files else issuer.score()  # Other files may lack the actual values.
-            issuer.report(issued, live, job.name, options.pushgateway)
-            return issued
-
-        return team.from_chief(conclude)
+            warnings = issuer.check(options.force, team)
+            store = partial(issuer.store, warnings=warnings, to=options.to)
+            issued = forecast(trained, prepared, Asked(baseline=issuer.baseline), options.left_out, team, store)
+        # Other files may lack the actual values.
+        live = None if options.files else issuer.score(team, pools=bool(options.pushgateway))
+        team.from_chief(lambda: issuer.report(issued, live, job.name, options.pushgateway))
+        return issued

@@ -1,12 +1,10 @@
-"""This module holds the steps of `predict --issue`. The chief takes them alone, apart from the forecast itself."""
+"""This module holds the steps of `predict --issue`."""
 
 import contextlib
-import tempfile
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import NotRequired, TypedDict, cast
 
 import numpy as np
@@ -14,26 +12,25 @@ import pyarrow as pa
 
 from trainer import codec, storage
 from trainer.cluster.team import Team
-from trainer.codec import Array
 from trainer.config import Job
 from trainer.config.times import DAY, MILLION
 from trainer.data.examples import window_of
 from trainer.data.groups import SERIES_LEVEL
 from trainer.data.prepare import Prepared
 from trainer.errors import InputError, RetryableError, ShardfitError
-from trainer.forecasts import making, origins, predictions, tables
-from trainer.forecasts.table import ByRole, blanked, column_names, ids_in, places, rows_at
+from trainer.forecasts import origins, predictions
+from trainer.forecasts.predictions import Predictions
+from trainer.forecasts.table import ByRole, ids_in, rows_at
 from trainer.monitoring import forecasts, kube, log
-from trainer.pipeline.gather import scan
-from trainer.pipeline.views import RawView
 from trainer.recipes.predict import Predicted, answering_run
-from trainer.runs import archive_file, newest, registry, tracking
+from trainer.runs import archive_file, newest, registry
 from trainer.runs.archive import Archive, Outcome, Stored, name_of
 from trainer.runs.archive_file import BASELINE, ORIGIN, VERSION, Issue
 from trainer.runs.owner import own_output
-from trainer.runs.pool import Beside, Pool
+from trainer.runs.pool import Beside
 from trainer.runs.records import Summary
 from trainer.runs.run import Run
+from trainer.runs.tracking import Tracking
 from trainer.runs.trained import Trained
 from trainer.scoring.baseline import simple_baselines
 
@@ -125,36 +122,36 @@ class Issuer:
         return cast(Summary, self.trained.run.read("summary") or {})
 
     @cached_property
-    def _baseline(self) -> tuple[str, int, Array]:
-        """The name of the model's baseline, the origin, and the baseline's forecast as [series, step, target]."""
-        prepared, job = self.prepared, self.prepared.job
-        simple, chooser = (
-            simple_baselines(prepared, self.trained.preprocessing.classes),
-            origins.chooser(prepared, None),
-        )
+    def baseline(self) -> str:
+        """The name of the simple forecast that is issued beside the model's."""
+        simple = simple_baselines(self.prepared.shard(0), self.trained.preprocessing.classes)
         name = (self._summary.get("baseline") or {}).get("name", "")
-        name = name if name in simple else "last value" if "last value" in simple else next(iter(simple))
-        values = np.full((len(prepared.series), window_of(job).horizon, len(job.columns.target)), np.nan, np.float32)
-        ends = []
-        for batch in scan(prepared, RawView(prepared, targets=False), chooser.blocks, chooser.choose, making.BATCH):
-            examples = making.examples_of(prepared, batch)
-            values[examples.series] = simple[name](examples).value
-            ends.append(int(examples.origins.max()))
-        return name, max(ends, default=prepared.last_time), values
+        return name if name in simple else "last value" if "last value" in simple else next(iter(simple))
 
     @property
     def _origin(self) -> int:
-        return self._baseline[1]
+        return origins.data_end(self.prepared)
 
-    def check(self, force: bool) -> list[str]:
+    def check(self, force: bool, team: Team) -> list[str]:
         """Refuse newest rows that are plainly broken, unless forced, and return the warnings about them."""
+        tasks = newest.tasks(self.prepared, since := team.from_chief(self._newest_after))
+        if team.is_chief:
+            self.prepared.cache.mark_used([task.name for task in tasks])
+        team.run("Checking the newest rows", tasks)
+        return team.from_chief(lambda: self._warnings(newest.findings(self.prepared, since, tasks), force))
+
+    def _newest_after(self) -> int:
+        """Return the time of the last issue, but at least a step and a day ago, and at most a short while."""
         step, origin = self.prepared.step, self._origin
         name, stored = name_of(origin, step), self._archive.origins(step)
         earlier = [each.origin for each in stored if each.origin < origin and each.name != name]
-        # The newest rows are those since the last issue: at least a step and a day, and at most a short while.
         before = int(step.shift(np.array([origin]), -1)[0])
         since = min(earlier[-1] if earlier else self.trained.last_time, before, origin - DAY * step.dated)
-        found = newest.findings(self.prepared, max(since, step.lately(origin)))
+        return max(since, step.lately(origin))
+
+    def _warnings(self, found: list[newest.Finding], force: bool) -> list[str]:
+        step, origin = self.prepared.step, self._origin
+        name, stored = name_of(origin, step), self._archive.origins(step)
         if not force and (broken := [each.text for each in found if each.broken]):
             standing = f" The forecast from {stored[-1].name} still stands." if stored else ""
             raise InputError(
@@ -182,34 +179,36 @@ class Issuer:
             return DAY / MILLION
         return float(gaps[-2] if len(gaps) > 1 else max(step.length, DAY, *gaps)) / MILLION
 
-    def store(self, predicted: Predicted, warnings: list[str], to: str | None) -> Issued:
-        """Store what `predict` wrote in the archive, and copy the archive's forecast for this origin to `to`."""
-        prepared, (baseline, origin, values) = self.prepared, self._baseline
-        columns = predictions.columns_of(predicted["to"])
-        count, clock = len(columns["step",]), prepared.clock.stepping(prepared.step)
-        columns[ORIGIN,] = pa.repeat(clock.column(np.array([origin]))[0], count)
-        columns[VERSION,] = pa.repeat(self.version, count)
-        series, steps = places(ids_in(columns), prepared.series.ids), columns["step",].to_numpy() - 1
-        for index, target in enumerate(() if prepared.job.classifies else prepared.job.columns.target):
-            columns[BASELINE, target] = blanked(pa.array(values[series, steps, index]), series < 0)
-        name, run_id = name_of(origin, prepared.step), predicted["run_id"]
+    def store(self, rows: Predictions, predicted: Predicted, warnings: list[str], to: str | None) -> Issued:
+        """Store the forecast in the archive, and copy the archive's forecast for this origin to `to`."""
+        prepared, origin, run_id = self.prepared, self._origin, predicted["run_id"]
+        name, clock = name_of(origin, prepared.step), prepared.clock.stepping(prepared.step)
+        added = {(ORIGIN,): clock.column(np.array([origin]))[0], (VERSION,): pa.scalar(self.version)}
+
+        def completed(columns: ByRole) -> ByRole:
+            baseline = {role: columns.pop(role) for role in list(columns) if role[0] == BASELINE}
+            return columns | {role: pa.repeat(each, len(columns["step",])) for role, each in added.items()} | baseline
+
         entries = sorted({entry for entry, _ in prepared.blocks})
         made_from = codec.digest(run_id, prepared.job.model_dump(mode="json"), prepared.listing.to_json(), entries)
-        issue = Issue(origin, self.version, run_id, baseline, self.started, time.time(), made_from)
+        issue = Issue(origin, self.version, run_id, self.baseline, self.started, time.time(), made_from)
         self._migrate()
-        outcome, issue, columns = self._archive.store(name, issue, columns, not window_of(prepared.job).lead)
+        simulates, url = not window_of(prepared.job).lead, self._archive.url(name)
+        outcome, issue = self._archive.store_stream(name, issue, map(completed, rows.sorted()), simulates)
         self._issued = issue.first_issued
         if to:
             to = to.replace("{origin}", name).replace("{run_id}", issue.run_id)
-            _copy(columns, to)
+            pieces = ({role: each[role] for role in each if role[0] != BASELINE} for each in predictions.read(url))
+            predictions.write(pieces, to)
+        series = prepared.series_count + len(prepared.partitioned.only_planned) - predicted["not_predicted"]
         result = {
             "origin": clock.values(np.array([origin]))[0],
             "version": issue.version,
             "run_id": issue.run_id,
-            "archive": self._archive.url(name),
+            "archive": url,
             "outcome": outcome,
             "to": to,
-            "series": len(ids_in(rows_at(columns, SERIES_LEVEL)).unique()),
+            "series": series if outcome == "stored" else _series_in(url),
             "warnings": warnings,
         }
         return cast(Issued, dict(predicted) | result)
@@ -222,19 +221,22 @@ class Issuer:
                 return
         self._archive.migrate(stored)
 
-    def score(self) -> Beside | None:
-        """Score the recent origins. The forecast is out by now, so a failure here only costs a warning."""
+    def score(self, team: Team, pools: bool) -> Beside | None:
+        """Score the recent origins and, if it `pools`, return their scores together. All workers call it.
+
+        The forecast is out by now, so a failure here only costs a warning.
+        """
         step, job = self.prepared.step, self.prepared.job
-        stored = self._archive.origins(step)
         open_from = step.shift(np.array([self.prepared.last_time]), -window_of(job).reach)[0]
-        closed = sum(each.origin <= open_from for each in stored)
+        opened = team.from_chief(lambda: sum(bool(each.origin > open_from) for each in self._archive.origins(step)))
         try:
-            records = tracking.scored(self.prepared, self._archive, stored, max(closed - _LIVE_ORIGINS, 0))
-            return Pool(job).add(records).scores()
+            tracking = Tracking(self.prepared, self._archive, team, opened + _LIVE_ORIGINS)
+            return tracking.pooled().scores() if pools else None
         except ShardfitError as error:
-            if isinstance(error, RetryableError):
+            if isinstance(error, RetryableError) or not (team.size == 1 or error.on_all_workers):
                 raise
-            log.warning(f"The earlier forecasts are not scored: {error}")
+            if team.is_chief:
+                log.warning(f"The earlier forecasts are not scored: {error}")
             return None
 
     def report(self, issued: Issued, live: Beside | None, name: str, pushgateway: str | None) -> None:
@@ -257,10 +259,10 @@ class Issuer:
             forecasts.push(pushgateway, name, standing)
 
 
-def _copy(columns: ByRole, to: str) -> None:
-    """Write the columns of `predict`, and then `origin` and `version`."""
-    roles = [role for role in columns if role[0] != BASELINE]
-    table = pa.table([columns[role] for role in roles], column_names(roles))
-    with tempfile.TemporaryDirectory(prefix="shardfit-") as folder:
-        tables.write([table], table.schema, Path(folder, "copy"), to)
-        storage.upload(Path(folder, "copy"), to)
+def _series_in(url: str) -> int:
+    """Count the series in a stored forecast, whose rows are sorted by series."""
+    count, last = 0, pa.array([], pa.string())
+    for columns in predictions.read(url):
+        ids = pa.concat_arrays([last, ids_in(rows_at(columns, SERIES_LEVEL))])
+        count, last = count + len(ids.unique()) - len(last), ids[-1:]
+    return count

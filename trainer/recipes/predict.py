@@ -1,11 +1,11 @@
 """`predict` runs a stored model over the job's files, or over others, and writes CSV or Parquet."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import NotRequired, TypedDict, cast
-
-import numpy as np
+from typing import TYPE_CHECKING, NotRequired, TypedDict, TypeVar, cast
 
 from trainer import storage
 from trainer.cluster.team import Team
@@ -16,22 +16,26 @@ from trainer.data.listing import Listing, list_files
 from trainer.data.prepare import Prepared, Resolved, prepare
 from trainer.data.split import Split
 from trainer.data.timeline import EARLIEST
-from trainer.errors import InputError
-from trainer.forecasts import making, origins, sharing
-from trainer.forecasts.forecast import Forecast
+from trainer.errors import InputError, ShardfitError
+from trainer.forecasts import origins
 from trainer.forecasts.paths import MOST_PATHS
 from trainer.forecasts.predictions import Predictions
-from trainer.forecasts.summing import Summing, Totals
+from trainer.forecasts.summing import Totals
 from trainer.monitoring import log
 from trainer.recipes.session import require_gpus
 from trainer.report.text import scores_text
 from trainer.runs import registry
 from trainer.runs.history import list_runs
 from trainer.runs.owner import own_output
+from trainer.runs.records import Asked
 from trainer.runs.run import Run
 from trainer.runs.trained import Trained, task_of
 from trainer.scoring.metrics import Scores
-from trainer.scoring.scorer import Basis, Scorer
+
+if TYPE_CHECKING:
+    from trainer.runs.forecasting import Joined
+
+R = TypeVar("R")
 
 
 class Predicted(TypedDict):
@@ -77,66 +81,74 @@ def predict(
     if part in PARTS and not files and team.is_chief:
         _compare_with_summary(trained, prepared, part)
     is_scored = bool(files) and not part and not window_of(trained.job).reach and prepared.last_time > EARLIEST
-    return write_predictions(trained, prepared, to, part, left_out, team, samples, is_scored)
+    return write_predictions(trained, prepared, to, Asked(part, samples, is_scored), left_out, team)
 
 
 def write_predictions(
+    trained: Trained, prepared: Prepared, to: str, asked: Asked, left_out: str | None = None, team: Team | None = None
+) -> Predicted:
+    """Forecast from the prepared data with a stored model, and write the file. All workers call it together."""
+
+    def write(predictions: Predictions, result: Predicted) -> Predicted:
+        predictions.write(to, look_up_actuals=asked.part == "all")
+        return result | {"to": to}
+
+    return forecast(trained, prepared, asked, left_out, team or Team(), write)
+
+
+def forecast(
     trained: Trained,
     prepared: Prepared,
-    to: str,
-    part: str | None = None,
-    left_out: str | None = None,
-    team: Team | None = None,
-    samples: int | None = None,
-    is_scored: bool = False,
-) -> Predicted:
-    """Forecast from the prepared data with a stored model, and write the file. `is_scored` needs the rows' targets."""
-    team, job = team or Team(), prepared.job
-    from trainer.runs.oddities import Watched  # bad input is refused without waiting for TensorFlow
+    asked: Asked,
+    left_out: str | None,
+    team: Team,
+    keep: Callable[[Predictions, Predicted], R],
+) -> R:
+    """Forecast with a stored model, and return on every worker what the chief makes of that with `keep`."""
+    began = time.time()
+    from trainer.runs.forecasting import Forecasting  # bad input is refused without waiting for TensorFlow
 
-    chooser, predictions = origins.chooser(prepared, part), Predictions(prepared)
     with log.progress("Loading the model"):
-        served = Watched(trained, held_out=part in PARTS)
-    _check_samples(samples, served.dependence is not None, trained.run.id)
-    summing = Summing(prepared, served.dependence, None if part else chooser.origin, samples)
-    scorer = Scorer(Basis(prepared.series.ids, job.columns.target, np.full(1, np.nan), None))
-    shared = sharing.share(chooser.blocks, chooser.choose, team, chief_sees_all=True)
-    forecasts = making.of_chosen(served, prepared, *shared, actual=part in PARTS or is_scored)
-    with log.progress("Predicting") as phase:
-        forecasts = phase.counting(_scored(forecasts, scorer) if is_scored else forecasts, team.size)
-        count = predictions.gather(summing.of_series(forecasts))
-    if summing.totals:
-        summing.totals.join(team)
-        count += predictions.gather(summing.of_totals())
-    count, states = sum(team.gather(count)), team.gather(scorer.state())
-    predictions.join(sharing.handed_over(prepared.cache, team, "parquet", predictions.share))
-    if not part:
-        served.warn(team)
+        forecasting = Forecasting(trained, prepared, replace(asked, lists_left_out=bool(left_out)))
+    _check_samples(asked.samples, forecasting.model.dependence is not None, trained.run.id)
+    forecasting.run(team)
 
-    def write() -> Predicted:
-        coverage = chooser.coverage()
-        coverage.log()
-        if left_out:
-            coverage.write(left_out)
-        if not count:
-            why = "".join(f" {message}" for message in coverage.messages()[:1])
-            where = f" in the {part} part of the run {trained.run.id}" if part in PARTS else ""
-            raise InputError(f"There is nothing to predict{where}.{why}")
+    def write() -> R:
         with log.progress("Writing the predictions"):
-            predictions.write(to, look_up_actuals=part == "all")
-        result = Predicted(to=to, rows=count, run_id=trained.run.id, not_predicted=coverage.count())
-        if trained.job.masks:
-            result["ended"] = coverage.count(origins.ENDED)
-        if job.forecast.totals:
-            _warn_of_totals(summing.totals, coverage.count() - result.get("ended", 0))
-        for state in states[1:]:
-            scorer.absorb(state)
-        if scorer.state()["rows"] and scorer.count():
-            result["scores"] = scorer.summary(with_series=False)
-            log.info(f"On these rows, {scores_text(job, result['scores'])}.")
+            joined = forecasting.joined()
+            result = keep(joined.predictions, _report(trained, joined, asked, left_out))
+        with suppress(ShardfitError):  # A reader of the output can predict too.
+            prepared.cache.prune(began)
         return result
 
     return team.from_chief(write)
+
+
+def _report(trained: Trained, joined: "Joined", asked: Asked, left_out: str | None) -> Predicted:
+    """Write the list of what is left out, log what the user should know, and return the result without its file."""
+    from trainer.runs import oddities
+
+    job, coverage = joined.predictions.job, joined.coverage
+    if joined.caveat:
+        log.warning(joined.caveat)
+    if not asked.part:
+        oddities.warn(joined.oddities)
+    coverage.log()
+    if left_out:
+        coverage.write(left_out)
+    if not joined.predictions.count:
+        why = "".join(f" {message}" for message in coverage.messages()[:1])
+        where = f" in the {asked.part} part of the run {trained.run.id}" if asked.part in PARTS else ""
+        raise InputError(f"There is nothing to predict{where}.{why}")
+    result = Predicted(to="", rows=joined.predictions.count, run_id=trained.run.id, not_predicted=coverage.count())
+    if trained.job.masks:
+        result["ended"] = coverage.count(origins.ENDED)
+    if job.forecast.totals:
+        _warn_of_totals(joined.totals, coverage.count() - result.get("ended", 0))
+    if joined.scorer.state()["rows"] and joined.scorer.count():
+        result["scores"] = joined.scorer.summary(with_series=False)
+        log.info(f"On these rows, {scores_text(job, result['scores'])}.")
+    return result
 
 
 def _compare_with_summary(trained: Trained, prepared: Prepared, part: Part) -> None:
@@ -157,13 +169,6 @@ def _check_samples(samples: int | None, has_paths: bool, run_id: str) -> None:
             f"The model of the run {run_id} has not learnt how its errors go together, which --samples needs. "
             "Train a job that has model.quantiles and a window with a lead."
         )
-
-
-def _scored(forecasts: Iterable[Forecast], scorer: Scorer) -> Iterator[Forecast]:
-    """Score the forecasts, and yield them without their actual values."""
-    for forecast in forecasts:
-        scorer.add(forecast.take(forecast.finite))
-        yield replace(forecast, examples=replace(forecast.examples, actual=None))
 
 
 def _warn_of_totals(totals: Totals | None, without_forecast: int) -> None:

@@ -14,7 +14,7 @@ from trainer.data.listing import list_files
 from trainer.data.prepare import Prepared, prepare
 from trainer.features import preprocessing
 from trainer.features.inputs import numbers_of
-from trainer.pipeline.gather import Batch, scan_part
+from trainer.pipeline.gather import Batch, in_sample, sample_of, scan
 from trainer.pipeline.views import SERIES, Both, RawView, ScaledView
 
 
@@ -24,7 +24,7 @@ def preview(job: Job, part: Part = "train", limit: int = 5, scaled: bool = False
     advice.require_examples(prepared, (part, "train") if scaled else (part,))
     view = RawView(prepared)
     both = Both(view, ScaledView(prepared, preprocessing.fit(prepared, for_own_model=True))) if scaled else None
-    batches = scan_part(prepared, both or view, part, size=limit or 1024)
+    batches = scan(both or view, in_sample(prepared, part, sample_of(prepared, part, None)), limit or 1024)
     examples = (example for batch in batches for example in _examples(prepared, both or view, batch))
     return itertools.islice(examples, limit or None)
 

@@ -111,7 +111,6 @@ def finished_run(job: Job, options: Options, folder: str) -> Run | None:
 def session(job: Job, options: Options, folder: str) -> Iterator[Session]:
     """Meet the other workers, yield the session, and report a failure. Runs are kept in `folder` under the output."""
     spec, metrics = ClusterSpec.from_environment(), Metrics()
-    log.bind(worker=spec.rank)
     run: Run | None = None
 
     def note_failure(error: Exception) -> None:

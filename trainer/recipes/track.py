@@ -4,12 +4,15 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from trainer import storage
+from trainer.cluster.team import Team
 from trainer.config import Job
 from trainer.data.prepare import Prepared
 from trainer.errors import InputError
 from trainer.forecasts import predictions
-from trainer.forecasts.origins import last_times
+from trainer.forecasts.origins import data_end
 from trainer.monitoring import log
 from trainer.recipes.issue_steps import require_times
 from trainer.recipes.predict import answering_run, prepare_for, write_predictions
@@ -18,9 +21,10 @@ from trainer.report.writing import write_report
 from trainer.runs.archive import Archive, name_of
 from trainer.runs.issued import levels_of
 from trainer.runs.owner import own_output
-from trainer.runs.pool import OriginTrack, Pool, Track
+from trainer.runs.pool import OriginTrack, Track
+from trainer.runs.records import Asked
 from trainer.runs.run import Run
-from trainer.runs.tracking import scored
+from trainer.runs.tracking import Tracking
 from trainer.runs.trained import Trained
 
 if TYPE_CHECKING:
@@ -41,19 +45,18 @@ def track(job: Job) -> Track:
     if not (stored := archive.origins(prepared.step)):
         raise InputError(f"No forecast has been issued under {archive.output}. Issue one with predict --issue.")
     archive.migrate(stored)
-    stored, pool, origins = archive.origins(prepared.step), Pool(prepared.job), []
-    for record in scored(prepared, archive, stored):
-        pool.add([record])
-        own = Pool(prepared.job).add([record])
+    stored, tracking, origins = archive.origins(prepared.step), Tracking(prepared, archive, Team()), []
+    for origin in tracking.origins:
+        own, [shown] = (
+            tracking.of_origin(origin),
+            prepared.clock.stepping(prepared.step).values(np.array([origin.issue.origin])),
+        )
         origins.append(
             OriginTrack(
-                origin=record["origin"],
-                version=record["version"],
-                **own.scores(),
-                revision=own.revision,
-                values=own.values,
+                origin=shown, version=origin.issue.version, **own.scores(), revision=own.revision, values=own.values
             )
         )
+    pool = tracking.pooled()
     url = archive.tracking.url("report.html")
     result = Track(
         origins=origins, **pool.scores(with_series=True), revision=pool.revision, values=pool.values, report=url
@@ -70,12 +73,12 @@ def plot(job: Job, series: str | None = None, target: str | None = None, to: str
     if job.classifies:
         raise InputError("plot draws numbers, and this job predicts classes; `shardfit track` scores those.")
     trained, prepared, archive = _opened(job, "plot")
-    stored, end = archive.origins(prepared.step), int(last_times(prepared).max())
+    stored, end = archive.origins(prepared.step), data_end(prepared)
     with tempfile.TemporaryDirectory(prefix="shardfit-") as folder:
         if stored and stored[-1].name == name_of(end, prepared.step):
             columns = archive.read(stored.pop().name)[1]
         else:
-            written = write_predictions(trained, prepared, str(Path(folder, "coming.parquet")))
+            written = write_predictions(trained, prepared, str(Path(folder, "coming.parquet")), Asked())
             columns = predictions.columns_of(written["to"])
         figure = page.figure_of(prepared, archive, stored, levels_of(prepared, end, columns), series, target)
         if to:

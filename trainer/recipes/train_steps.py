@@ -1,8 +1,16 @@
 """This module holds the steps of `train` between prepared data and a published model."""
 
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from trainer.cluster.tasks import Task
+from trainer.config import Part
 from trainer.data.prepare import Prepared
-from trainer.learning.learn import Learner
-from trainer.monitoring import log
+from trainer.learning.learn import Learner, Learnt
+from trainer.learning.members import Members
+from trainer.learning.refit import Refit
+from trainer.models.predictor import Predictor
 from trainer.report import samples
 from trainer.report.writing import write_report
 from trainer.runs import publish
@@ -11,41 +19,91 @@ from trainer.runs.records import Summary
 from trainer.runs.run import FORMAT, HOLDOUT_MODEL, MODEL, Run
 from trainer.runs.start import Opened, now
 from trainer.runs.trained import Trained
-from trainer.scoring.evaluate import against_baseline, evaluate, scored_part
-from trainer.scoring.importance import importance
+from trainer.scoring.evaluate import Evaluation, against_baseline, scored_part
+from trainer.scoring.importance import Importance
+from trainer.scoring.metrics import Scores
+from trainer.scoring.tasks import Scoring
 from trainer.training.worker import Worker
 
 
+@dataclass(frozen=True)
+class _Tested:
+    """This holds what the scored part shows of the twin. Only the chief has the evaluation."""
+
+    part: Part | None = None
+    evaluation: Evaluation | None = None
+    scores: Scores | None = None
+    baseline: Scores | None = None
+    importance: dict[str, float | None] | None = None
+
+
 def learn_and_publish(prepared: Prepared, opened: Opened, worker: Worker) -> Summary:
-    """Learn, score, gate, refit and publish the model, and return the summary. Only the chief's is complete."""
+    """Learn, score, gate, refit and publish the model, and return the summary."""
     job, run, team, trained = prepared.job, opened.run, worker.team, Trained.load(opened.run)
     warm = Run(run.output, trained.warm_start).read_weights() if trained.warm_start else {}
-    learner = Learner(prepared, trained.preprocessing, worker, run.checkpoints, warm=warm, lanes=opened.lanes)
-    learnt, part = learner.learn(), scored_part(prepared)
-    twin = learnt.predictor
+    learner = Learner(Members(prepared, trained.preprocessing, run.checkpoints, warm=warm, lanes=opened.lanes), worker)
+    learnt = learner.learn()
+    twin, refit = learnt.predictor, Refit(learner, learnt.predictor)
 
-    evaluation = evaluate(prepared, twin, part, team, job.split.max_examples) if part else None
-    scores, baseline = evaluation.summaries() if evaluation else (None, None)
-    with log.progress("Measuring what the model leans on"):
-        rises = importance(prepared, twin, part, team) if part else None
-    shown = (
-        samples.ranks_of(job, prepared.series.ids, evaluation.model if evaluation else None) if team.is_chief else {}
-    )
-    held_out = samples.held_out(prepared, twin, part, list(shown)) if part else []
+    is_published = team.from_chief(lambda: bool(earlier_promotion(run)))  # A published model must not change.
+    storing = [
+        Task(partial(publish.store, run, twin, HOLDOUT_MODEL if refit.is_wanted else MODEL), title="export"),
+        Task(partial(publish.store_profile, prepared, run), title="drift"),
+    ]
+    # Workers that would wait for the scores refit meanwhile, in case the gate lets the model in.
+    early = refit.tasks if refit.is_wanted and team.size > 1 and not is_published else []
+    tested = _test(prepared, twin, run, worker, [*early, *([] if is_published else storing)])
+    figures = samples.Figures(prepared, twin, tested.part, tested.evaluation) if team.is_chief else None
 
-    gate, refitted = Gate(prepared, trained, evaluation), None
-    if team.from_chief(lambda: not earlier_promotion(run)):  # a published model must not change
-        refits = learner.can_refit(twin)
-        team.from_chief(lambda: publish.store(prepared, run, twin, HOLDOUT_MODEL if refits else MODEL))
-        with log.progress("Deciding whether the model goes into service"):
-            refits = refits and team.from_chief(gate.passes)
-        if refits:
-            refitted = learner.refit(twin)
-            team.from_chief(lambda: publish.store_model(run, refitted or twin, MODEL))
-        refit = refitted is not None
+    gate, served = Gate(prepared, trained, tested.scores, tested.baseline, team), twin
+    if not is_published and refit.is_wanted and gate.passes():
+        refitted = refit.model()
+        served = refitted or twin
+        team.from_chief(lambda: publish.store_model(run, served, MODEL))
+        is_refitted = refitted is not None
     else:
-        refit = run.model_url() != run.model_url(held_out=True)
+        is_refitted = is_published and run.model_url() != run.model_url(held_out=True)
+    summary = _summary(prepared, opened, worker, trained, learnt, tested)
+    summary |= Summary(refit=is_refitted, drift=run.need("profile")["drift"], promotion=gate.promote())
 
+    def page() -> str:
+        from trainer.report.page import render  # only the chief needs matplotlib
+
+        assert figures
+        return render(job, summary, figures.with_coming(served), tested.evaluation and tested.evaluation.model.table())
+
+    if team.is_chief:
+        write_report(run.url("report.html"), page)
+    return summary
+
+
+def _test(prepared: Prepared, twin: Predictor, run: Run, worker: Worker, beside: list[Task[Any]]) -> _Tested:
+    """Score the twin and measure its inputs' importance, while the team also does the tasks `beside`."""
+    team = worker.team
+    if not (part := scored_part(prepared)):
+        team.run("Exporting", beside)
+        return _Tested()
+    # The scores are those of the export, which computes in float32.
+    model = twin if prepared.job.train.precision == "float32" else twin.portable()
+    scoring = Scoring.of_part(prepared, model, part, run.checkpoints.under("scores").results)
+    importance = Importance(prepared, model, part)
+    tasks: list[Task[Any]] = [*beside, *scoring.tasks, *importance.tasks]
+    team.run(f"Scoring the {part} part, and exporting", tasks)
+    evaluation = scoring.evaluation() if team.is_chief else None
+
+    def summaries() -> tuple[Scores, Scores]:
+        assert evaluation
+        publish.store_scores(run, scoring.by_shard())
+        return evaluation.summaries()
+
+    return _Tested(part, evaluation, *team.from_chief(summaries), importance.rises())
+
+
+def _summary(
+    prepared: Prepared, opened: Opened, worker: Worker, trained: Trained, learnt: Learnt, tested: _Tested
+) -> Summary:
+    job, run, team, twin = prepared.job, opened.run, worker.team, learnt.predictor
+    part, scores, baseline = tested.part, tested.scores, tested.baseline
     gained, standing = against_baseline(job, scores, baseline)
     summary: Summary = {
         "format": FORMAT,
@@ -67,24 +125,11 @@ def learn_and_publish(prepared: Prepared, opened: Opened, worker: Worker) -> Sum
         "validation": scores if part == "validation" else None,
         "baseline": baseline,
         "below_baseline": standing if gained < 0 else None,
-        "importance": rises,
-        "refit": refit,
+        "importance": tested.importance,
         "finished": now(),
     }
     if learnt.leaderboard:
         summary["leaderboard"] = learnt.leaderboard
     if learnt.pretrained:
         summary["pretrained"] = learnt.pretrained
-    if not team.is_chief:
-        return summary
-    summary = publish.publish(gate, summary)
-
-    def page() -> str:
-        from trainer.report.page import render  # only the chief needs matplotlib
-
-        ahead = samples.coming(prepared, refitted or twin, list(shown)) if job.window and job.window.lead else []
-        figures = samples.samples(prepared, shown, held_out, ahead)
-        return render(job, summary, figures, evaluation.model.table() if evaluation else None)
-
-    write_report(run.url("report.html"), page)
     return summary

@@ -19,8 +19,10 @@ def tune(job: Job, options: Options) -> Trial:
 
     def recipe(joined: Session, opened: Opened) -> Trial:
         prepared, worker = joined.prepare(opened.listing), joined.start_worker()
+        from trainer.learning import rounds
         from trainer.learning.trials import Search
 
-        return Search(prepared, space, joined.run.rounds, joined.run.checkpoints, worker).best()
+        sources = rounds.sources_of(job, prepared.cache, joined.team)
+        return Search(prepared, space, joined.run.rounds, joined.run.checkpoints, worker, sources).best()
 
     return cast(Trial, follow(job, options, TUNES, {"tune.space": repr(space)}, recipe).need("summary")["result"])

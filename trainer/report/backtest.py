@@ -14,7 +14,7 @@ from trainer.forecasts.table import Role, ids_in
 from trainer.report.curves import Curve
 from trainer.report.layout import Breakdown, template
 from trainer.report.page import ScoreTables, figure
-from trainer.report.samples import Sample, observed, ranks_of
+from trainer.report.samples import Sample, located, observed, ranks_of
 from trainer.runs.records import Backtest
 from trainer.runs.run import FORECASTS, Run
 from trainer.scoring.evaluate import Evaluation, against_baseline
@@ -68,10 +68,9 @@ def _how(origins: Origins) -> str:
 def _samples(prepared: Prepared, origins: Origins, run: Run, pooled: Evaluation) -> list[Sample]:
     """Return the best, the median and the worst series to draw, each with its forecasts from the origins."""
     job, target = prepared.job, prepared.job.columns.target[0]
-    captions, steps = (
-        ranks_of(job, prepared.series.ids, pooled.model),
-        max(_PAST_HORIZONS * window_of(job).horizon, _PAST_STEPS),
-    )
+    ids = pooled.model.basis.ids
+    prepared, captions = located(prepared, ids, ranks_of(job, ids, pooled.model))
+    steps = max(_PAST_HORIZONS * window_of(job).horizon, _PAST_STEPS)
     start = int(prepared.step.shift(np.array(origins.times[:1]), -steps)[0])
     past, found = observed(prepared, dict.fromkeys(captions, start)) if job.window else {}, []
     for series, columns in _rows_of(prepared, run, list(captions)).items():

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from trainer.codec import Array
 from trainer.config import Job, Part
@@ -16,7 +17,9 @@ from trainer.forecasts.forecast import Forecast
 from trainer.forecasts.origins import chooser
 from trainer.formats import SEPARATOR
 from trainer.models.predictor import Predictor
+from trainer.pipeline.gather import choosing
 from trainer.report.curves import Curve
+from trainer.scoring.evaluate import Evaluation
 from trainer.scoring.importance import affordable_examples
 from trainer.scoring.scorer import Scorer
 
@@ -70,6 +73,30 @@ def ranks_of(job: Job, ids: pa.Array, scorer: Scorer | None) -> dict[int, Captio
     }
 
 
+def located(prepared: Prepared, ids: pa.Array, captions: Mapping[int, Caption]) -> tuple[Prepared, dict[int, Caption]]:
+    """Return the shards that hold some of these series, and the same captions by the series' indexes there."""
+    shown = ids.take(pa.array(list(captions), pa.int64()))
+    holding = prepared.holding(shown)
+    places = pc.index_in(shown, holding.series.ids).to_pylist()
+    return holding, {place: each for place, each in zip(places, captions.values(), strict=True) if place is not None}
+
+
+class Figures:
+    """Figures holds what a run's report draws. It takes the twin's forecasts at once, since a refit changes it."""
+
+    def __init__(self, prepared: Prepared, twin: Predictor, part: Part | None, evaluation: Evaluation | None) -> None:
+        ids = evaluation.model.basis.ids if evaluation else prepared.shard(0).series.ids
+        ranked = ranks_of(prepared.job, ids, evaluation.model if evaluation else None)
+        self._prepared, self._captions = located(prepared, ids, ranked)
+        self._earlier = held_out(self._prepared, twin, part, list(self._captions)) if part and ranked else []
+
+    def with_coming(self, served: making.Model) -> list[Sample]:
+        """Return the figures, with the coming forecasts of the model that serves."""
+        prepared, window = self._prepared, self._prepared.job.window
+        ahead = coming(prepared, served, list(self._captions)) if window and window.lead and self._captions else []
+        return samples(prepared, self._captions, self._earlier, ahead)
+
+
 def held_out(prepared: Prepared, predictor: Predictor, part: Part, chosen: Sequence[int]) -> list[Forecast]:
     """Forecast the last examples of these series in a part, one horizon apart."""
     horizon = window_of(prepared.job).horizon
@@ -84,7 +111,7 @@ def held_out(prepared: Prepared, predictor: Predictor, part: Part, chosen: Seque
         return np.concatenate(taken)
 
     blocks = (block for block in np.flatnonzero(prepared.counts(part))[::-1].tolist() if any(wanted.values()))
-    return list(making.of_chosen(predictor, prepared, blocks, choose))
+    return list(making.of_chosen(predictor, prepared, choosing(prepared, blocks, choose)))
 
 
 def coming(prepared: Prepared, model: making.Model, chosen: Sequence[int]) -> list[Forecast]:
@@ -98,7 +125,7 @@ def coming(prepared: Prepared, model: making.Model, chosen: Sequence[int]) -> li
         return origins
 
     blocks = (block for block in last_windows.blocks[::-1] if wanted)
-    return list(making.of_chosen(model, prepared, blocks, choose, actual=False))
+    return list(making.of_chosen(model, prepared, choosing(prepared, blocks, choose), actual=False))
 
 
 def samples(
@@ -138,7 +165,7 @@ def observed(prepared: Prepared, starts: Mapping[int, int]) -> dict[int, Curve]:
     """Return the first target's values for each series in `starts`, from the time given there on."""
     pieces = [(np.zeros(0, np.int32), np.zeros(0, np.int64), np.zeros(0, np.float32))]
     blocks = np.flatnonzero(prepared.block_times >= min(starts.values())).tolist() if starts else []
-    for frame in map(prepared.frame, blocks):
+    for frame in prepared.frames(blocks, padded=False):
         rows = frame["own"] & np.isin(frame.series, list(starts)) & (frame["time"] < prepared.split.end)
         values = frame.target(prepared.job.columns.target[0]).to_numpy()
         pieces.append((frame.series[rows], frame["time"][rows], values[rows]))

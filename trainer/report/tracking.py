@@ -20,8 +20,8 @@ from trainer.report.samples import ranks_of, shown_steps
 from trainer.runs.actuals import Actuals, Wanted
 from trainer.runs.archive import Archive, Stored
 from trainer.runs.issued import Level, levels_of
+from trainer.runs.origin_scores import ENDED, ISSUED, MISSING, OTHER_TARGET
 from trainer.runs.pool import Pool, Track, Values
-from trainer.runs.tracking import ENDED, ISSUED, MISSING, OTHER_TARGET
 from trainer.scoring.evaluate import against_baseline
 from trainer.scoring.metrics import Scores, score_of
 
@@ -82,7 +82,9 @@ def render(prepared: Prepared, archive: Archive, stored: Sequence[Stored], resul
         for caption, (_, key), curves in zip(
             captions.values(), wanted, _issued(prepared, archive, recent, wanted, 0), strict=True
         ):
-            figures.append((caption, plots.over_time(_past(prepared, pa.array([key]), 0), curves)))
+            figures.append(
+                (caption, plots.over_time(_past(prepared.holding(pa.array([key])), pa.array([key]), 0), curves))
+            )
     gained, standing = against_baseline(job, scores, baseline)
     return template("tracking.html").render(
         job=job,

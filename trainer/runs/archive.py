@@ -7,7 +7,7 @@ earlier format is migrated in the same way, with its original in `tracking/migra
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -92,6 +92,18 @@ class Archive:
         footer, columns = archive_file.loads(storage.read(self.url(name)), self.url(name))
         return footer.issue, columns
 
+    def store_stream(self, name: str, issue: Issue, pieces: Iterable[ByRole], simulates: bool) -> tuple[Outcome, Issue]:
+        """Store a forecast as `store` does. It is held in memory only if another one is there to compare it with."""
+        url = self.url(name)
+        if found := storage.stat(url):
+            earlier = archive_file.read_footer(found).issue
+            if earlier.made_from == issue.made_from:
+                return "unchanged", earlier
+        data = archive_file.dumps(issue, pieces)
+        if not found and storage.swap(url, data, None, self.tracking.folder):
+            return "stored", issue
+        return self.store(name, issue, archive_file.loads(data, url)[1], simulates)[:2]
+
     def store(self, name: str, issue: Issue, columns: ByRole, simulates: bool = False) -> tuple[Outcome, Issue, ByRole]:
         """Store a forecast unless it is there already. Return what happened, and the forecast that now counts.
 
@@ -113,13 +125,13 @@ class Archive:
                     return "unchanged", earlier, theirs
                 is_fuller = not len(lacking) and len(replacing.series_only_in(columns, theirs))
                 if earlier.started > issue.started and not is_fuller:
-                    self._set_aside("replaced", name, archive_file.dumps(issue, columns))
+                    self._set_aside("replaced", name, archive_file.dumps(issue, [columns]))
                     return "superseded", earlier, theirs
                 if len(lacking):
                     _refuse(url, _lacking_text(lacking))
                 self._set_aside("replaced", name, found[0])
                 issue = replace(issue, first_issued=earlier.first_issued)
-            if storage.swap(url, archive_file.dumps(issue, ours), found[1] if found else None, self.tracking.folder):
+            if storage.swap(url, archive_file.dumps(issue, [ours]), found[1] if found else None, self.tracking.folder):
                 return "replaced" if found else "stored", issue, ours
         raise RetryableError(f"Cannot store {url}: other commands keep changing it. Run again.")
 
@@ -155,7 +167,7 @@ class Archive:
             if footer.format == archive_file.FORMAT:
                 return False
             self._set_aside("migrated", file.name, found[0])
-            if storage.swap(url, archive_file.dumps(footer.issue, columns), found[1], self.tracking.folder):
+            if storage.swap(url, archive_file.dumps(footer.issue, [columns]), found[1], self.tracking.folder):
                 return True
         raise RetryableError(f"Cannot migrate {url}: other commands keep changing it. Run again.")
 

@@ -5,8 +5,10 @@ names, which were those of `predict`.
 """
 
 import io
+import itertools
 import re
 import unicodedata
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from decimal import Decimal
@@ -47,13 +49,17 @@ class Footer:
 
     format: int
     issue: Issue
+    rows: int
 
 
-def dumps(issue: Issue, columns: ByRole) -> bytes:
-    """Return the bytes of a forecast's file."""
+def dumps(issue: Issue, pieces: Iterable[ByRole]) -> bytes:
+    """Return the bytes of the file of a forecast, which comes some rows at a time."""
+    columns = next(pieces := iter(pieces))
     metadata = {_KEY.decode(): codec.dumps({"format": FORMAT} | asdict(issue))} | predictions.describing(columns)
-    file = io.BytesIO()
-    pq.write_table(pa.table(list(columns.values()), _names(list(columns)), metadata=metadata), file, _GROUP_ROWS)
+    file, names = io.BytesIO(), _names(list(columns))
+    with pq.ParquetWriter(file, pa.table(list(columns.values()), names, metadata=metadata).schema) as writer:
+        for each in itertools.chain([columns], pieces):
+            writer.write_table(pa.table(list(each.values()), names), _GROUP_ROWS)
     return file.getvalue()
 
 
@@ -74,10 +80,11 @@ def read_footer(file: storage.Entry) -> Footer:
 
 
 def _footer(end: bytes, url: str) -> Footer:
-    stored = codec.loads((pq.read_metadata(pa.BufferReader(end)).metadata or {})[_KEY])
+    described = pq.read_metadata(pa.BufferReader(end))
+    stored = codec.loads((described.metadata or {})[_KEY])
     written = stored.pop("format")
     check_format(written, FORMAT, url)
-    return Footer(written, Issue(**stored))
+    return Footer(written, Issue(**stored), described.num_rows)
 
 
 def _names(roles: list[Role]) -> list[str]:

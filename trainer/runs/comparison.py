@@ -1,30 +1,49 @@
 """Two models are scored on the same examples, which neither has trained on, each with its own preprocessing."""
 
+import itertools
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Literal
+from functools import cached_property, partial
+from typing import Literal, TypedDict
 
 import numpy as np
 
+from trainer.cluster.tasks import Store, Task
+from trainer.cluster.team import Team
 from trainer.codec import Array
-from trainer.config import Part
 from trainer.data import hashing
 from trainer.data.frame import Frame
 from trainer.data.listing import list_tables
-from trainer.data.prepare import Prepared, Resolved, prepare
+from trainer.data.partitioned import partition
+from trainer.data.prepare import Prepared, apply_split
 from trainer.data.timeline import LATEST
 from trainer.forecasts import making
+from trainer.forecasts.forecast import Examples
+from trainer.forecasts.portions import Portion, portions, sample_sizes
 from trainer.monitoring import log
+from trainer.pipeline.gather import Chosen, choosing, in_sample
 from trainer.runs.records import Compared
 from trainer.runs.trained import Trained
-from trainer.scoring.scorer import Basis, Scorer
+from trainer.scoring import scales
+from trainer.scoring.evaluate import scored_part
+from trainer.scoring.scorer import Basis, Scorer, State
+from trainer.scoring.tasks import no_scores
 from trainer.serving.served import Served
 
-COMPARED_EXAMPLES = 1_000_000  # A larger part is sampled down to about this many.
+COMPARED_EXAMPLES = 1_000_000  # A larger part is sampled down to this many.
 
 
-def as_seen_by(old: Trained, prepared: Prepared) -> Prepared:
-    """Prepare today's files under the old run's job and split. Rows that have come since are in its test part."""
+class _Scored(TypedDict):
+    """A _Scored is the result of comparing the models on one portion."""
+
+    shard: int
+    common: int  # the examples that neither model has trained on
+    states: dict[str, State]  # of the `new` and the `current` model, on those of them that the latter can predict
+
+
+def as_seen_by(old: Trained, prepared: Prepared, team: Team) -> Prepared:
+    """Prepare the same shards under the old run's job and split. Rows that have come since are in its test part."""
     job, split, listing = old.reading_like(prepared.job), old.split, prepared.listing
     if job.columns.time:
         split = replace(split, test_from=min(split.test_from, split.end, old.last_time + 1), end=LATEST)
@@ -40,111 +59,127 @@ def as_seen_by(old: Trained, prepared: Prepared) -> Prepared:
     columns = job.columns.model_copy(update={"weight": prepared.job.columns.weight, "baseline": None})
     job = job.model_copy(update={"data": data, "scaling": scaling, "train": train, "columns": columns})
     with log.silenced():  # The faults of these files were logged when the new job read them.
-        return prepare(job, listing, resolved=Resolved(old.step, split))
+        rows = partition(job, listing, team, trained_step=old.step)
+        # Both jobs have the same series, and so the same shards, unless a table that only one joins adds some.
+        places = [at for at, each in enumerate(rows.shards) if each["number"] <= prepared.shards[-1]["number"]]
+        return apply_split(job, rows.of_shards(places), split, team, strict=False)
 
 
 @dataclass(frozen=True)
-class _Unseen:
-    """This holds the examples that one model did not train on. Across jobs, a hash of its place identifies each."""
+class Comparison:
+    """A Comparison scores both models on those of the new one's scored examples that the old one did not train on."""
 
     prepared: Prepared
-    parts: tuple[Part, ...]
+    new: Trained
+    old: Trained
 
-    @property
-    def blocks(self) -> list[int]:
-        return np.flatnonzero(sum(self.prepared.counts(part) for part in self.parts)).tolist()
+    def result(self, team: Team, store: Store) -> Compared | Literal["old model fails"] | None:
+        """Return the scores on every worker. Raise InputError if the old job cannot read today's data.
 
-    @property
-    def _place(self) -> list[str]:
-        """Return the names of the columns that identify an example."""
-        job = self.prepared.job
-        return ["key", "time", *["file"] * (not job.columns.time)] if job.window else ["file", "line"]
+        Return None if the models have no unseen example in common, and "old model fails" if that can predict none.
+        """
+        prepared, part = self.prepared, scored_part(self.prepared)
+        assert part
+        most = min(COMPARED_EXAMPLES, prepared.job.split.max_examples or COMPARED_EXAMPLES)
+        sizes, theirs = sample_sizes(prepared, part, most), as_seen_by(self.old, prepared.for_sample(part, most), team)
+        tasks = [
+            Task(partial(self._score, each, sizes[each.shard], theirs), store, str(number))
+            for number, each in enumerate(portions(prepared, sizes))
+        ]
+        results = team.run("Comparing the model with the one in service", tasks)
+        return team.from_chief(lambda: self._folded(results))
 
-    @staticmethod
-    def _hashes(place: list[Array]) -> Array:
-        hashes = np.zeros(len(place[0]), np.uint64)
-        for values in place:
-            hashes = hashing.mix(hashes + values.astype(np.uint64))
-        return hashes
+    def _folded(self, results: Iterable[_Scored]) -> Compared | Literal["old model fails"] | None:
+        both, common = no_scores(self.prepared), 0
+        for shard, own in itertools.groupby(results, lambda each: each["shard"]):
+            of_shard = no_scores(self.prepared, self.prepared.shard(shard).series.ids)
+            for each in own:
+                common += each["common"]
+                of_shard.absorb([each["states"]])
+            both.extend([of_shard])
+        if not (scores := both.scores()):
+            return "old model fails" if common else None
+        new, current = scores["new"], scores["current"]
+        if self.prepared.job.model.quantiles != self.old.job.model.quantiles:  # other levels are another measure
+            current.pop("pinball", None)
+            current.pop("coverage", None)
+            current.pop("sql", None)
+        return {"run_id": self.old.run.id, "examples": current["examples"], "new": new, "current": current}
 
-    def _examples(self, frame: Frame) -> tuple[Array, Array]:
-        """Return the origins and the hashes of the frame's unseen examples."""
-        origins = np.concatenate([self.prepared.origins(frame, part) for part in self.parts])
-        return origins, self._hashes([frame[name][origins] for name in self._place])
+    def _score(self, portion: Portion, most: int, as_old_sees_it: Prepared) -> _Scored:
+        ours, part = portion.prepared, scored_part(self.prepared)
+        assert part
+        theirs, sample = as_old_sees_it.holding(ours.series.ids), portion.of_part(part, most)
+        wanted = _sorted([_places(ours, frame, origins) for frame, origins in in_sample(ours, part, sample)])
+        # An example lies in the same block for both jobs if they read the same blocks, as they usually do.
+        blocks = list(sample) if theirs.blocks == ours.blocks else range(len(theirs.blocks))
+        blocks = [each for each in blocks if theirs.counts("validation")[each] or theirs.counts("test")[each]]
 
-    def sample(self) -> Array:
-        """Return the sorted hashes of the examples, or of a sample if there are too many."""
-        count = sum(int(self.prepared.counts(part).sum()) for part in self.parts)
-        every = np.uint64(max(1, count // min(COMPARED_EXAMPLES, self.prepared.job.split.max_examples or count or 1)))
-        found = (self._examples(self.prepared.frame(block))[1] for block in self.blocks)
-        return _sorted([hashes[hashes % every == 0] for hashes in found])
+        def unseen(frame: Frame) -> Array:
+            return np.concatenate([theirs.origins(frame, "validation"), theirs.origins(frame, "test")])
 
-    def among(self, wanted: Array) -> Array:
-        """Return the sorted hashes of those examples that are among the `wanted`."""
-        found = (self._examples(self.prepared.frame(block))[1] for block in self.blocks)
-        return _sorted([hashes[_within(hashes, wanted)] for hashes in found])
+        basis = scales.basis(ours, part)  # Both are scored on the new model's scales.
+        chosen = _among(theirs, choosing(theirs, blocks, unseen), wanted)
+        current, common, finite = self._scored_by(self.old, theirs, chosen, ours, basis)
+        new, _, _ = self._scored_by(self.new, ours, _among(ours, in_sample(ours, part, sample), finite), ours, basis)
+        return _Scored(shard=portion.shard, common=common, states={"new": new, "current": current})
 
-    def score(self, trained: Trained, wanted: Array, classes: list[str], scorer: Scorer, finite_only: bool) -> Array:
-        """Score these examples, and return the sorted hashes of those scored. An unknown class has a share of 0."""
+    def _scored_by(
+        self, trained: Trained, prepared: Prepared, chosen: Chosen, ours: Prepared, basis: Basis
+    ) -> tuple[State, int, Array]:
+        """Return a model's sums by our series, how many examples it was given, and the places of those scored.
 
-        def choose(frame: Frame) -> Array:
-            origins, hashes = self._examples(frame)
-            return np.asarray(origins[_within(hashes, wanted)])
-
-        model_classes, scored = trained.preprocessing.classes, []
-        served = Served(trained.job, model_classes, trained.run.model_url(held_out=True))
-        for forecast in making.of_chosen(served, self.prepared, self.blocks, choose):
-            forecast = forecast.take(forecast.finite) if finite_only else forecast
+        The old model is scored only where its outputs are finite. A class that a model does not know has a share of 0.
+        """
+        scorer, count, scored = Scorer(basis), 0, []
+        own, classes = trained.preprocessing.classes, self._classes
+        for forecast in making.of_chosen(self._served[trained.run.id], prepared, chosen):
+            count += len(forecast)
+            forecast = forecast.take(forecast.finite) if trained is self.old else forecast
             if classes:
                 shares = np.zeros((*forecast.outputs["shares"].shape[:-1], len(classes)))
-                shares[..., [classes.index(name) for name in model_classes]] = forecast.outputs["shares"]
+                shares[..., [classes.index(name) for name in own]] = forecast.outputs["shares"]
                 forecast = replace(forecast, outputs={"shares": shares}, classes=classes)
-                forecast = forecast if classes == model_classes else replace(forecast, threshold=None)
-            scorer.add(forecast)
-            examples = forecast.examples
-            place = {"key": self.prepared.series.keys[examples.series], "time": examples.origins}
-            place |= {
-                name: values
-                for name, values in (("file", examples.files), ("line", examples.lines))
-                if values is not None
-            }
-            scored.append(self._hashes([place[name] for name in self._place]))
-        return _sorted(scored)
+                forecast = forecast if classes == own else replace(forecast, threshold=None)
+            keys = prepared.series.keys[forecast.examples.series]
+            scored.append(_hashes(prepared, keys, forecast.examples))
+            series = np.searchsorted(ours.series.keys[:-1], keys)
+            scorer.add(replace(forecast, examples=replace(forecast.examples, series=series)))
+        return scorer.state(), count, _sorted(scored)
+
+    @cached_property
+    def _classes(self) -> list[str]:
+        return sorted({*self.new.preprocessing.classes, *self.old.preprocessing.classes})
+
+    @cached_property
+    def _served(self) -> dict[str, Served]:
+        return {
+            each.run.id: Served(each.job, each.preprocessing.classes, each.run.model_url(held_out=True))
+            for each in (self.old, self.new)
+        }
+
+
+def _places(prepared: Prepared, frame: Frame, origins: Array) -> Array:
+    """Return a hash of the place of the example at each of these rows."""
+    lines = None if prepared.job.window else frame["line"][origins]
+    examples = Examples(origins, frame["time"][origins], origins, files=frame["file"][origins], lines=lines)
+    return _hashes(prepared, frame["key"][origins], examples)
+
+
+def _hashes(prepared: Prepared, keys: Array, examples: Examples) -> Array:
+    """Return a hash of each example's series and origin, or file and line, which is the same under any job."""
+    assert examples.files is not None
+    if examples.lines is not None:
+        return hashing.of_places(examples.files, examples.lines)
+    return hashing.of_places(keys if prepared.job.columns.time else keys + examples.files, examples.origins)
+
+
+def _among(prepared: Prepared, chosen: Chosen, wanted: Array) -> Chosen:
+    """Yield those of the chosen examples whose places are among the `wanted`, which are sorted."""
+    for frame, origins in chosen if len(wanted) else ():
+        places = _places(prepared, frame, origins)
+        yield frame, origins[wanted[np.searchsorted(wanted[:-1], places)] == places]
 
 
 def _sorted(pieces: list[Array]) -> Array:
     return np.sort(np.concatenate([np.zeros(0, np.uint64), *pieces]))
-
-
-def _within(hashes: Array, wanted: Array) -> Array:
-    """Return whether each hash is among the `wanted`, which must be sorted and not empty."""
-    return np.asarray(wanted[np.searchsorted(wanted[:-1], hashes)] == hashes)
-
-
-def compare(
-    prepared: Prepared, new: Trained, as_old_sees_it: Prepared, old: Trained, basis: Basis
-) -> Compared | Literal["old model fails"] | None:
-    """Score both models on the new one's test part or, without one, on its validation part.
-
-    Return None if they have no unseen example in common, and "old model fails" if the old one can predict none.
-    """
-    ours = _Unseen(prepared, ("test",) if prepared.counts("test").any() else ("validation",))
-    theirs = _Unseen(as_old_sees_it, ("validation", "test"))
-    candidates = ours.sample()
-    common = theirs.among(candidates) if len(candidates) else candidates
-    if not len(common):
-        return None
-    classes = sorted({*new.preprocessing.classes, *old.preprocessing.classes})
-    # Both are scored on the new model's scales. The old job may know other series, of which none is scored.
-    places = np.searchsorted(prepared.series.keys[:-1], as_old_sees_it.series.keys)
-    scales = None if basis.scales is None else basis.scales[places]
-    scorers = Scorer(basis), Scorer(replace(basis, ids=as_old_sees_it.series.ids, scales=scales))
-    if not len(common := theirs.score(old, common, classes, scorers[1], finite_only=True)):
-        return "old model fails"
-    ours.score(new, common, classes, scorers[0], finite_only=False)
-    new_scores, old_scores = (each.summary(with_series=False) for each in scorers)
-    if prepared.job.model.quantiles != old.job.model.quantiles:  # other levels are another measure
-        old_scores.pop("pinball", None)
-        old_scores.pop("coverage", None)
-        old_scores.pop("sql", None)
-    return {"run_id": old.run.id, "examples": len(common), "new": new_scores, "current": old_scores}

@@ -47,8 +47,7 @@ class _Sample:
         blocks = blocks[hashing.permutation(len(blocks), 0)[:_BLOCKS]]
         times = [np.zeros(0, np.int64)]
         pieces: dict[str, list[pa.Array]] = {name: [] for name in names}
-        for block in blocks.tolist():
-            frame = prepared.frame(block)
+        for block, frame in zip(blocks.tolist(), prepared.frames(blocks.tolist(), padded=False), strict=True):
             rows = np.flatnonzero(frame["own"] & chosen(frame))
             rows = rows[hashing.permutation(len(rows), block)[: max(_VALUES // len(names) // len(blocks), 16)]]
             times.append(frame["time"][rows])
@@ -187,14 +186,20 @@ def _changed_series(prepared: Prepared, old: Trained) -> tuple[SomeSeries, SomeS
 
     A series has vanished if it is gone from the data, or if it reached the old data's end and has no newer row.
     """
-    before, now = old.series(), prepared.statistics.series
-    keys, old_keys = now["key"].to_numpy(), before["key"].to_numpy()
-    vanished = ~np.isin(old_keys, keys)
-    if prepared.job.window and _has_later_rows(prepared, old):
-        going_on = keys[last_times(prepared) > old.last_time]
-        vanished |= (before["last"].to_numpy() >= old.last_time) & ~np.isin(old_keys, going_on)
-    return _named(now["series"].filter(~np.isin(keys, old_keys))), _named(before["series"].filter(vanished))
+    appeared, vanished = SomeSeries(count=0, names=[]), SomeSeries(count=0, names=[])
+    bits = prepared.partitioned.shard_bits
+    for number, before in enumerate(old.series_by_shard(bits)):
+        shard = prepared.of_shards([at for at, each in enumerate(prepared.shards) if each["number"] == number])
+        keys, old_keys = shard.series.keys, before["key"].to_numpy()
+        is_gone = ~np.isin(old_keys, keys)
+        if prepared.job.window and _has_later_rows(prepared, old) and len(keys):
+            going_on = keys[last_times(shard) > old.last_time]
+            is_gone |= (before["last"].to_numpy() >= old.last_time) & ~np.isin(old_keys, going_on)
+        appeared = _with(appeared, shard.series.ids.filter(~np.isin(keys, old_keys)))
+        vanished = _with(vanished, before["series"].combine_chunks().filter(is_gone))
+    return appeared, vanished
 
 
-def _named(ids: pa.Array) -> SomeSeries:
-    return {"count": len(ids), "names": pc.replace_substring(ids.sort()[:_NAMED], SEPARATOR, "/").to_pylist()}
+def _with(some: SomeSeries, ids: pa.Array) -> SomeSeries:
+    names = pc.replace_substring(ids.sort()[:_NAMED], SEPARATOR, "/").to_pylist()
+    return SomeSeries(count=some["count"] + len(ids), names=sorted([*some["names"], *names])[:_NAMED])

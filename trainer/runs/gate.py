@@ -1,17 +1,21 @@
 """The gate decides whether a new model goes into service. No model is judged on an example that it trained on."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from typing import Any
 
+from trainer.cluster.team import Team
 from trainer.config import Job
 from trainer.data.prepare import Prepared
 from trainer.data.timeline import Step
 from trainer.errors import AccessError, InputError
 from trainer.monitoring import log
-from trainer.runs import comparison, registry
+from trainer.runs import registry
+from trainer.runs.comparison import Comparison
 from trainer.runs.records import Compared, Verdict
 from trainer.runs.run import Run
 from trainer.runs.trained import Trained, task_of
-from trainer.scoring.evaluate import Evaluation, against_baseline
+from trainer.scoring.evaluate import against_baseline
 from trainer.scoring.metrics import Scores, always_defined, deciding, gain, metric_of, score_of
 
 _WAY_OUT = "or set promotion.compare=false to promote without comparing."
@@ -27,36 +31,48 @@ def earlier_promotion(run: Run) -> Verdict | None:
 
 @dataclass
 class Gate:
-    """A Gate judges a newly trained model against the one in service, and promotes it if it passes."""
+    """A Gate judges a newly trained model against the one in service, and promotes it if it passes.
+
+    All workers make the same calls on it.
+    """
 
     prepared: Prepared
     trained: Trained  # the new model
-    evaluation: Evaluation | None  # on the test part, or failing that the validation part
+    scores: Scores | None  # on the test part, or failing that the validation part
+    baseline: Scores | None
+    team: Team
     _verdicts: dict[registry.Current | None, Verdict] = field(default_factory=dict)  # by the model to beat
-
-    def __post_init__(self) -> None:
-        self.scores: Scores | None
-        self.baseline: Scores | None
-        self.scores, self.baseline = self.evaluation.summaries(with_series=False) if self.evaluation else (None, None)
 
     def passes(self) -> bool:
         """Return whether the model would be promoted now, without promoting it."""
-        return self._verdict(registry.current(self.trained.run.output))["promoted"]
+        return self._verdict(self._current())["promoted"]
 
     def promote(self) -> Verdict:
         """Publish the run if it passes, and return the summary's `promotion`."""
-        run = self.trained.run
-        while not (earlier := earlier_promotion(run)):
-            current = registry.current(run.output)
-            verdict = self._verdict(current)
-            run.check_claim()
-            if not verdict["promoted"]:
+        while True:
+            if earlier := self.team.from_chief(partial(earlier_promotion, self.trained.run)):
+                return earlier
+            current = self._current()
+            if verdict := self.team.from_chief(partial(self._carry_out, self._verdict(current), current)):
                 return verdict
-            run.write("verdict", {"verdict": verdict})
-            if published := registry.publish(run.output, run.id, current):
-                return verdict | {"version": published.version}
-            # Another run was promoted meanwhile, and is now the one to beat.
-        return earlier
+
+    def _current(self) -> registry.Current | None:
+        def read() -> dict[str, Any] | None:
+            current = registry.current(self.trained.run.output)
+            return asdict(current) if current else None
+
+        found = self.team.from_chief(read)
+        return registry.Current(**found) if found else None
+
+    def _carry_out(self, verdict: Verdict, current: registry.Current | None) -> Verdict | None:
+        """Publish the run if the verdict says so. Return None if another run was promoted meanwhile."""
+        run = self.trained.run
+        run.check_claim()
+        if not verdict["promoted"]:
+            return verdict
+        run.write("verdict", {"verdict": verdict})
+        published = registry.publish(run.output, run.id, current)
+        return verdict | {"version": published.version} if published else None
 
     def _verdict(self, current: registry.Current | None) -> Verdict:
         if current not in self._verdicts:
@@ -82,15 +98,15 @@ class Gate:
                 return self._uncompared(f"The {what} changed, so it cannot be compared with {rival}.")
         if not old.gives_sums_of(job):
             return self._uncompared(f"{rival.capitalize()} cannot give the sums that the job asks for.")
-        log.info(f"Comparing the model with {rival}")
+        if self.team.is_chief:
+            log.info(f"Comparing the model with {rival}")
+        store = self.trained.run.checkpoints.under(f"version-{current.version}").results
         try:
-            as_old_sees_it = comparison.as_seen_by(old, prepared)
+            compared = Comparison(prepared, self.trained, old).result(self.team, store) if self.scores else None
         except AccessError:
             raise
         except InputError as error:
             return self._uncompared(f"{rival.capitalize()} cannot be run on today's data: {error}")
-        basis = self.evaluation and self.evaluation.basis
-        compared = basis and comparison.compare(prepared, self.trained, as_old_sees_it, old, basis)
         if compared == "old model fails":
             return self._uncompared(f"{rival.capitalize()} can predict none of the examples that neither trained on.")
         if compared:
@@ -111,10 +127,9 @@ class Gate:
         if ours is None or theirs is None:
             return self._say(False, "Some of its predictions are not finite numbers.", compared, metric)
         gained = gain(metric, ours, theirs)
-        reason = (
-            f"Its {metric}, {ours:.4g}, is {'better' if gained > 0 else 'not better'} than {rival}'s, {theirs:.4g}, "
-            f"on the same {compared['examples']:,} examples"
-        )
+        share = f" by {abs(gained / theirs):.2%}" if gained and theirs else ""
+        standing = "better" if gained > 0 else "worse" if gained < 0 else "not better"
+        reason = f"Its {metric} is {standing} than {rival}'s{share}, on the same {compared['examples']:,} examples"
         if metric != (wanted := metric_of(self.prepared.job)):
             is_undefined = None in (score_of(compared["new"], wanted), score_of(compared["current"], wanted))
             reason += (

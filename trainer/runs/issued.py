@@ -39,26 +39,37 @@ class Level:
 def levels_of(prepared: Prepared, origin: int, columns: ByRole) -> dict[str, Level]:
     """Return the forecasts in a table that `predict` wrote, by level. The series come first."""
     horizon = pc.max(columns["step",]).as_py()
-    names = columns["level",].unique().to_pylist() if ("level",) in columns else []
-
-    def firsts(rows: ByRole) -> ByRole:
-        return {role: column[::horizon] for role, column in rows.items() if role[0] in ("series", "group", "step")}
-
     rows = _by_example(rows_at(columns, SERIES_LEVEL), horizon)
-    keys, forecast = firsts(rows), _forecast(prepared, origin, rows, horizon)
+    keys, forecast = _firsts(rows, horizon), _forecast(prepared, origin, rows, horizon)
     baseline = _stacked(rows, [(BASELINE, name) for name in prepared.job.columns.target], horizon)
     coded = ids_in(keys).dictionary_encode()
     forecast = replace(forecast, examples=replace(forecast.examples, series=coded.indices.to_numpy()))
     levels = {SERIES_LEVEL: Level(coded.dictionary, forecast, baseline, np.arange(len(coded.dictionary)))}
-    for name in (name for name in names if name != SERIES_LEVEL):
-        rows = rows_at(columns, name)
-        total_keys = firsts(rows)
-        by = [role for role, column in total_keys.items() if role[0] != "step" and column.null_count < len(column)]
-        ids = _labels(prepared, total_keys, by)
-        is_sum = places(coded.dictionary, prepared.groups.sums) >= 0  # of other series, and so in no total
-        members = np.where(is_sum, -1, places(_labels(prepared, keys, by), ids))
-        levels[name] = Level(ids, _forecast(prepared, origin, rows, horizon), None, members)
+    is_sum = places(coded.dictionary, prepared.partitioned.summed) >= 0  # of other series, and so in no total
+    for name, level in totals_in(prepared, origin, columns).items():
+        labels = _labels(prepared, keys, _grouped_by(rows_at(columns, name)))
+        levels[name] = replace(level, members=np.where(is_sum, -1, places(labels, level.ids)))
     return levels
+
+
+def totals_in(prepared: Prepared, origin: int, columns: ByRole) -> dict[str, Level]:
+    """Return the forecasts of each level of totals, as yet without members."""
+    horizon, levels = pc.max(columns["step",]).as_py(), {}
+    for name in columns["level",].unique().to_pylist() if ("level",) in columns else ():
+        if name != SERIES_LEVEL:
+            rows = rows_at(columns, name)
+            ids = _labels(prepared, _firsts(rows, horizon), _grouped_by(rows))
+            levels[name] = Level(ids, _forecast(prepared, origin, rows, horizon), None, np.zeros(0, np.int64))
+    return levels
+
+
+def _firsts(rows: ByRole, horizon: int) -> ByRole:
+    return {role: column[::horizon] for role, column in rows.items() if role[0] in ("series", "group", "step")}
+
+
+def _grouped_by(rows: ByRole) -> list[Role]:
+    """Return the columns that the totals of one level are not summed over."""
+    return [role for role, column in rows.items() if role[0] in ("series", "group") and column.null_count < len(column)]
 
 
 def _by_example(rows: ByRole, horizon: int) -> ByRole:

@@ -5,7 +5,6 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 
-from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.features.preprocessing import UNSEEN
 from trainer.monitoring import log
@@ -38,13 +37,18 @@ class Watched(Served):
                 self._counts[f"of {name!r} far outside the training range, {low:.4g} to {high:.4g}"] += int(far.sum())
         return super().__call__(columns)
 
-    def warn(self, team: Team) -> None:
-        """Log one warning, on the chief, with what all the workers have counted. Every worker must call this."""
-        counts = sum(map(Counter, team.gather(dict(self._counts))), Counter[str]())
-        if counts and team.is_chief:
-            listed = "; ".join(f"{count:,} {what}" for what, count in counts.most_common(_NAMED))
-            log.warning(
-                f"{counts.total():,} of the input values are unlike what the model has learnt from: {listed}. "
-                "They were used as they are. Check them, and train again if they are right.",
-                count=counts.total(),
-            )
+    def take_counts(self) -> dict[str, int]:
+        """Return how many odd values of each kind it has been given since the last call."""
+        counts, self._counts = self._counts, Counter()
+        return dict(+counts)
+
+
+def warn(counts: Counter[str]) -> None:
+    """Log one warning of all the odd values that were counted, if there are any."""
+    if counts:
+        listed = "; ".join(f"{count:,} {what}" for what, count in counts.most_common(_NAMED))
+        log.warning(
+            f"{counts.total():,} of the input values are unlike what the model has learnt from: {listed}. "
+            "They were used as they are. Check them, and train again if they are right.",
+            count=counts.total(),
+        )

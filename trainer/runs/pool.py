@@ -1,7 +1,7 @@
 """This module adds up the stored sums of issued origins, which gives the scores that `track` prints."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypedDict
 
@@ -12,9 +12,9 @@ from trainer.codec import Array
 from trainer.config import Job
 from trainer.data.groups import SERIES_LEVEL
 from trainer.forecasts.table import places
-from trainer.runs.tracking import BASELINE, ISSUED, SCORED, WAITING, Scored
+from trainer.runs.origin_scores import BASELINE, ISSUED, SCORED, WAITING, Scored
 from trainer.scoring.metrics import Scores
-from trainer.scoring.scorer import Basis, Scorer, State
+from trainer.scoring.scorer import REST, Basis, Scorer, State
 
 
 class Values(TypedDict):
@@ -50,6 +50,15 @@ class Track(Beside):
     report: str
 
 
+class Pooled(TypedDict):
+    """Pooled holds the fields of a `Pool`."""
+
+    scorers: list[tuple[str, str, pa.Table, State]]  # each with its level, its name and its series' ids
+    baselines: list[str]
+    revision: Array
+    counts: dict[str, int]
+
+
 @dataclass
 class Pool:
     """A Pool adds up the scores of origins, whose series, horizons and quantiles may differ."""
@@ -60,18 +69,59 @@ class Pool:
     _revision: Array = field(default_factory=lambda: np.zeros(2))
     _counts: Counter[str] = field(default_factory=Counter)
 
-    def add(self, records: Iterable[Scored]) -> "Pool":
-        """Add these origins, and return this pool."""
+    def add(
+        self, records: Iterable[Scored], is_ours: Callable[[pa.Array], Array] | None = None, is_first: bool = True
+    ) -> "Pool":
+        """Add these origins, and return this pool.
+
+        Pools can share a record out: each takes the series that `is_ours` marks, and only the first takes all else.
+        """
         for record in records:
-            self._revision += record["revision"]
+            self._revision += record["revision"] if is_first else 0
             for level, sums in record["levels"].items():
-                self._counts.update(sums["counts"])
-                scorers = self.scorers.setdefault(level, {})
-                for name, state in sums["states"].items():
+                self._counts.update(sums["counts"] if is_first else {})
+                scorers, ids = self.scorers.setdefault(level, {}), pa.array(sums["ids"], pa.string())
+                for name, state in sums["states"].items() if is_first or level == SERIES_LEVEL else ():
                     self._baselines[record["baseline"]] = None
-                    basis = Basis(pa.array(sums["ids"]), self.job.columns.target, record["variances"], None)
-                    scorers[name] = _merged(scorers.get(name), basis, state)
+                    [rows], totals = state["rows"], {key: each * is_first for key, each in state["totals"].items()}
+                    if is_ours and level == SERIES_LEVEL:
+                        ours = is_ours(ids)[rows["series"]]
+                        rows = {key: each[ours] for key, each in rows.items()}
+                    own = State(rows=[rows], totals=totals, classes=state["classes"])
+                    scorers[name] = _merged(scorers.get(name), self._basis(ids), own)
         return self
+
+    def extend(self, other: "Pool") -> None:
+        """Add the scores of other series."""
+        self._revision += other._revision
+        self._counts.update(other._counts)
+        self._baselines |= other._baselines
+        for level, scorers in other.scorers.items():
+            for name, scorer in scorers.items():
+                if ours := self.scorers.setdefault(level, {}).get(name):
+                    ours, scorer = (_scorer(each.basis, state) for each, state in _alike([ours, scorer]))
+                    ours.extend(scorer)
+                self.scorers[level][name] = ours or scorer
+
+    def state(self) -> Pooled:
+        """Return the pool as a task's result."""
+        scorers = [
+            (level, name, pa.table({"id": scorer.basis.ids}), scorer.state())
+            for level, by_name in self.scorers.items()
+            for name, scorer in by_name.items()
+        ]
+        return Pooled(scorers=scorers, baselines=list(self._baselines), revision=self._revision, counts=self._counts)
+
+    @classmethod
+    def of(cls, job: Job, state: Pooled) -> "Pool":
+        """Return the pool that gave this state."""
+        pool = cls(job, {}, dict.fromkeys(state["baselines"]), state["revision"].copy(), Counter(state["counts"]))
+        for level, name, ids, sums in state["scorers"]:
+            pool.scorers.setdefault(level, {})[name] = _scorer(pool._basis(ids["id"].combine_chunks()), sums)
+        return pool
+
+    def _basis(self, ids: pa.Array) -> Basis:
+        return Basis(ids, self.job.columns.target, np.ones(1), None)
 
     @property
     def revision(self) -> float | None:
@@ -98,22 +148,41 @@ class Pool:
         return Beside(issued=of(ISSUED), baseline=baseline and Scores(name=" or ".join(self._baselines)) | baseline)
 
 
+def _scorer(basis: Basis, state: State) -> Scorer:
+    scorer = Scorer(basis)
+    scorer.absorb(state)
+    return scorer
+
+
 def _merged(scorer: Scorer | None, basis: Basis, state: State) -> Scorer:
     """Return a scorer that adds `state` to `scorer`. It has the series of either, and the sums that both have."""
-    ids = pa.concat_arrays([scorer.basis.ids, basis.ids]).unique() if scorer else basis.ids
+    if not scorer:
+        return _scorer(basis, state)
+    ids = pa.concat_arrays([scorer.basis.ids, basis.ids]).unique()
     rows = state["rows"][0] | {"series": places(basis.ids, ids)[state["rows"][0]["series"]]}
-    states = [State(rows=[rows], totals=state["totals"], classes=state["classes"])]
-    states += [scorer.state()] if scorer else []
-    steps, merged = max(len(each["totals"]["n"]) for each in states), Scorer(replace(basis, ids=ids))
-    for part in states:
-        shared = {
-            name: sums for name, sums in part["rows"][0].items() if all(name in each["rows"][0] for each in states)
-        }
-        totals = {
-            name: np.pad(sums, (0, steps - len(sums))) if sums.ndim == 1 else sums
-            for name, sums in part["totals"].items()
-            if all(name in each["totals"] for each in states)
-            and (sums.ndim == 1 or all(each["classes"] == state["classes"] for each in states))
-        }
-        merged.absorb(State(rows=[shared], totals=totals, classes=state["classes"]))
+    merged = Scorer(replace(basis, ids=ids))
+    for _, each in _alike(
+        [_scorer(basis, State(rows=[rows], totals=state["totals"], classes=state["classes"])), scorer]
+    ):
+        merged.absorb(each)
     return merged
+
+
+def _alike(scorers: Sequence[Scorer]) -> Iterator[tuple[Scorer, State]]:
+    """Yield each scorer with those of its sums that all have, for the longest horizon of any."""
+    states = [each.state() for each in scorers]
+    steps = max(len(each["totals"]["n"]) for each in states)
+    same_classes = all(each["classes"] == states[0]["classes"] for each in states)
+    for scorer, state in zip(scorers, states, strict=True):
+        rows = {
+            name: sums for name, sums in state["rows"][0].items() if all(name in each["rows"][0] for each in states)
+        }
+        totals = {name: sums for name, sums in state["totals"].items() if name.startswith(REST)}
+        for name, sums in state["totals"].items():
+            if (
+                name not in totals
+                and all(name in each["totals"] for each in states)
+                and (sums.ndim == 1 or same_classes)
+            ):
+                totals[name] = np.pad(sums, (0, steps - len(sums))) if sums.ndim == 1 else sums
+        yield scorer, State(rows=[rows], totals=totals, classes=states[0]["classes"])

@@ -1,7 +1,7 @@
-"""Once a model is scored, the chief stores and publishes it. A later attempt can repeat every step."""
+"""A model and its scores are stored here, before the gate publishes it. A later attempt can repeat every step."""
 
-import io
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import pyarrow.csv
@@ -12,21 +12,26 @@ from trainer.forecasts.tables import as_spreadsheet_text
 from trainer.models.predictor import Predictor
 from trainer.monitoring import log
 from trainer.runs import drift, registry
-from trainer.runs.gate import Gate
-from trainer.runs.records import Drift, Summary
+from trainer.runs.records import Drift
 from trainer.runs.run import Run
 from trainer.runs.trained import Trained
-from trainer.scoring.scorer import Scorer
+from trainer.scoring.evaluate import MODEL, Evaluation
 from trainer.serving import stored
 from trainer.serving.export import export
 
 
-def store(prepared: Prepared, run: Run, predictor: Predictor, name: str) -> None:
-    """Store the model that was scored, its weights for a warm start, and the profile of its data."""
+def store(run: Run, predictor: Predictor, name: str) -> None:
+    """Store the model that is scored, and its weights for a warm start."""
     run.check_claim()
     run.write_weights("weights", predictor.weights())
     store_model(run, predictor, name)
-    run.write("profile", drift.profile(prepared) | {"drift": _drift(prepared, run.output)})
+
+
+def store_profile(prepared: Prepared, run: Run) -> None:
+    """Store the profile of the training data, and how far it has drifted since the model in service."""
+    profile = drift.profile(prepared) | {"drift": _drift(prepared, run.output)}
+    run.check_claim()
+    run.write("profile", profile)
 
 
 def store_model(run: Run, predictor: Predictor, name: str) -> None:
@@ -38,19 +43,15 @@ def store_model(run: Run, predictor: Predictor, name: str) -> None:
         stored.store(Path(folder), run.url(name), pretrained, last=registry.GRAPH)
 
 
-def store_scores(run: Run, scorer: Scorer) -> None:
-    """Write the scorer's table of scores to the run's `scores.csv`."""
-    file = io.BytesIO()
-    pyarrow.csv.write_csv(as_spreadsheet_text(scorer.table()), file)
-    storage.write(run.url("scores.csv"), file.getvalue())
-
-
-def publish(gate: Gate, summary: Summary) -> Summary:
-    """Put the stored model into service if it passes the gate, and return the whole summary."""
-    run = gate.trained.run
-    if gate.evaluation:
-        store_scores(run, gate.evaluation.model)
-    return summary | Summary(drift=run.need("profile")["drift"], promotion=gate.promote())
+def store_scores(run: Run, shards: Iterable[Evaluation]) -> None:
+    """Write the model's scores for each series to the run's `scores.csv`, a shard at a time."""
+    with tempfile.NamedTemporaryFile() as file:
+        for each in shards:
+            if MODEL in each.scorers and each.model.state()["rows"]:
+                options = pyarrow.csv.WriteOptions(include_header=not file.tell())
+                pyarrow.csv.write_csv(as_spreadsheet_text(each.model.table()), file.file, options)
+        file.flush()
+        storage.upload(Path(file.name), run.url("scores.csv"))
 
 
 def _drift(prepared: Prepared, output: str) -> Drift | None:

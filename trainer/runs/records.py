@@ -1,5 +1,6 @@
 """These types describe the `summary.json` of a run or a backtest."""
 
+from dataclasses import dataclass
 from typing import Literal, NotRequired, TypedDict
 
 from trainer.data.prepare import RowCounts
@@ -108,3 +109,14 @@ class Backtest(TypedDict):
     test: Scores  # over all origins
     baseline: Scores
     report: str  # its address
+
+
+@dataclass(frozen=True)
+class Asked:
+    """Asked says what to forecast, and what else is wanted."""
+
+    part: str | None = None  # a part of the split, or "all"; without it, each series' last window or each plain row
+    samples: int | None = None  # that many paths, in place of quantiles
+    is_scored: bool = False  # which needs the rows' targets
+    lists_left_out: bool = False
+    baseline: str | None = None  # a simple forecast to put beside the model's

@@ -23,12 +23,12 @@ from trainer.monitoring import log
 from trainer.runs.records import Summary
 from trainer.runs.registry import GRAPH
 from trainer.storage import layout
-from trainer.training.checkpoints import Checkpoints
+from trainer.training.checkpoints import Checkpoints, Results
 
 FORMAT = 1  # of the JSON files
 FOLDER_FORMAT = 3  # of job.json, and so of the folder's weights and checkpoints
 RUNS, BACKTESTS, TUNES = "runs", "backtests", "tunes"  # under the output
-ROUNDS = "rounds"  # in the folder of a backtest or a search: the origins or trials that are done
+ROUNDS = "rounds"  # in the folder of a search: the trials that are done
 FORECASTS = "forecasts.parquet"  # in the folder of a backtest
 MODEL, HOLDOUT_MODEL = "model", "holdout"  # under train.refit, the second is the one that was scored
 
@@ -167,9 +167,9 @@ class Run:
         return Checkpoints(self.url("checkpoints"), self.check_claim)
 
     @property
-    def rounds(self) -> Checkpoints:
-        """Return the store of the finished origins of a backtest, or the finished trials of a search."""
-        return Checkpoints(self.url(ROUNDS), self.check_claim)
+    def rounds(self) -> Results:
+        """Return the store of the finished trials of a search."""
+        return Results(self.url(ROUNDS), self.check_claim)
 
     def finished_summary(self) -> Summary | None:
         """Return the run's summary if it has finished, and otherwise None."""

@@ -1,13 +1,19 @@
 """What a run has learnt besides its weights is stored here, so that later runs and `predict` can use it."""
 
+import tempfile
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from trainer import storage
 from trainer.config import Job
 from trainer.data.examples import GROUPS
 from trainer.data.listing import Listing
+from trainer.data.partition.layout import shards_of
 from trainer.data.prepare import Prepared
 from trainer.data.split import Split
 from trainer.data.timeline import Step
@@ -15,6 +21,8 @@ from trainer.features import sklearn_scalers
 from trainer.features.preprocessing import Preprocessing
 from trainer.forecasts.origins import last_times
 from trainer.runs.run import Run
+
+_SERIES = pa.schema({"key": pa.uint64(), "series": pa.string(), "last": pa.int64()})
 
 
 def training_end(split: Split, last_time: int) -> int:
@@ -57,8 +65,11 @@ class Trained:
         for group in preprocessing.scalers.keys() & set(GROUPS):
             storage.write(run.url("scalers", f"{group}.joblib"), sklearn_scalers.dump(preprocessing.scalers[group]))
         run.write_table("scalers/series", preprocessing.series)
-        series = prepared.statistics.series.select(["key", "series"])
-        run.write_table("series", series.append_column("last", pa.array(last_times(prepared))))
+        with tempfile.NamedTemporaryFile() as file:
+            with pq.ParquetWriter(file.name, _SERIES) as writer:
+                for shard in prepared.each_shard():
+                    writer.write_table(pa.table([shard.series.keys, shard.series.ids, last_times(shard)], _SERIES))
+            storage.upload(Path(file.name), run.url("series.parquet"))
         record = {
             "step": prepared.step.to_json(),
             "split": asdict(prepared.split),
@@ -83,9 +94,19 @@ class Trained:
             cold_start=record.get("cold_start"),
         )
 
-    def series(self) -> pa.RecordBatch:
-        """Return the key, the id and the last time of each series that the run read, sorted by key."""
-        return self.run.read_table("series")
+    def series_by_shard(self, bits: int) -> Iterator[pa.Table]:
+        """Yield the key, the id and the last time of the series that the run read, for each shard of so many bits."""
+        with tempfile.TemporaryDirectory() as folder:
+            storage.download(self.run.url("series.parquet"), path := Path(folder, "series"))
+            batches, held = pq.ParquetFile(path).iter_batches(), _SERIES.empty_table()
+            for number in range(1 << bits):  # The file is sorted by key.
+                while not (shards_of(held["key"].to_numpy()[-1:], bits) > number).any() and (
+                    more := next(batches, None)
+                ):
+                    held = pa.concat_tables([held, pa.table(more).cast(_SERIES)])
+                count = int(np.searchsorted(shards_of(held["key"].to_numpy(), bits), number, "right"))
+                yield held[:count]
+                held = held[count:]
 
     def listing(self) -> Listing:
         """Return the files that the run read."""

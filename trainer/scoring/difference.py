@@ -28,7 +28,8 @@ def difference(model: Scorer, baseline: Scorer) -> Difference:
     margins: list[float] = []
     for (sizes, sums), fewest in ((by_time, _FEWEST), (by_series, _ENOUGH)):
         if (clusters := np.count_nonzero(sizes)) >= (fewest if margins else _FEWEST):
-            deviation = (np.square(sums - value * sizes).sum() * clusters / (clusters - 1)) ** 0.5 / sizes.sum()
+            variance = np.square(sums - value * sizes).sum() * clusters / (clusters - 1)
+            deviation = (variance / sizes.sum() / counts.sum()) ** 0.5  # A scorer may keep only some series' sums.
             margins.append(deviation * t.ppf((1 + _CONFIDENCE) / 2, clusters - 1))
     low, high = (float(value + side * max(margins)) if margins else None for side in (-1, 1))
     return Difference(metric=metric, value=float(value), low=low, high=high)

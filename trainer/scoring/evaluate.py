@@ -1,28 +1,19 @@
-"""This module scores a model and its baselines on one part of the data. Each worker takes a share."""
+"""An `Evaluation` holds the scores of a model and of its baselines, and says how the two compare."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
-from trainer.cluster.team import Team
 from trainer.config import Job, Part
 from trainer.data.groups import SERIES_LEVEL, level_name
 from trainer.data.prepare import Prepared
-from trainer.forecasts import making
-from trainer.forecasts.forecast import Forecast
-from trainer.forecasts.summing import Summing, Totals
 from trainer.formats import SEPARATOR
-from trainer.monitoring import log
-from trainer.scoring import levels, scales
-from trainer.scoring.baseline import baselines, given_name, where_given
+from trainer.scoring.baseline import given_name
 from trainer.scoring.difference import difference
 from trainer.scoring.metrics import Scores, always_defined, deciding, gain, metric_of
 from trainer.scoring.scorer import Basis, Scorer, State
 
 MODEL = "model"
-_PAIRED = "model, where columns.baseline has a value"
-_TOTALLED_EXAMPLES = 20_000  # Totals are scored at as many origins as this many examples allow, and at least one.
-Keep = Callable[[Iterable[Forecast]], object]
+PAIRED = "model, where columns.baseline has a value"
 
 
 @dataclass
@@ -49,10 +40,17 @@ class Evaluation:
         return {name: each.state() for name, each in self.scorers.items()}
 
     def absorb(self, states: Iterable[Mapping[str, State]]) -> "Evaluation":
-        """Add the examples of other workers or origins, and return this evaluation."""
+        """Add the examples of other tasks or origins of the same series, and return this evaluation."""
         for state in states:
             for name, each in state.items():
                 self.scorer(name).absorb(each)
+        return self
+
+    def extend(self, others: Iterable["Evaluation"]) -> "Evaluation":
+        """Add the examples of other series, such as those of one shard after another, and return this evaluation."""
+        for other in others:
+            for name, each in other.scorers.items():
+                self.scorer(name).extend(each)
         return self
 
     def scores(self) -> dict[str, Scores]:
@@ -62,12 +60,12 @@ class Evaluation:
 
     def summaries(self, with_series: bool = True) -> tuple[Scores, Scores]:
         """Return the scores of the model and its baseline: `columns.baseline`, or the hardest simple forecast."""
-        rivals = {name: each for name, each in self.scores().items() if name not in (MODEL, _PAIRED)}
+        rivals = {name: each for name, each in self.scores().items() if name not in (MODEL, PAIRED)}
         name, *others = rivals
         for other in others:
             metric, ours, theirs = deciding(self.job, rivals[other], rivals[name])
             name = other if ours is not None and theirs is not None and gain(metric, ours, theirs) > 0 else name
-        name, model = (given_name(self.job), _PAIRED) if given_name(self.job) in rivals else (name, MODEL)
+        name, model = (given_name(self.job), PAIRED) if given_name(self.job) in rivals else (name, MODEL)
         shown = {always_defined(self.job), metric_of(self.job), "mase"}
         scores, baseline = self._summary(MODEL, with_series), Scores(name=name) | self._summary(name, with_series)
         baseline["difference"] = difference(self.scorers[model], self.scorers[name])
@@ -90,80 +88,6 @@ class Evaluation:
 def scored_part(prepared: Prepared) -> Part | None:
     """Return the test part or, failing that, the validation part."""
     return "test" if prepared.counts("test").any() else "validation" if prepared.counts("validation").any() else None
-
-
-def _drain(forecasts: Iterable[Forecast]) -> None:
-    deque(forecasts, 0)
-
-
-def evaluate(
-    prepared: Prepared,
-    model: making.Model,
-    part: Part,
-    team: Team,
-    most: int | None,
-    keep: Keep = _drain,
-    origin: int | None = None,
-) -> Evaluation:
-    """Score a model on a part, or on a sample of at most `most` examples. All workers call it.
-
-    `keep` must consume this worker's forecasts, and may store them. If the whole part has one `origin`, they include
-    its totals. Otherwise totals are scored at a few origins.
-    """
-    job = prepared.job
-    own = Evaluation(job, scales.basis(prepared, part, team))
-    count = min(int(prepared.counts(part).sum()), most or 1 << 62)
-    scoring = _Scoring(own, prepared, model, team)
-    with log.progress(f"Scoring the {part} part", count) as phase:
-        batches = making.share_of(prepared, part, team, most)
-        forecasts = phase.counting(making.of_batches(model, prepared, batches, team), team.size)
-        keep(scoring.of(forecasts, origin, of_series=True))
-    if job.forecast.totals and origin is None:
-        origins = levels.origins_of(prepared, part, min(2 * (most or _TOTALLED_EXAMPLES), _TOTALLED_EXAMPLES))
-        with log.progress("Scoring the totals", len(origins)) as phase:
-            for each in origins:
-                _drain(scoring.of(levels.at_origins(model, prepared, part, team, [each]), each, of_series=False))
-                phase.done += 1
-    state = team.reduce(own.state(), lambda states: Evaluation(job, own.basis).absorb(states).state())
-    return Evaluation(job, own.basis).absorb([state])
-
-
-@dataclass(frozen=True)
-class _Scoring:
-    evaluation: Evaluation
-    prepared: Prepared
-    model: making.Model
-    team: Team
-
-    def of(self, forecasts: Iterable[Forecast], origin: int | None, of_series: bool) -> Iterator[Forecast]:
-        """Score these forecasts and the baselines', and yield the forecasts with their sums. All workers call it."""
-        prepared, scorer = self.prepared, self.evaluation.scorer
-        rivals, summing = baselines(prepared, self.model.classes), Summing(prepared, self.model.dependence, origin)
-        totals = {name: Totals(prepared, summing.totals.origin) for name in rivals} if summing.totals else {}
-        for forecast in summing.of_series(forecasts):
-            for name, each in {MODEL: forecast, **{name: of(forecast.examples) for name, of in rivals.items()}}.items():
-                if name in totals:
-                    totals[name].add(each)
-                if totals:
-                    scorer(name, SERIES_LEVEL).add(each)
-                if of_series:
-                    scorer(name).add(each)
-            if of_series and prepared.job.columns.baseline:
-                scorer(_PAIRED).add(where_given(forecast))
-            yield forecast
-        if summing.totals:
-            for each_totals in (summing.totals, *totals.values()):
-                each_totals.join(self.team)
-            self._add_totals(MODEL, summing.of_totals(for_scores=True))
-            for name, each_totals in totals.items():
-                self._add_totals(name, (each for each, _ in each_totals.forecasts(for_scores=True)))
-            yield from summing.of_totals() if of_series else ()
-
-    def _add_totals(self, name: str, forecasts: Iterable[Forecast]) -> None:
-        for forecast in forecasts:
-            own = self.prepared.groups.levels.take(forecast.examples.series - len(self.prepared.series))
-            for level in own.unique().to_pylist():
-                self.evaluation.scorer(name, level).add(forecast.take(own.to_numpy(zero_copy_only=False) == level))
 
 
 def paired(scores: Scores, baseline: Scores) -> Scores:

@@ -1,17 +1,17 @@
 """This module measures each input's importance: how much the loss rises when that column is shuffled among examples."""
 
 import math
+from functools import cached_property, partial
 
 import numpy as np
 
-from trainer.cluster.team import Team
+from trainer.cluster.tasks import Task
 from trainer.config import Part
 from trainer.data import hashing
 from trainer.data.partition.pieces import VALUE
 from trainer.data.prepare import Prepared
 from trainer.features.inputs import input_fields
 from trainer.forecasts import making
-from trainer.forecasts.forecast import Forecast
 from trainer.models.predictor import Predictor
 from trainer.pipeline.gather import Batch, joined, scan_part, values_per_example
 from trainer.pipeline.views import RawView
@@ -29,27 +29,31 @@ def affordable_examples(predictor: Predictor) -> int:
     return min(_VALUES // values_per_example(input_fields(predictor.job)), _WEIGHTS // weights)
 
 
-def importance(prepared: Prepared, predictor: Predictor, part: Part, team: Team) -> dict[str, float | None]:
-    """Return the rise in loss for each input column, largest first. The workers share out the columns."""
-    job, names = prepared.job, prepared.job.columns.inputs
-    wanted = affordable_examples(predictor) // (len(names) + 1) if len(names) > 1 else _ALONE
-    most = min(max(wanted, _FEWEST), _MOST)
-    batch = joined(list(scan_part(prepared, RawView(prepared), part, most=most, most_blocks=_BLOCKS)))
-    if (count := len(batch["time"])) < 2:
-        return {}
-    order = hashing.permutation(count, job.train.seed)
-    donors = np.roll(order, 1)[np.argsort(order)]  # no example keeps its own values
-    loss = HeldOutLoss(prepared, predictor.scaling.preprocessing, making.examples_of(prepared, batch))
+class Importance:
+    """Importance has a task for each input column, and one for the loss with none shuffled."""
 
-    def mean_loss(name: str | None) -> float:
-        given: Batch = batch if name is None else batch | {VALUE + name: batch[VALUE + name][donors]}
-        pieces = (
-            {key: each[first : first + making.BATCH] for key, each in given.items()}
-            for first in range(0, count, making.BATCH)
-        )
-        forecast = Forecast.joined([making.of_batch(predictor, prepared, piece) for piece in pieces])
-        return float(np.mean(loss(forecast.outputs), dtype=np.float64))
+    def __init__(self, prepared: Prepared, predictor: Predictor, part: Part) -> None:
+        self._predictor, self._part, self._names = predictor, part, prepared.job.columns.inputs
+        wanted = affordable_examples(predictor) // (len(self._names) + 1) if len(self._names) > 1 else _ALONE
+        self._most = min(max(wanted, _FEWEST), _MOST)
+        self._prepared = prepared.for_sample(part, self._most)
+        names = [None, *self._names] if prepared.counts(part).sum() > 1 else []
+        self.tasks = [Task(partial(self._loss, name)) for name in names]
 
-    usual, *shuffled = team.map(mean_loss, [None, *names])
-    rises = sorted(zip(names, np.subtract(shuffled, usual).tolist(), strict=True), key=lambda each: -each[1])
-    return {name: rise if math.isfinite(rise) else None for name, rise in rises}
+    def rises(self) -> dict[str, float | None]:
+        """Return the rise in loss for each input column, largest first, once the tasks have been run."""
+        losses = [task.result() for task in self.tasks]
+        rises = [(name, loss - losses[0]) for name, loss in zip(self._names, losses[1:], strict=False)]
+        return {name: rise if math.isfinite(rise) else None for name, rise in sorted(rises, key=lambda each: -each[1])}
+
+    @cached_property
+    def _batch(self) -> Batch:
+        return joined(list(scan_part(self._prepared, RawView(self._prepared), self._part, self._most, _BLOCKS)))
+
+    def _loss(self, shuffled: str | None) -> float:
+        prepared, batch = self._prepared, self._batch
+        order = hashing.permutation(len(batch["time"]), prepared.job.train.seed)
+        donors = np.roll(order, 1)[np.argsort(order)]  # no example keeps its own values
+        given = batch | {VALUE + shuffled: batch[VALUE + shuffled][donors]} if shuffled else batch
+        loss = HeldOutLoss(prepared, self._predictor.scaling.preprocessing, making.examples_of(prepared, batch))
+        return float(np.mean(loss(making.of_large_batch(self._predictor, prepared, given).outputs), dtype=np.float64))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypedDict, cast
 
 import numpy as np
@@ -16,6 +16,8 @@ from trainer.scoring import sums
 from trainer.scoring.metrics import METRICS, Metric, Scores, Sums, Tenth, of_one_series
 
 LISTED_SERIES = 1000  # The summary lists each series' scores only up to this many series; scores.csv has all.
+_KEPT_SERIES = 1 << 15  # Medians over series, and the best and worst ones, come from about this many at most.
+REST = "rest "  # before the name of a sum over the series that are not kept, [target]
 _AUC_CELLS = 1 << 21  # of one histogram
 _AUC_MOST_BINS, _AUC_FEWEST_BINS = 1 << 16, 64
 
@@ -80,6 +82,26 @@ class Scorer:
         if rows and sum(len(each["series"]) for each in rows) > 2 * len(rows[0]["series"]) + 10_000:
             self.state()
 
+    def extend(self, other: "Scorer") -> None:
+        """Add the examples of a scorer of other series, such as the next shard's. Each series must come only once.
+
+        Once there are many, only their sums are kept. Shards are random samples, and so are the series that are kept.
+        """
+        if not self._state["rows"]:
+            self.basis, self._state = other.basis, other.state()
+        if self._state is other._state or not other.state()["rows"]:
+            return
+        [ours], [theirs], totals = self.state()["rows"], other.state()["rows"], dict(other._state["totals"])
+        for each in (totals, self._state["totals"]):
+            each.pop("series_odds", None)
+        if len(ours["series"]) >= _KEPT_SERIES:
+            self.absorb(State(rows=[], totals=totals | _rest(theirs), classes=[]))
+            return
+        ids = pa.concat_arrays([self.basis.ids.take(ours["series"]), other.basis.ids.take(theirs["series"])])
+        rows = {name: np.concatenate([each, theirs[name]]) for name, each in ours.items()}
+        self.basis, self._state["rows"] = replace(self.basis, ids=ids, scales=None), []
+        self.absorb(State(rows=[rows | {"series": np.arange(len(ids))}], totals=totals, classes=[]))
+
     def state(self) -> State:
         """Return the sums, after merging them into one row for each series."""
         if len(self._state["rows"]) > 1:
@@ -120,7 +142,8 @@ class Scorer:
     def summary(self, with_series: bool = True) -> Scores:
         """Return the scores overall, by target and by step. `with_series` adds each series', unless there are many."""
         targets, [rows], totals = self.basis.targets, self.state()["rows"], self._state["totals"]
-        scores = Scores(examples=int(rows["examples"].sum())) | self._overall(slice(None))
+        examples = rows["examples"].sum() + totals.get(f"{REST}examples", 0)
+        scores = Scores(examples=int(examples)) | self._overall(slice(None))
         scores |= self._class_tables()
         if len(targets) > 1:
             scores["per_target"] = {name: self._overall(slice(at, at + 1)) for at, name in enumerate(targets)}
@@ -149,13 +172,18 @@ class Scorer:
     def _overall(self, targets: slice) -> Scores:
         [rows], totals = self.state()["rows"], self._state["totals"]
         own = {name: each[:, targets] for name, each in rows.items() if each.ndim == 2}
-        pooled = {name: each.sum() for name, each in own.items()}
+        rest = {name.removeprefix(REST): each for name, each in totals.items() if name.startswith(REST)}
+        rest = {name: each[targets] for name, each in rest.items() if np.ndim(each)}
+        by_target = {name: each.sum(0) + rest.get(name, 0) for name, each in own.items()}
+        pooled = {name: each.sum() for name, each in by_target.items()}
         if "odds" in totals:
             pooled["odds"] = totals["odds"][0]
         if "classes" in totals:
             pooled["classes"] = totals["classes"]
         scores: dict[str, object] = {
-            name: _plain(_overall(metric, own, pooled)) for name, metric in METRICS.items() if metric.needs in pooled
+            name: _plain(_overall(name, own, by_target, pooled, rest))
+            for name, metric in METRICS.items()
+            if metric.needs in pooled
         }
         if levels := [name for name in own if name.startswith(sums.BELOW)]:
             scores["below"] = {
@@ -164,17 +192,32 @@ class Scorer:
         return cast(Scores, scores)
 
 
-def _overall(metric: Metric, by_series: Sums, pooled: Sums) -> Any:
+def _overall(name: str, by_series: Sums, by_target: Sums, pooled: Sums, rest: Sums) -> Any:
+    metric = METRICS[name]
     if metric.over == "values":
         return _values(metric, pooled)
     if metric.over == "targets":
-        return _values(metric, {name: each.sum(0) for name, each in by_series.items()}).mean()
-    values = _values(metric, by_series)
+        return _values(metric, by_target).mean()
     if metric.over == "median":
+        values = _values(metric, by_series)
         return np.median(values[~np.isnan(values)]) if not np.isnan(values).all() else np.nan
-    counted = by_series[metric.divides_by] > 0  # Each series counts by its mean weight.
-    weights = by_series["n"][counted] / by_series["count"][counted]
-    return np.average(values[counted], weights=weights) if counted.any() else np.nan
+    weighted, weights = (_over_series(metric, by_series) + rest.get(f"of {name}", np.zeros((1, 2)))).sum(0)
+    return weighted / weights if weights else np.nan
+
+
+def _over_series(metric: Metric, by_series: Sums) -> Array:
+    """Return [target, 2]: the weighted sum of the series' scores, and the weights. Each counts by its mean weight."""
+    counted = by_series[metric.divides_by] > 0
+    weights = np.where(counted, by_series["n"] / np.maximum(by_series["count"], 1), 0)
+    return np.stack([np.where(counted, weights * _values(metric, by_series), 0).sum(0), weights.sum(0)], -1)
+
+
+def _rest(rows: sums.Rows) -> dict[str, Array]:
+    """Return what these series add to the overall scores, as sums that need no row for each."""
+    found = {name: each.sum(0) for name, each in rows.items() if name != "series"}
+    means = {name: each for name, each in METRICS.items() if each.over == "series" and each.needs in rows}
+    found |= {f"of {name}": _over_series(metric, rows) for name, metric in means.items()}
+    return {REST + name: each for name, each in found.items()}
 
 
 def _values(metric: Metric, given: Mapping[str, Array]) -> Array:

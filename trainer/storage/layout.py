@@ -50,12 +50,12 @@ ISSUED = {  # Nothing deletes these.
     ARCHIVE: (rf"origin={_ORIGIN}/forecast\.parquet",),
     TRACKING: (
         rf"(replaced|migrated)/origin={_ORIGIN}/[0-9a-f]{{16}}\.parquet",
-        rf"scores/{_ORIGIN}\.(json\.gz|actuals\.parquet)",
+        rf"scores/{_ORIGIN}(\.\d+of\d+)?\.(json\.gz|actuals\.parquet)",
         r"report\.html",
     ),
 }
 CACHE = (
-    r"(files|static|time_index|partitions|statistics|census|surveys)/[0-9a-f]{32}(-\w+)*\.(json|arrow)",
+    r"(files|static|time_index|partitions|shards|sums|statistics|changes|newest|forecasts|issued|scores|census|surveys)/[0-9a-f]{32}(-\w+)*\.(json|arrow)",
     r"(uses|pretrained)/[0-9a-f]{32}\.json",
     r"pretrained/[0-9a-f]{64}\.safetensors",
     r"sources/[0-9a-f]{32}\.parquet",

@@ -2,11 +2,13 @@
 
 import io
 import json
+import re
 import time
 import zipfile
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import google_crc32c
 import numpy as np
@@ -21,6 +23,7 @@ from trainer.storage import layout
 from trainer.training.progress import Progress
 
 FORMAT = 2
+_RESULT_FORMAT = 1
 _KEPT = 3
 
 
@@ -84,6 +87,33 @@ def _checksum(progress: str, tensors: Weights) -> str:
 
 
 @dataclass(frozen=True)
+class Results:
+    """Results are a folder in which a run stores its tasks' results, each a JSON object that states its format."""
+
+    url: str
+    check_claim: Callable[[], None]
+
+    def load(self, name: str) -> bytes | None:
+        """Return a result without its format. Return None if there is none, or if it is too old to state one."""
+        try:
+            stored = storage.read(url := storage.join(self.url, f"{name}.json"))
+        except storage.NotFoundError:
+            return None
+        stated = re.match(rb'\{"format": (\d+), ', stored)
+        check_format(int(stated[1]) if stated else 0, _RESULT_FORMAT, url)
+        return b"{" + stored[stated.end() :] if stated else None
+
+    def read(self, name: str) -> Any:
+        """Return the value of a result that is known to be there."""
+        return codec.loads(self.load(name) or storage.read(storage.join(self.url, f"{name}.json")))
+
+    def save(self, name: str, result: bytes) -> None:
+        """Store a result, if this attempt still holds the run."""
+        self.check_claim()
+        storage.write(storage.join(self.url, f"{name}.json"), b'{"format": %d, ' % _RESULT_FORMAT + result[1:])
+
+
+@dataclass(frozen=True)
 class Checkpoints:
     """Checkpoints are the folder in which one fit keeps its checkpoints."""
 
@@ -93,6 +123,11 @@ class Checkpoints:
     def under(self, name: str) -> "Checkpoints":
         """Return the folder of another fit of the same run."""
         return replace(self, url=storage.join(self.url, name))
+
+    @property
+    def results(self) -> Results:
+        """The results of the tasks that belong to this folder. Their names must be numbers."""
+        return Results(storage.join(self.url, "rounds"), self.check_claim)
 
     @property
     def files(self) -> storage.OwnFiles:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -50,9 +49,7 @@ def fit(
     train = job.train if epochs is None else job.train.model_copy(update={"epochs": epochs})
     url = team.from_chief(checkpoints.newest_whole)
     if not url and network.spec.kind.solved:
-        with log.progress(f"Fitting the {network.spec.kind.name}"):
-            solved.solve(network.model, partial(_sample, prepared, network), team)
-        url = team.from_chief(lambda: _saved(network, worker, checkpoints))
+        url = team.from_chief(lambda: _solved(prepared, network, worker, checkpoints))
     checkpoint = _restored(url, network) if url else None
     step = checkpoint.progress.step if checkpoint else 0
     trains = bool(network.trainable.size and train.epochs)
@@ -62,13 +59,7 @@ def fit(
         message += f", {network.trainable.size:,} weights to train" * trains
         log.info(message, step=step, device=worker.device)
         kube.post_event("Resumed" if step else "Started", message)
-    throughput = Throughput(
-        examples_per_second=0,
-        input_wait_share=0,
-        replicas=worker.strategy.num_replicas_in_sync,
-        blocks=0,
-        blocks_read=[],
-    )
+    throughput = _idle(worker)
     if trains and not (checkpoint and checkpoint.progress.is_done(train)):
         check_memory(network, worker)
         checkpoint = checkpoint or Checkpoint(Progress(), first_tensors(network))
@@ -79,6 +70,20 @@ def fit(
     if checkpoint:
         network.assign(checkpoint.tensors["best"])
     return Fit(checkpoint.progress if checkpoint else Progress(), step, throughput)
+
+
+def restore(network: Network, worker: Worker, checkpoints: Checkpoints) -> Fit:
+    """Give the network the weights of a fit that has ended, on any worker. One without checkpoints changes nothing."""
+    if not (urls := checkpoints.urls()):
+        return Fit(Progress(), 0, _idle(worker))
+    checkpoint = _restored(urls[-1], network)
+    network.assign(checkpoint.tensors["best"])
+    return Fit(checkpoint.progress, checkpoint.progress.step, _idle(worker))
+
+
+def _idle(worker: Worker) -> Throughput:
+    replicas = worker.strategy.num_replicas_in_sync
+    return Throughput(examples_per_second=0, input_wait_share=0, replicas=replicas, blocks=0, blocks_read=[])
 
 
 def _restored(url: str, network: Network) -> Checkpoint:
@@ -100,8 +105,10 @@ def _sample(prepared: Prepared, network: Network) -> Batch:
     return {name: np.concatenate([batch.pop(name) for batch in batches]) for name in view.fields}
 
 
-def _saved(network: Network, worker: Worker, checkpoints: Checkpoints) -> str:
-    """Store a solved network as a checkpoint, from which all workers take it, and return its address."""
+def _solved(prepared: Prepared, network: Network, worker: Worker, checkpoints: Checkpoints) -> str:
+    """Solve a network, store it as a checkpoint from which any worker can take it, and return that address."""
+    with log.progress(f"Fitting the {network.spec.kind.name}"):
+        solved.solve(network.model, _sample(prepared, network))
     saver = Saver(checkpoints, worker.metrics)
     saver.save(Checkpoint(Progress(), {"best": network.weights()}))
     saver.wait()

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from trainer.models.network import Network
 from trainer.models.outputs import Outputs, on_devices
 from trainer.monitoring import kube, log
 from trainer.pipeline.datasets import Sharded, as_tensors
-from trainer.pipeline.gather import Batch, scan_part
+from trainer.pipeline.gather import Batch, in_sample, sample_of, scan, values_per_example
 from trainer.pipeline.stream import Stream
 from trainer.pipeline.views import SERIES
 from trainer.tensorflow_import import tf
@@ -27,6 +27,7 @@ from trainer.training.progress import Progress, Throughput
 from trainer.training.worker import Worker
 
 _VALIDATION_BATCH = 512  # for each device
+_KEPT_VALUES = 1 << 23
 
 
 class Loop:
@@ -61,6 +62,7 @@ class Loop:
         self._batches = self._sharded.distributed(strategy)
         self._loss = network.own_loss or Loss(prepared, network.preprocessing)
         self._engine = Engine(network, self._loss, strategy, checkpoint.tensors, train.epochs * self._epoch_steps)
+        self._kept_batches: list[Batch] = []
         self._saver, self._pace = Saver(folder, worker.metrics), Pace(worker.metrics, worker.profile)
 
     def run(self) -> Throughput:
@@ -150,18 +152,28 @@ class Loop:
         progress.cut_short = bool(self._is_poor and self._is_poor(progress))
         return True
 
+    def _validation_batches(self, size: int) -> Iterable[Batch]:
+        """Return this worker's share of the validation part. A small one is kept for the next epoch."""
+        prepared, team, view = self._prepared, self._worker.team, self._stream.view
+        most = prepared.job.split.max_examples
+        sample = sample_of(prepared, "validation", most, (team.rank, team.size))
+        batches = scan(view, in_sample(prepared, "validation", sample), size)
+        if min(most or math.inf, prepared.counts("validation").sum()) * values_per_example(view.fields) > _KEPT_VALUES:
+            return batches
+        self._kept_batches = self._kept_batches or list(batches)
+        return self._kept_batches
+
     def _validation_loss(self) -> float | None:
         """Return the mean loss on validation, or None if a worker was asked to stop meanwhile."""
         prepared, network, team, devices = self._prepared, self._network, self._worker.team, self._worker.devices
-        is_new = network.preprocessing.is_new(prepared.series.keys)
+        is_new = network.preprocessing.is_new(prepared.series.keys) if network.preprocessing.typical else np.zeros(0)
 
         def outputs(batch: Batch) -> Outputs:
             new = is_new[batch[SERIES]] if is_new.any() else None
             return network.outputs(as_tensors(batch, network.spec.fields), new)
 
         total, count, size = 0.0, 0, max(self._train.batch_size // team.size, _VALIDATION_BATCH * len(devices))
-        most = prepared.job.split.max_examples
-        for batch in scan_part(prepared, self._stream.view, "validation", team.rank, team.size, size, most):
+        for batch in self._validation_batches(size):
             team.check()
             if signals.requested.is_set():
                 break

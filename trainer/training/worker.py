@@ -4,7 +4,7 @@ import contextlib
 import functools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from trainer.cluster import signals
@@ -42,6 +42,11 @@ class Worker:
         signals.check()
         metrics.device.labels(worker.device).set(len(worker.devices))
         return worker
+
+    def alone(self) -> "Worker":
+        """Return this worker as a task uses it, without the others. One of several then has its first device."""
+        strategy = self.strategy if self.team.size == 1 else _strategy((self.devices[0],), self.device != "CPU")
+        return replace(self, team=self.team.alone(), strategy=strategy)
 
     @property
     def devices(self) -> list[str]:

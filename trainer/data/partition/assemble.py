@@ -105,8 +105,7 @@ class Assembler:
 
     def starts_in(self, partition: Partition) -> pa.RecordBatch:
         """Return the series that may be given rows in this partition, each with its first time."""
-        starts = self.time_index.starts
-        assert starts is not None
+        starts = self.time_index.starts(partition.bucket >> (partition.bits - self.time_index.bits))
         keys, (lowest, highest) = starts["key"].to_numpy(), map(np.uint64, partition.keys)
         return starts.filter((keys >= lowest) & (keys <= highest) & (starts["time"].to_numpy() < partition.stop))
 

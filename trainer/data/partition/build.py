@@ -1,13 +1,14 @@
-"""The workers turn parsed files into partitions of blocks in the cache, which are neither split nor scaled."""
+"""Tasks turn parsed files into partitions of blocks in the cache, which are neither split nor scaled."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import astuple, dataclass
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
+from trainer.cluster.tasks import Task
 from trainer.cluster.team import Team
 from trainer.config import Job
 from trainer.data import hashing
@@ -29,13 +30,15 @@ from trainer.formats import Reading
 
 _FILL_FREE_ROWS = 1_000_000
 _FILL_FACTOR = 1000
-_FORMAT = 8  # of a partition's entry
+_FORMAT = 9  # of a partition's entry
 
 
 class Built(Changes):
     """A Built describes a finished partition in the cache."""
 
     entry: str
+    keys: list[int]  # the lowest and the highest route of its bucket
+    shard: int  # the number of its shard
     series: Span  # the table of its series' keys and ids
     times: Span  # the table of its number of rows at each time
     blocks: list[Span]
@@ -53,7 +56,7 @@ def _slice_entry(entry: str, number: int) -> str:
 
 @dataclass(frozen=True)
 class Partitioner:
-    """A Partitioner makes the partitions that the cache lacks, and shares that work among the team."""
+    """A Partitioner makes the partitions that the cache lacks, with a task for each group of them."""
 
     rows: Rows
     joins: Joins
@@ -116,41 +119,60 @@ class Partitioner:
         target = layout.partition_rows(self._row_bytes)
         if job.data.gaps == "fill":
             times = self._filled(times, pieces, step)
-        if future_end > EARLIEST and (starts := self.time_index.starts) is not None:
+        if future_end > EARLIEST:
             end = np.array([self.joins.end])
             ahead = step.shift(end, np.arange(int(step.between(end, np.array([future_end]))[0]) + 1))
-            times = layout.with_rows(times, ahead, len(starts))
+            times = layout.with_rows(times, ahead, int(self.time_index.firsts()[1].sum()))
         if job.window:
             lookback = max(job.window.span - 1 + max(job.columns.fill.values(), default=0), 1)
             lookback += "rise" in job.data.aggregate.values()  # for the reading before
-            partitions = layout.by_time(times, step, lookback, target, job.masks, wild.judged_steps(job, step))
+            judged = wild.judged_steps(job, step)
+            partitions = layout.by_time(times, step, lookback, target, job.masks, judged, self.time_index.bits)
         else:
             partitions = layout.by_value(sum(meta["rows"] for meta in self.parsed.units), target)
 
-        entries = dict(
-            zip(partitions, self.team.map(lambda p: self._entry(p, pieces, assembler), partitions), strict=True)
+        def look_up(partition: Partition) -> tuple[str, list[Built]]:
+            entry = self._entry(partition, pieces, assembler)
+            return entry, self._stored(entry)
+
+        found = self.team.run(
+            "Looking for prepared rows", [Task(partial(look_up, each)) for each in partitions], self.cache.threads
         )
+        looked_up = dict(zip(partitions, found, strict=True))
+        entries = {partition: entry for partition, (entry, _) in looked_up.items()}
+        metas = {partition: stored for partition, (_, stored) in looked_up.items()}
         if self.team.is_chief:
             self.cache.mark_used(list(entries.values()))
-        stored = self.team.map(self._stored, list(entries.values()), self.cache.threads)
-        mine = pieces.share([each for each, metas in zip(partitions, stored, strict=True) if not metas], self.team)
-        made: dict[str, list[Built]] = {}
-        with spilled(pieces, mine, self.cache) as spills, self.joins.spilled(mine, self.cache) as joined:
-            for partition, spill in spills.items():
-                metas = made[entries[partition]] = []
-                join = partial(self.joins.apply, step, joined[partition], target)
-                for slices, rows, changes in self._assembled(assembler, partition, spill, target, join):
-                    self.team.check()
-                    if job.masks:
-                        rows = padding.plan(job, step, partition, rows, last)
-                    entry = _slice_entry(entries[partition], len(metas))
-                    metas.append(self._write(entry, slices, partition, step, rows, changes))
-                spill.path.unlink(missing_ok=True)
-        made = {entry: metas for share in self.team.gather(made) for entry, metas in share.items()}
-        built = [meta for entry, metas in zip(entries.values(), stored, strict=True) for meta in metas or made[entry]]
+        groups = pieces.grouped([each for each in partitions if not metas[each]])
+        tasks = [
+            Task(partial(self._made, {each: entries[each] for each in group}, pieces, assembler)) for group in groups
+        ]
+        for group, made in zip(groups, self.team.run("Putting the rows in order", tasks), strict=True):
+            metas |= zip(group, made, strict=True)
+        bits = self.time_index.bits
+        built = [meta | {"shard": meta["keys"][0] >> (64 - bits)} for own in metas.values() for meta in own]
         if self.team.is_chief and len(built) > len(partitions):
             self.cache.mark_used([meta["entry"] for meta in built])
         return [meta for meta in built if meta["blocks"]]
+
+    def _made(self, entries: Mapping[Partition, str], pieces: Pieces, assembler: Assembler) -> list[list[Built]]:
+        """Make these partitions into their entries, and return the slices of each."""
+        step, target, made = assembler.step, layout.partition_rows(self._row_bytes), list[list[Built]]()
+        with (
+            spilled(pieces, list(entries), self.cache) as spills,
+            self.joins.spilled(list(entries), self.cache) as joined,
+        ):
+            for partition, spill in spills.items():
+                made.append([])
+                join = partial(self.joins.apply, step, joined[partition], target)
+                for slices, rows, changes in self._assembled(assembler, partition, spill, target, join):
+                    self.team.check()
+                    if self.job.masks:
+                        rows = padding.plan(self.job, step, partition, rows, assembler.last)
+                    entry = _slice_entry(entries[partition], len(made[-1]))
+                    made[-1].append(self._write(entry, slices, partition, step, rows, changes))
+                spill.path.unlink(missing_ok=True)
+        return made
 
     def _stored(self, entry: str) -> list[Built]:
         """Return a partition's slices from the cache, or an empty list if any is missing."""
@@ -242,6 +264,8 @@ class Partitioner:
             meta: Built = {
                 **changes,
                 "entry": entry,
+                "keys": list(partition.keys),
+                "shard": 0,  # which is set once it is read, since a partition can outlast its shard
                 "times": pack.add(pa.record_batch({"time": distinct, "rows": counts})),
                 "series": pack.add(series),
                 "blocks": [],
@@ -276,9 +300,8 @@ class Partitioner:
 
     def _filled(self, times: sketch.Histogram, pieces: Pieces, step: Step) -> sketch.Histogram:
         """Return the histogram of times after gap filling. Refuse a stray time that would add far too many rows."""
-        assert self.time_index.starts is not None
         first, last = int(pieces.times.min()), int(pieces.times.max())
-        filled = layout.filled_times(self.time_index.starts["time"].to_numpy(), last, step)
+        filled = layout.filled_times(*self.time_index.firsts(), last, step)
         rows, wanted = int(times["counts"].sum()), int(filled["counts"].sum())
         holes = (np.diff(times["bins"]) - 1) << times["shift"]
         if len(holes) and step.observed is None:

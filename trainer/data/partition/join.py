@@ -4,7 +4,7 @@ A table is parsed like the data, but its rows need not fall into the same partit
 table's rows in its range of time, and keeps those of its own series.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -13,18 +13,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trainer.cluster.tasks import Task
 from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.config import Job
 from trainer.data import hashing
 from trainer.data.cache import Cache
-from trainer.data.partition import sketch
+from trainer.data.partition import layout, sketch
 from trainer.data.partition.assemble import differ, refuse_unordered
 from trainer.data.partition.changes import Changes, Matches
 from trainer.data.partition.layout import Partition
 from trainer.data.partition.pieces import VALUE, check_dated, empty, with_columns, without_nulls
 from trainer.data.partition.routing import Pieces, Spill, in_file_order, spilled
 from trainer.data.partition.rows import Rows
+from trainer.data.partition.time_index import TimeIndex
 from trainer.data.static import Unmatched
 from trainer.data.tables import Table, Tables
 from trainer.data.timeline import EARLIEST, Step
@@ -193,23 +195,33 @@ class Joins:
         steps = job.window.reach if job.window.lead else job.window.span
         return min(max(lasts), int(step.shift(np.array([origin]), steps)[0]) + step.slack * bool(step.months))
 
-    def newcomers(self, starts: pa.RecordBatch | None, team: Team) -> Newcomers:
-        """Return the series that are planned, and are not among the data's `starts`. The workers share the search."""
-        job, found = self.data.job, [_NEWCOMERS.empty_table()]
-        for each in self._ahead:
-            if starts is None or each.is_plan or not each.table.by:
-                continue
-            known = pa.array(each.table.keys_of(job, starts["series"])).unique()
-            pieces = np.flatnonzero(each.pieces.times[:, 1] > self.end)
-            for rows in each.pieces.loaded(pieces[list(team.run_of(len(pieces)))]):
-                ahead = rows.select(["key", "series", "time"]).filter(rows["time"].to_numpy() > self.end)
-                new = pa.table(ahead.filter(pc.invert(pc.is_in(ahead["key"], known))))
-                firsts = new.group_by("series", use_threads=False).aggregate([("time", "min")])
-                whole = pa.repeat(each.table.by == job.columns.series, len(firsts))
-                ids = each.whole_ids(job, firsts["series"].combine_chunks())
-                found.append(pa.table([ids, firsts["time_min"], whole], _NEWCOMERS))
-        shares = team.gather(pa.concat_tables(found).to_pydict())
-        return Newcomers(pa.concat_tables(pa.table(share, _NEWCOMERS) for share in shares))
+    def newcomers(self, index: TimeIndex, team: Team) -> Newcomers:
+        """Return the series that are planned, and that are not among the data's."""
+        tables = [each for each in self._ahead if each.table.by and not each.is_plan] if index.shards else []
+        shards, tasks = range(len(index.shards)), []
+        for each in tables:
+            if each.table.by == self.data.job.columns.series:
+                tasks += [Task(partial(self._new_in, each, index, [at], index.bits, at)) for at in shards]
+            else:  # Its rows may be for the series of any shard.
+                tasks.append(Task(partial(self._new_in, each, index, shards, 0, 0)))
+        return Newcomers(pa.concat_tables([_NEWCOMERS.empty_table(), *team.run("Looking for new series", tasks)]))
+
+    def _new_in(self, joined: Joined, index: TimeIndex, shards: Iterable[int], bits: int, number: int) -> pa.Table:
+        """Return the ids in one range of a table's keys that are planned, and that no series of these shards has."""
+        job, known, found = self.data.job, np.zeros(0, np.uint64), [_NEWCOMERS.empty_table()]
+        for shard in shards:
+            known = np.union1d(known, joined.table.keys_of(job, index.starts(shard)["series"]))
+        ahead = replace(layout.whole_shard(bits, number), overlap=self.end + 1)
+        for rows in joined.pieces.loaded(np.flatnonzero(joined.pieces.feeding(ahead))):
+            keys = rows["key"].to_numpy()
+            is_new = (
+                (rows["time"].to_numpy() > self.end) & (layout.shards_of(keys, bits) == number) & ~np.isin(keys, known)
+            )
+            firsts = pa.table(rows.filter(is_new)).group_by("series", use_threads=False).aggregate([("time", "min")])
+            whole = pa.repeat(joined.table.by == job.columns.series, len(firsts))
+            ids = joined.whole_ids(job, firsts["series"].combine_chunks())
+            found.append(pa.table([ids, firsts["time_min"], whole], _NEWCOMERS))
+        return pa.concat_tables(found)
 
     def identity(self, partition: Partition) -> list[object]:
         """Return all about the tables that affects this partition, for the name of its cache entry."""
@@ -309,16 +321,19 @@ class Joins:
                 f"data.aggregate how its rows become one for each step, as in {{{joined.table.columns[0]}: mean}}."
             )
 
-    def plan_warnings(self, series: pa.Array) -> Iterator[str]:
-        """Yield a warning for each part of the plan that changes nothing."""
+    def plan_warnings(self, series: Iterable[pa.Array]) -> Iterator[str]:
+        """Yield a warning for each part of the plan that changes nothing. `series` has the ids of each shard."""
         for each in (each for each in self.tables if each.is_plan):
             table = each.table
             if table.unused:
                 names = ", ".join(map(repr, table.unused))
                 yield f"These columns of the plan are not used, as they are neither keys nor known ahead: {names}."
-            keys, count, shown = table.keys_of(self.data.job, series), 0, set[str]()
-            for rows in each.pieces.loaded(np.arange(len(each.pieces.units))):
-                unknown = rows["series"].filter(~np.isin(rows["key"].to_numpy(), keys))
+            pieces, count, shown = np.arange(len(each.pieces.units)), 0, set[str]()
+            unmatched = np.unique(np.concatenate([rows["key"].unique() for rows in each.pieces.loaded(pieces)]))
+            for ids in series:
+                unmatched = unmatched[~np.isin(unmatched, table.keys_of(self.data.job, ids))]
+            for rows in each.pieces.loaded(pieces) if len(unmatched) else ():
+                unknown = rows["series"].filter(np.isin(rows["key"].to_numpy(), unmatched))
                 count, shown = (
                     count + len(unknown),
                     set(sorted({*shown, *unknown.unique()[:_SHOWN].to_pylist()})[:_SHOWN]),

@@ -1,5 +1,6 @@
 """This module divides the rows into partitions, which are buckets of series over ranges of time.
 
+No bucket is wider than a shard, so each partition belongs to one.
 The layout follows from the rows alone, not from their filing or the workers. All its sizes are powers of two,
 so that it stays as it is when a day is added, and only the newest range is made anew.
 """
@@ -15,6 +16,7 @@ from trainer.data.timeline import EARLIEST, LATEST, Step
 
 PARTITION_BYTES = 32 << 20
 PARTITION_ROWS = 1 << 19
+SHARD_SERIES = 1 << 14
 BLOCK_BYTES = 1 << 20
 BLOCK_ROWS = 8192
 _RANGES = 16  # of time; with more, a new day is cheaper, but more rows are repeated as overlap
@@ -42,6 +44,21 @@ def _log2(value: float) -> int:
     return math.ceil(math.log2(max(value, 1)))
 
 
+def shard_bits(series: float) -> int:
+    """Return how many leading bits of a key pick the shard, for data with about this many series."""
+    return _log2(series / SHARD_SERIES)
+
+
+def shards_of(keys: Array, bits: int) -> Array:
+    """Return the number of each key's shard."""
+    return np.asarray(keys >> np.uint64(64 - bits) if bits else np.zeros_like(keys), np.int64)
+
+
+def whole_shard(bits: int, number: int) -> Partition:
+    """Return the partition that would hold all times of one shard."""
+    return Partition(EARLIEST, LATEST, EARLIEST, bits, number)
+
+
 def partition_rows(row_bytes: int) -> int:
     """Return how many rows of this size a partition should have."""
     return max(1, min(PARTITION_ROWS, PARTITION_BYTES // row_bytes))
@@ -55,11 +72,17 @@ def block_rows(row_bytes: int, span: int) -> int:
 def by_value(rows: int, target: int) -> list[Partition]:
     """Return partitions of about `target` rows, divided by the hash of each row's values."""
     bits = _log2(rows / target)
-    return [Partition(EARLIEST, LATEST, EARLIEST, bits, bucket) for bucket in range(1 << bits)]
+    return [whole_shard(bits, bucket) for bucket in range(1 << bits)]
 
 
 def by_time(
-    times: sketch.Histogram, step: Step, lookback: int, target: int, padded: bool = False, judged: int = 0
+    times: sketch.Histogram,
+    step: Step,
+    lookback: int,
+    target: int,
+    padded: bool = False,
+    judged: int = 0,
+    fewest_bits: int = 0,
 ) -> list[Partition]:
     """Return partitions of about `target` rows, each of which also holds the `lookback` steps before its own.
 
@@ -99,7 +122,7 @@ def by_time(
             *(each.tolist() for each in (starts, reads, overlaps, rows)), strict=True
         )
         if count
-        for bits in [_log2(count / target)]
+        for bits in [max(_log2(count / target), fewest_bits)]
         for bucket in range(1 << bits)
     ]
 
@@ -111,11 +134,11 @@ def with_rows(times: sketch.Histogram, more: Array, count: int) -> sketch.Histog
     return {"shift": times["shift"], "bins": bins, "counts": counts}
 
 
-def filled_times(firsts: Array, last: int, step: Step) -> sketch.Histogram:
-    """Return the histogram of times as it is once every series runs from its first time to `last`."""
-    first = int(firsts.min())
+def filled_times(firsts: Array, series: Array, last: int, step: Step) -> sketch.Histogram:
+    """Return the histogram of times as it is once so many `series` run from each of the sorted `firsts` to `last`."""
+    first = int(firsts[0])
     shift = _log2((last - first + 1) / 64)
     bins = np.arange(first >> shift, (last >> shift) + 1)
     edges = np.clip(np.append(bins, bins[-1] + 1) << shift, first, last + 1)
-    started = np.searchsorted(np.sort(firsts), edges[1:])
+    started = np.append(0, np.cumsum(series))[np.searchsorted(firsts, edges[1:])]
     return {"shift": shift, "bins": bins, "counts": started * np.maximum(step.between(edges[:-1], edges[1:]), 1)}

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from trainer.codec import Array
 from trainer.config import Job, Window
@@ -116,7 +117,7 @@ class Padding:
         distance = places - (ends - sizes + before)[source]
         times, absent = rows["time"].to_numpy()[source], np.flatnonzero(distance)
         if len(absent):
-            times[absent] = self.step.shift(times[absent], distance[absent])
+            times[absent] = self._shifted(rows["time"].to_numpy(), source[absent], distance[absent])
         real = (distance == 0) & (times >= self.start)
         own = rows["own"].to_numpy(zero_copy_only=False)[source] & real
         segments = np.maximum.accumulate((ends - sizes) * rows[_FIRST].to_numpy(zero_copy_only=False))
@@ -135,6 +136,15 @@ class Padding:
             elif name not in (*padded, _FIRST, _AFTER, _UNOWNED):
                 padded[name] = column.take(source)
         return pa.record_batch(padded)
+
+    def _shifted(self, times: Array, rows: Array, steps: Array) -> Array:
+        """Return the times of these rows so many steps on. Rows share their times, so a table saves most work."""
+        coded = pc.dictionary_encode(pa.array(times))
+        distinct, reach = coded.dictionary.to_numpy(), np.arange(steps.min(), steps.max() + 1)
+        if len(distinct) * len(reach) >= len(rows):
+            return self.step.shift(times[rows], steps)
+        table = self.step.shift(np.repeat(distinct, len(reach)), np.tile(reach, len(distinct)))
+        return np.asarray(table[coded.indices.to_numpy()[rows] * len(reach) + (steps - reach[0])])
 
 
 def _missing_unless(real: Array, column: pa.Array, source: Array) -> pa.Array:

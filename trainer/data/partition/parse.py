@@ -1,4 +1,4 @@
-"""The workers share the files, and each is parsed once, into typed pieces in the cache."""
+"""Each file is parsed once, by a task, into typed pieces in the cache."""
 
 import tempfile
 from collections import defaultdict
@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 
 from trainer import codec, storage
+from trainer.cluster.tasks import Task
 from trainer.cluster.team import Team, threaded
 from trainer.codec import Array
 from trainer.config import Job
@@ -27,7 +28,7 @@ from trainer.formats.parts import MARGIN_BYTES, Part, UncuttableError, count_par
 from trainer.formats.tallies import totals_among
 from trainer.storage import DataFile
 
-_FORMAT = 6  # of an entry
+_FORMAT = 7  # of an entry
 _NOT_PARSED_BY = {"files", "static", "join", "ready_marker", "max_bad_rows", "duplicates", "gaps", "aggregate"}
 _NOT_PARSED_BY |= {"outliers"}
 _ONLY_CHECKED = {"optional", "defaulted"}
@@ -44,10 +45,7 @@ class Stored(Contents, units.Members):
 
 
 class Parsed(Stored, Unit):
-    """A Parsed is a unit's metadata with its place in the listing.
-
-    Its digests of times and its `ids` are emptied, so that little is sent between the workers.
-    """
+    """A Parsed is a unit's metadata with its place in the listing. Its `ids` are emptied, so that less is sent."""
 
     url: str  # of its first file
     lines_above: int
@@ -108,22 +106,7 @@ class Parser:
     def files(self, files: Sequence[DataFile], held: Collection[str], team: Team) -> ParsedFiles:
         """Parse the files that the cache lacks. `held` has the urls that the split gives to a part as a whole."""
         urls = [file.url for file in files]
-        sketches: dict[str, sketch.Sketch | None] = {}  # of this worker's entries
-        stamps: dict[str, grid.Stamps | None] = {}
-        last_times: dict[str, Array | None] = {}
-
-        def share(tasks: Sequence[tuple[Unit, Answers]]) -> list[Parsed | None]:
-            if team.is_chief and tasks:
-                self._cache.mark_used([unit["entry"] for unit, _ in tasks])
-            done: dict[str, Parsed] = {}
-            for unit, stored in self._parse_share(files, tasks, team):
-                if stored:
-                    sketches[unit["entry"]], stamps[unit["entry"]] = stored["sketch"], stored["stamps"]
-                    last_times[unit["entry"]] = stored["last_times"]
-                    done[unit["entry"]] = _placed(stored, unit, urls[unit["files"][0]])
-            done = {entry: meta for theirs in team.gather(done) for entry, meta in theirs.items()} if tasks else {}
-            return [done.get(unit["entry"]) for unit, _ in tasks]
-
+        share = partial(self._parse, files, team)
         planned = team.from_chief(lambda: self._plan(files, held))
         by_file: dict[int, list[Parsed | None]] = defaultdict(list)  # by a unit's first file
         for unit, meta in zip(planned, share([(unit, {}) for unit in planned]), strict=True):
@@ -142,15 +125,12 @@ class Parser:
         if team.is_chief and not self._again:
             log_omissions(meta["evidence"] for meta in parsed)
         _number_lines(parsed)
-        mine = sketch.merged(sketches.get(meta["entry"]) for meta in parsed)
-        my_stamps = grid.merged(stamps.get(meta["entry"]) for meta in parsed)
-        my_last = stray_times.merged(last_times.get(meta["entry"]) for meta in parsed)
         return ParsedFiles(
             urls,
             parsed,
-            team.reduce(mine, sketch.merged),
-            team.reduce(my_stamps, grid.merged),
-            team.reduce(my_last, stray_times.merged),
+            sketch.merged(meta["sketch"] for meta in parsed),
+            grid.merged(meta["stamps"] for meta in parsed),
+            stray_times.merged(meta["last_times"] for meta in parsed),
             files,
         )
 
@@ -167,23 +147,26 @@ class Parser:
         parts = [1 if by_position else count_parts(file.url, file.size, self._job.data) for file in files]
         return units.plan(self._stem, files, dict(enumerate(map(self._id, files))), parts, held, self._cache)
 
-    def _parse_share(
-        self, files: Sequence[DataFile], tasks: Sequence[tuple[Unit, Answers]], team: Team
-    ) -> Iterator[tuple[Unit, Stored | None]]:
-        """Parse this worker's share of the units, which are dealt out by their size."""
-        sizes = [sum(files[index].size for index in unit["files"]) // unit["parts"] for unit, _ in tasks]
-        mine = sorted(sorted(range(len(tasks)), key=lambda place: -sizes[place])[team.rank :: team.size])
+    def _parse(
+        self, files: Sequence[DataFile], team: Team, work: Sequence[tuple[Unit, Answers]]
+    ) -> list[Parsed | None]:
+        """Parse these units, each with its answers, as tasks. The largest come first."""
+        if not work:
+            return []
+        if team.is_chief:
+            self._cache.mark_used([unit["entry"] for unit, _ in work])
+
+        def parse(unit: Unit, answers: Answers) -> Parsed | None:
+            stored = self._unit(unit, [files[index] for index in unit["files"]], answers)
+            return stored and _placed(stored, unit, files[unit["files"][0]].url)
+
+        tasks = [Task(partial(parse, *each), name=each[0]["entry"]) for each in work]
+        sizes = [sum(files[index].size for index in unit["files"]) // unit["parts"] for unit, _ in work]
         remote = self._cache.threads > 1 or any(storage.is_remote(file.url) for file in files)
-
-        def parse(place: int) -> tuple[Unit, Stored | None]:
-            unit, answers = tasks[place]
-            return unit, self._unit(unit, [files[index] for index in unit["files"]], answers)
-
-        small = {place for place in mine if sizes[place] < units.SMALL_FILE and len(tasks[place][0]["files"]) == 1}
-        for threads, places in ((3, [place for place in mine if place not in small]), (8, sorted(small))):
-            for done in threaded(parse, places, threads if remote else 1):  # to hide the wait for a bucket
-                team.check()
-                yield done
+        threads = 8 if max(sizes) < units.SMALL_FILE else 3  # to hide the wait for a bucket
+        order = sorted(range(len(tasks)), key=lambda place: -sizes[place])
+        team.run("Parsing the files", [tasks[place] for place in order], threads if remote else 1)
+        return [task.result() for task in tasks]
 
     def _unit(self, unit: Unit, files: Sequence[DataFile], answers: Answers) -> Stored | None:
         """Return the entry of a unit, or None for a part that cannot be read apart from the others."""
@@ -265,16 +248,7 @@ def _is_unchanged(file: DataFile) -> bool:
 
 
 def _placed(stored: Stored, unit: Unit, url: str) -> Parsed:
-    return {
-        **stored,
-        **unit,
-        "url": url,
-        "lines_above": 0,
-        "sketch": None,
-        "stamps": None,
-        "last_times": None,
-        "ids": [],
-    }
+    return {**stored, **unit, "url": url, "lines_above": 0, "ids": []}
 
 
 def _fit_together(parts: Sequence[Parsed | None]) -> bool:

@@ -1,6 +1,6 @@
 """Typed chunks are written to a cache entry as pieces, in which each row has its key and its route."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TypedDict
 
 import numpy as np
@@ -12,7 +12,7 @@ from trainer.config import Job
 from trainer.config.times import DAY, MILLION
 from trainer.data import hashing
 from trainer.data.cache import Pack, Span
-from trainer.data.partition import grid, sketch, stray_times
+from trainer.data.partition import grid, layout, sketch, stray_times
 from trainer.data.partition.bad_rows import BadRows, add_bad_rows
 from trainer.data.timeline import EARLIEST, coarsest_unit
 from trainer.errors import InputError
@@ -22,7 +22,8 @@ from trainer.formats.values.zones import Offsets, Zone, merged_offsets
 VALUE = "v:"  # prefix of a user's column in a batch, so that it cannot clash with an internal column
 TARGET = "y:"  # prefix of a target's values as they were observed, which are never carried forward
 _PIECE_BYTES = 1 << 20  # smaller chunks are joined
-_ROUTE_BITS = 4
+# Rows are held up to this size, and then cut by their routes into pieces of about that one, in at most so many bits.
+_HELD_BYTES, _ROUTED_BYTES, _ROUTE_BITS = 16 << 20, 1 << 18, 6
 
 
 class Piece(TypedDict):
@@ -108,6 +109,7 @@ class PieceWriter:
         self._job, self._pack, self._steps, self._subtotals = job, pack, steps, subtotals
         self._identifying = identifying(job, reading)
         self._positions = Occurrences()
+        self._held: list[pa.RecordBatch] = []
         self._offsets: Offsets | None = None
         self._contents = Contents(
             pieces=[],
@@ -157,6 +159,7 @@ class PieceWriter:
                 waiting, size = [], 0
         if waiting:
             self._add(waiting)
+        self._store_held()
         return contents
 
     def _add(self, batches: list[pa.RecordBatch]) -> None:
@@ -176,18 +179,25 @@ class PieceWriter:
             names = ("series", "time", *(VALUE + name for name in self._identifying))
             routes = hashing.of_rows({name: rows[name] for name in names})
         times = rows["time"].to_numpy()
-        for piece in _by_route(rows.append_column("route", pa.array(routes))):
-            span = self._pack.add(piece, "lz4")
-            bounds, reach = _bounds(piece["time"]), int(reach_of(piece).max())
-            contents["pieces"].append(
-                Piece(span=span, size=piece.nbytes, times=bounds, routes=_bounds(piece["route"]), reach=reach)
-            )
+        self._held.append(rows.append_column("route", pa.array(routes)))
+        is_of_one_route = len(self._held) == 1 and routes.min() == routes.max()
+        if is_of_one_route or sum(each.nbytes for each in self._held) >= _HELD_BYTES:
+            self._store_held()
         contents["unit"] = min(contents["unit"], coarsest_unit(times, Zone.named(job.data.timezone)))
         contents["sketch"] = sketch.merged([contents["sketch"], sketch.of_rows(keys, times, self._offsets)])
         contents["last_target"] = int(times.max(where=self._has_target(rows), initial=contents["last_target"]))
         if job.window:
             last = stray_times.last_times(times[is_past(job, rows)])
             contents["last_times"] = stray_times.merged([contents["last_times"], last])
+
+    def _store_held(self) -> None:
+        held, self._held = self._held, []
+        for piece in _by_route(held) if held else ():
+            span = self._pack.add(piece, "lz4")
+            bounds, reach = _bounds(piece["time"]), int(reach_of(piece).max())
+            self._contents["pieces"].append(
+                Piece(span=span, size=piece.nbytes, times=bounds, routes=_bounds(piece["route"]), reach=reach)
+            )
 
     def _has_target(self, rows: pa.RecordBatch) -> Array:
         return _has_any(self._job.columns.target, rows)
@@ -205,14 +215,18 @@ def is_past(job: Job, rows: pa.RecordBatch) -> Array:
     return _has_any(job.columns.target + job.columns.features, rows)
 
 
-def _by_route(rows: pa.RecordBatch) -> list[pa.RecordBatch]:
-    """Cut the rows of several files by their routes, so that a worker can still fetch only its own series."""
-    first, last = _bounds(rows["file"])
-    if not (bits := min(_ROUTE_BITS, (last - first).bit_length())):
-        return [rows]
-    buckets = (rows["route"].to_numpy() >> np.uint64(64 - bits)).astype(np.uint8)
-    rows, counts = rows.take(np.argsort(buckets, kind="stable")), np.bincount(buckets)
-    return [rows.slice(end - count, count) for end, count in zip(np.cumsum(counts), counts, strict=True) if count]
+def _by_route(batches: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Cut the rows into pieces by their routes, so that a task can fetch only those of its own series."""
+    rows = pa.concat_batches(batches) if len(batches) > 1 else batches[0]
+    batches.clear()
+    bits = min(_ROUTE_BITS, (rows.nbytes // _ROUTED_BYTES).bit_length())
+    buckets = layout.shards_of(rows["route"].to_numpy(), bits).astype(np.uint8)
+    counts, most = np.bincount(buckets), max(2 * _PIECE_BYTES * len(rows) // rows.nbytes, 1)
+    order = np.argsort(buckets, kind="stable") if counts.max() < len(rows) else None
+    for end, count in zip(np.cumsum(counts).tolist(), counts.tolist(), strict=True):
+        for first in range(end - count, end, most):
+            stop = min(first + most, end)
+            yield rows[first:stop] if order is None else rows.take(order[first:stop])
 
 
 def _bounds(column: pa.Array) -> list[int]:

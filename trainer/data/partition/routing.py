@@ -1,4 +1,4 @@
-"""In one streaming pass, a worker sorts parsed pieces into its partitions, on its local disk."""
+"""In one streaming pass, a task sorts parsed pieces into its partitions, on the local disk."""
 
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from trainer.cluster.team import Team, threaded
+from trainer.cluster.team import threaded
 from trainer.codec import Array
 from trainer.data.cache import Cache, deserialize, serialize
 from trainer.data.partition.layout import Partition
@@ -17,6 +17,7 @@ from trainer.data.partition.pieces import reach_of
 
 _BUFFER_BYTES = 16 << 20
 _REQUEST_BYTES = 4 << 20
+_GROUPS = 64  # Each group of partitions is a task, and reads all the pieces that may hold its rows.
 
 
 class Pieces:
@@ -29,8 +30,8 @@ class Pieces:
         self._ends = np.cumsum([piece["size"] for _, piece in listed]).tolist()
         self._reaches = np.array([piece["reach"] for _, piece in listed], np.int64)
         self.units = np.array([index for index, _ in listed])
-        self.times = np.array([piece["times"] for _, piece in listed], np.int64)
-        self.keys = np.array([piece["routes"] for _, piece in listed], np.uint64)
+        self.times = np.array([piece["times"] for _, piece in listed], np.int64).reshape(-1, 2)
+        self.keys = np.array([piece["routes"] for _, piece in listed], np.uint64).reshape(-1, 2)
 
     def loaded(self, wanted: Array) -> Iterator[pa.RecordBatch]:
         """Yield the rows of the pieces with these numbers."""
@@ -68,14 +69,15 @@ class Pieces:
         """Return the units that may hold rows of this partition."""
         return [self._parsed[index] for index in np.unique(self.units[self.feeding(partition)]).tolist()]
 
-    def share(self, partitions: Sequence[Partition], team: Team) -> list[Partition]:
-        """Return this worker's partitions: neighbours in time or in series, whichever the files are cut along."""
+    def grouped(self, partitions: Sequence[Partition]) -> list[list[Partition]]:
+        """Return the partitions in groups of neighbours in time or in series, whichever the pieces are cut along."""
         times, keys = self.times.astype(float), self.keys.astype(float)
         time_spread = np.diff(times).mean() / (np.ptp(times) + 1)
         key_spread = np.diff(keys).mean() / 2.0**64
         by_series = key_spread < time_spread and np.ptp(keys) > 0
         ordered = sorted(partitions, key=lambda each: (each.keys[0] if by_series else 0, each.start, each.bucket))
-        return [ordered[index] for index in team.run_of(len(ordered))]
+        size = -(-len(ordered) // _GROUPS)
+        return [ordered[first : first + size] for first in range(0, len(ordered), max(size, 1))]
 
 
 class Spill:

@@ -13,6 +13,7 @@ _BINS = 64
 _SERIES = 4
 _TIMES = 64
 _LATEST = 8192
+LOWEST = 256
 
 
 class Histogram(TypedDict):
@@ -30,6 +31,12 @@ class Sketch(Histogram):
     times: Array
     latest: Array  # the last distinct times of all series, as [distance from the one before, repeats]
     offsets: Offsets | None
+    lowest: Array  # the lowest distinct keys, which tell about how many series there are
+
+
+def distinct_count(lowest: Array) -> float:
+    """Estimate the number of distinct hashes, within a tenth, from the LOWEST of them. Fewer are counted exactly."""
+    return len(lowest) if len(lowest) < LOWEST else (LOWEST - 1) * 2.0**64 / float(lowest[LOWEST - 1])
 
 
 def shift_for(bins: Array, most: int) -> int:
@@ -71,23 +78,31 @@ def latest(sketch: Sketch) -> Array:
 
 
 def _trimmed(
-    shift: int, bins: Array, counts: Array, keys: Array, times: Array, distinct: Array, offsets: Offsets | None
+    times: Histogram, keys: Array, of_keys: Array, lowest: Array, distinct: Array, offsets: Offsets | None
 ) -> Sketch:
-    more = shift_for(bins, _BINS)
-    bins, counts = regroup(bins >> more, counts)
-    lowest = least(keys, _SERIES)
-    earliest = [least(times[keys == key], _TIMES) for key in lowest]
-    keys, times = np.repeat(lowest, [len(each) for each in earliest]), np.concatenate(earliest)
+    more = shift_for(times["bins"], _BINS)
+    bins, counts = regroup(times["bins"] >> more, times["counts"])
+    earliest = [least(of_keys[keys == key], _TIMES) for key in lowest[:_SERIES]]
     apart = np.diff(distinct[-_LATEST:], prepend=0)
     starts = np.flatnonzero(run_starts(apart))
-    runs = np.stack([apart[starts], np.diff(starts, append=len(apart))], 1)
-    return Sketch(shift=shift + more, bins=bins, counts=counts, keys=keys, times=times, latest=runs, offsets=offsets)
+    return Sketch(
+        shift=times["shift"] + more,
+        bins=bins,
+        counts=counts,
+        keys=np.repeat(lowest[:_SERIES], [len(each) for each in earliest]),
+        times=np.concatenate(earliest),
+        latest=np.stack([apart[starts], np.diff(starts, append=len(apart))], 1),
+        offsets=offsets,
+        lowest=lowest,
+    )
 
 
 def of_rows(keys: Array, times: Array, offsets: Offsets | None = None) -> Sketch:
     """Return the sketch of some rows."""
     distinct, counts = np.unique(times, return_counts=True)
-    return _trimmed(0, distinct, counts, keys, times, distinct, offsets)
+    return _trimmed(
+        Histogram(shift=0, bins=distinct, counts=counts), keys, times, least(keys, LOWEST), distinct, offsets
+    )
 
 
 def merged(sketches: Iterable[Sketch | None]) -> Sketch | None:
@@ -101,7 +116,10 @@ def merged(sketches: Iterable[Sketch | None]) -> Sketch | None:
     counts, keys, times = map(np.concatenate, columns)
     recent = np.sort(np.concatenate([latest(sketch) for sketch in present]))
     offsets = merged_offsets(sketch["offsets"] for sketch in present)
-    return _trimmed(shift, *regroup(bins, counts), keys, times, recent[run_starts(recent)], offsets)
+    lowest = least(np.concatenate([sketch["lowest"] for sketch in present]), LOWEST)
+    bins, counts = regroup(bins, counts)
+    histogram = Histogram(shift=shift, bins=bins, counts=counts)
+    return _trimmed(histogram, keys, times, lowest, recent[run_starts(recent)], offsets)
 
 
 def distances(keys: Array, times: Array, counted: Array | None = None) -> Counter[int]:

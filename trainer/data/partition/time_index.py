@@ -1,47 +1,75 @@
 """Some jobs need each series' first time, or all distinct times, before any partition can be made."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypedDict
 
 import numpy as np
 import pyarrow as pa
 
-from trainer import limits
+from trainer import codec, limits
+from trainer.cluster.tasks import Task
 from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.data.cache import Cache, Span, entry_name
+from trainer.data.partition import layout, sketch
 from trainer.data.partition.parse import Parsed
 from trainer.data.partition.pieces import with_columns
 from trainer.data.partition.routing import Pieces
+from trainer.data.timeline import EARLIEST
 from trainer.errors import InputError
 
-_FORMAT = 2  # of an entry
+_FORMAT = 3  # of an entry
+_UNITS = 32  # are indexed together, so that a new file costs only its own group
 _STARTS = pa.schema({"key": pa.uint64(), "series": pa.string(), "time": pa.int64()})
+
+
+class _Indexed(TypedDict):
+    """This describes the index of one shard in the cache, for some units or for all."""
+
+    entry: str
+    starts: Span  # of each series' first time, by key
+    times: Span  # of every time that any series has
+    firsts: Span  # of the distinct first times, with the number of series that begin at each
 
 
 @dataclass(frozen=True)
 class TimeIndex:
-    """A TimeIndex says when each series begins, and which times the data has. Each is None unless it is needed."""
+    """A TimeIndex says when each series begins, and which times the data has. Each is absent unless it is needed."""
 
-    starts: pa.RecordBatch | None = None  # each series' first time, by key
-    times: Array | None = None  # every time that any series has
+    cache: Cache
+    bits: int  # how many leading bits of a key pick the shard
+    shards: Sequence[_Indexed] = ()  # if the starts are needed
+    times: Array | None = None
+    first: int = EARLIEST  # no series begins earlier
+    added: pa.RecordBatch | None = None  # the starts of series that the rows lack
 
     def within(self, first: int, last: int) -> "TimeIndex":
         """Return the index of the same data without its rows before `first` and after `last`."""
-        starts, times = self.starts, self.times
-        if starts is not None:
-            starts = with_columns(starts, {"time": np.maximum(starts["time"].to_numpy(), first)})
-        return TimeIndex(starts, None if times is None else times[(times >= first) & (times <= last)])
+        times = self.times
+        return replace(self, first=first, times=None if times is None else times[(times >= first) & (times <= last)])
 
     def with_series(self, starts: pa.RecordBatch) -> "TimeIndex":
         """Return the index with more series, each of which begins at its earliest time in `starts`."""
-        return self if self.starts is None else TimeIndex(_earliest([self.starts, starts]), self.times)
+        return replace(self, added=_earliest([starts])) if len(starts) else self
 
+    def starts(self, shard: int) -> pa.RecordBatch:
+        """Return the key, the id and the first time of each series of a shard, by key."""
+        starts = self.cache.table(self.shards[shard]["entry"], self.shards[shard]["starts"])
+        starts = with_columns(starts, {"time": np.maximum(starts["time"].to_numpy(), self.first)})
+        if self.added is None:
+            return starts
+        return _earliest(
+            [starts, self.added.filter(layout.shards_of(self.added["key"].to_numpy(), self.bits) == shard)]
+        )
 
-class _Counted(TypedDict):
-    entry: str
-    spans: list[Span]  # of the starts, and of the times
+    def firsts(self) -> tuple[Array, Array]:
+        """Return the distinct times at which series begin, and how many begin at each."""
+        table = pa.concat_batches([self.cache.batch(each["entry"], each["firsts"]) for each in self.shards])
+        added = np.zeros(0, np.int64) if self.added is None else self.added["time"].to_numpy()
+        times = np.append(np.maximum(table["time"].to_numpy(), self.first), added)
+        return sketch.regroup(times, np.append(table["series"].to_numpy(), np.ones(len(added))))
 
 
 def _earliest(tables: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
@@ -63,29 +91,61 @@ def _with_times(times: Array, more: Array) -> Array:
 
 
 def index_times(
-    parsed: Sequence[Parsed], cache: Cache, team: Team, wants_starts: bool, wants_times: bool
-) -> tuple[TimeIndex, list[str]]:
-    """Return the index, and the cache entries that hold it."""
+    parsed: Sequence[Parsed], bits: int, cache: Cache, team: Team, wants_starts: bool, wants_times: bool
+) -> TimeIndex:
+    """Return the index, which a task for each shard makes unless the cache has it."""
     if not wants_starts and not wants_times:
-        return TimeIndex(), []
+        return TimeIndex(cache, bits)
+    indexer, tasks = _Indexer(cache, bits, wants_starts, wants_times), []
+    groups = [parsed[first : first + _UNITS] for first in range(0, len(parsed), _UNITS)]
+    names = [codec.digest([meta["entry"] for meta in group]) for group in groups]
+    used = []
+    for shard in range(1 << bits):
+        entries = [entry_name("time_index", _FORMAT, wants_starts, wants_times, bits, shard, name) for name in names]
+        entry = entry_name("time_index", entries)
+        tasks.append(
+            Task(partial(indexer.of_shard, shard, dict(zip(entries, groups, strict=True)), entry), cache, entry)
+        )
+        used += [*entries, entry]
+    if team.is_chief:
+        cache.mark_used(used)
+    shards, times = list(team.run("Indexing the times", tasks)), np.zeros(0, np.int64)
+    for each in shards if wants_times else ():
+        times = _with_times(times, cache.batch(each["entry"], each["times"])["time"].to_numpy())
+    return TimeIndex(cache, bits, shards if wants_starts else (), times if wants_times else None)
 
-    def count(metas: Sequence[Parsed]) -> _Counted:
-        entry = entry_name("time_index", _FORMAT, wants_starts, wants_times, [meta["entry"] for meta in metas])
-        if not (done := cache.meta(entry, _Counted)):
-            starts, times = _earliest([]), np.zeros(0, np.int64)
-            pieces = Pieces(metas, cache)
-            for piece in pieces.loaded(np.arange(len(pieces.units))):
-                starts = _earliest([starts, piece.select(_STARTS.names)]) if wants_starts else starts
-                times = _with_times(times, piece["time"].to_numpy()) if wants_times else times
-            with cache.writing(entry) as pack:
-                spans = [pack.add(starts), pack.add(pa.record_batch({"time": times}))]
-                pack.meta = done = _Counted(entry=entry, spans=spans)
-        return done
 
-    starts, times = _earliest([]), np.zeros(0, np.int64)
-    counts = team.map(count, [parsed[first : first + 32] for first in range(0, len(parsed), 32)])
-    for counted in counts:
-        more_starts, more_times = cache.batches(counted["entry"], counted["spans"])
-        starts, times = _earliest([starts, more_starts]), _with_times(times, more_times["time"].to_numpy())
-    time_index = TimeIndex(starts if wants_starts else None, times if wants_times else None)
-    return time_index, [counted["entry"] for counted in counts]
+@dataclass(frozen=True)
+class _Indexer:
+    cache: Cache
+    bits: int
+    wants_starts: bool
+    wants_times: bool
+
+    def of_shard(self, shard: int, groups: Mapping[str, Sequence[Parsed]], entry: str) -> _Indexed:
+        """Index a shard in each group of units that the cache lacks, and merge the groups."""
+        starts, times = _earliest([]), np.zeros(0, np.int64)
+        for name, units in groups.items():
+            group = Task(partial(self._of_units, shard, units, name), self.cache, name)
+            group.do()
+            more_starts, more_times = self.cache.batches(name, [group.result()["starts"], group.result()["times"]])
+            starts, times = _earliest([starts, more_starts]), _with_times(times, more_times["time"].to_numpy())
+        return self._stored(entry, starts, times)
+
+    def _of_units(self, shard: int, units: Sequence[Parsed], entry: str) -> _Indexed:
+        starts, times, pieces = _earliest([]), np.zeros(0, np.int64), Pieces(units, self.cache)
+        for rows in pieces.loaded(np.flatnonzero(pieces.feeding(layout.whole_shard(self.bits, shard)))):
+            own = rows.select(_STARTS.names).filter(layout.shards_of(rows["key"].to_numpy(), self.bits) == shard)
+            starts = _earliest([starts, own]) if self.wants_starts else starts
+            times = _with_times(times, own["time"].to_numpy()) if self.wants_times else times
+        return self._stored(entry, starts, times)
+
+    def _stored(self, entry: str, starts: pa.RecordBatch, times: Array) -> _Indexed:
+        firsts, counts = np.unique(starts["time"].to_numpy(), return_counts=True)
+        with self.cache.packing(entry) as pack:
+            return _Indexed(
+                entry=entry,
+                starts=pack.add(starts),
+                times=pack.add(pa.record_batch({"time": times})),
+                firsts=pack.add(pa.record_batch({"time": firsts, "series": counts})),
+            )

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.data import hashing
 from trainer.data.examples import window_of
@@ -17,7 +16,7 @@ from trainer.models.loss import is_relative
 from trainer.models.solved import Solved, batches
 from trainer.models.spec import Spec
 from trainer.models.trees import features
-from trainer.models.trees.forest import LEAVES, Booster, Forest, as_booster
+from trainer.models.trees.forest import LEAVES, Forest, as_booster
 from trainer.pipeline.views import WEIGHT
 from trainer.tensorflow_import import tf
 
@@ -41,7 +40,6 @@ class Trees(Solved):
         self.rounds = max(1, min(self._budget[0], _MOST_TREES // (classes or len(levels) or 1)))
         self.outputs, self.learns_mean = spec.width, spec.preprocessing.learns_mean
         self._levels: list[float | None] = [*(levels or [0.5]), *[None] * self.learns_mean]  # one for each booster
-        self.workers = len(self._levels)
         trees = sum(map(self._rounds_for, self._levels)) * (classes if classes > 2 else 1)
         self.forest = Forest(trees, self.outputs)
         self.ranks = {
@@ -84,20 +82,17 @@ class Trees(Solved):
         results = tf.TensorArray(tf.float32, chunks, infer_shape=False, element_shape=(None, self.outputs))
         return tf.while_loop(lambda index, _: index < chunks, one, (0, results), parallel_iterations=1)[1].concat()
 
-    def solve(self, inputs: Mapping[str, Array], target: Array, team: Team) -> None:
-        """Fit the boosters. The workers share them out, and a worker that gets none needs no sample."""
+    def solve(self, inputs: Mapping[str, Array], target: Array) -> None:
+        """Fit the boosters."""
         import sklearn.ensemble  # noqa: F401  (its threads can be limited only once it is loaded)
         from threadpoolctl import threadpool_limits
 
-        own, unseen = _share(list(map(self._rounds_for, self._levels)), team), np.zeros(self.outputs)
-        fitted: list[tuple[int, Booster]] = []
         with threadpool_limits(1):  # sums taken in another order could choose another split
-            if own:
-                rows, labels, spreads, weights = self.table(inputs, target)
-                unseen[~np.isin(np.arange(self.outputs), labels) & self.spec.job.classifies] = _UNSEEN_LOGIT
-                fitted = [(each, as_booster(*self.booster(each, rows, labels, spreads, weights))) for each in own]
-        boosters = dict(pair for share in team.gather(fitted) for pair in share)
-        self.forest.take([boosters[each] for each in sorted(boosters)], unseen)
+            rows, labels, spreads, weights = self.table(inputs, target)
+            places = range(len(self._levels))
+            boosters = [as_booster(*self.booster(place, rows, labels, spreads, weights)) for place in places]
+        is_unseen = ~np.isin(np.arange(self.outputs), labels) & self.spec.job.classifies
+        self.forest.take(boosters, is_unseen * float(_UNSEEN_LOGIT))
 
     def table(self, inputs: Mapping[str, Array], target: Array) -> tuple[Array, Array, Array, Array]:
         """Return a seeded sample of rows with their labels, spreads and weights, and store the categories' ranks."""
@@ -173,15 +168,6 @@ class Trees(Solved):
 
 def _unless_even(weights: Array) -> Array | None:
     return weights if np.ptp(weights) else None
-
-
-def _share(costs: Sequence[int], team: Team) -> list[int]:
-    """Return the numbers of the tasks that this worker takes, so that all workers have about the same cost."""
-    loads, own = np.zeros(team.size), []
-    for place in np.argsort(np.negative(costs), kind="stable").tolist():
-        loads[rank := loads.argmin()] += costs[place]
-        own += [place] * int(rank == team.rank)
-    return own
 
 
 def _round_to_bins(rows: Array) -> None:

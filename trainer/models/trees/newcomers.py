@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.config import Job
 from trainer.data import hashing
@@ -38,7 +37,6 @@ class NewcomerTrees(Trees):
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
-        self.workers = 1  # Its two fits depend on each other.
         self.margins = self.learnt("margins", spec.width)  # added to each quantile, as a share of `_size`
 
     def call(self, inputs: Mapping[str, Any]) -> Any:
@@ -53,14 +51,14 @@ class NewcomerTrees(Trees):
         zero = self.spec.preprocessing.applied["target"].zero[:, None]
         return width + 0.1 * tf.reduce_mean(tf.abs(values - zero), -1, keepdims=True) + 1e-6
 
-    def solve(self, inputs: Mapping[str, Array], target: Array, team: Team) -> None:
+    def solve(self, inputs: Mapping[str, Array], target: Array) -> None:
         """Measure the margins on series that a first fit leaves out, and then fit the trees on all series."""
         levels, series = self.spec.model.quantiles, np.unique(inputs[SERIES])
         margins = np.zeros(self.outputs, np.float32)
         self.margins.assign(margins)
         if len(levels) > 1 and len(series) >= _HELD_OUT:
             held = np.isin(inputs[SERIES], series[hashing.permutation(len(series), self.seed)][::_HELD_OUT])
-            super().solve({name: each[~held] for name, each in inputs.items()}, target[~held], team)
+            super().solve({name: each[~held] for name, each in inputs.items()}, target[~held])
             rows = np.flatnonzero(held)[hashing.sample(int(held.sum()), _HELD_OUT_EXAMPLES, self.seed)]
             errors = np.concatenate(
                 [
@@ -71,5 +69,5 @@ class NewcomerTrees(Trees):
             for index, level in enumerate(levels):  # A band is only ever widened, since few series may be held out.
                 side = np.sign(level - 0.5)
                 margins[index] = side * max(side * np.nanquantile(errors[..., index], level), 0)
-        super().solve(inputs, target, team)
+        super().solve(inputs, target)
         self.margins.assign(margins)

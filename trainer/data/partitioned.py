@@ -1,0 +1,177 @@
+"""`partition` turns a job's files, or a Python source, into blocks of rows that are not yet split."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from trainer.cluster.team import Team
+from trainer.codec import Array
+from trainer.config import Job
+from trainer.data import summed_series
+from trainer.data.cache import Cache, Span
+from trainer.data.frame import Series
+from trainer.data.listing import Listing
+from trainer.data.partition import layout, sketch, wild
+from trainer.data.partition.build import Built, Partitioner
+from trainer.data.partition.grid import Grid
+from trainer.data.partition.join import Joins
+from trainer.data.partition.parse import Parsed, ParsedFiles, Parser
+from trainer.data.partition.rows import Rows
+from trainer.data.partition.time_index import index_times
+from trainer.data.shards import Shard, find_shards
+from trainer.data.static import StaticTables
+from trainer.data.steps import StepFinder
+from trainer.data.tables import Tables, own_inputs
+from trainer.data.timeline import EARLIEST, Clock, Step
+from trainer.formats import read_source
+from trainer.formats.values.zones import Zone
+from trainer.monitoring import log
+
+SOURCE_URL = "the source"
+
+
+@dataclass(frozen=True)
+class Partitioned:
+    """Partitioned holds the rows in blocks, before any split. A backtest splits the same blocks many times."""
+
+    listing: Listing
+    cache: Cache
+    static: StaticTables
+    shard_bits: int  # how many leading bits of a series' key are the number of its shard
+    shards: list[Shard]  # those in hand: all, unless this was made by `of_shards`
+    partitions: list[Built]  # of those shards
+    step: Step
+    clock: Clock
+    trained_zone: Zone  # the zone of the stored model that the rows are for, or else their own
+    rows: int
+    bad_rows: int
+    last_time: int  # the last time with a target
+    last_divided: int  # the same, without the files that the split gives to a part as a whole
+    partial_steps: list[str]  # a message for each step that is left out
+    joins: Joins
+    masked: wild.Masked  # the wild values that count as missing; `Frame.unmasked` still has them
+    only_planned: pa.Array  # the ids of the series that only a joined table has, and that are not forecast
+    summed: pa.Array  # the ids of the series that are sums of others, and so count in no total
+
+    def of_shards(self, shards: Sequence[int]) -> "Partitioned":
+        """Return the data with only the shards at these places in hand."""
+        kept = [self.shards[each] for each in shards]
+        numbers = {each["number"] for each in kept}
+        partitions = [meta for meta in self.partitions if meta["shard"] in numbers]
+        only_planned = self.only_planned if 0 in shards else self.only_planned[:0]  # so that they are named once
+        return replace(self, shards=kept, partitions=partitions, only_planned=only_planned)
+
+    def places_of(self, keys: Array) -> list[int]:
+        """Return the places of the shards in hand that series with these keys belong to."""
+        numbers = set(np.unique(layout.shards_of(keys, self.shard_bits)).tolist())
+        return [place for place, each in enumerate(self.shards) if each["number"] in numbers]
+
+    @cached_property
+    def _places(self) -> dict[int, int]:
+        return {each["number"]: place for place, each in enumerate(self.shards)}
+
+    def place_of(self, partition: Built) -> int:
+        """Return the place of a partition's shard among those in hand."""
+        return self._places[partition["shard"]]
+
+    def series_in(self, place: int) -> Series:
+        """Return the series of the shard at this place."""
+        return Series.of([self.series_table(place)])
+
+    def series_table(self, place: int) -> pa.RecordBatch:
+        """Return those series as the cache stores them."""
+        return self.cache.table(self.shards[place]["entry"], self.shards[place]["series"])
+
+    @cached_property
+    def blocks(self) -> list[tuple[str, Span]]:
+        """The entry and the span of each block."""
+        return [(meta["entry"], span) for meta in self.partitions for span in meta["blocks"]]
+
+    def by_block(self, values: Sequence[int]) -> Array:
+        """Repeat a value of each partition for each of its blocks."""
+        return np.repeat(np.array(values, np.int64), [len(meta["blocks"]) for meta in self.partitions])
+
+
+def partition(
+    job: Job, listing: Listing, team: Team, source: object = None, trained_step: Step | None = None
+) -> Partitioned:
+    """Put the rows into blocks. With the step of a trained model, they are to be predicted, and need no targets."""
+    cache, strict = Cache(job, private=source is not None, alone=team.size == 1), not trained_step
+    tables, static = _load_tables(job, listing, cache, team, strict)
+    reading = tables.reading(job, targets_needed=strict)
+    held = frozenset(url for urls in listing.held.values() for url in urls)
+
+    def parse(parser: Parser) -> ParsedFiles:
+        if source is None:
+            return parser.files(listing.files, held, team)
+        return parser.source(SOURCE_URL, read_source(source, reading, own_inputs(job, reading), job.columns.target))
+
+    rows = Rows.read(job, reading, cache, parse, Grid.of(job), trained_step)
+    bad_rows, parsed, times = rows.check(team), rows.parsed.units, rows.parsed.sketch
+    assert times
+    finder = StepFinder.of(job, times, rows.dated, trained_step)
+    rows.refuse_stray_times(cache, Step(1, rows.dated, zone=finder.zone))
+    joins = Joins.read(rows, tables, cache, team)
+    if team.is_chief:
+        _report_zone(job, finder, [*parsed, *(meta for each in joins.tables for meta in each.rows.parsed.units)])
+        cache.mark_used(tables.entries)
+    observed = finder.follows_observed(job, sketch.distances(times["keys"], times["times"]))
+    bits = layout.shard_bits(sketch.distinct_count(times["lowest"])) if job.window else 0
+    time_index = index_times(parsed, bits, cache, team, job.data.gaps == "fill" or joins.adds_future, observed)
+    time_index, last_time = time_index.within(rows.first, rows.last), rows.last_target
+    given = finder.given(job, time_index.times, last_time)
+    if given and rows.grid and not observed:
+        given = replace(given, by_clock=rows.grid.step(rows.dated).by_clock)
+    newcomers = joins.newcomers(time_index, team)
+    takes_newcomers = job.takes_new_series and listing.is_complete
+    if takes_newcomers:
+        time_index = time_index.with_series(newcomers.starts)
+    built, step = Partitioner(rows, joins, held, time_index, cache, team).build(times, finder, given)
+    shards = find_shards(job, built, static, cache, team)
+    last_divided = max((meta["last_target"] for meta in parsed if meta["url"] not in held), default=EARLIEST)
+    return Partitioned(
+        listing=listing,
+        cache=cache,
+        static=static,
+        shard_bits=bits,
+        shards=shards,
+        partitions=built,
+        step=step,
+        clock=Clock(step.dated, min(meta["unit"] for meta in parsed), step.zone, bool(times["offsets"])),
+        trained_zone=trained_step.zone if trained_step else step.zone,
+        rows=sum(meta["rows"] for meta in parsed),
+        bad_rows=bad_rows,
+        last_time=last_time,
+        last_divided=min(last_divided, last_time),
+        partial_steps=rows.partial_steps(step) + joins.partial_steps(step),
+        joins=joins,
+        masked=wild.merged(meta["wild"] for meta in built),
+        only_planned=newcomers.left_out(joins.future_end(step), takes_newcomers),
+        summed=summed_series.find(summed_series.Recent(job, shards, built, step, last_time, cache), team),
+    )
+
+
+def _load_tables(job: Job, listing: Listing, cache: Cache, team: Team, strict: bool) -> tuple[Tables, StaticTables]:
+    def load() -> tuple[Tables, StaticTables]:
+        tables = Tables.of(job, listing, cache, strict)
+        return tables, StaticTables.load(job, tables.static, cache)
+
+    if team.size > 1 and (listing.static or listing.joined or listing.plan):
+        team.from_chief(lambda: bool(load()))  # one writer, since GCS allows an object one write a second
+    return load()
+
+
+def _report_zone(job: Job, finder: StepFinder, parsed: Sequence[Parsed]) -> None:
+    """Log which zone was told from the times' offsets, and warn if only some files have offsets."""
+    if finder.remark:
+        say = log.info if finder.zone_fits else log.warning
+        say(f"{finder.remark}. To choose the zone, set data.timezone.")
+    example = {zoned: url for meta in parsed for zoned, url in meta["zoned"]}
+    if len(example) > 1 and not job.data.timezone and finder.zone.name != "UTC":
+        log.warning(
+            f"The times in {example[True]} have offsets, and those in {example[False]} have none and are taken as "
+            "UTC. If they are local times, set data.timezone."
+        )
