@@ -55,9 +55,9 @@ def test_the_first_attempt_and_three_more_and_then_a_person_may_try_again(job, e
             attempt(job)
 
 
-def test_killed_attempts_count_and_so_do_those_that_only_write_the_same_files_or_passing_ones(job):
-    for number in range(4):
-        attempt(job, writes=["runs/r/weights.safetensors", f"cache/predictions/{number:016x}/0.parquet"])
+def test_killed_attempts_count_and_so_do_those_that_only_write_the_same_files(job):
+    for _ in range(4):
+        attempt(job, writes=["runs/r/weights.safetensors"])
     with pytest.raises(InputError, match="The last was killed"):
         attempt(job)
 

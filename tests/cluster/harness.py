@@ -118,5 +118,6 @@ class Job:
         return self.namespace.list("events", f"--field-selector=involvedObject.uid={self.uid},{selector}")
 
     def reasons(self):
-        """Of the Events that the workers posted, in order."""
-        return [each["reason"] for each in sorted(self.events("source=shardfit"), key=lambda e: e["eventTime"])]
+        """Of the Events that the workers posted, in order. Those of tasks come by the clock, and are left out."""
+        events = sorted(self.events("source=shardfit,reason!=Tasks"), key=lambda each: each["eventTime"])
+        return [each["reason"] for each in events]

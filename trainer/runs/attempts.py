@@ -46,7 +46,4 @@ def note_failure(run: Run, error: BaseException) -> None:
 def _point_reached(run: Run) -> str:
     """Return a digest of the names of all that a later attempt can build on."""
     cache = storage.OwnFiles(storage.join(run.output, "cache"), layout.CACHE)
-    passing = storage.join(cache.folder, "predictions") + "/"  # named anew by each attempt
-    return codec.digest(
-        [each.url for each in run.files.entries() + cache.entries() if not each.url.startswith(passing)]
-    )
+    return codec.digest([each.url for each in run.files.entries() + cache.entries()])
