@@ -1,6 +1,7 @@
 """What differs on a GPU, as far as a CPU can show it: with logical devices, or with TensorFlow told that it has one."""
 
 import json
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -56,6 +57,7 @@ def place(tmp_path_factory):
 def test_predict_shares_its_batches_among_the_devices_and_keeps_to_its_cores(place, monkeypatch):
     job = stations.job_file(place, place)
     expected = trainer.predict(job, part="test")
+    shutil.rmtree(place / "output/cache/forecasts")
     monkeypatch.setenv("TF_NUM_INTRAOP_THREADS", "1")
     printed = subprocess.check_output([sys.executable, "-c", ON_THREE_DEVICES, job, place / "three.parquet"])
     assert json.loads(printed) == [["CPU:0", "CPU:1", "CPU:2"], 1]

@@ -7,16 +7,15 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any, TypeVar
+from typing import Any
 
 from tqdm import tqdm
 
-_Batch = TypeVar("_Batch", bound=Sized)
 _logger = logging.getLogger("shardfit")
 _context: dict[str, Any] = {}
 _phases: list["Phase"] = []  # the phases under way, the innermost last
@@ -99,13 +98,6 @@ class Phase:
         """Add to what is done."""
         self.done += count
         advance()
-
-    def counting(self, batches: Iterable[_Batch], workers: int) -> Iterator[_Batch]:
-        """Yield one worker's batches, and count as if all workers were as far."""
-        for batch in batches:
-            self.advance(len(batch) * workers)
-            self.note = f"about {self.done:,} done"
-            yield batch
 
 
 def progress(description: str, total: int | None = None, done: int = 0) -> AbstractContextManager[Phase]:
