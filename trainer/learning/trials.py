@@ -32,12 +32,13 @@ class Search:
     worker: Worker
     sources: dict[str, Source]
     _trials: list[Trial] = field(default_factory=list)  # of the waves that have ended
+    _own: list[Trial] = field(default_factory=list)  # that this worker has taken
 
     def best(self) -> Trial:
         """Take all trials, and return the one that scored best."""
-        job, metrics = self.prepared.job, self.worker.metrics
+        job = self.prepared.job
         side_by_side = rounds.are_small(job, self.prepared.row_counts["rows"])
-        metrics.rounds.set(job.tune.trials)
+        self.worker.metrics.rounds.set(job.tune.trials)
         for numbers in search.waves(job.tune.trials):
             asked = self.worker.team.from_chief(partial(self._ask, numbers))
             known = [each["settings"] for each in self._trials]
@@ -48,8 +49,7 @@ class Search:
                     wave.append(rounds.Round(partial(self._round, number, settings, choices), self.results, number))
             self._trials.extend(rounds.take("Trying settings", wave, self.worker, side_by_side))
             self.worker.team.from_chief(self.checkpoints.delete)
-            if (score := min(self._trials, key=search.cost)["score"]) is not None:
-                metrics.best_score.set(score)
+            self._show_best()
         if (best := min(self._trials, key=search.cost))["error"]:
             raise InputError(f"Every trial failed. The first: {best['error']}")
         return best
@@ -65,8 +65,14 @@ class Search:
     def _round(self, number: int, settings: Settings, choices: dict[str, float], worker: Worker) -> Trial:
         worker.metrics.round.set(number)
         trial = self._trial(number, settings, choices, worker)
+        self._own.append(trial)
+        self._show_best()
         rounds.announce("Trial", number, self.prepared.job.tune.trials, _outcome(trial), worker)
         return trial
+
+    def _show_best(self) -> None:
+        if (score := min(self._trials + self._own, key=search.cost)["score"]) is not None:
+            self.worker.metrics.best_score.set(score)
 
     def _trial(self, number: int, settings: Settings, choices: dict[str, float], worker: Worker) -> Trial:
         job, team = self.prepared.job, worker.team
