@@ -99,7 +99,7 @@ class Results:
             stored = storage.read(url := storage.join(self.url, f"{name}.json"))
         except storage.NotFoundError:
             return None
-        stated = re.match(rb'\{"format": (\d+), ', stored)
+        stated = re.match(rb'\{\s*"format": (\d+),', stored)
         check_format(int(stated[1]) if stated else 0, _RESULT_FORMAT, url)
         return b"{" + stored[stated.end() :] if stated else None
 
