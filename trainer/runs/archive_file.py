@@ -4,9 +4,9 @@ The metadata says what each column holds, so shardfit itself never goes by the n
 names, which were those of `predict`.
 """
 
-import io
 import itertools
 import re
+import tempfile
 import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
@@ -56,11 +56,15 @@ def dumps(issue: Issue, pieces: Iterable[ByRole]) -> bytes:
     """Return the bytes of the file of a forecast, which comes some rows at a time."""
     columns = next(pieces := iter(pieces))
     metadata = {_KEY.decode(): codec.dumps({"format": FORMAT} | asdict(issue))} | predictions.describing(columns)
-    file, names = io.BytesIO(), _names(list(columns))
-    with pq.ParquetWriter(file, pa.table(list(columns.values()), names, metadata=metadata).schema) as writer:
-        for each in itertools.chain([columns], pieces):
-            writer.write_table(pa.table(list(each.values()), names), _GROUP_ROWS)
-    return file.getvalue()
+    names = _names(list(columns))
+    schema = pa.table(list(columns.values()), names, metadata=metadata).schema
+    repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
+    with tempfile.TemporaryFile() as file:  # The sort behind `pieces` frees its memory before the bytes need theirs.
+        with pq.ParquetWriter(file, schema, use_dictionary=repeating) as writer:
+            for each in itertools.chain([columns], pieces):
+                writer.write_table(pa.table(list(each.values()), names), _GROUP_ROWS)
+        file.seek(0)
+        return file.read()
 
 
 def loads(data: bytes, url: str) -> tuple[Footer, ByRole]:
