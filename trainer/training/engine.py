@@ -189,9 +189,7 @@ class Engine:
         trainable = read(variables["trainable"], self._used.places(codes))
         state = tf.identity(variables["state"]) if "state" in variables else tf.zeros(0)
         share = Share(step, replica, replica * -(-train.batch_size // context.num_replicas_in_sync), codes)
-        given = trainable, state, frozen, batch, share, scale
-        # TensorFlow takes plain calls from several engines for one function that is traced again, and warns.
-        gradient, own, state = self._gradients.get_concrete_function(*given)(*given)
+        gradient, own, state = self._gradients(trainable, state, frozen, batch, share, scale)
 
         sent = [own, votes, state, *self._used.outgoing(gradient, codes, replica)]
         summed = context.all_reduce("SUM", tf.concat(sent, 0))
