@@ -94,7 +94,7 @@ def test_a_week(bucket, emulator, tmp_path):
     worse = night("worse", train=BAD)
     assert [name for name, column in worse["drift"]["columns"].items() if column["moved"]] == ["heat"]
     assert (worse["status"], worse["promotion"]["promoted"]) == ("finished", False)
-    assert "is not better than version 3's" in worse["promotion"]["reason"]
+    assert "is worse than version 3's" in worse["promotion"]["reason"]
     page = storage.read(f"{output}/runs/worse/report.html").decode()
     assert "<h2>Not promoted</h2>" in page and "has moved in heat." in page
     assert highest_model() == model_of("corrected") != model_of("worse")
