@@ -16,6 +16,7 @@ from tests.test_time import BERLIN, job_of
 from trainer.config.sections import Columns
 from trainer.features.calendar import CalendarInputs
 from trainer.recipes.predict import predict
+from trainer.serving.served import Served
 from trainer.tensorflow_import import tf
 
 SMALL = {
@@ -111,3 +112,11 @@ def test_the_saved_model_needs_no_library_for_zones_or_holidays(shop):
         [sys.executable, ROOT / "tests/serve.py"], input=json.dumps(request), capture_output=True, text=True, check=True
     )
     assert_close(json.loads(done.stdout)["shop"]["y"], [forecast(job, folder / "next.csv").y], 1e-5)
+
+
+def test_a_served_model_can_be_asked_as_if_no_holiday_lay_ahead(shop):
+    folder, job, _ = shop
+    model = Served(job, [], str(folder / "output/models/1"))
+    columns = {"t": pd.date_range("2023-10-26", periods=7, tz=BERLIN, unit="s").asi8[None]}
+    np.testing.assert_allclose(model(columns)["point"].ravel(), [100, 60, 100, 100, 100, 10], atol=12)
+    np.testing.assert_allclose(model(columns, holidays=False)["point"].ravel(), [100, 60, 100, 100, 100, 100], atol=12)

@@ -46,8 +46,11 @@ class CalendarInputs:
         """Return the calendar inputs for data with this step and its zone."""
         return cls(step.zone.name, max(1, round(step.length / DAY)), step.months)
 
-    def __call__(self, columns: Columns, seconds: Any, xp: ModuleType = np) -> Any:
-        """Return the inputs, [..., width], for int64 seconds since 1970. `xp` is NumPy, or TensorFlow to export."""
+    def __call__(self, columns: Columns, seconds: Any, xp: ModuleType = np, counted: Any = 1.0) -> Any:
+        """Return the inputs, [..., width], for int64 seconds since 1970. `xp` is NumPy, or TensorFlow to export.
+
+        Holidays are left out where `counted` is 0.
+        """
         cast, take = (np.asarray, _take) if xp is np else (xp.cast, xp.gather)
         if self.zone:
             changes, offsets = (each // MILLION for each in Zone.named(self.zone).table)
@@ -61,7 +64,8 @@ class CalendarInputs:
             parts += [wave(phase) for phase in phases for wave in (xp.sin, xp.cos)]
         for region in columns.holidays:
             rows = xp.minimum(xp.maximum(days, FIRST_DAY), LAST_DAY) - FIRST_DAY
-            parts.append(cast(take(_holiday_counts(region, self.days, self.months), rows), xp.float64))
+            counts = take(_holiday_counts(region, self.days, self.months), rows)
+            parts.append(cast(counts, xp.float64) * cast(counted, xp.float64))
         return cast(xp.stack(parts, axis=-1), xp.float32)
 
 

@@ -47,8 +47,8 @@ class Model(Protocol):
         """How the model's errors are correlated, or None if it cannot draw paths."""
         ...
 
-    def __call__(self, columns: Batch) -> dict[str, Array]:
-        """Return the outputs by name for a batch of raw columns."""
+    def __call__(self, columns: Batch, holidays: bool = True) -> dict[str, Array]:
+        """Return the outputs by name for a batch of raw columns, or with `holidays=False` as if none lay ahead."""
         ...
 
 

@@ -63,16 +63,20 @@ class Predictor:
 
     @cached_property
     def function(self) -> Any:
-        """The graph that takes the raw columns of `given_fields` by name, and returns the outputs.
+        """The graph that takes the raw columns of `given_fields` by name and `holidays`, and returns the outputs.
 
         It is a concrete function, since an export would trace any other kind again.
         """
-        return tf.function(self._outputs, autograph=False).get_concrete_function(tensor_specs(given_fields(self.job)))
+        specs = tensor_specs(given_fields(self.job)), tf.TensorSpec((), tf.bool)
+        return tf.function(self._outputs, autograph=False).get_concrete_function(*specs)
 
-    def __call__(self, columns: Batch) -> Outputs:
-        """Return the outputs for a batch of raw columns as arrays, with the work shared among the devices."""
-        function, fields = self.function, given_fields(self.job)
-        return on_devices(lambda share: function(as_tensors(share, fields)), columns, self.devices)
+    def __call__(self, columns: Batch, holidays: bool = True) -> Outputs:
+        """Return the outputs for a batch of raw columns as arrays, with the work shared among the devices.
+
+        With `holidays=False`, no step ahead is a holiday or lies near one. The past keeps its holidays.
+        """
+        function, fields, flag = self.function, given_fields(self.job), tf.constant(holidays)
+        return on_devices(lambda share: function(as_tensors(share, fields), flag), columns, self.devices)
 
     def weights(self) -> Weights:
         """Return the members' weights, each under its scope."""
@@ -87,9 +91,10 @@ class Predictor:
         members = [replace(each, network=build.portable(each.network)) for each in self.members]
         return self if members == list(self.members) else replace(self, members=members)
 
-    def _outputs(self, columns: Mapping[str, Any]) -> Outputs:
+    def _outputs(self, columns: Mapping[str, Any], holidays: Any) -> Outputs:
         job, within_bounds = self.job, self.bounds.of(columns)
-        inputs = self.scaling.inputs(columns, self.scaling.series(columns))
+        counted = _counted(job, holidays)
+        inputs = self.scaling.inputs(columns, self.scaling.series(columns), counted)
         members = [each for each in self.members if not each.own_scaling]
         outputs = blend(
             job,
@@ -99,7 +104,7 @@ class Predictor:
         outputs = self.correction.apply(outputs, job.model.quantiles)
         for member in self.members:
             if scaling := member.own_scaling:
-                own = _in_real_units(member.network, scaling, columns, scaling.inputs(columns, None))
+                own = _in_real_units(member.network, scaling, columns, scaling.inputs(columns, None, counted))
                 is_new = tf.reshape(_known_steps(job, columns) == 0, [-1, 1, 1, 1])
                 outputs = {name: tf.where(is_new, own[name], values) for name, values in outputs.items()}
         # A ReLU would turn a NaN into 0, and so into a likely answer.
@@ -116,6 +121,13 @@ def blend(job: Job, members: Sequence[Member], outputs: Sequence[Outputs]) -> Ou
         )
         for name in outputs[0]
     }
+
+
+def _counted(job: Job, holidays: Any) -> Any:
+    """Return 1 for each step of the time input at which holidays count, and 0 for the others."""
+    window = window_of(job)
+    is_past = np.arange(window.span) < window.length - (window.lead == 0)
+    return tf.cast(holidays | tf.constant(is_past), tf.float32)
 
 
 def _in_real_units(

@@ -54,13 +54,13 @@ class Scaling:
             np.append(self.preprocessing.is_new(self.preprocessing.series["key"].to_numpy()), True), series
         )
 
-    def inputs(self, columns: Mapping[str, Any], series: Any) -> dict[str, Any]:
-        """Return the scaled numbers and the codes, as a training batch has them."""
+    def inputs(self, columns: Mapping[str, Any], series: Any, counted: Any = 1.0) -> dict[str, Any]:
+        """Return the scaled numbers and the codes, as in a training batch. Holidays count where `counted` is 1."""
         inputs = {}
         for key, field in input_fields(self.job).items():
             if field.column is None:
                 assert field.group
-                inputs[key] = self._packed(field.group, columns, series)
+                inputs[key] = self._packed(field.group, columns, series, counted)
                 continue
             given = columns[field.column]
             values = given.flat_values if field.is_list else given
@@ -89,12 +89,12 @@ class Scaling:
         known = places < len(self.preprocessing.vocabularies[name])
         return tf.where(texts == "", MISSING, tf.where(known, places + FIRST_CATEGORY, UNSEEN))
 
-    def _packed(self, group: Group, columns: Mapping[str, Any], series: Any) -> Any:
+    def _packed(self, group: Group, columns: Mapping[str, Any], series: Any, counted: Any) -> Any:
         parts = []
         if scaler := self.preprocessing.scalers.get(group):
             parts.append(self._scaled(group, tf.stack([columns[name] for name in scaler.columns], -1), series))
         if group == "known_future" and self.job.columns.from_time:
-            parts.append(self.preprocessing.calendar(self.job.columns, columns[time_input(self.job)], tf))
+            parts.append(self.preprocessing.calendar(self.job.columns, columns[time_input(self.job)], tf, counted))
         return tf.concat(parts, -1)
 
     def _scaled(self, group: str, values: Any, series: Any) -> Any:

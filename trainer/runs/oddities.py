@@ -24,7 +24,7 @@ class Watched(Served):
         described = (trained.run.read("profile") or {}).get("columns", {})
         self._ranges = {name: each["range"] for name, each in described.items() if each.get("range")}
 
-    def __call__(self, columns: Batch) -> dict[str, Array]:
+    def __call__(self, columns: Batch, holidays: bool = True) -> dict[str, Array]:
         """Count the odd values in a batch of raw columns, and return the model's outputs for it."""
         for name in self.job.columns.inputs:
             kind, values = self.job.columns.type_of(name), columns[name].ravel()
@@ -35,7 +35,7 @@ class Watched(Served):
                 low, high = self._ranges[name]
                 far = (values < low - (high - low)) | (values > high + (high - low))
                 self._counts[f"of {name!r} far outside the training range, {low:.4g} to {high:.4g}"] += int(far.sum())
-        return super().__call__(columns)
+        return super().__call__(columns, holidays)
 
     def take_counts(self) -> dict[str, int]:
         """Return how many odd values of each kind it has been given since the last call."""

@@ -25,20 +25,21 @@ def export(predictor: Predictor, folder: Path) -> list[Pretrained]:
 
     Besides `serving_default`, it has `serve(columns)`, which takes the columns' own names and RaggedTensors, and
     `serve_prepared(columns)` for values that the data path has cleaned already, which also gives the `BOUNDS`.
+    Under `columns.holidays`, `serve_without_holidays(columns)` is the same as if no holiday lay ahead.
     """
     predictor, job = predictor.portable(), predictor.job
     interface, tables = Interface.of(job), Tables()
     cleaner = Cleaner(job, interface, tables)
 
-    def serve_prepared(columns: Mapping[str, Any]) -> dict[str, Any]:
-        outputs = predictor.function(dict(columns))
+    def serve_prepared(columns: Mapping[str, Any], holidays: bool) -> dict[str, Any]:
+        outputs = predictor.function(dict(columns), tf.constant(holidays))
         bounds = {} if job.classifies else {BOUNDS: outputs["bounds"]}
         return _by_signature(predictor, interface, outputs) | bounds
 
     def serving_default(**flat: Any) -> dict[str, Any]:
         cleaned = cleaner(_columns(interface, flat))
         lists = {name: ragged(cleaned.values[name], each) for name, each in cleaned.lengths.items()}
-        return _by_signature(predictor, interface, predictor.function(cleaned.values | lists))
+        return _by_signature(predictor, interface, predictor.function(cleaned.values | lists, tf.constant(True)))
 
     signature = _traced(interface, serving_default)
 
@@ -53,8 +54,10 @@ def export(predictor: Predictor, folder: Path) -> list[Pretrained]:
     module, by_column = tf.Module(), [tensor_specs(interface.fields)]
     module.weights = [each.value for member in predictor.members for each in member.network.model.variables]
     module.tables = tables.made + predictor.scaling.tables.made
-    module.serve = tf.function(serve, input_signature=by_column, autograph=False)
-    module.serve_prepared = tf.function(serve_prepared, input_signature=by_column, autograph=False)
+    traced = tf.function(input_signature=by_column, autograph=False)
+    module.serve, module.serve_prepared = traced(serve), traced(lambda columns: serve_prepared(columns, True))
+    if job.columns.holidays:
+        module.serve_without_holidays = traced(lambda columns: serve_prepared(columns, False))
     options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
     tf.saved_model.save(module, str(folder), signature, options)
     _describe(predictor, interface, folder / DESCRIPTION)

@@ -1,13 +1,16 @@
 """A run's SavedModel is loaded here to forecast with, so that forecasts come from the graph that a server runs."""
 
 import json
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from trainer.codec import Array
 from trainer.config import Job
 from trainer.data.examples import window_of
+from trainer.errors import InputError
 from trainer.models.dependence import Dependence
 from trainer.models.outputs import on_devices
 from trainer.pipeline.datasets import as_tensors
@@ -31,13 +34,19 @@ class Served:
         self.threshold: float | None = described.get("threshold")
         self.dependence = Dependence(**described["dependence"]) if described.get("dependence") else None
 
-    def __call__(self, columns: Batch) -> dict[str, Array]:
-        """Return the named outputs for a batch of prepared columns, in real units, computed on all devices."""
-        return on_devices(self._outputs, columns, devices.names())
+    def __call__(self, columns: Batch, holidays: bool = True) -> dict[str, Array]:
+        """Return the named outputs for a batch of prepared columns, in real units, computed on all devices.
 
-    def _outputs(self, columns: Batch) -> dict[str, Array]:
+        With `holidays=False`, no step ahead is a holiday or lies near one. The past keeps its holidays.
+        """
+        name = "serve_prepared" if holidays or not self.job.columns.holidays else "serve_without_holidays"
+        if not hasattr(self._model, name):
+            raise InputError("A model of an earlier release cannot tell what its holidays add; train it again.")
+        return on_devices(partial(self._outputs, getattr(self._model, name)), columns, devices.names())
+
+    def _outputs(self, function: Any, columns: Batch) -> dict[str, Array]:
         job, interface = self.job, self._interface
-        given = self._model.serve_prepared(as_tensors(columns, interface.fields))
+        given = function(as_tensors(columns, interface.fields))
 
         def stacked(names: dict[str, str]) -> Array:
             each = [given[names[target]].numpy() for target in job.columns.target]
