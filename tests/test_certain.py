@@ -54,6 +54,38 @@ def test_each_series_has_its_own_ceiling(tmp_path):
     assert (ends(tmp_path, np.minimum(values, rooms).ravel())[..., 1] == rooms).all()
 
 
+def hotel_ceilings(folder, plan, sizes=(60,)):
+    """The highest forecast of hotels that sell out at weekends, as [hotel, step]. `plan` has the last of 35 days."""
+    values = FRAME["sales"].to_numpy().reshape(12, -1)
+    rooms = np.resize(sizes, (12, 1))
+    values = np.minimum(0.9 * rooms * values / values.mean(1, keepdims=True), rooms)
+    heat = np.random.RandomState(0).uniform(10, 20, values.shape)
+    inputs = {"rooms": rooms + 0 * values, "heat": heat, "event": np.where(heat > 15, "fair", "show")}
+    columns = {"known_future": list(inputs), "types": {"event": "category"}}
+    job = job_of(folder, FRAME.assign(sales=values.ravel(), **{k: v.ravel() for k, v in inputs.items()}), 28, columns)
+    given = {"sales": values[:, -28:]} | {name: each[:, -35:].copy() for name, each in inputs.items()}
+    for name, last in plan.items():
+        given[name][0, -len(last) :] = last
+    tensors = {name: tf.constant(each, tf.string if name == "event" else tf.float32) for name, each in given.items()}
+    ends = Bounds.learn(prepare(job, list_files(job)), 140).of(tensors).ends.numpy()[:, :, 0]
+    assert (ends[..., 0] >= 0).all() and (ends[1:, :, 1] == rooms[1:]).all()
+    return ends[0, :, 1].tolist()
+
+
+@pytest.mark.parametrize("sizes", [(60,), (60, 90, 200)])
+@pytest.mark.parametrize("plan", [{"rooms": [160] * 2}, {"heat": [40] * 2}, {"event": ["gala"] * 2}], ids=str)
+def test_no_ceiling_holds_against_a_plan_that_the_past_never_had(tmp_path, plan, sizes):
+    assert hotel_ceilings(tmp_path, plan, sizes) == [60] * 5 + [np.inf] * 2
+
+
+def test_nor_against_one_under_which_it_was_never_reached(tmp_path):
+    assert hotel_ceilings(tmp_path, {"rooms": [160] + [60] * 2 + [160] * 7}) == [np.inf] * 7
+
+
+def test_a_ceiling_holds_under_a_plan_that_is_unknown_or_much_like_the_past(tmp_path):
+    assert hotel_ceilings(tmp_path, {"rooms": [np.nan], "heat": [21, 9], "event": [""]}) == [60] * 7
+
+
 def test_a_price_that_has_stood_still_may_change(tmp_path):
     values = np.random.RandomState(0).randint(5, 50, len(FRAME) // 49).repeat(49)
     assert (ends(tmp_path, values)[..., 1] == np.inf).all()

@@ -22,6 +22,7 @@ def text(result: Checked) -> str:
         "rows with too few steps before them for a window": result["lead_in_rows"],
         "rows that repeat a series and time": result["duplicate_rows"] - result["kept_copies"],
         "wild values of a target, which count as missing": result["outliers"],
+        "rows that could not sell, whose targets count as missing": result["unavailable"],
         "rows that cannot be read": result["bad_rows"],
     }
     added = {

@@ -81,6 +81,18 @@ class Job(JobSettings):
         sections = {name: _keys_set(given.get(name, {})) for name in defaults}
         return given | {name: defaults[name] | keys for name, keys in sections.items() if isinstance(keys, dict)}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _masking_what_is_unavailable(cls, given: Any) -> Any:
+        """Default to `window.min_length: 1` under `columns.available`, or one closed day would cost whole windows."""
+        sections = given if isinstance(given, dict) else {}
+        columns, window = _keys_set(sections.get("columns")), _keys_set(sections.get("window"))
+        if not (isinstance(columns, dict) and isinstance(window, dict)):
+            return given
+        if columns.get("available") and window.get("min_length") is None:
+            return given | {"window": window | {"min_length": 1}}
+        return given
+
     @model_serializer(mode="wrap")
     def _without_what_auto_chooses(self, serialize: SerializerFunctionWrapHandler) -> Any:
         """Leave out the unset keys that `auto` chooses, or they would count as set when the job is read again."""

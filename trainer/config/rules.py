@@ -41,7 +41,7 @@ def _column_faults(job: JobSettings) -> Iterator[str]:
         ("columns.types", columns.types, named, "a column of the job"),
         ("columns.recode", columns.recode, named, "a column of the job"),
         ("columns.defaults", columns.defaults, learnt + columns.beside, "an input or a target"),
-        ("columns.fill", columns.fill, inputs, "an input (a target is never filled)"),
+        ("columns.fill", columns.fill, inputs + columns.planned, "an input (a target is never filled)"),
         ("columns.minimum", columns.minimum, learnt, "an input or a target"),
         ("columns.maximum", columns.maximum, learnt, "an input or a target"),
         ("scaling.log", job.scaling.log, learnt, "an input or a target"),
@@ -74,13 +74,18 @@ def _column_faults(job: JobSettings) -> Iterator[str]:
 
 
 def _beside_faults(job: JobSettings) -> Iterator[str]:
-    """Yield the faults of `columns.weight` and `columns.baseline`."""
+    """Yield the faults of `columns.weight`, `columns.baseline` and `columns.available`."""
     columns = job.columns
-    for key, name in {"columns.weight": columns.weight, "columns.baseline": columns.baseline}.items():
+    for key, name in {"weight": columns.weight, "baseline": columns.baseline, "available": columns.available}.items():
         if name in columns.target + columns.series + columns.time:
-            yield f"{key} names {name!r}, which is a target, a key or the time; name another column."
-    if columns.weight and columns.type_of(columns.weight) != "number":
-        yield f"columns.weight names {columns.weight!r}, which is not read as numbers; take it out of columns.types."
+            yield f"columns.{key} names {name!r}, which is a target, a key or the time; name another column."
+        if name and key != "baseline" and columns.type_of(name) != "number":
+            words = " Map its words to 0 and 1 with columns.recode." if key == "available" else ""
+            yield f"columns.{key} names {name!r}, which is not read as numbers; take it out of columns.types.{words}"
+    if columns.available and job.classifies:
+        yield f"columns.available forecasts 0, and the target {columns.target[0]!r} is a category; remove it."
+    if (way := job.data.aggregate.get(columns.available or "")) in ("sum", "rise"):
+        yield f"data.aggregate.{columns.available} is {way}, and columns.available must stay 0 or 1; give min or max."
     if columns.baseline in columns.inputs:
         yield f"columns.baseline, {columns.baseline!r}, is the model's rival; remove it from the inputs."
     if columns.baseline and len(columns.target) > 1:

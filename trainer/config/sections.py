@@ -154,6 +154,7 @@ class Columns(Section):
     known_future: Names = ()
     calendar: Many[Literal["hour", "weekday", "yearday"]] = ()
     holidays: Many[Text] = ()  # countries, regions and markets, such as DE-BY
+    available: Text | None = None  # 0 or 1. At 0, a past target is unknown, and a coming one is forecast as 0.
     keep: Names = ()
     weight: Text | None = None  # the column that weights each value in the loss and the scores
     baseline: Text | None = None  # the forecast in use today, which is scored beside the model
@@ -175,6 +176,16 @@ class Columns(Section):
             return {**given, "fill": {str(name): given["fill"] for group in groups for name in group}}
         return given
 
+    @model_validator(mode="before")
+    @classmethod
+    def _available_is_no_input(cls, given: Any) -> Any:
+        """Take `available` out of the inputs. Only its 1s have targets, so a network could learn nothing from it."""
+        if not isinstance(given, dict) or given.get("available") is None:
+            return given
+        groups: dict[str, Any] = {group: _as_list(given.get(group)) for group in ("features", "static", "known_future")}
+        available = _as_text(given["available"])
+        return given | {group: [each for each in groups[group] if _as_text(each) != available] for group in groups}
+
     @field_validator("holidays")
     @classmethod
     def _known_holidays(cls, names: tuple[str, ...]) -> tuple[str, ...]:
@@ -193,9 +204,14 @@ class Columns(Section):
         return self.features + self.static + self.known_future
 
     @property
+    def planned(self) -> tuple[str, ...]:
+        """The columns that are read for the steps ahead: the known-future ones, and `available`."""
+        return (*self.known_future, self.available) if self.available else self.known_future
+
+    @property
     def beside(self) -> tuple[str, ...]:
-        """The weight and baseline columns, where set. They are read beside each target, to score its forecast."""
-        return tuple(name for name in (self.weight, self.baseline) if name)
+        """The columns of `weight`, `baseline` and `available`, which are read beside each target to score it."""
+        return tuple(name for name in (self.weight, self.baseline, self.available) if name)
 
     @property
     def bounds(self) -> dict[str, tuple[float, float]]:
@@ -240,6 +256,11 @@ class Window(Section):
     def reach(self) -> int:
         """The number of steps from the last input to the last target."""
         return self.lead + self.horizon - 1
+
+    @property
+    def past_steps(self) -> int:
+        """The number of steps that lie in the past: all of the window's, but for the last if that is predicted."""
+        return self.length if self.lead else self.length - 1
 
     @property
     def span(self) -> int:

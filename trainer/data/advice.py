@@ -88,6 +88,7 @@ def loss_warning(prepared: Prepared) -> str | None:
     job, counts = prepared.job, prepared.row_counts
     possible = sum(counts["examples"].values()) + sum(counts["dropped"].values()) - counts["future_windows"]
     missing, gap = counts["dropped"]["missing"] - counts["future_windows"], counts["dropped"]["gap"]
+    missing = max(missing - counts["unavailable"], 0)  # Each such row may cost an example, as it is meant to.
     if missing + gap <= _WORRYING_LOSS * possible:
         return None
     message = f"{(missing + gap) / possible:.0%} of the {'windows' if job.window else 'rows'} are lost."

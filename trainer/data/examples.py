@@ -99,6 +99,12 @@ def has_target(job: Job, frame: Frame) -> Array:
     return np.asarray(np.logical_or.reduce([~missing(frame.target(name)) for name in job.columns.target]))
 
 
+def unavailable(job: Job, frame: Frame) -> Array:
+    """Return whether `columns.available` is 0 in each row. A row without a value for it could sell."""
+    name = job.columns.available
+    return np.asarray(frame.column(name).to_numpy() == 0) if name else np.zeros(len(frame), bool)
+
+
 def in_future(job: Job, frame: Frame, origins: Array, last_target: int) -> Array:
     """Return whether each example's horizon runs past the data's last target or, without times, past its series."""
     ends = origins + window_of(job).reach

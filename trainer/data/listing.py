@@ -135,6 +135,7 @@ def reading_for(
         for name, kind in kinds_of(job).items()
         if name not in from_static and (name not in columns.series or kind == "number" or name in columns.target)
     }
-    optional = frozenset(joined) | (set() if targets_needed else set(values) - {*columns.inputs, *job.forecast.columns})
+    needed = {*columns.inputs, *columns.planned, *job.forecast.columns}
+    optional = frozenset(joined) | (set() if targets_needed else set(values) - needed)
     reading = Reading(job.data, values, columns.series, columns.time, columns.recode, optional, columns.target[0])
     return replace(reading, defaulted=frozenset(columns.defaults) - {reading.target})

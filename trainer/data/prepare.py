@@ -46,6 +46,7 @@ class RowCounts(TypedDict):
     unmatched: dict[str, int]  # by table: the series that a static one lacks, or the rows that a joined one does
     clipped: int  # numbers moved to columns.minimum or maximum
     outliers: int  # wild values of a target, which count as missing
+    unavailable: int  # rows whose targets count as missing, since columns.available is 0
 
 
 @dataclass(frozen=True)
@@ -264,6 +265,7 @@ def apply_split(job: Job, data: Partitioned, parts: Split, team: Team, strict: b
         "unmatched": {each.table: each.count for each in unmatched},
         "clipped": sum(meta["clipped"] for meta in built) + sum(each["clipped"] for each in data.shards),
         "outliers": data.masked["count"],
+        "unavailable": sum(meta["unavailable"] for meta in built),
     }
     return Prepared(job, data, parts, statistics, row_counts, notes)
 

@@ -20,6 +20,7 @@ _MERGED_BY: dict[str, np.ufunc] = {
     "last_seen": np.maximum,
     "last_target": np.maximum,
     "last_given": np.maximum,
+    "last_available": np.maximum,
     "first_seen": np.minimum,
     "seen": np.add,
     "pause": np.maximum,
@@ -42,7 +43,11 @@ def describe(
     present, times = frame.series[rows[starts]], frame["time"][rows]
     seen = frame["seen"][rows] if takes_future_rows(job) else np.ones(len(rows), bool)
     in_file = frame["file"][rows] != hashing.of_texts([""])
-    has_target = examples.has_target(job, frame)[rows]
+    unavailable = examples.unavailable(job, frame)[rows]
+    available = in_file & ~unavailable
+    if job.columns.available:  # A joined table may say that it is back.
+        available |= frame.column(job.columns.available).to_numpy()[rows] > 0
+    has_target = examples.has_target(job, frame)[rows] | (unavailable & seen)  # so that no value is awaited there
     pauses = _pauses(frame.series[rows], times, times, seen)
     moments = [Moments.of(np.where(training[rows], read(rows), np.nan), starts).table for read in readers]
     return pa.record_batch(
@@ -53,6 +58,7 @@ def describe(
             "last_seen": np.maximum.reduceat(np.where(seen, times, EARLIEST), starts),
             "last_target": np.maximum.reduceat(np.where(has_target, times, EARLIEST), starts),
             "last_given": np.maximum.reduceat(np.where(in_file, times, EARLIEST), starts),
+            "last_available": np.maximum.reduceat(np.where(available, times, EARLIEST), starts),
             "first_seen": np.minimum.reduceat(np.where(seen, times, LATEST), starts),
             "seen": np.add.reduceat(seen.astype(np.int64), starts),
             "pause": np.maximum.reduceat(pauses, starts),

@@ -33,7 +33,7 @@ from trainer.data.window_counts import count_padded_windows, count_windows
 from trainer.errors import InputError
 
 _MERGE_ROWS = 100_000
-_FORMAT = 2  # of an entry
+_FORMAT = 3  # of an entry
 _ENDS = ("last", "last_seen", "last_target")
 
 

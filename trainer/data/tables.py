@@ -102,17 +102,17 @@ class Tables:
         own = columns.series + columns.time + columns.target
         others = columns.static + columns.keep + job.split.by + columns.beside + job.forecast.columns
         copied = [name for name in dict.fromkeys(others) if name not in own]
-        wanted = [name for name in copied if name not in columns.features + columns.known_future]
+        wanted = [name for name in copied if name not in columns.features + columns.planned]
         static = [_table(job, files, (), wanted, cache) for files in listing.static]
         taken = _supplied_once(static)
-        over_time = [name for name in columns.features + columns.known_future if name not in own]
+        over_time = [name for name in columns.features + columns.planned if name not in own]
         over_time += [name for name in wanted if name not in taken]
         joined = [_table(job, files, columns.time, over_time, cache) for files in listing.joined]
-        plan = _table(job, listing.plan, columns.time, columns.known_future, cache) if listing.plan else None
+        plan = _table(job, listing.plan, columns.time, columns.planned, cache) if listing.plan else None
         for tables, names, way in (
             (static * strict, wanted, "List those to take from it under columns.static."),
             (joined * strict, over_time, "List those to take from it under columns.features or known_future."),
-            ([plan] if plan else [], columns.known_future, "A plan can only change the columns.known_future."),
+            ([plan] if plan else [], columns.planned, "A plan can only change the columns.known_future and available."),
         ):
             for table in (table for table in tables if not table.columns):
                 has = f"none of the columns {', '.join(names)}" if names else "no column that the job takes"

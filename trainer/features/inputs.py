@@ -35,7 +35,7 @@ def raw_fields(job: Job, groups: tuple[Group, ...] = INPUT_GROUPS) -> dict[str, 
     return {
         name: Field(reach_of(job, group), dtype, None, kind.endswith("list"), group, name)
         for group in groups
-        for name in columns_of(job, group)
+        for name in (job.columns.planned if group == "known_future" else columns_of(job, group))
         for kind in [job.columns.type_of(name)]
         for dtype in ["float32" if kind.startswith("number") else "string"]
     }

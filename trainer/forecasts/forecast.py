@@ -25,6 +25,7 @@ class Examples:
     kept: dict[str, Array] = field(default_factory=dict)  # the values of `columns.keep`
     weights: Array | None = None  # [example, step]: those of `columns.weight`
     baseline: Array | None = None  # [example, step]: the values of `columns.baseline`
+    unavailable: Array | None = None  # [example, step]: whether `columns.available` was known to be 0
 
     @property
     def whole(self) -> Array:

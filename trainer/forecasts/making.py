@@ -123,5 +123,7 @@ def examples_of(prepared: Prepared, batch: Batch) -> Examples:
         unknown = np.full((len(origins), window.length), np.nan, np.float32)
         past = np.stack([batch[VALUE + name] if name in job.columns.features else unknown for name in targets], 1)
     kept = {name: batch[KEEP + name] for name in job.columns.keep}
-    beside = (batch[name].reshape(times.shape) if name in batch else None for name in (WEIGHT, BASELINE))
+    beside = [batch[name].reshape(times.shape) if name in batch else None for name in (WEIGHT, BASELINE)]
+    if job.columns.available:
+        beside.append(batch[VALUE + job.columns.available].reshape(-1, window.span)[:, -window.horizon :] == 0)
     return Examples(batch[SERIES], origins, times, actual, past, batch["file"], batch.get("line"), kept, *beside)

@@ -268,6 +268,10 @@ class _MaskedWindows(_Windows):
         wanted = is_last | (self._is_further(frame, origins) & has_inputs)
         origins, is_last = origins[wanted], is_last[wanted]
         short = examples.too_short(self.job, frame, origins)
+        if self.job.columns.available:
+            could_sell = ~examples.unavailable(self.job, frame)  # A forecast that is all 0 needs no past.
+            short &= examples.count_within(could_sell, origins, examples.reach_of(self.job, "target")) > 0
+            self._note_unplanned(frame, origins[is_last], short[is_last])
         self._predicted[frame.series[origins[~short]]] = True
         text = f"fewer than {self._window.min_length} known steps in the last window"
         reason = Reason("short", text, "Train with a lower window.min_length to forecast from fewer.")
@@ -280,6 +284,17 @@ class _MaskedWindows(_Windows):
         reason = Reason("holed plan", "{columns} is unknown in steps ahead, and masked there", remedy, left_out=False)
         self._note(reason, frame.series[lasts], holes)
         return np.asarray(origins[~short])
+
+    def _note_unplanned(self, frame: Frame, origins: Array, short: Array) -> None:
+        """Note the series that are not available at the data's end, and of which nothing says when they are back."""
+        name = str(self.job.columns.available)
+        is_unplanned = examples.count_within(~empty(frame.column(name)), origins, self._ahead) == 0
+        is_out = examples.unavailable(self.job, frame)[origins] & is_unplanned & bool(self._ahead.steps)
+        text = f"ended, with {name!r} at 0 and too few known steps in the last window"
+        self._note(Reason(ENDED, text, "It is forecast again once it sells."), frame.series[origins[is_out & short]])
+        text = f"{name!r} is 0 at the data's end and unknown after it, where it counts as 1"
+        reason = Reason("back", text, "If it stays at 0, add rows that say so.", left_out=False)
+        self._note(reason, frame.series[origins[is_out & ~short]])
 
     def coverage(self) -> Coverage:
         names = ", ".join(map(repr, self.job.history_columns if self.job.columns.features else self.job.columns.target))

@@ -1,4 +1,8 @@
-"""This module keeps forecasts within bounds: those that the job sets, and those that the past shows to be certain."""
+"""This module keeps forecasts within bounds: those that the job sets, and those that the past shows to be certain.
+
+A step that is not available has 0 for both of its bounds. Under a plan that the past never had, only the floor of 0 is
+kept of the learnt bounds, since a price that is higher than ever makes no sales negative.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -81,6 +85,8 @@ class Bounds:
         zeros = tf.zeros((tf.shape(_rows(next(iter(columns.values()))))[0], window_of(self.job).horizon))
         *sides, rising = zip(*(self._of_target(name, columns) for name in self.job.columns.target), strict=True)
         ends = tf.stack([tf.stack([zeros + each for each in side], -1) for side in sides], -1)
+        if self.job.columns.available:
+            ends = tf.where(unavailable(self.job, columns), 0.0, ends)
         if all(each is False for each in rising):
             return Within(ends)
         return Within(ends, tf.stack([(zeros[:, :1] == 0) & each for each in rising], -1)[..., None])
@@ -95,15 +101,24 @@ class Bounds:
             # If other series go below 0, then 0 is a floor only where the window is a whole series or has several 0s.
             is_floor |= self.sees_whole_series | (tf.math.count_nonzero(history == 0, 1, keepdims=True) > 1)
             is_floor &= ~tf.reduce_any(history < 0, 1, keepdims=True)
-            high = tf.where(tf.reduce_any(history > high, 1, keepdims=True), np.inf, high)
+            is_lifted = certainties.differs_from_plan_at(self.job, columns, history == high)
+            high = tf.where(is_lifted | tf.reduce_any(history > high, 1, keepdims=True), np.inf, high)
+        high = tf.where(certainties.is_new_plan(self.job, columns), np.inf, high)
         low = tf.where(is_floor, 0.0, -np.inf)
         rules = certainties.rules(self.job, self.seasons)
         for key, needed in learnt.needed.items():
             holds = (claim := rules[key](history, columns)).evidence >= needed
             low = tf.maximum(low, tf.where(holds, claim.low, -np.inf))
             high = tf.minimum(high, tf.where(holds, claim.high, np.inf))
-            rising = holds if key == certainties.RISING else rising
+            rising = tf.reduce_all(holds, 1, keepdims=True) if key == certainties.RISING else rising
         return tf.clip_by_value(low, least, most), tf.clip_by_value(high, least, most), rising
+
+
+def unavailable(job: Job, columns: Mapping[str, Any]) -> Any:
+    """Mark the steps to predict at which `columns.available` is 0, as [example, step, 1, 1]."""
+    window = window_of(job)
+    flags = tf.reshape(columns[str(job.columns.available)], (-1, window.span, 1, 1))
+    return flags[:, -window.horizon :] == 0
 
 
 def _learn(prepared: Prepared, name: str, sample: Mapping[str, Array]) -> _Learnt:

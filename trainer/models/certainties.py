@@ -3,8 +3,8 @@
 `bounds.py` decides which claims to believe.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -16,6 +16,7 @@ from trainer.models import past
 from trainer.tensorflow_import import tf
 
 RISING = "rising"
+_MARGIN = 0.5  # A planned number is new if it lies beyond the window's range by this share of that range.
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,53 @@ Rule = Callable[[Any, Mapping[str, Any]], Claim]  # takes the target's past, [ex
 def rules(job: Job, seasons: list[int]) -> dict[str, Rule]:
     """Return the rules for a job, by name."""
     periods = [1, *(each for each in seasons if 1 < each <= window_of(job).length / 2)]
-    return {"ceiling": _ceiling, RISING: _rising} | {
-        f"constant {each}": partial(_constant, job, each) for each in periods
-    }
+    found: dict[str, Rule] = {"ceiling": partial(_ceiling, job), RISING: _rising}
+    found |= {f"constant {each}": partial(_constant, job, each) for each in periods}
+    return {name: partial(_unless_plan_is_new, job, rule) for name, rule in found.items()}
+
+
+def _unless_plan_is_new(job: Job, rule: Rule, history: Any, columns: Mapping[str, Any]) -> Claim:
+    claim = rule(history, columns)
+    return replace(claim, evidence=tf.where(is_new_plan(job, columns), 0.0, claim.evidence))
+
+
+def _plans(job: Job, columns: Mapping[str, Any]) -> Iterator[tuple[Any, bool]]:
+    """Yield each known-future input as numbers, [example, span], and whether those stand for categories."""
+    for name in (name for name in job.columns.known_future if not job.columns.type_of(name).endswith("list")):
+        plan = columns[name]
+        if is_category := plan.dtype == tf.string:
+            plan = tf.where(plan == "", np.nan, tf.cast(tf.strings.to_hash_bucket_fast(plan, 1 << 23), tf.float32))
+        yield plan, is_category
+
+
+def is_new_plan(job: Job, columns: Mapping[str, Any]) -> Any:
+    """Mark the steps ahead that have a category which the window never had, or a number far from those that it had."""
+    window, is_new = window_of(job), tf.constant([[False]])
+    for plan, is_category in _plans(job, columns):
+        before, ahead = plan[:, : window.past_steps], plan[:, -window.horizon :]
+        if is_category:
+            is_new |= ~tf.math.is_nan(ahead) & ~_is_among(ahead, before)
+        else:
+            least, most = _ends(before)
+            margin = _MARGIN * (most - least)
+            is_new |= (least <= most) & ((ahead < least - margin) | (ahead > most + margin))
+    return is_new
+
+
+def _is_among(values: Any, others: Any) -> Any:
+    """Mark the values, [example, n], that are among the `others` of their example."""
+    ordered = tf.sort(tf.pad(past.otherwise(others, -1.0), [(0, 0), (1, 0)], constant_values=-1))
+    values = past.otherwise(values, -1.0)
+    return tf.searchsorted(ordered, values, "right") > tf.searchsorted(ordered, values, "left")
+
+
+def differs_from_plan_at(job: Job, columns: Mapping[str, Any], steps: Any) -> Any:
+    """Mark the steps ahead whose plan differs from one that has been the same at all these `steps` of the window."""
+    window, differs = window_of(job), tf.constant([[False]])
+    for plan, _ in _plans(job, columns):
+        least, most = _ends(tf.where(steps, plan[:, : window.length], np.nan))
+        differs |= (_count(steps) > 1) & (least == most) & (tf.abs(plan[:, -window.horizon :] - least) > 0)
+    return differs
 
 
 def _count(marks: Any, axis: Any = 1) -> Any:
@@ -51,13 +96,16 @@ def _ends(values: Any) -> tuple[Any, Any]:
     return lowest, tf.reduce_max(past.otherwise(values, -np.inf), 1, keepdims=True)
 
 
-def _ceiling(history: Any, _: Mapping[str, Any]) -> Claim:
-    """Claim a ceiling if the values often return to their highest, and are there far more than at the next highest."""
+def _ceiling(job: Job, history: Any, columns: Mapping[str, Any]) -> Claim:
+    """Claim a ceiling if the values often return to their highest, and are there far more than at the next highest.
+
+    The claim is dropped for a step whose known-future inputs differ from those under which it was always reached.
+    """
     top = _ends(history)[1]
     at_top, second = history == top, _ends(tf.where(history < top, history, np.nan))[1]
     visits = _count(at_top[:, 1:] & (history[:, :-1] < top))
     piles_up = (visits >= 3) & (_count(at_top) >= 5) & (_count(at_top) >= 4 * _count(history == second))
-    return Claim(4 * tf.cast(piles_up, tf.float32), high=top)
+    return Claim(4 * tf.cast(piles_up & ~differs_from_plan_at(job, columns, at_top), tf.float32), high=top)
 
 
 def _rising(history: Any, _: Mapping[str, Any]) -> Claim:
@@ -90,10 +138,7 @@ def _constant(job: Job, period: int, history: Any, columns: Mapping[str, Any]) -
     evidence, value = (
         tf.gather(each[:, 0], places, axis=1) for each in (tf.where(holds, logs / -np.log(10), 0.0), low)
     )
-    for name in (name for name in job.columns.known_future if not job.columns.type_of(name).endswith("list")):
-        plan = columns[name]
-        if plan.dtype == tf.string:
-            plan = tf.where(plan == "", np.nan, tf.cast(tf.strings.to_hash_bucket_fast(plan, 1 << 23), tf.float32))
+    for plan, _ in _plans(job, columns):
         before = _ends(past.by_season(plan[:, : window.length], period))
         least, most = (tf.gather(each[:, 0], places, axis=1) for each in before)
         evidence = tf.where((least == most) & (tf.abs(plan[:, -window.horizon :] - least) > 0), 0.0, evidence)

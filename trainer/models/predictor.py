@@ -13,7 +13,7 @@ from trainer.data.examples import INPUT_GROUPS, window_of
 from trainer.features.inputs import given_fields
 from trainer.models import build
 from trainer.models.blending import blended
-from trainer.models.bounds import Bounds
+from trainer.models.bounds import Bounds, unavailable
 from trainer.models.correction import Correction
 from trainer.models.dependence import Dependence
 from trainer.models.network import Network
@@ -92,7 +92,8 @@ class Predictor:
         return self if members == list(self.members) else replace(self, members=members)
 
     def _outputs(self, columns: Mapping[str, Any], holidays: Any) -> Outputs:
-        job, within_bounds = self.job, self.bounds.of(columns)
+        job, columns = self.job, _without_unavailable_past(self.job, columns)
+        within_bounds = self.bounds.of(columns)
         counted = _counted(job, holidays)
         inputs = self.scaling.inputs(columns, self.scaling.series(columns), counted)
         members = [each for each in self.members if not each.own_scaling]
@@ -110,6 +111,8 @@ class Predictor:
         # A ReLU would turn a NaN into 0, and so into a likely answer.
         unusable = tf.reshape(_unusable(job, columns, inputs), [-1, 1, 1, 1])
         outputs = {name: tf.where(unusable, np.nan, values) for name, values in within_bounds(outputs).items()}
+        if job.columns.available:  # Such a step is 0, even if too little is known of the past for the others.
+            outputs = {name: tf.where(unavailable(job, columns), 0.0, values) for name, values in outputs.items()}
         return outputs if job.classifies else outputs | {"bounds": within_bounds.ends}
 
 
@@ -123,10 +126,19 @@ def blend(job: Job, members: Sequence[Member], outputs: Sequence[Outputs]) -> Ou
     }
 
 
+def _without_unavailable_past(job: Job, columns: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return the columns with the targets' past unknown where it could not sell, as the data path has it."""
+    names = [name for name in job.columns.target if name in job.columns.features]
+    if not (job.columns.available and names):
+        return columns
+    is_unknown = columns[job.columns.available][:, : window_of(job).length] == 0
+    return {**columns, **{name: tf.where(is_unknown, np.nan, columns[name]) for name in names}}
+
+
 def _counted(job: Job, holidays: Any) -> Any:
     """Return 1 for each step of the time input at which holidays count, and 0 for the others."""
     window = window_of(job)
-    is_past = np.arange(window.span) < window.length - (window.lead == 0)
+    is_past = np.arange(window.span) < window.past_steps
     return tf.cast(holidays | tf.constant(is_past), tf.float32)
 
 

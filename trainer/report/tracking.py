@@ -20,7 +20,7 @@ from trainer.report.samples import ranks_of, shown_steps
 from trainer.runs.actuals import Actuals, Wanted
 from trainer.runs.archive import Archive, Stored
 from trainer.runs.issued import Level, levels_of
-from trainer.runs.origin_scores import ENDED, ISSUED, MISSING, OTHER_TARGET
+from trainer.runs.origin_scores import ENDED, ISSUED, MISSING, OTHER_TARGET, UNAVAILABLE
 from trainer.runs.pool import Pool, Track, Values
 from trainer.scoring.evaluate import against_baseline
 from trainer.scoring.metrics import Scores, score_of
@@ -32,6 +32,7 @@ _DRAWN_ORIGINS = 40  # only this many of the newest origins are drawn
 _Wanted = tuple[str, str]  # a level, and an id in it
 _LEFT_OUT = {
     ENDED: "their series has ended",
+    UNAVAILABLE: "their series could not sell then",
     MISSING: "the data has no actual value for them",
     OTHER_TARGET: "they are of another target than the job's",
 }

@@ -10,15 +10,15 @@ import pyarrow.compute as pc
 from trainer import codec
 from trainer.codec import Array
 from trainer.data import hashing
-from trainer.data.examples import window_of
+from trainer.data.examples import unavailable, window_of
 from trainer.data.liveness import has_stopped
 from trainer.data.partition.pieces import VALUE, missing
 from trainer.data.prepare import Prepared
 from trainer.data.timeline import LATEST
 from trainer.forecasts.table import blanked, places
 
-# A table of actual values has `key`, which is the hash of a series' id, `time`, and the columns of the targets, the
-# weight and the baseline, with VALUE before their names. A value that is not known is null. It may also have these:
+# A table of actual values has `key`, which is the hash of a series' id, `time`, and the columns of the targets and of
+# `columns.beside`, with VALUE before their names. A value that is not known is null. It may also have these:
 GIVEN = "given"  # whether a file has the row; otherwise its values are filled in, such as a log's zeros
 ENDED = "ended"  # whether the series had ended by then
 _HELD_VALUES = 1 << 22
@@ -78,12 +78,13 @@ class Actuals:
         return self if self._start <= start else Actuals(self._prepared, start)
 
     def _read(self, block: int) -> pa.Table:
-        """Return the rows of a block that have a target. A missing number is NaN here."""
+        """Return the rows of a block that have a target or could not sell. A missing number is NaN here."""
         frame = self._prepared.frame(block)
         times, columns = frame["time"], self._prepared.job.columns
         values = {VALUE + name: frame.column(name) for name in columns.beside}
         values |= {VALUE + name: frame.target(name) for name in columns.target}
         has_target = np.any([~missing(values[VALUE + name]) for name in columns.target], 0)
+        has_target |= unavailable(self._prepared.job, frame)
         given = frame["file"] != hashing.of_texts([""])
         table = pa.table({"key": self._keys[frame.series], "time": times, GIVEN: given} | values)
         return table.filter(frame["own"] & (times >= self._start) & (times <= self._prepared.last_time) & has_target)

@@ -42,6 +42,7 @@ from trainer.scoring.sums import BY_TIME
 FORMAT = 3  # of the sums and their actual values. Format 2 kept no actual values, and no counts.
 ISSUED, BASELINE = "issued", "baseline"
 SCORED, WAITING, ENDED, MISSING, OTHER_TARGET = "scored", "waiting", "ended", "missing", "other_target"
+UNAVAILABLE = "unavailable"
 _MadeOf = tuple[str, str | None, list[str | None]]  # an issue, the one before, and the targets, weight and baseline
 
 
@@ -334,16 +335,25 @@ def _of_slice(
     """Return the sums of the series, and what they add to each level of totals.
 
     A series that has ended is not scored, and adds 0 to its totals. A total waits as long as any of its series does.
+    A value that could not sell is unknown for good.
     """
     series = levels[SERIES_LEVEL]
     examples = _examples(prepared, series, known)
     unknown = ~_is_known(np.asarray(examples.actual))
-    ended = unknown & known.ended[..., None]
-    waiting = unknown & ~ended & known.waiting[..., None]
+    unavailable = unknown & _unavailable(prepared, known)
+    ended = unknown & ~unavailable & known.ended[..., None]
+    waiting = unknown & ~unavailable & ~ended & known.waiting[..., None]
     totals = {name: level for name, level in levels.items() if name != SERIES_LEVEL}
     sold = replace(examples, actual=np.where(ended, 0, np.asarray(examples.actual))) if totals else examples
     added = {name: _added(prepared, series, sold, level, waiting) for name, level in totals.items()}
-    return _sums(basis, _of_series(prepared, series, examples), waiting, ended), added
+    unscored = {WAITING: waiting, ENDED: ended, UNAVAILABLE: unavailable}
+    return _sums(basis, _of_series(prepared, series, examples), unscored), added
+
+
+def _unavailable(prepared: Prepared, known: Known) -> Array:
+    """Return whether `columns.available` was 0, as [example, step, 1]."""
+    name = prepared.job.columns.available
+    return known.values([name]) == 0 if name else np.zeros((*known.waiting.shape, 1), bool)
 
 
 def _is_known(actual: Array) -> Array:
@@ -359,7 +369,10 @@ def _examples(prepared: Prepared, series: Level, known: Known) -> Examples:
         by_series, overall = prepared.statistics.series_moments[pair], prepared.statistics.moments[pair]
         means = np.where((own >= 0) & (by_series.count[own] > 0), by_series.mean[own], overall.mean)
         weights = np.where(np.isnan(weights), means[:, None], weights)
-    return replace(examples, actual=known.values(columns.target), weights=weights, baseline=baseline)
+    actual = known.values(columns.target)
+    if columns.available:  # A value may have been kept before that was known.
+        actual = np.where(_unavailable(prepared, known), np.float32("nan"), actual)
+    return replace(examples, actual=actual, weights=weights, baseline=baseline)
 
 
 def _of_series(prepared: Prepared, series: Level, known: Examples) -> dict[str, Forecast]:
@@ -415,11 +428,14 @@ def _of_totals(prepared: Prepared, level: Level, totals: dict[str, Totals], wait
         summed[name] = Forecast(examples, {"point": expected[..., None]})
     summed[ISSUED] = replace(level.forecast, examples=summed[ISSUED].examples)
     targets = prepared.job.columns.target
-    return _sums(Basis(level.ids, targets, variances, None), summed, waits, np.zeros_like(waits))
+    return _sums(Basis(level.ids, targets, variances, None), summed, {WAITING: waits, ENDED: np.zeros_like(waits)})
 
 
-def _sums(basis: Basis, forecasts: dict[str, Forecast], waiting: Array, ended: Array) -> _Sums:
-    """Return the scorer's sums for each of these forecasts that has any actual value, and count the issued values."""
+def _sums(basis: Basis, forecasts: dict[str, Forecast], unscored: dict[str, Array]) -> _Sums:
+    """Return the scorer's sums for each of these forecasts that has any actual value, and count the issued values.
+
+    `unscored` marks, by reason, the values that lack their actual value. Any others that do are MISSING.
+    """
     states = {}
     for name, forecast in forecasts.items():
         scorer = Scorer(basis)
@@ -430,7 +446,7 @@ def _sums(basis: Basis, forecasts: dict[str, Forecast], waiting: Array, ended: A
             for unused in ("series_odds", BY_TIME):
                 states[name]["totals"].pop(unused, None)
     known = _is_known(np.asarray(forecasts[ISSUED].examples.actual))
-    marks = {SCORED: known, WAITING: waiting, ENDED: ended, MISSING: ~(known | waiting | ended)}
+    marks = {SCORED: known, **unscored, MISSING: ~np.any([known, *unscored.values()], 0)}
     return _Sums(ids=basis.ids.to_pylist(), states=states, counts={why: int(each.sum()) for why, each in marks.items()})
 
 

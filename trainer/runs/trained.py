@@ -36,6 +36,7 @@ def task_of(job: Job) -> dict[str, str]:
     return {
         "target": ", ".join(repr(name) + " (a category)" * job.classifies for name in sorted(columns.target)),
         "series key": ", ".join(map(repr, columns.series)) or "none",
+        "columns.available": repr(columns.available) if columns.available else "none",
         "window's lead or horizon": f"lead {window.lead} and horizon {window.horizon}" if window else "none",
     }
 

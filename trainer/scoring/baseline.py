@@ -64,6 +64,8 @@ def simple_baselines(prepared: Prepared, classes: list[str]) -> dict[str, Baseli
         for way in ways:
             assert examples.past is not None
             np.copyto(values, known := way(examples.past), where=~np.isnan(known))
+        if examples.unavailable is not None:
+            np.copyto(values, 0, where=examples.unavailable[:, None])
         return Forecast(examples, {"point": values.transpose(0, 2, 1)[..., None]})
 
     def lagged(season: int, past: Array) -> Array:

@@ -49,7 +49,9 @@ def _of_numbers(forecast: Forecast, scales: Array | None, variances: Array) -> d
     if "mean" in outputs:
         found |= {"mean_error": outputs["mean"][..., 0] - y, "mean_squared": (outputs["mean"][..., 0] - y) ** 2}
     if "sum_quantiles" in outputs:
-        summed, band = np.cumsum(y, 1), outputs["sum_quantiles"]
+        unavailable = forecast.examples.unavailable
+        sold = y if unavailable is None else np.where(unavailable[..., None], 0, y)
+        summed, band = np.cumsum(sold, 1), outputs["sum_quantiles"]
         found |= {"summed": ~np.isnan(summed), "sum_covered": (band[..., 0] <= summed) & (summed <= band[..., -1])}
     if scales is not None:
         own = scales[forecast.examples.series, None]

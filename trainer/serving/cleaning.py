@@ -73,7 +73,7 @@ class Cleaner:
         before the first value are absent.
         """
         job, span = self._job, window_of(self._job).span
-        names = job.columns.features + job.columns.known_future
+        names = job.columns.features + job.columns.planned
         known = [tf.cast(_known(raw, name), tf.int32) for name in names]
         counts = tf.add_n([tf.pad(each, [[0, 0], [0, span - each.shape[1]]]) for each in known])
         return (tf.cumsum(counts, 1) if job.data.gaps == "fill" or len(names) == 1 else counts) > 0

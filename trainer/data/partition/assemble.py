@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from trainer.config import Job
 from trainer.config.times import DAY, HOUR
 from trainer.data import hashing
 from trainer.data.file_order import why_unordered
-from trainer.data.partition import sketch, wild
+from trainer.data.partition import availability, sketch, wild
 from trainer.data.partition.bounds import CLIPPED, clip, numbers_in
 from trainer.data.partition.changes import Changes, Join
 from trainer.data.partition.layout import Partition
@@ -129,6 +130,8 @@ class Assembler:
         keys, times, files = (rows[name].to_numpy() for name in ("key", "time", "file"))
         own = times >= partition.start
         rows, clipped = self._clipped(join(rows, own, changes), own, changes)
+        if name := self.job.columns.available:
+            availability.refuse_other_values(self.job, name, rows, partial(self._place_of_value, rows, name))
         changes["added"] = int((own & (files < 0)).sum())
         breaks = series_starts(self.job, rows)
         internal: dict[str, Any] = {"series": rows["series"], "key": keys, "time": times, "own": own, "file": files}
@@ -144,6 +147,7 @@ class Assembler:
         values, changes["carried"], changes["defaults"] = filled(
             self.job, self.step, self.reading.values, rows, breaks, own, self.last_target
         )
+        values |= availability.unknown_targets(self.job, values, own, changes)
         return pa.record_batch(internal | clipped | values)
 
     def deduplicated(self, partition: Partition, changes: Changes, rows: pa.RecordBatch) -> pa.RecordBatch:
@@ -182,6 +186,10 @@ class Assembler:
         """Return a row's file and line, for a message."""
         file = rows["file"][row].as_py()
         return f"{self.parsed.urls[file]}, line {rows['line'][row].as_py()}" if file >= 0 else "A joined table"
+
+    def _place_of_value(self, rows: pa.RecordBatch, name: str, row: int) -> str:
+        """Return where a row's value in a column comes from, for a message."""
+        return f"{self._place(rows, row)} (or its joined row)" if name in self.joined else self._place(rows, row)
 
     def _masked(self, rows: pa.RecordBatch, partition: Partition, changes: Changes) -> pa.RecordBatch:
         """Return the rows with their wild values set aside, less the early rows that were read only to find those."""
@@ -235,8 +243,8 @@ class Assembler:
             numbers, in_rows = numbers_in(column)
             if (lowest := np.fmin.reduce(numbers, initial=0)) < 0:
                 index = int(np.argmax(numbers == lowest))
-                place = self._place(rows, index if in_rows is None else in_rows[index])
-                changes["negative"][name] = float(lowest), place + " (or its joined row)" * (name in self.joined)
+                place = self._place_of_value(rows, name, index if in_rows is None else in_rows[index])
+                changes["negative"][name] = float(lowest), place
         return rows, clipped
 
     def _without_duplicates(self, rows: pa.RecordBatch, partition: Partition, changes: Changes) -> pa.RecordBatch:

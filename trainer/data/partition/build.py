@@ -30,7 +30,7 @@ from trainer.formats import Reading
 
 _FILL_FREE_ROWS = 1_000_000
 _FILL_FACTOR = 1000
-_FORMAT = 9  # of a partition's entry
+_FORMAT = 10  # of a partition's entry
 
 
 class Built(Changes):
@@ -104,7 +104,7 @@ class Partitioner:
         job, pieces = self.job, Pieces(self.parsed.units, self.cache)
         future_end = self.joins.future_end(step)
         last, future_after = max(self.rows.last, future_end), self.joins.end if future_end > EARLIEST else LATEST
-        last_target = self.rows.last_target if job.columns.known_future or job.data.aggregate else LATEST
+        last_target = self.rows.last_target if job.columns.planned or job.data.aggregate else LATEST
         assembler = Assembler(
             job,
             self.reading,
@@ -236,7 +236,7 @@ class Partitioner:
             job.window and job.masks and [job.window.length, job.takes_new_series, min(assembler.last, partition.stop)],
             [job.window and job.window.span, job.data.duplicates, self._block_rows, self.reading.values],
             columns.model_dump(include={"target", "features", "static", "known_future", "fill", "defaults"}),
-            [columns.minimum, columns.maximum],
+            [columns.minimum, columns.maximum, columns.available],
             wild.judged_steps(job, assembler.step) and [wild.needs_stand_in(job, name) for name in columns.target],
         )
 

@@ -26,6 +26,7 @@ class Changes(TypedDict):
     carried: int
     defaults: int
     clipped: int  # numbers moved to columns.minimum or maximum
+    unavailable: int  # rows whose targets are made unknown by columns.available
     negative: dict[str, tuple[float, str]]  # by column: its lowest number if that is below 0, and its file and line
     distances: list[tuple[int, int]]  # the commonest distances between neighbouring times, each with its count
     matches: list[Matches]  # by joined table
@@ -44,6 +45,7 @@ def no_changes() -> Changes:
         carried=0,
         defaults=0,
         clipped=0,
+        unavailable=0,
         negative={},
         distances=[],
         matches=[],

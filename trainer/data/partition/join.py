@@ -175,7 +175,7 @@ class Joins:
         if not job.window:
             return []
         if job.window.lead:
-            return [each for each in self.tables if set(each.table.columns) & set(job.columns.known_future)]
+            return [each for each in self.tables if set(each.table.columns) & set(job.columns.planned)]
         # Under `lead: 0`, a step needs no more than its inputs, so the tables can carry the series on by themselves.
         return list(self.tables) if self.columns >= set(job.columns.features) else []
 

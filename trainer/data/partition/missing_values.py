@@ -59,7 +59,7 @@ def filled(
             absent = missing(column)
             last_known = np.arange(len(rows)) - place_in_run(~absent | breaks)
             near = step.between(times[last_known], times) <= job.columns.fill[name]
-            if job.masks and name in job.columns.known_future:  # a hole in the plan stays unknown
+            if job.masks and name in job.columns.planned:  # a hole in the plan stays unknown
                 near &= times <= last_target
             column = column.take(np.where(near, last_known, np.arange(len(rows))))
             if name in job.columns.known_future:

@@ -128,7 +128,7 @@ class Padding:
             "ends": own | (distance > rows[_UNOWNED].to_numpy()[source]),
             "run": np.minimum(places - segments[source] + 1, window.span).astype(np.int32),
         }
-        stepped = {VALUE + name for name in columns.features + columns.known_future}
+        stepped = {VALUE + name for name in columns.features + columns.planned}
         stepped |= {prefix + name for name in columns.target for prefix in (TARGET, WILD)}
         for name, column in zip(rows.schema.names, rows.columns, strict=True):
             if name in stepped:
