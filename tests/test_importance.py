@@ -45,6 +45,8 @@ def test_a_column_counts_twice_its_variance_times_its_squared_weight(fitted):
 def test_a_huge_model_predicts_few_examples(fitted, monkeypatch):
     [member], predicted, call = fitted[1].members, [], Predictor.__call__
     monkeypatch.setattr(member.network.model, "count_params", lambda: 120_000_000)
-    monkeypatch.setattr(Predictor, "__call__", lambda own, given: predicted.append(len(given["a"])) or call(own, given))
+    monkeypatch.setattr(
+        Predictor, "__call__", lambda own, given, **_: predicted.append(len(given["a"])) or call(own, given)
+    )
     assert next(iter(importance(*fitted, "test"))) == "a"
     assert sum(predicted) < 150

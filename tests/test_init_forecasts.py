@@ -114,7 +114,12 @@ def test_the_split_is_the_same_when_only_some_of_the_days_are_read(tmp_path, mon
 
 @pytest.mark.parametrize(
     ("freq", "season", "calendar"),
-    [("15min", 96, ("hour",)), ("h", 24, ("hour", "weekday")), ("B", 5, ("weekday", "yearday")), ("QE", 4, ())],
+    [
+        ("15min", 96, ("hour",)),
+        ("h", 24, ("hour", "weekday")),
+        ("B", 5, ("weekday", "monthday", "yearday")),
+        ("QE", 4, ()),
+    ],
 )
 def test_the_season_and_the_calendar_follow_the_step(tmp_path, freq, season, calendar):
     job, _ = drafted(tmp_path, panel([600 if freq != "QE" else 60], freq), "window.horizon=4")

@@ -1,16 +1,31 @@
 """Holidays are looked up by the name of a country, of a region such as `DE-BY`, or of a market such as `NYSE`."""
 
+import re
 import warnings
 from collections.abc import Iterable, Sequence
 from datetime import date
 from functools import cache
+from typing import Any
 
 import numpy as np
+
+# These differ from year to year in one holiday's name: "Eid al-Fitr (estimated)", "Day off (substituted from ...)".
+_REMARKS = re.compile(r" \(estimated\)|, estimated| \([^)]*\d[^)]*\)")
 
 
 def holiday_dates(name: str, years: Iterable[int] = ()) -> list[date]:
     """Return the holidays in these years. Raises ValueError for a name that the `holidays` package does not know."""
-    return _looked_up(name, tuple(years))[0]
+    return sorted(_looked_up(name, tuple(years))[0])
+
+
+@cache
+def holiday_names(name: str) -> dict[str, list[date]]:
+    """Return the dates from 1900 to 2100 by English name, with those on which people work too, such as Halloween."""
+    found, named = _looked_up(name, tuple(range(1900, 2101)), all_kinds=True)[0], dict[str, list[date]]()
+    for day in sorted(found):
+        for each in found.get_list(day):
+            named.setdefault(_REMARKS.sub("", each), []).append(day)
+    return named
 
 
 def holiday_caveat(names: Sequence[str], times: np.ndarray) -> str:
@@ -30,8 +45,8 @@ def holiday_caveat(names: Sequence[str], times: np.ndarray) -> str:
 
 
 @cache
-def _looked_up(name: str, years: tuple[int, ...]) -> tuple[list[date], bool]:
-    """Return the holidays, and whether the calendar is complete for all these years."""
+def _looked_up(name: str, years: tuple[int, ...], all_kinds: bool = False) -> tuple[Any, bool]:
+    """Return the package's mapping from dates to names, and whether the calendar is complete for all these years."""
     import holidays
 
     code, _, region = name.partition("-")
@@ -45,5 +60,6 @@ def _looked_up(name: str, years: tuple[int, ...]) -> tuple[list[date], bool]:
     covered = [year for year in years if entity.start_year <= year <= entity.end_year]
     with warnings.catch_warnings(record=True) as caught:  # India's calendar warns of years that it lacks.
         warnings.simplefilter("always")
-        dates = sorted(entity(years=covered, subdiv=regions.get(region.upper())))
-    return dates, len(covered) == len(years) and all(each.category is not UserWarning for each in caught)
+        kinds = entity.supported_categories if all_kinds else None
+        found = entity(years=covered, subdiv=regions.get(region.upper()), categories=kinds, language="en_US")
+    return found, len(covered) == len(years) and all(each.category is not UserWarning for each in caught)

@@ -151,8 +151,6 @@ def _window_faults(job: JobSettings) -> Iterator[str]:
     needing_windows = {
         "columns.fill": columns.fill,
         "columns.known_future": columns.known_future,
-        "columns.calendar": columns.calendar,
-        "columns.holidays": columns.holidays,
         "data.gaps: fill": job.data.gaps == "fill",
         "data.duplicates: last": job.data.duplicates == "last",
         f"model.kind: {job.model.kind}": job.kind.recurrent or job.kind.continues,

@@ -152,7 +152,7 @@ class Columns(Section):
     features: Names = ()
     static: Names = ()
     known_future: Names = ()
-    calendar: Many[Literal["hour", "weekday", "yearday"]] = ()
+    calendar: Many[Literal["hour", "weekday", "monthday", "yearday"]] = ()
     holidays: Many[Text] = ()  # countries, regions and markets, such as DE-BY
     available: Text | None = None  # 0 or 1. At 0, a past target is unknown, and a coming one is forecast as 0.
     keep: Names = ()

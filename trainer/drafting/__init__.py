@@ -12,7 +12,7 @@ from typing import Any
 from trainer import storage
 from trainer.config import Job, Window, document
 from trainer.data.file_order import in_order
-from trainer.drafting import logs, sampling, sums, tables, training
+from trainer.drafting import logs, row_times, sampling, sums, tables, training
 from trainer.drafting.columns import INPUTS, propose_inputs, propose_target
 from trainer.drafting.naming import job_name
 from trainer.drafting.profile import ColumnSample
@@ -69,6 +69,8 @@ def _complete(job: Draft, source: object) -> Rows:
     propose_target(job, columns, history)
     if history and (unread := [name for name in job.names("target") if name not in history.values]):
         raise InputError(f"The target {unread[0]!r} holds neither numbers nor classes; name another column.")
+    if not history:
+        row_times.propose_calendar(job, columns, rows)
     beside = tables.table_columns(job, columns, history, static, joined)
     if history:
         training.propose_horizon(job, history, beside.ahead.values())

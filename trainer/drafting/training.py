@@ -75,8 +75,8 @@ def propose_window(draft: Draft, history: History) -> None:
         half = math.ceil(draft.get("window.length") / 2)
         draft.propose("window.min_length", half, "An example may lack up to half of its steps.")
     if step.dated and not step.months and not draft.kind.pretrained:
-        seen = cycles_seen(step, longest)
-        draft.propose("columns.calendar", seen, "The cycles that the data has gone through more than once.")
+        seen = cycles_seen(step.length, longest * step.length)
+        draft.propose("columns.calendar", seen, "The cycles that the data has gone through often enough.")
 
 
 def take_new_series(draft: Draft, count: int) -> bool:

@@ -19,6 +19,7 @@ from trainer.data.prepare import Prepared
 from trainer.errors import InputError
 from trainer.features import sizes, sklearn_scalers
 from trainer.features.calendar import CalendarInputs
+from trainer.features.effects import Effects, learning
 from trainer.features.inputs import numbers_of
 from trainer.features.scaler import Scaler
 from trainer.features.season import season_of, seasons_of
@@ -44,13 +45,18 @@ class Preprocessing:
     classes: list[str]
     series: pa.RecordBatch  # under scaling.per_series: `key` (sorted), `series`, `trained`, centres and scales
     season: int = 1  # in steps
-    calendar: CalendarInputs = field(default_factory=CalendarInputs)
+    effects: Effects = field(default_factory=Effects)
     typical: dict[str, TypicalSeries] = field(default_factory=dict)  # by group, under scaling.per_series
     # The columns that the network divides by their size in each window, each with the size of a usual series.
     by_window: dict[str, float] = field(default_factory=dict)
     usual_steps: int = 0  # the length of a usual series in the training part
     learns_mean: bool = False  # whether the networks have an output for the mean
     long_seasons: Sequence[int] = ()  # seasons longer than `season` that fit in a window, such as a week of hours
+
+    @property
+    def calendar(self) -> CalendarInputs:
+        """What makes the calendar inputs from times."""
+        return self.effects.calendar
 
     @cached_property
     def applied(self) -> dict[str, Scaler]:
@@ -104,7 +110,7 @@ class Preprocessing:
     def to_json(self) -> dict[str, Any]:
         """Return all fields as JSON values, except `series`, which can be large and is stored separately."""
         scalers = {name: scaler.to_json() for name, scaler in self.scalers.items()}
-        of_time = {"season": self.season, "usual_steps": self.usual_steps, "calendar": asdict(self.calendar)}
+        of_time = {"season": self.season, "usual_steps": self.usual_steps} | asdict(self.effects)
         sizes: dict[str, object] = {
             "typical": {group: asdict(each) for group, each in self.typical.items()},
             "by_window": self.by_window,
@@ -116,16 +122,16 @@ class Preprocessing:
     def from_json(cls, stored: dict[str, Any], series: pa.RecordBatch) -> "Preprocessing":
         """Restore what `to_json` gave. A field that an earlier release did not store gets a default."""
         scalers = {name: Scaler.from_json(scaler) for name, scaler in stored["scalers"].items()}
-        calendar = CalendarInputs(**stored.get("calendar", {}))
+        effects = Effects.from_json(stored)
         typical = {group: TypicalSeries(**each) for group, each in stored.get("typical", {}).items()}
-        learnt = stored["vocabularies"], stored["classes"], series, stored.get("season", 1), calendar, typical
+        learnt = stored["vocabularies"], stored["classes"], series, stored.get("season", 1), effects, typical
         steps = int(scalers["target"].count.max()) // max(len(series), 1) if "target" in scalers else 0  # of format 2
         later = stored.get("by_window", {}), stored.get("usual_steps", steps), stored.get("learns_mean", False)
         return cls(scalers, *learnt, *later, stored.get("long_seasons", ()))
 
 
 def fit(prepared: Prepared, for_own_model: bool = False) -> Preprocessing:
-    """Fit the preprocessing on the training part. For a user's own model, no column is scaled by its window."""
+    """Fit the preprocessing on the training part. A user's own model gets no scaling by window, and no effects."""
     job, statistics = prepared.job, prepared.statistics
     scalers: dict[str, Scaler] = {}
     typical: dict[str, TypicalSeries] = {}
@@ -159,10 +165,10 @@ def fit(prepared: Prepared, for_own_model: bool = False) -> Preprocessing:
     classes = _classes(job.columns.target[0], statistics.categories[job.columns.target[0]]) if job.classifies else []
     if job.threshold is not None and len(classes) != 2:
         raise InputError(f"model.threshold decides between two classes, and the target has {len(classes)}; remove it.")
-    season, calendar = season_of(job, prepared.step), CalendarInputs.of(prepared.step)
     is_own = for_own_model or job.kind.own
+    season, effects = season_of(job, prepared.step), learning.learn(prepared, for_own_model)
     by_window, learns_mean = {} if is_own else sizes.by_window(prepared), job.gives_means and not is_own
-    learnt = dict(sorted(vocabularies.items())), classes, pa.record_batch(series), season, calendar, typical
+    learnt = dict(sorted(vocabularies.items())), classes, pa.record_batch(series), season, effects, typical
     steps = 0 if classes else sizes.usual_steps(prepared)
     long_seasons = [each for each in seasons_of(job, prepared.step) if season < each < steps]
     return Preprocessing(scalers, *learnt, by_window, steps, learns_mean, long_seasons)

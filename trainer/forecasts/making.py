@@ -86,7 +86,8 @@ def of_outputs(model: Model, examples: Examples, given: dict[str, Array]) -> For
 def _column(prepared: Prepared, batch: Batch, name: str, field: Field) -> Array:
     if field.dtype == "int64":  # The steps ahead need have no rows, so their times are counted from the origin.
         steps = field.reach.offset + np.arange(field.reach.steps or 1)
-        return _as_trained(prepared, prepared.step.shift(batch["time"][:, None], steps)) // MILLION
+        times = prepared.step.shift(batch["time"][:, None], steps)
+        return _as_trained(prepared, times).reshape(-1, *field.shape) // MILLION
     if field.column is None:
         values = id_parts(prepared.job, prepared.series.ids.take(batch[SERIES]))[name]
         return np.asarray(values.to_numpy(zero_copy_only=False))

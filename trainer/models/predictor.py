@@ -17,7 +17,7 @@ from trainer.models.bounds import Bounds, unavailable
 from trainer.models.correction import Correction
 from trainer.models.dependence import Dependence
 from trainer.models.network import Network
-from trainer.models.outputs import Outputs, mean_under, on_devices
+from trainer.models.outputs import Outputs, mean_under, on_devices, rescaled
 from trainer.models.scaling import Scaling
 from trainer.pipeline.datasets import as_tensors, tensor_specs
 from trainer.pipeline.gather import Batch
@@ -95,17 +95,17 @@ class Predictor:
         job, columns = self.job, _without_unavailable_past(self.job, columns)
         within_bounds = self.bounds.of(columns)
         counted = _counted(job, holidays)
-        inputs = self.scaling.inputs(columns, self.scaling.series(columns), counted)
+        inputs, factors = self.scaling.inputs(columns, self.scaling.series(columns), counted)
         members = [each for each in self.members if not each.own_scaling]
         outputs = blend(
             job,
             members,
-            [within_bounds(_in_real_units(each.network, self.scaling, columns, inputs)) for each in members],
+            [within_bounds(_in_real_units(each.network, self.scaling, columns, inputs, factors)) for each in members],
         )
         outputs = self.correction.apply(outputs, job.model.quantiles)
         for member in self.members:
             if scaling := member.own_scaling:
-                own = _in_real_units(member.network, scaling, columns, scaling.inputs(columns, None, counted))
+                own = _in_real_units(member.network, scaling, columns, *scaling.inputs(columns, None, counted))
                 is_new = tf.reshape(_known_steps(job, columns) == 0, [-1, 1, 1, 1])
                 outputs = {name: tf.where(is_new, own[name], values) for name, values in outputs.items()}
         # A ReLU would turn a NaN into 0, and so into a likely answer.
@@ -143,14 +143,14 @@ def _counted(job: Job, holidays: Any) -> Any:
 
 
 def _in_real_units(
-    network: Network, scaling: Scaling, columns: Mapping[str, Any], inputs: Mapping[str, Any]
+    network: Network, scaling: Scaling, columns: Mapping[str, Any], inputs: Mapping[str, Any], factors: Any
 ) -> Outputs:
-    """Return a network's outputs in real units. A mean that it lacks is estimated from its other outputs."""
+    """Return a network's outputs in real units, times the special days' factors. A missing mean is estimated."""
     series, job = scaling.series(columns), scaling.job
     outputs = scaling.real_units(network.outputs(inputs, scaling.is_new(series)), series)
     if job.gives_means and "mean" not in outputs:
         outputs["mean"] = mean_under(next(iter(outputs.values())), job.model.quantiles or [0.5])
-    return outputs
+    return rescaled(outputs, factors)
 
 
 def _known_steps(job: Job, columns: Mapping[str, Any]) -> Any:

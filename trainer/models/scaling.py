@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from trainer.config import Job
-from trainer.data.examples import Group
+from trainer.data.examples import Group, window_of
+from trainer.features.effects import ordinary
 from trainer.features.inputs import input_fields, time_input
 from trainer.features.preprocessing import FIRST_CATEGORY, MISSING, UNSEEN, Preprocessing, list_scaler
 from trainer.formats import SEPARATOR
@@ -54,9 +55,12 @@ class Scaling:
             np.append(self.preprocessing.is_new(self.preprocessing.series["key"].to_numpy()), True), series
         )
 
-    def inputs(self, columns: Mapping[str, Any], series: Any, counted: Any = 1.0) -> dict[str, Any]:
-        """Return the scaled numbers and the codes, as in a training batch. Holidays count where `counted` is 1."""
-        inputs = {}
+    def inputs(self, columns: Mapping[str, Any], series: Any, counted: Any) -> tuple[dict[str, Any], Any]:
+        """Return the scaled numbers and the codes, as in a training batch, and the special days' factors ahead.
+
+        The factors are [example, step, target], or None if there are no effects. Holidays count where `counted` is 1.
+        """
+        inputs, (columns, factors) = {}, self._ordinary(columns, counted)
         for key, field in input_fields(self.job).items():
             if field.column is None:
                 assert field.group
@@ -69,7 +73,7 @@ class Scaling:
             else:
                 values = self._scaled(list_scaler(field.column), values[:, None], series)[:, 0]
             inputs[key] = given.with_flat_values(values) if field.is_list else values
-        return inputs
+        return inputs, factors
 
     def real_units(self, outputs: Outputs, series: Any) -> Outputs:
         """Return class shares, or numbers in real units with the quantiles in order."""
@@ -83,6 +87,19 @@ class Scaling:
                 undone = ~tf.math.is_nan(values) & logged  # clipping may lose a NaN
                 outputs[name] = tf.where(undone, tf.math.expm1(tf.clip_by_value(values, 0, 80)), values)
         return outputs
+
+    def _ordinary(self, columns: Mapping[str, Any], counted: Any) -> tuple[dict[str, Any], Any]:
+        """Return the columns without the effects of special days, and the factors that put those into a forecast."""
+        job, window, effects = self.job, window_of(self.job), self.preprocessing.effects
+        if not effects.targets:
+            return dict(columns), None
+        seconds, plain, ahead = tf.reshape(columns[time_input(job)], (-1, window.span)), dict(columns), []
+        for name in job.columns.target:
+            factors = effects.factors_of_windows(name, seconds, columns.get(name), tf, counted)
+            ahead.append(factors[:, -window.horizon :])
+            if name in job.columns.features:
+                plain[name] = ordinary(columns[name], factors[:, : window.length], job.masks, tf)
+        return plain, tf.stack(ahead, -1)
 
     def _codes(self, name: str, texts: Any) -> Any:
         places = self._vocabularies[name](texts)

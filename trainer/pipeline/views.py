@@ -12,6 +12,7 @@ from trainer.data.examples import Group, Reach, reach_of
 from trainer.data.frame import Frame
 from trainer.data.partition.pieces import TARGET, VALUE
 from trainer.data.prepare import Prepared
+from trainer.features.effects import ordinary
 from trainer.features.inputs import Field, input_fields, numbers_of, raw_fields, target_field
 from trainer.features.preprocessing import Preprocessing, list_scaler
 
@@ -78,12 +79,21 @@ class ScaledView:
         names, read = numbers_of(self._job, group), frame.target if group == "target" else frame.column
         packed = np.empty((field.width or 0, len(frame)), np.float32)  # a row for each column, to scale at speed
         for index, name in enumerate(names):
-            packed[index] = read(name).to_numpy()
+            packed[index] = self._ordinary(read(name).to_numpy(), name, group, frame)
         if names:
             packed[: len(names)] = self._scaled(packed[: len(names)].T, group, frame).T
         if len(names) < len(packed):
             packed[len(names) :] = self._preprocessing.calendar(self._job.columns, frame["time"] // MILLION).T
         return packed.T
+
+    def _ordinary(self, values: Array, name: str, group: Group, frame: Frame) -> Array:
+        """Return a target without the effects of special days. No network learns the days on which series differ."""
+        effects = self._preprocessing.effects
+        if name not in effects.targets:
+            return values
+        seconds = frame["time"] // MILLION
+        values = ordinary(values, effects.factors(name, seconds), self._job.masks or group == "target")
+        return np.where(effects.differs(name, seconds) < 0, values, np.nan) if group == "target" else values
 
     def _scaled(self, values: Array, name: str, frame: Frame) -> Array:
         center, scale = (each[frame.series] if each.ndim == 2 else each for each in self._affine[name])

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 from trainer.config import Job
 from trainer.data.prepare import Prepared
 from trainer.features import preprocessing, sizes
+from trainer.features.effects import learning
 from trainer.monitoring import log
 from trainer.runs import registry
 from trainer.runs.run import Run
@@ -92,7 +93,9 @@ def settle_preprocessing(prepared: Prepared, run: Run) -> None:
         return
     old, obstacle = _model_to_go_on_from(prepared, run.output)
     if old:
-        kept = replace(old.preprocessing, learns_mean=prepared.job.gives_means and not prepared.job.kind.own)
+        learns_mean = prepared.job.gives_means and not prepared.job.kind.own
+        effects = old.preprocessing.effects if prepared.job.kind.own else learning.learn(prepared)
+        kept = replace(old.preprocessing, learns_mean=learns_mean, effects=effects)
         Trained.store(run, prepared, kept, warm_start=old.run.id)
     else:
         Trained.store(run, prepared, preprocessing.fit(prepared), warm_start=None, cold_start=obstacle)
