@@ -1,10 +1,14 @@
 """The promotion gate's rules, on models that are really trained."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from tests.stations import BAD, GOOD, Snapshot, day, deliver, in_service, job_at, rows, train
+from trainer import Job
 from trainer.cluster.team import Team
 from trainer.data.listing import list_files
 from trainer.data.prepare import prepare
@@ -12,7 +16,7 @@ from trainer.errors import AccessError, RetryableError
 from trainer.recipes.predict import predict
 from trainer.report import page
 from trainer.report.text import verdict_text
-from trainer.runs import comparison, gate, registry
+from trainer.runs import comparison, gate, registry, start
 from trainer.runs.run import Run
 from trainer.runs.trained import Trained
 
@@ -85,6 +89,60 @@ def test_the_margin_is_a_share_of_the_current_score(first, judge, place):
     assert "but not by promotion.margin" in judge(metric="mae", margin=gain + 0.01)["reason"]
     assert in_service(place) == (1, "fair")
     assert judge(metric="mae", margin=gain - 0.01)["promoted"]
+
+
+@pytest.mark.parametrize(
+    ("metric", "theirs", "ours", "noise", "margin", "promoted"),
+    [
+        ("mae", 10, 10.4, 0.05, None, True),
+        ("mae", 10, 10.6, 0.05, None, False),
+        ("mse", 10, 10.9, 0.05, None, True),  # Squares are twice as far apart.
+        ("mae", 10, 10.1, 0.001, None, True),  # Another seed changes as much.
+        ("mae", 10, 12, 0.9, None, False),  # No noise excuses a far worse model.
+        ("mae", 10, 11, None, None, True),
+        ("mae", 10, 12, None, None, False),
+        ("median_nse", 0.9, 0.895, 0.05, None, True),
+        ("median_nse", 0.9, 0.88, 0.05, None, False),  # Its errors are a fifth larger.
+        ("mae", 10, 10.1, 0.05, 0, False),
+        ("mae", 10, 10, 0.05, 0, False),
+        ("mae", 10, 9.9, 0.05, 0, True),
+    ],
+)
+def test_a_newer_model_serves_unless_it_is_worse_beyond_the_noise(
+    good_model, metric, theirs, ours, noise, margin, promoted
+):
+    job = Job(columns={"target": "y", "features": "x"}, promotion={"metric": metric, "margin": margin})
+    compared = {"examples": 150, "new": {metric: ours}, "current": {metric: theirs}, "noise": noise}
+
+    def verdict(old):
+        return gate.Gate(SimpleNamespace(job=job), good_model, None, None, Team())._weigh(compared, old, "version 1")
+
+    assert verdict(good_model)["promoted"] == promoted
+    assert verdict(good_model)["reason"].endswith("So few examples show only a large difference.")
+    assert verdict(replace(good_model, last_time=good_model.last_time + 1))["promoted"] == (promoted and ours == 9.9)
+
+
+def test_the_noise_is_that_of_a_paired_test_over_the_days(judge, place):
+    from scipy.stats import ttest_rel
+
+    compared = judge()["compared"]
+    tables = [predictions(place, run_id, "test") for run_id in ("good", "fair")]
+    ours, theirs = ((each.flow - each.flow_actual).abs().groupby(each.time).mean() for each in tables)
+    low, high = ttest_rel(ours, theirs).confidence_interval()
+    assert compared["noise"] == pytest.approx((high - low) / 2 / theirs.mean(), rel=1e-3)
+
+
+def test_a_small_sample_that_hides_the_better_model_is_enlarged(place):
+    deliver(place, "120.csv", rows(120, 140))
+    split = {"test": "20d", "max_examples": 6}
+    assert train(place, "alike", train=FAIR | {"seed": 1}, split=split)["promotion"]["compared"]["examples"] == 60
+
+
+def test_a_run_that_stored_the_margins_old_default_is_the_same_job(place, good_model):
+    record = good_model.run.need("job")
+    record["job"]["promotion"]["margin"] = 0.0
+    good_model.run.write("job", record)
+    assert not start._changes(job_at(place, promotion={"floor": 0.0}), good_model.run)
 
 
 def test_a_floor_is_a_least_value_where_higher_is_better(first, judge):

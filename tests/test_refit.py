@@ -46,9 +46,11 @@ def test_the_model_in_service_has_learnt_the_newest_rows_and_its_twin_is_scored(
     again = train(tmp_path, "again", **refit)  # the same twin, which the refitted model would beat
     assert again["promotion"]["compared"]["current"]["mse"] == pytest.approx(summary["test"]["mse"], rel=1e-4)
     assert (again["refit"], in_service(tmp_path)) == (False, (1, "first"))
+    assert "learnt the same from the same files" in again["promotion"]["reason"]
     deliver(tmp_path, "120.csv", table[table.date >= day(120)])
-    assert train(tmp_path, "next", **refit)["refit"]
-    assert in_service(tmp_path) == (2, "next")
+    newer = train(tmp_path, "next", **refit)
+    assert (newer["refit"], in_service(tmp_path)) == (True, (2, "next"))
+    assert newer["drift"]["columns"]["flow"]["outside_share"] < 0.1  # of the rows that the refitted model has seen
 
 
 @pytest.mark.parametrize("loss", ["mse", "mae"])

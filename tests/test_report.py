@@ -1,6 +1,7 @@
 """What the report says, and that it needs nothing but itself."""
 
 import re
+from dataclasses import replace
 from html import unescape
 
 import numpy as np
@@ -228,6 +229,22 @@ def test_each_shape_of_job_has_its_figures(tmp_path, settings, figures, coming):
     page = report.render(job, run, found, evaluation and evaluation.model.table())
     assert page.count("<img") == figures + job.classifies  # the calibration
     assert not re.search(r"\b(nan|None)\b", words(page))
+
+
+@pytest.mark.parametrize(("counts", "best", "few"), [([1, 10, 10, 10], "b", None), ([1, 2, 10, 10], "a", 1)])
+def test_series_are_ranked_on_enough_examples_or_the_page_says_that_they_are_not(counts, best, few):
+    series = np.repeat(range(4), counts)
+    examples = Examples(series, series * 0, np.ones((len(series), 1), int), np.full((len(series), 1, 1), 10.0))
+    ids = pa.array(list("abcd"))
+    scorer = Scorer(Basis(ids, ["y"], np.ones(1), np.ones((4, 1))))
+    scorer.add(Forecast(examples, {"point": (10.0 + series).reshape(-1, 1, 1, 1)}))
+    job = Job(columns={"series": "id", "time": "t", "target": "y", "features": "y"}, window={"length": 2})
+    caption = next(iter(ranks_of(job, ids, scorer).values()))
+    assert (caption.rank, caption.series, caption.few_examples) == ("best", best, few)
+    scores = scorer.summary()
+    page = words(report.render(job, summary(test=scores), [replace(sample("a"), caption=caption)], scorer.table()))
+    assert ("on only 1 example, which is too few to trust" in " ".join(page.split())) == bool(few)
+    assert f"rest on only {len(series)} examples" in page and "may be here by chance" in page
 
 
 def test_the_best_series_is_never_one_of_all_zeros():

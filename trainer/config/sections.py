@@ -452,7 +452,7 @@ class Promotion(Section):
     metric: Literal["mse", "mae", "wape", "mase", "pinball", "sql", "median_nse", "median_kge"] | ClassMetric | None = (
         None
     )
-    margin: Annotated[float, Field(ge=0)] = 0  # a share of the current model's score
+    margin: Annotated[float, Field(ge=0)] | None = None  # the win that is needed, as a share of the current score
     floor: float | None = None  # the worst score that may go into service
 
 

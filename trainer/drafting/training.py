@@ -22,7 +22,7 @@ _HELD_OUT_HORIZONS = 200  # wanted in a part over all series, since overlapping 
 _HELD_OUT_SHARES = (0.05, 0.15)
 _VALIDATION_HORIZONS, _VALIDATION_SHARE = 3, 0.3  # Weights and bands hold better if they rest on several origins.
 _SCORED_VALUES = 300_000  # the most input values to score with a pretrained model, whose cost grows with them
-_SCORED_EXAMPLES = 50_000  # for other models
+_SCORED_EXAMPLES, _SCORED_IF_QUICK = 50_000, 5000  # for other models
 _MANY_CATEGORIES = 5000
 
 
@@ -131,6 +131,8 @@ def propose_split(draft: Draft, history: History) -> None:
         held = _HELD_OUT_SHARES[1] * len(ends)
     values = len(draft.names("features", "known_future")) * (draft.get("window.length") + reach)
     most = int(np.clip(_SCORED_VALUES // values, 150, 1000)) if _uses_pretrained(draft) else _SCORED_EXAMPLES
+    if _uses_pretrained(draft) and draft.kind.blends and draft.get("model.effort") == "quick":  # which leaves it out
+        most = _SCORED_IF_QUICK
     if held * history.weight > most:
         draft.propose("split.max_examples", most, "A sample of each part is scored, to save time.")
 

@@ -89,10 +89,14 @@ class HeldOut:
         return making.examples_of(self.prepared, self._batch)
 
     @cached_property
+    def raw(self) -> Batch:
+        """The sample's raw columns, as a model is given them."""
+        return making.given_columns(self.prepared.job, self.prepared, self._batch)
+
+    @cached_property
     def columns(self) -> dict[str, Any]:
         """The sample's raw columns as tensors, in the form that a predictor's graph takes."""
-        job = self.prepared.job
-        return as_tensors(making.given_columns(job, self.prepared, self._batch), given_fields(job))
+        return as_tensors(self.raw, given_fields(self.prepared.job))
 
     @cached_property
     def _batch(self) -> Batch:

@@ -71,6 +71,7 @@ class Learner:
     def __init__(self, members: Members, worker: Worker) -> None:
         self.members, self.worker = members, worker
         self.prepared, self._job = members.prepared, members.prepared.job
+        # Once the model is learnt, only those that have not failed are left.
         self.candidates = candidates(self._job, members.preprocessing, int(self.prepared.counts("train").sum()))
         bounds = Bounds.learn(self.prepared, members.preprocessing.usual_steps)
         self._empty = Predictor(Scaling(self._job, members.preprocessing), bounds, [], worker.devices)
@@ -91,9 +92,10 @@ class Learner:
         outcome = team.from_chief(lambda: self._weigh(held_out, tried))
 
         named = {each.name: each for each in self.candidates}
-        rows = [row for row in outcome["board"] if row["weight"] or row.get("mean_weight")]
-        members = [self._member(named[row["model"]], row["weight"], row.get("mean_weight", 0)) for row in rows]
-        blended = blend(job, members, [tried[row["model"]]["outputs"] for row in rows]) if team.is_chief else {}
+        self.candidates = [named[row["model"]] for row in outcome["board"]]
+        members = self._members(outcome["board"])
+        by_scope = {named[name].scope: each for name, each in tried.items()}
+        blended = blend(job, members, [by_scope[each.scope]["outputs"] for each in members]) if team.is_chief else {}
         outputs = {name: each.numpy() for name, each in blended.items()}
         predictor = replace(self._empty, members=[*members, *self._empty.members])
         predictor = calibration.finished(predictor, held_out, outputs, team)
@@ -114,8 +116,23 @@ class Learner:
             self._alone[candidate.scope] = replace(self._empty, members=[member, *self._empty.members])
         return self._alone[candidate.scope]
 
-    def _member(self, candidate: Candidate, weight: float, mean_weight: float) -> Member:
-        return Member(candidate.scope, self.members.get(candidate, self.worker).network, weight, mean_weight)
+    def weighed_anew(self, predictor: Predictor, sample: HeldOut) -> Predictor:
+        """Return the predictor with the blend that suits another sample, from the networks as they are now."""
+        alone = [self.alone(each) for each in self.candidates]
+
+        def board() -> list[Standing]:
+            tried = [_Tried(outputs=sample.outputs(each), seconds=0) for each in alone]
+            return _leaderboard(sample, list(zip(self.candidates, tried, strict=True)))
+
+        return replace(predictor, members=[*self._members(self.worker.team.from_chief(board)), *self._empty.members])
+
+    def _members(self, board: Sequence[Standing]) -> list[Member]:
+        """Return the candidates that have any weight as the members of a blend."""
+        return [
+            Member(each.scope, self.members.get(each, self.worker).network, row["weight"], row.get("mean_weight", 0))
+            for each, row in zip(self.candidates, board, strict=True)
+            if row["weight"] or row.get("mean_weight")
+        ]
 
     def _try_all(self, held_out: HeldOut | None) -> dict[str, list[Task[_Tried]]]:
         """Fit the candidates and forecast the held-out sample with each, and return their tasks by name."""

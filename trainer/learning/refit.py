@@ -5,12 +5,14 @@ from functools import cached_property, partial
 from typing import TypedDict
 
 from trainer.cluster.tasks import Task
+from trainer.config import Part
 from trainer.data.prepare import Prepared, apply_split
 from trainer.data.split import Split
 from trainer.errors import DivergedError
 from trainer.learning.candidates import Candidate
 from trainer.learning.held_out import HeldOut
 from trainer.learning.learn import Learner
+from trainer.learning.news import news_in
 from trainer.learning.rounds import Round
 from trainer.models.bounds import Bounds
 from trainer.models.predictor import Predictor
@@ -21,10 +23,17 @@ from trainer.training.fit import fit, restore
 from trainer.training.worker import Worker
 
 _FAR_FROM_TWIN = 2  # A refitted model fails if its held-out loss exceeds its twin's by more than this factor.
+_LEARNT_NEWS = 0.8  # News matters if the refit lowers the loss on it to this share of the twin's, or less.
+_CHECKED_EXAMPLES, _NEWS_EXAMPLES = 256, 2000
 
 
 class _Checked(TypedDict):
     fault: str | None
+
+
+class _News(TypedDict):
+    part: Part
+    columns: list[str]
 
 
 class Refit:
@@ -33,10 +42,14 @@ class Refit:
     def __init__(self, learner: Learner, twin: Predictor) -> None:
         self._learner, self._twin, self._worker = learner, twin, learner.worker
         self._part = scored_part(learner.prepared)
+        self.has_outgrown_twin = False  # whether `model` has learnt news, so that the twin's scores do not speak for it
+        self._news = self._worker.team.from_chief(self._find_news) if learner.prepared.job.train.refit else None
         scopes = {member.scope for member in twin.members}
+        if self._news:  # A candidate that validation found useless may be the one that learns the news.
+            scopes |= {each.scope for each in learner.candidates}
         kept = [each for each in (*learner.candidates, learner.newcomers) if each and each.scope in scopes]
         self._fitted = {each.scope: learner.members.get(each, learner.worker) for each in kept}
-        changing = [each for each in kept if each.kind.solved or self._fitted[each.scope].fit.progress.best_epoch]
+        changing = [each for each in kept if each.kind.solved or self._epochs(each)]
         self._candidates = sorted(changing, key=lambda each: (each.kind.solved, -each.cost))
 
     @property
@@ -44,28 +57,67 @@ class Refit:
         """Whether the job asks for a refit, and more rows would change the model."""
         return bool(self._learner.prepared.job.train.refit and self._part and self._candidates)
 
+    @property
+    def has_news(self) -> bool:
+        """Whether the held-out rows hold what the training part never did."""
+        return bool(self._news)
+
     @cached_property
     def tasks(self) -> list[Task[_Checked]]:
         """The refits that one worker does alone. A caller may run them early, beside other tasks."""
-        everything = self._everything
+        everything = self.everything
         return [self._round(each, everything).task(self._worker) for each in self._candidates if not each.in_step]
 
     def model(self) -> Predictor | None:
         """Return the refitted model, or None if it fails its check. Its weights take the place of the twin's."""
-        team, everything = self._worker.team, self._everything
+        team, everything = self._worker.team, self.everything
         results = [self._round(each, everything).take(self._worker) for each in self._candidates if each.in_step]
         results += team.run("Refitting", self.tasks)
         if faults := [each["fault"] for each in results if each["fault"]]:
             if team.is_chief:
                 log.warning(f"The refitted model failed its check, so its twin serves. {faults[0]}")
             return None
+        sample = self._sample(self._news["part"], _NEWS_EXAMPLES) if self._news else None
+        before = team.from_chief(lambda: sample.mean_loss(self._twin)) if sample else 0
         for each in self._candidates:
             restore(self._fitted[each.scope].network, self._worker, self._folder(each))
         bounds = Bounds.learn(everything, self._learner.members.preprocessing.usual_steps)
-        return self._twin if bounds == self._twin.bounds else replace(self._twin, bounds=bounds)  # spares a new graph
+        model = self._twin if bounds == self._twin.bounds else replace(self._twin, bounds=bounds)  # spares a new graph
+        return self._suited_to_news(model, sample, before) if sample else model
+
+    def _suited_to_news(self, model: Predictor, sample: HeldOut, twins_loss: float) -> Predictor:
+        """Return the model with a blend that suits the news, and without the twin's corrections, if that gains much."""
+        team = self._worker.team
+        suited = self._learner.weighed_anew(model, sample)
+        suited = replace(suited, correction=replace(suited.correction, widths=None, mean_factors=None))
+        if team.from_chief(lambda: sample.mean_loss(suited)) > _LEARNT_NEWS * twins_loss:
+            return model
+        self.has_outgrown_twin = sample.part == self._part
+        if team.is_chief and self._news:
+            blend = ", ".join(f"{each.scope} {each.weight:.0%}" for each in suited.members if not each.own_scaling)
+            columns = ", ".join(self._news["columns"])
+            words = f"The refitted model has learnt values of {columns} that its twin never saw."
+            log.info(f"{words} It blends {blend}." if model.job.kind.blends else words)
+        return suited
+
+    def _find_news(self) -> _News | None:
+        parts: list[Part] = ["test", "validation"]
+        for part in parts:
+            if (sample := self._sample(part, _NEWS_EXAMPLES)) and (columns := news_in(sample)):
+                return _News(part=part, columns=columns)
+        return None
+
+    def _epochs(self, candidate: Candidate) -> int:
+        """Return the epochs that were best for the twin or, since they say nothing of news, all that it was given."""
+        progress = self._fitted[candidate.scope].fit.progress
+        return progress.epochs if self._news else progress.best_epoch
+
+    def _sample(self, part: Part, most: int) -> HeldOut | None:
+        return HeldOut.of(self._learner.prepared, self._learner.members.preprocessing, part, most)
 
     @cached_property
-    def _everything(self) -> Prepared:
+    def everything(self) -> Prepared:
+        """The data with all its rows in the training part."""
         prepared, team = self._learner.prepared, self._worker.team
         if team.is_chief:
             log.info("Refitting on all rows")
@@ -74,7 +126,7 @@ class Refit:
 
     @cached_property
     def _held_out(self) -> HeldOut | None:
-        return HeldOut.of(self._learner.prepared, self._learner.members.preprocessing, self._part or "test", most=256)
+        return self._sample(self._part or "test", _CHECKED_EXAMPLES)
 
     def _folder(self, candidate: Candidate) -> Checkpoints:
         return self._learner.members.checkpoints.under(candidate.scope).under("refit")
@@ -92,7 +144,7 @@ class Refit:
         before, twins_weights = worker.team.from_chief(lambda: held_out.mean_loss(checked)), network.weights()
         try:
             network.assign(fitted.first_weights)
-            epochs = fitted.fit.progress.best_epoch
+            epochs = self._epochs(candidate)
             fit(everything, network, worker, self._folder(candidate), learner.members.lanes, epochs=epochs)
             after = worker.team.from_chief(lambda: held_out.mean_loss(checked))
         except DivergedError as error:

@@ -19,7 +19,7 @@ from trainer.runs.records import Summary
 from trainer.runs.run import FORMAT, HOLDOUT_MODEL, MODEL, Run
 from trainer.runs.start import Opened, now
 from trainer.runs.trained import Trained
-from trainer.scoring.evaluate import Evaluation, against_baseline, scored_part
+from trainer.scoring.evaluate import Evaluation, scored_part
 from trainer.scoring.importance import Importance
 from trainer.scoring.metrics import Scores
 from trainer.scoring.tasks import Scoring
@@ -55,22 +55,26 @@ def learn_and_publish(prepared: Prepared, opened: Opened, worker: Worker) -> Sum
     tested = _test(prepared, twin, run, worker, [*early, *([] if is_published else storing)])
     figures = samples.Figures(prepared, twin, tested.part, tested.evaluation) if team.is_chief else None
 
-    gate, served = Gate(prepared, trained, tested.scores, tested.baseline, team), twin
-    if not is_published and refit.is_wanted and gate.passes():
+    gate, refitted = Gate(prepared, trained, tested.scores, tested.baseline, team), None
+    if refit.is_wanted and (is_published or refit.has_news or gate.passes()):
         refitted = refit.model()
-        served = refitted or twin
-        team.from_chief(lambda: publish.store_model(run, served, MODEL))
-        is_refitted = refitted is not None
-    else:
-        is_refitted = is_published and run.model_url() != run.model_url(held_out=True)
+        storing = [Task(partial(publish.store_model, run, refitted or twin, MODEL), title="export")]
+        if refitted:
+            storing.append(Task(partial(publish.store_refitted_profile, refit.everything, run), title="profile"))
+        team.run("Exporting the model that serves", [] if is_published else storing)
+    if refitted and refit.has_outgrown_twin:
+        gate.refitted = _scores_of_refit(prepared, refitted, run, worker)
+    gained, standing = gate.against_baseline()
     summary = _summary(prepared, opened, worker, trained, learnt, tested)
-    summary |= Summary(refit=is_refitted, drift=run.need("profile")["drift"], promotion=gate.promote())
+    summary |= Summary(below_baseline=standing if gained < 0 else None, refit=bool(refitted))
+    summary |= Summary(drift=run.need("profile")["drift"], promotion=gate.promote())
 
     def page() -> str:
         from trainer.report.page import render  # only the chief needs matplotlib
 
         assert figures
-        return render(job, summary, figures.with_coming(served), tested.evaluation and tested.evaluation.model.table())
+        shown = figures.with_coming(refitted or twin)
+        return render(job, summary, shown, tested.evaluation and tested.evaluation.model.table())
 
     if team.is_chief:
         write_report(run.url("report.html"), page)
@@ -99,12 +103,20 @@ def _test(prepared: Prepared, twin: Predictor, run: Run, worker: Worker, beside:
     return _Tested(part, evaluation, *team.from_chief(summaries), importance.rises())
 
 
+def _scores_of_refit(prepared: Prepared, refitted: Predictor, run: Run, worker: Worker) -> tuple[Scores, Scores]:
+    """Score the refitted model and its baseline on the twin's examples."""
+    part = scored_part(prepared)
+    assert part
+    scoring = Scoring.of_part(prepared, refitted, part, run.checkpoints.under("refitted-scores").results)
+    worker.team.run("Scoring the refitted model", scoring.tasks)
+    return worker.team.from_chief(lambda: scoring.evaluation().summaries(with_series=False))
+
+
 def _summary(
     prepared: Prepared, opened: Opened, worker: Worker, trained: Trained, learnt: Learnt, tested: _Tested
 ) -> Summary:
     job, run, team, twin = prepared.job, opened.run, worker.team, learnt.predictor
     part, scores, baseline = tested.part, tested.scores, tested.baseline
-    gained, standing = against_baseline(job, scores, baseline)
     summary: Summary = {
         "format": FORMAT,
         "name": job.name,
@@ -124,7 +136,6 @@ def _summary(
         "test": scores if part == "test" else None,
         "validation": scores if part == "validation" else None,
         "baseline": baseline,
-        "below_baseline": standing if gained < 0 else None,
         "importance": tested.importance,
         "finished": now(),
     }

@@ -2,17 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import pyarrow as pa
 
 from trainer.config import Job
 from trainer.report import plots
 from trainer.report.layout import Breakdown, Comparison, compare, template
-from trainer.report.samples import Sample
+from trainer.report.samples import RANKED_EXAMPLES, Sample
 from trainer.report.text import bias_text
 from trainer.runs import drift
 from trainer.runs.records import ColumnDrift, Drift, Summary
-from trainer.scoring.evaluate import difference_text, paired
+from trainer.scoring.evaluate import difference_text, paired, roughness_text
 from trainer.scoring.metrics import Scores
 
 _WORST_SERIES, _MOST_CLASSES = 10, 25
@@ -26,6 +27,7 @@ class ScoreTables:
     targets: Breakdown | None
     series: Breakdown | None
     worst: Breakdown | None
+    worst_is_rough: bool  # whether any of those series has too few examples to trust its place
     step_figure: str | None
     levels: Breakdown | None
     rivals: Breakdown | None  # the model and every baseline
@@ -49,10 +51,11 @@ class ScoreTables:
             Breakdown.of(scores.get("per_target", {}), names),
             Breakdown.of(_series_scores(scores), names),
             Breakdown.of(worst, ["mae", *names[:4], "bias"]),
+            any(cast(int, row.get("examples", RANKED_EXAMPLES)) < RANKED_EXAMPLES for row in worst.values()),
             _step_figure(scores, baseline),
             Breakdown.of(by_level, ["wape", "baseline", "coverage", "relative_bias", "mean_relative_bias"]),
             Breakdown.of(rivals, list(next(iter(others.values()), ()))),
-            [each for each in (difference_text(baseline), bias_text(scores)) if each],
+            [each for each in (roughness_text(job, scores), difference_text(baseline), bias_text(scores)) if each],
             confusion if 0 < len(confusion) <= _MOST_CLASSES else None,
             plots.calibration(scores["calibration"]) if "calibration" in scores else None,
         )

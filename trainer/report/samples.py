@@ -26,6 +26,7 @@ from trainer.scoring.scorer import Scorer
 _POINTS = 730
 _HORIZONS, _FEWEST_STEPS = 6, 90  # how much is shown where the target's own past is an input
 _SERIES = 3
+RANKED_EXAMPLES = 10  # With fewer, chance has much say in a series' rank.
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,7 @@ class Caption:
     series: str | None
     rank: str | None = None  # best, median or worst
     score: tuple[str, float] | None = None  # the name and value of the score that it is ranked by
+    few_examples: int | None = None  # how many examples that score rests on, if they are too few to trust it
 
 
 @dataclass(frozen=True)
@@ -62,15 +64,18 @@ def ranks_of(job: Job, ids: pa.Array, scorer: Scorer | None) -> dict[int, Captio
     defined = np.flatnonzero(np.isfinite(scores[name] + scores["wape"]))
     if not len(defined):
         return {int(scorer.series[0]): Caption(name_of(scorer.series[0]))}
-    ranked = defined[np.argsort(scores[name][defined] * (-1 if name == "nse" else 1), kind="stable")]
+    examples = scorer.state()["rows"][0]["examples"]
+    trusted = defined[examples[defined] >= RANKED_EXAMPLES]
+    ranked = trusted if len(trusted) >= min(len(defined), _SERIES) else defined
+    ranked = ranked[np.argsort(scores[name][ranked] * (-1 if name == "nse" else 1), kind="stable")]
     places = {"best": 0} | ({"median": len(ranked) // 2} if len(ranked) > 2 else {}) | {"worst": -1}
-    return {
-        int(series): Caption(
-            name_of(series), rank if len(ranked) > 1 else None, (name, float(scores[name][ranked[at]]))
-        )
-        for rank, at in places.items()
-        for series in [scorer.series[ranked[at]]]
-    }
+    captions = {}
+    for rank, place in places.items():
+        row = ranked[place]
+        series, few = int(scorer.series[row]), int(examples[row]) if examples[row] < RANKED_EXAMPLES else None
+        score = name, float(scores[name][row])
+        captions[series] = Caption(name_of(series), rank if len(ranked) > 1 else None, score, few)
+    return captions
 
 
 def located(prepared: Prepared, ids: pa.Array, captions: Mapping[int, Caption]) -> tuple[Prepared, dict[int, Caption]]:

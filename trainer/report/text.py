@@ -4,7 +4,7 @@ from trainer import storage
 from trainer.config import Job
 from trainer.runs.records import Backtest, Summary
 from trainer.runs.run import Run
-from trainer.scoring.evaluate import difference_text, paired
+from trainer.scoring.evaluate import difference_text, paired, roughness_text
 from trainer.scoring.metrics import Scores, leading_scores, score_of
 
 _SHOWN = 5
@@ -53,7 +53,7 @@ def score_table(job: Job, part: str, scores: Scores, baseline: Scores) -> list[s
         lines.append(f"{name:<28}{score_of(scores, name):>10.4g}   {other}".rstrip())
     if biases := bias_text(scores):
         lines.append(biases)
-    return [*lines, *filter(None, [difference_text(baseline)])]
+    return [*lines, *filter(None, [difference_text(baseline), roughness_text(job, scores)])]
 
 
 def bias_text(scores: Scores) -> str:

@@ -26,12 +26,18 @@ from trainer.pipeline.gather import Chosen, choosing, in_sample
 from trainer.runs.records import Compared
 from trainer.runs.trained import Trained
 from trainer.scoring import scales
+from trainer.scoring.difference import difference
 from trainer.scoring.evaluate import scored_part
+from trainer.scoring.metrics import Scores
 from trainer.scoring.scorer import Basis, Scorer, State
 from trainer.scoring.tasks import no_scores
 from trainer.serving.served import Served
+from trainer.training.checkpoints import Checkpoints
 
 COMPARED_EXAMPLES = 1_000_000  # A larger part is sampled down to this many.
+# A larger sample is taken if the noise in that of `split.max_examples` is over this share, and hides the better model.
+_WIDE_NOISE, _SECOND_SAMPLE = 0.05, 1000
+Outcome = Compared | Literal["old model fails"] | None
 
 
 class _Scored(TypedDict):
@@ -72,15 +78,23 @@ class Comparison:
     prepared: Prepared
     new: Trained
     old: Trained
+    of_twins: bool = True  # if not, the refitted models are scored, although they have learnt from the examples
 
-    def result(self, team: Team, store: Store) -> Compared | Literal["old model fails"] | None:
+    def result(self, team: Team, folder: Checkpoints) -> Outcome:
         """Return the scores on every worker. Raise InputError if the old job cannot read today's data.
 
         Return None if the models have no unseen example in common, and "old model fails" if that can predict none.
         """
+        most = min(COMPARED_EXAMPLES, self.prepared.job.split.max_examples or COMPARED_EXAMPLES)
+        found = self._on_sample(most, team, folder.results)
+        count = self.prepared.counts(scored_part(self.prepared) or "test").sum()
+        if most < min(count, _SECOND_SAMPLE, COMPARED_EXAMPLES) and isinstance(found, dict) and _is_open(found):
+            return self._on_sample(_SECOND_SAMPLE, team, folder.under("more").results)
+        return found
+
+    def _on_sample(self, most: int, team: Team, store: Store) -> Outcome:
         prepared, part = self.prepared, scored_part(self.prepared)
         assert part
-        most = min(COMPARED_EXAMPLES, prepared.job.split.max_examples or COMPARED_EXAMPLES)
         sizes, theirs = sample_sizes(prepared, part, most), as_seen_by(self.old, prepared.for_sample(part, most), team)
         tasks = [
             Task(partial(self._score, each, sizes[each.shard], theirs), store, str(number))
@@ -89,7 +103,7 @@ class Comparison:
         results = team.run("Comparing the model with the one in service", tasks)
         return team.from_chief(lambda: self._folded(results))
 
-    def _folded(self, results: Iterable[_Scored]) -> Compared | Literal["old model fails"] | None:
+    def _folded(self, results: Iterable[_Scored]) -> Outcome:
         both, common = no_scores(self.prepared), 0
         for shard, own in itertools.groupby(results, lambda each: each["shard"]):
             of_shard = no_scores(self.prepared, self.prepared.shard(shard).series.ids)
@@ -104,7 +118,9 @@ class Comparison:
             current.pop("pinball", None)
             current.pop("coverage", None)
             current.pop("sql", None)
-        return {"run_id": self.old.run.id, "examples": current["examples"], "new": new, "current": current}
+        apart, error = difference(both.scorer("new"), both.scorer("current")), _mean_error(current)
+        noise = None if apart["high"] is None or apart["low"] is None else (apart["high"] - apart["low"]) / 2 / error
+        return Compared(run_id=self.old.run.id, examples=current["examples"], new=new, current=current, noise=noise)
 
     def _score(self, portion: Portion, most: int, as_old_sees_it: Prepared) -> _Scored:
         ours, part = portion.prepared, scored_part(self.prepared)
@@ -154,9 +170,20 @@ class Comparison:
     @cached_property
     def _served(self) -> dict[str, Served]:
         return {
-            each.run.id: Served(each.job, each.preprocessing.classes, each.run.model_url(held_out=True))
+            each.run.id: Served(each.job, each.preprocessing.classes, each.run.model_url(held_out=self.of_twins))
             for each in (self.old, self.new)
         }
+
+
+def _mean_error(scores: Scores) -> float:
+    """Return the MAE, or the share of wrong classes. It is never quite 0, so that one can divide by it."""
+    return max(1 - (scores["accuracy"] or 0) if "accuracy" in scores else scores["mae"] or 0, 1e-30)
+
+
+def _is_open(compared: Compared) -> bool:
+    """Say whether the noise is wide, and hides which model is the better."""
+    apart = abs(_mean_error(compared["new"]) / _mean_error(compared["current"]) - 1)
+    return (noise := compared.get("noise")) is None or noise > max(apart, _WIDE_NOISE)
 
 
 def _places(prepared: Prepared, frame: Frame, origins: Array) -> Array:

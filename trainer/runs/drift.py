@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trainer.codec import Array
+from trainer.config import PARTS
 from trainer.data import hashing
 from trainer.data.frame import Frame
 from trainer.data.partition.pieces import missing
@@ -63,15 +64,15 @@ class _Sample:
         return column, np.arange(len(column))
 
 
-def profile(prepared: Prepared) -> dict[str, dict[str, Distribution]]:
-    """Return the distribution of each column in the training part, which the run stores to measure drift by."""
+def profile(prepared: Prepared) -> dict[str, object]:
+    """Return the training part's `end` and the distribution of each of its `columns`, to measure drift by."""
     job, blocks = prepared.job, np.flatnonzero(prepared.counts("train"))
     sample = _Sample.of(prepared, blocks, lambda frame: prepared.split.parts(frame) == 0)
     columns = {name: describe(sample.values(name)[0], job.columns.max_categories) for name in sample.columns}
     for (_, name), moments in prepared.statistics.moments.items():
         if name in columns and name not in job.scaling.log:  # the whole part's, where the quantiles are the sample's
             columns[name]["range"] = [float(moments.low), float(moments.high)]
-    return {"columns": columns}
+    return {"columns": columns, "end": training_end(prepared.split, prepared.last_time)}
 
 
 def measure(prepared: Prepared, old: Trained) -> Drift:
@@ -79,15 +80,16 @@ def measure(prepared: Prepared, old: Trained) -> Drift:
     words, newest = _newest(prepared, old)
     columns = {}
     if len(newest.times):
-        earlier = _earlier(prepared, old)
+        stored = old.run.need("profile")
+        earlier = _earlier(prepared, old, stored.get("end", training_end(old.split, old.last_time)))
         stretches = _stretches(prepared, earlier, newest)
-        for name, before in old.run.need("profile")["columns"].items():
+        for name, before in stored["columns"].items():
             if name in newest.columns and prepared.job.columns.type_of(name) == old.job.columns.type_of(name):
                 values, rows = earlier.values(name)
                 counted = stretches[rows] >= 0
                 usual = distances(values.filter(counted), stretches[rows][counted], before)
                 known = old.preprocessing.vocabularies.get(name, old.preprocessing.classes)
-                columns[name] = _column(newest.values(name)[0], before, usual, known)
+                columns[name] = _column(newest.values(name)[0], before, usual, [*known, *before.get("shares", ())])
     appeared, vanished = _changed_series(prepared, old)
     return Drift(
         run_id=old.run.id,
@@ -122,11 +124,11 @@ def _newest(prepared: Prepared, old: Trained) -> tuple[str, _Sample]:
     return "the validation and test parts", sample
 
 
-def _earlier(prepared: Prepared, old: Trained) -> _Sample:
+def _earlier(prepared: Prepared, old: Trained, end: int) -> _Sample:
     """Sample today's rows from the time that the old model trained on or, without times, from its files."""
-    blocks = np.flatnonzero(prepared.counts("train"))
+    blocks = np.flatnonzero(sum(map(prepared.counts, PARTS)))
     if prepared.job.columns.time:
-        start, end = old.split.start, training_end(old.split, old.last_time)
+        start = old.split.start
         return _Sample.of(prepared, blocks, lambda frame: (frame["time"] >= start) & (frame["time"] < end))
     known = {(file.url, file.version) for file in old.listing().files}
     hashes = hashing.of_texts([file.url for file in prepared.listing.files if (file.url, file.version) in known])

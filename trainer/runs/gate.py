@@ -1,4 +1,8 @@
-"""The gate decides whether a new model goes into service. No model is judged on an example that it trained on."""
+"""The gate keeps a bad model out of service. Any other goes in, since it has learnt from newer rows.
+
+Twins are compared, on examples that neither has trained on. Only a refitted model that has learnt what its twin never
+saw is also judged by itself.
+"""
 
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -15,10 +19,12 @@ from trainer.runs.comparison import Comparison
 from trainer.runs.records import Compared, Verdict
 from trainer.runs.run import Run
 from trainer.runs.trained import Trained, task_of
-from trainer.scoring.evaluate import against_baseline
-from trainer.scoring.metrics import Scores, always_defined, deciding, gain, metric_of, score_of
+from trainer.scoring.evaluate import FEW_EXAMPLES, against_baseline
+from trainer.scoring.metrics import METRICS, Scores, always_defined, deciding, gain, metric_of, score_of
 
 _WAY_OUT = "or set promotion.compare=false to promote without comparing."
+# The noise counts as at least what another seed changes. However wide it is, a far worse model is kept out.
+_LEAST_NOISE, _MOST_NOISE = 0.02, 0.15
 
 
 def earlier_promotion(run: Run) -> Verdict | None:
@@ -41,6 +47,8 @@ class Gate:
     scores: Scores | None  # on the test part, or failing that the validation part
     baseline: Scores | None
     team: Team
+    # If the refitted model has outgrown its twin: its scores and the baseline's, on the same examples.
+    refitted: tuple[Scores, Scores] | None = None
     _verdicts: dict[registry.Current | None, Verdict] = field(default_factory=dict)  # by the model to beat
 
     def passes(self) -> bool:
@@ -55,6 +63,10 @@ class Gate:
             current = self._current()
             if verdict := self.team.from_chief(partial(self._carry_out, self._verdict(current), current)):
                 return verdict
+
+    def against_baseline(self) -> tuple[float, str]:
+        """Return the gain over its baseline of the model that would serve, and a sentence that says so."""
+        return against_baseline(self.prepared.job, *self.refitted or (self.scores, self.baseline))
 
     def _current(self) -> registry.Current | None:
         def read() -> dict[str, Any] | None:
@@ -100,44 +112,78 @@ class Gate:
             return self._uncompared(f"{rival.capitalize()} cannot give the sums that the job asks for.")
         if self.team.is_chief:
             log.info(f"Comparing the model with {rival}")
-        store = self.trained.run.checkpoints.under(f"version-{current.version}").results
+        folder = self.trained.run.checkpoints.under(f"version-{current.version}")
         try:
-            compared = Comparison(prepared, self.trained, old).result(self.team, store) if self.scores else None
+            compared = Comparison(prepared, self.trained, old).result(self.team, folder) if self.scores else None
         except AccessError:
             raise
         except InputError as error:
             return self._uncompared(f"{rival.capitalize()} cannot be run on today's data: {error}")
         if compared == "old model fails":
             return self._uncompared(f"{rival.capitalize()} can predict none of the examples that neither trained on.")
-        if compared:
-            return self._weigh(compared, rival)
-        way = "Wait for newer data" if self.scores else "Give the job a test part"
-        reason = f"There is no example that both it and {rival} can predict and neither trained on."
-        return self._say(False, f"{reason} {way}, {_WAY_OUT}")
+        if not compared:
+            way = "Wait for newer data" if self.scores else "Give the job a test part"
+            reason = f"There is no example that both it and {rival} can predict and neither trained on."
+            return self._say(False, f"{reason} {way}, {_WAY_OUT}")
+        verdict = self._weigh(compared, old, rival)
+        if verdict["promoted"] or not self.refitted or job.promotion.margin is not None:
+            return verdict
+        served = Comparison(prepared, self.trained, old, of_twins=False).result(self.team, folder.under("refit"))
+        if not isinstance(served, dict):
+            return verdict
+        verdict = self._weigh(served, old, rival)
+        why = "The refitted model has learnt what its twin never saw, so it is judged itself, on rows that it knows."
+        return verdict | {"reason": f"{why} {verdict['reason']}"}
 
     def _uncompared(self, reason: str) -> Verdict:
         """Return the verdict on a model that cannot be compared with the one in service: it must beat its baseline."""
-        gained, words = against_baseline(self.prepared.job, self.scores, self.baseline)
+        gained, words = self.against_baseline()
         return self._say(gained > 0, f"{reason} {words}" + ("" if gained > 0 else f" Improve it, {_WAY_OUT}"))
 
-    def _weigh(self, compared: Compared, rival: str) -> Verdict:
-        """Return the verdict from both models' scores: the new one must be better by `promotion.margin`."""
-        margin = self.prepared.job.promotion.margin
-        metric, ours, theirs = deciding(self.prepared.job, compared["new"], compared["current"])
+    def _weigh(self, compared: Compared, old: Trained, rival: str) -> Verdict:
+        """Return the verdict from both models' scores."""
+        job = self.prepared.job
+        metric, ours, theirs = deciding(job, compared["new"], compared["current"])
         if ours is None or theirs is None:
             return self._say(False, "Some of its predictions are not finite numbers.", compared, metric)
-        gained = gain(metric, ours, theirs)
+        gained, count, margin = gain(metric, ours, theirs), compared["examples"], job.promotion.margin
         share = f" by {abs(gained / theirs):.2%}" if gained and theirs else ""
         standing = "better" if gained > 0 else "worse" if gained < 0 else "not better"
-        reason = f"Its {metric} is {standing} than {rival}'s{share}, on the same {compared['examples']:,} examples"
-        if metric != (wanted := metric_of(self.prepared.job)):
+        reason = f"Its {metric} is {standing} than {rival}'s{share}, on the same {count:,} examples"
+        if metric != (wanted := metric_of(job)):
             is_undefined = None in (score_of(compared["new"], wanted), score_of(compared["current"], wanted))
             reason += (
                 f" ({wanted} {'is not defined for both' if is_undefined else 'would heed only the largest series'})"
             )
-        if 0 < gained <= margin * abs(theirs):
-            return self._say(False, f"{reason}, but not by promotion.margin, {margin:g}.", compared, metric)
-        return self._say(gained > 0, f"{reason}.", compared, metric)
+        if margin is not None:
+            promoted = gained > margin * abs(theirs)
+            reason += "." if promoted or gained <= 0 else f", but not by promotion.margin, {margin:g}."
+        elif gained > 0:
+            promoted, reason = True, f"{reason}."
+        else:
+            promoted, why = self._without_a_win(-gained <= _noise(compared, metric, theirs), old, is_tie=not gained)
+            reason += f". {why}"
+        if count < FEW_EXAMPLES:
+            reason += " So few examples show only a large difference."
+        return self._say(promoted, reason, compared, metric)
+
+    def _without_a_win(self, is_within_noise: bool, old: Trained, is_tie: bool) -> tuple[bool, str]:
+        """Return whether a model that is no better than the old one is promoted, and why."""
+        new = self.trained
+        if not is_within_noise:
+            return False, "That is beyond the noise."
+        if new.job.columns.time and old.job.columns.time and new.last_time < old.last_time:
+            return False, "That is within the noise, but its data ends earlier."
+        if is_tie and (new.listing(), new.job.train) == (old.listing(), old.job.train):
+            return False, "It has learnt the same from the same files."
+        return True, "That is within the noise, so the newer model serves."
+
+
+def _noise(compared: Compared, metric: str, theirs: float) -> float:
+    """Return by how much a model may be worse by chance, in the metric's units. Where higher is better, 1 is best."""
+    share = compared.get("noise")
+    share = _MOST_NOISE if share is None else share * (2 if METRICS[metric].needs in ("squared", "yy") else 1)
+    return min(max(share, _LEAST_NOISE), _MOST_NOISE) * (1 - theirs if METRICS[metric].better == "higher" else theirs)
 
 
 def _unfit(job: Job, scores: Scores) -> str | None:

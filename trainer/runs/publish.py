@@ -34,6 +34,12 @@ def store_profile(prepared: Prepared, run: Run) -> None:
     run.write("profile", profile)
 
 
+def store_refitted_profile(everything: Prepared, run: Run) -> None:
+    """Replace the profile of the training part by that of all rows, from which the run's model has now learnt."""
+    run.check_claim()
+    run.write("profile", run.need("profile") | drift.profile(everything))
+
+
 def store_model(run: Run, predictor: Predictor, name: str) -> None:
     """Export a SavedModel into the run's folder of this name."""
     run.check_claim()

@@ -47,6 +47,7 @@ class Compared(TypedDict):
     examples: int
     new: Scores
     current: Scores
+    noise: NotRequired[float | None]  # the share by which chance may part their mean errors; None if it cannot be told
 
 
 class Verdict(TypedDict):

@@ -50,7 +50,9 @@ def now() -> str:
 
 def _learning(job: Job) -> dict[str, Any]:
     """Return the job's settings that decide what it learns."""
-    return job.model_dump(mode="json", exclude=_FREE_TO_CHANGE)
+    settings = job.model_dump(mode="json", exclude=_FREE_TO_CHANGE)
+    settings["promotion"]["margin"] = job.promotion.margin or 0.0  # Earlier releases stored 0 where none was written.
+    return settings
 
 
 def differences(old: Any, new: Any, key: str = "") -> Iterator[tuple[str, Any, Any]]:

@@ -14,6 +14,7 @@ from trainer.scoring.scorer import Basis, Scorer, State
 
 MODEL = "model"
 PAIRED = "model, where columns.baseline has a value"
+FEW_EXAMPLES = 300  # Scores of fewer examples are said to be rough.
 
 
 @dataclass
@@ -104,6 +105,14 @@ def against_baseline(job: Job, scores: Scores | None, baseline: Scores | None) -
     standing = "beats" if gained > 0 else "loses to" if gained < 0 else "does not beat"
     words = f"The model {standing} its baseline, the {baseline['name']}: {metric} {ours:.4g} against {theirs:.4g}."
     return gained, words
+
+
+def roughness_text(job: Job, scores: Scores) -> str:
+    """Say that the scores rest on few examples, if they do, and how to get more."""
+    if (count := scores.get("examples", FEW_EXAMPLES)) >= FEW_EXAMPLES:
+        return ""
+    way = " Raise split.max_examples to score more." if count == job.split.max_examples else ""
+    return f"These scores are rough, since they rest on only {count:,} example{'s' if count > 1 else ''}.{way}"
 
 
 def difference_text(baseline: Scores | None) -> str:
