@@ -37,6 +37,10 @@ def _column_faults(job: JobSettings) -> Iterator[str]:
         yield "columns.series cannot join _file with other columns; use one or the other."
     named = (*learnt, *columns.series, *columns.time, *columns.keep, *job.split.by, *columns.beside)
     named += job.forecast.columns
+    if columns.issued in named:
+        yield f"columns.issued names {columns.issued!r}, which has another role; name when a joined row became known."
+    if columns.issued and not job.data.join:
+        yield "columns.issued is a column of a joined table; put the rows that have versions under data.join."
     for key, given, allowed, where in (
         ("columns.types", columns.types, named, "a column of the job"),
         ("columns.recode", columns.recode, named, "a column of the job"),
@@ -150,6 +154,7 @@ def _window_faults(job: JobSettings) -> Iterator[str]:
     columns, window = job.columns, job.window
     needing_windows = {
         "columns.fill": columns.fill,
+        "columns.issued": bool(columns.issued),
         "columns.known_future": columns.known_future,
         "data.gaps: fill": job.data.gaps == "fill",
         "data.duplicates: last": job.data.duplicates == "last",

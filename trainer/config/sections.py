@@ -155,6 +155,7 @@ class Columns(Section):
     calendar: Many[Literal["hour", "weekday", "monthday", "yearday"]] = ()
     holidays: Many[Text] = ()  # countries, regions and markets, such as DE-BY
     available: Text | None = None  # 0 or 1. At 0, a past target is unknown, and a coming one is forecast as 0.
+    issued: Text | None = None  # in a joined table: when each row became known
     keep: Names = ()
     weight: Text | None = None  # the column that weights each value in the loss and the scores
     baseline: Text | None = None  # the forecast in use today, which is scored beside the model

@@ -1,5 +1,6 @@
 """This module says why prepared data cannot be trained on, and what in it deserves a warning."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import partial
 
@@ -8,15 +9,17 @@ import pyarrow as pa
 
 from trainer.codec import Array
 from trainer.config import PARTS, Job, Part
-from trainer.data import spellings
+from trainer.data import hashing, known, spellings
 from trainer.data.frame import id_parts
 from trainer.data.partition.assemble import is_log, log_advice
+from trainer.data.partition.versions import FURTHEST
 from trainer.data.prepare import Prepared
 from trainer.data.tables import show_id
 from trainer.errors import InputError
 
 _WORRYING_LOSS = 0.2
 _WORRYING_CLIPPED = 0.1
+_WORRYING_IN_TIME, _SAMPLED_BLOCKS = 0.5, 32
 _FEWEST_LEVELS = 32  # A series needs this many float32 values between its lowest and its highest.
 _EXACT_INTEGERS, _EXACT_THOUSANDTHS = 1 << 24, 1 << 14  # float32 keeps them apart up to here
 
@@ -30,6 +33,7 @@ def warnings(prepared: Prepared) -> list[str]:
         loss_warning(prepared),
         _sparse_warning(prepared),
         _unused_warning(prepared.job),
+        *_version_warnings(prepared),
         *_bound_warnings(prepared),
         *_precision_warnings(prepared),
         *_spelling_warnings(prepared),
@@ -52,6 +56,28 @@ def _only_planned_warning(prepared: Prepared) -> str | None:
     named = "; ".join(map(show_id, ids[:3].to_pylist())) + ("; ..." if len(ids) > 3 else "")
     why, way = why_only_planned(prepared)
     return f"There will be no forecast for {len(ids):,} series ({named}): {why}. {way}"
+
+
+def _version_warnings(prepared: Prepared) -> Iterator[str]:
+    """Yield a warning for each input whose versions mostly came too late to be seen, in a sample of the blocks."""
+    columns, window = prepared.job.columns, prepared.job.window
+    names = [name for name in prepared.partitioned.joins.versioned if name in columns.features + columns.known_future]
+    if not window or not names:
+        return
+    needed = {name: window.lead if name in columns.known_future else 1 - window.length for name in names}
+    given, in_time = Counter[str](), Counter[str]()
+    for frame in prepared.frames(hashing.sample(len(prepared.blocks), _SAMPLED_BLOCKS, 0).tolist(), padded=False):
+        for name in names:
+            leads = known.first_known(frame, name)[frame["own"] & (frame["time"] >= prepared.split.start)]
+            given[name] += int((leads > -FURTHEST).sum())
+            in_time[name] += int((leads >= needed[name]).sum())
+    for name in (name for name in names if in_time[name] < _WORRYING_IN_TIME * given[name]):
+        when = "ahead of its time" if name in columns.known_future else "in time for any window"
+        yield (
+            f"{name!r} was issued {when} in {in_time[name] / given[name]:.0%} of the rows, and is unknown in the "
+            f"others. Check that {columns.issued!r} says when each row became known. If its versions begin late, "
+            "see split.start."
+        )
 
 
 def _calendar_warning(prepared: Prepared) -> str:

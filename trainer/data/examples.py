@@ -7,8 +7,10 @@ import numpy as np
 
 from trainer.codec import Array
 from trainer.config import Job, Window
+from trainer.data import known
 from trainer.data.frame import Frame
 from trainer.data.partition.pieces import empty, missing
+from trainer.data.partition.versions import FURTHEST
 from trainer.data.split import OUTSIDE
 
 Group = Literal["features", "static", "known_future", "target"]
@@ -60,6 +62,27 @@ def _any_within(marked: Array, origins: Array, reach: Reach) -> Array:
     return count_within(marked, origins, reach) > 0
 
 
+def _count_too_late(leads: Array, origins: Array, reach: Reach) -> Array:
+    """Return how many of the rows that each example reads have a value, but not yet at its origin.
+
+    `leads` is what `known.first_known` returns.
+    """
+    rows = np.flatnonzero((leads > -FURTHEST) & (leads < reach.offset + (reach.steps or 1) - 1))
+    firsts, stops = rows - reach.offset - (reach.steps or 1) + 1, rows - np.maximum(leads[rows], reach.offset - 1)
+    begun, ended = (np.bincount(each.clip(0, len(leads)), minlength=len(leads) + 1) for each in (firsts, stops))
+    return np.asarray(np.cumsum(begun - ended)[origins])
+
+
+def _too_late(job: Job, frame: Frame, origins: Array, group: Group) -> dict[str, Array]:
+    """Return, for each of the group's numbers with versions, whether each example reads a row before it has one."""
+    names = [name for name in known.versioned(frame) if name in columns_of(job, group)]
+    return {
+        name: _count_too_late(known.first_known(frame, name), origins, reach_of(job, group)) > 0
+        for name in names
+        if job.columns.type_of(name) == "number"
+    }
+
+
 def holes(job: Job, frame: Frame, group: Group) -> dict[str, Array]:
     """Return a mask of the missing rows for each of the group's columns that has some.
 
@@ -85,8 +108,12 @@ def unbroken(job: Job, frame: Frame, ahead: int) -> Array:
 
 def known_steps(job: Job, frame: Frame, origins: Array) -> Array:
     """Return how many steps of each padded window count towards `window.min_length`."""
-    known = [~empty(frame.column(name)) for name in job.history_columns] or [frame["real"]]
-    return count_within(np.logical_or.reduce(known), origins, reach_of(job, "features"))
+    names, reach = job.history_columns, reach_of(job, "features")
+    present = [~empty(frame.column(name)) for name in names] or [frame["real"]]
+    counts = count_within(np.logical_or.reduce(present), origins, reach)
+    if set(names) & set(known.versioned(frame)):
+        counts -= _count_too_late(np.maximum.reduce([known.first_known(frame, name) for name in names]), origins, reach)
+    return counts
 
 
 def too_short(job: Job, frame: Frame, origins: Array) -> Array:
@@ -128,6 +155,8 @@ def lacking(job: Job, frame: Frame, origins: Array, groups: tuple[Group, ...] = 
     for group in groups:
         if absent := holes(job, frame, group):
             lacks |= _any_within(np.logical_or.reduce(list(absent.values())), origins, reach_of(job, group))
+        for is_too_late in _too_late(job, frame, origins, group).values():
+            lacks |= is_too_late
     return lacks
 
 
@@ -137,6 +166,8 @@ def lost_by_column(job: Job, frame: Frame, origins: Array) -> dict[str, int]:
     for group in ("target",) if job.masks else GROUPS:
         for name, absent in holes(job, frame, group).items():
             lost[name] = lost.get(name, False) | _any_within(absent, origins, reach_of(job, group))
+        for name, is_too_late in _too_late(job, frame, origins, group).items():
+            lost[name] = lost.get(name, False) | is_too_late
     return {name: int(marks.sum()) for name, marks in lost.items()}
 
 

@@ -1,6 +1,6 @@
 """A frame gives every column of some prepared rows by name, whether it is stored by row or by series."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,6 +12,7 @@ from trainer.codec import Array
 from trainer.config import Job
 from trainer.data.partition.pieces import TARGET, VALUE
 from trainer.data.partition.sketch import run_starts
+from trainer.data.partition.versions import VERSIONS
 from trainer.data.partition.wild import WILD
 from trainer.formats import SEPARATOR
 
@@ -92,6 +93,18 @@ class Frame:
             if prefix + name in self._columns:
                 return self._columns[prefix + name]
         return self._series.attributes[name].take(self.series_in_shard)
+
+    @property
+    def versions(self) -> pa.ListArray | None:
+        """Return each row's earlier versions, or None if no column has any. `column` gives the newest values."""
+        return self._columns.get(VERSIONS)
+
+    def with_values(self, values: Mapping[str, pa.Array], rows: Array | None = None) -> "Frame":
+        """Return the frame, or these rows of it, with other values in some of the user's columns and no versions."""
+        kept = {name: each for name, each in self._columns.items() if name != VERSIONS}
+        kept = kept if rows is None else {name: each.take(rows) for name, each in kept.items()}
+        changed = {VALUE + name: each for name, each in values.items()}
+        return Frame(pa.record_batch(kept | changed), self._series, self.shard, self._first)
 
     def target(self, name: str) -> pa.Array:
         """Return a target as it was observed, with no value carried forward."""

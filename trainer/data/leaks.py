@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from trainer.codec import Array
-from trainer.data import examples, hashing
+from trainer.data import examples, hashing, known
 from trainer.data.partition.pieces import missing
 from trainer.data.prepare import Prepared
 
@@ -25,7 +25,7 @@ def find_leaks(prepared: Prepared) -> list[str]:
         (name, target): np.zeros(2) for name in names if columns.type_of(name) in kinds for target in columns.target
     }
     for block in hashing.permutation(len(prepared.blocks), 0)[:_SAMPLED_BLOCKS].tolist() if sums else ():
-        frame = prepared.frame(block)
+        frame = known.as_known(prepared.frame(block), examples.window_of(job).lead)
         for name, target in sums:
             sums[name, target] += measure(frame.column(name), frame.target(target), frame.series)
     return [

@@ -18,6 +18,7 @@ from trainer.data.groups import Groups
 from trainer.data.listing import Listing
 from trainer.data.partition import wild
 from trainer.data.partition.padding import Padding
+from trainer.data.partition.versions import VERSIONS
 from trainer.data.partitioned import Partitioned, partition
 from trainer.data.shards import Shard
 from trainer.data.split import Split
@@ -64,6 +65,7 @@ class Prepared:
     row_counts: RowCounts
     notes: list[str]  # warnings of rows that were left out or found no match, which every command must log
     given_groups: Groups | None = None  # in place of those of the series in hand
+    sees_all: bool = False  # whether every origin sees the newest versions, as those of a coming forecast do
     _recent: dict[int, "Prepared"] = field(default_factory=dict, init=False, compare=False, repr=False)
 
     @property
@@ -175,6 +177,8 @@ class Prepared:
     def frame(self, block: int, padded: bool = True) -> Frame:
         """Return the rows of one block. If the job masks absent steps, they are added, which windows need."""
         rows, place = self.cache.block(*self.blocks[block]), int(self.block_shards[block])
+        if self.sees_all and VERSIONS in rows.schema.names:
+            rows = rows.drop_columns(VERSIONS)
         if padded and self.job.masks:
             rows = Padding(self.job, self.step, self.split.start).apply(rows)
         first = sum(each["count"] for each in self.shards[:place])
@@ -241,6 +245,7 @@ def apply_split(job: Job, data: Partitioned, parts: Split, team: Team, strict: b
     unmatched = data.static.unmatched([each["lacking"] for each in data.shards], series, strict)
     unmatched += data.joins.unmatched(built, data.step, strict)
     notes = [*data.partial_steps, *(each.warning for each in unmatched if each.warning)]
+    notes += data.joins.version_warnings()
     notes += data.joins.plan_warnings(data.series_in(place).ids for place in range(len(data.shards)))
     notes += [*_wild_warnings(job, data), *summed_series.warnings(data.summed)]
     duplicates, added = sum(meta["duplicates"] for meta in built), sum(meta["added"] for meta in built)

@@ -1,6 +1,7 @@
 """This module finds which key columns each table beside the data has, and which of the job's columns it supplies."""
 
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -22,6 +23,11 @@ from trainer.formats import SEPARATOR, Reading
 from trainer.formats.files import open_table
 from trainer.formats.names import candidates
 from trainer.storage import DataFile
+
+# The name of a column that says when a forecast was made, such as `issue_time` or `asOf`.
+LIKE_ISSUED = re.compile(
+    r"(?i)issue|vintage|publi[sc]|released|as.?of|known|(^|[\W_])(init|run|made)($|[\W_])|(init|run|ref\w*|base).?(time|date)"
+)
 
 
 class _Header(TypedDict):
@@ -48,6 +54,7 @@ class Table:
     ids: tuple[str, ...]  # its own names for them, which differ only for `_file`
     columns: tuple[str, ...]  # the job's columns that it supplies
     unused: tuple[str, ...]
+    issued: str | None = None  # `columns.issued`, if it has that column, and so versions of its rows
 
     @property
     def name(self) -> str:
@@ -60,7 +67,10 @@ class Table:
         values = {name: kinds_of(job)[name] for name in self.columns}
         ways = {name: way for name, way in job.data.aggregate.items() if time and name in values}
         settings = table_settings(job.data).model_copy(update={"aggregate": ways})
-        reading = Reading(settings, values, self.ids, time, job.columns.recode, instants=_instants(self.files, time))
+        if self.issued:
+            values[self.issued] = "issued"
+        instants = _instants(self.files, (*time, self.issued) if self.issued else time)
+        reading = Reading(settings, values, self.ids, time, job.columns.recode, instants=instants)
         return replace(reading, defaulted=frozenset(job.columns.defaults) & set(values))
 
     def ids_of(self, job: Job, series: pa.Array) -> pa.Array:
@@ -118,6 +128,12 @@ class Tables:
                 has = f"none of the columns {', '.join(names)}" if names else "no column that the job takes"
                 raise InputError(f"The table {table.name} has {has}. {way}")
         static, joined = ([each for each in tables if each.columns] for tables in (static, joined))
+        if strict and columns.issued and not any(table.issued for table in joined):
+            unused = ", ".join(repr(name) for table in joined for name in table.unused[:20]) or "none"
+            raise InputError(
+                f"columns.issued names {columns.issued!r}, and no table of data.join has that column. Their unused "
+                f"columns are {unused}; name the one that says when each row became known."
+            )
         return cls(static, joined, plan, _instants(listing.files, columns.time))
 
     @property
@@ -187,9 +203,11 @@ def _header(file: DataFile, settings: Data, expected: Sequence[str], cache: Cach
 def _table(job: Job, files: list[DataFile], time: Sequence[str], wanted: Sequence[str], cache: Cache) -> Table:
     """Read a table's header, and find its key columns and which of the `wanted` columns it has."""
     series, settings = job.columns.series, table_settings(job.data)
-    filled, expected = [file for file in files if file.size] or files, [*series, *time, *wanted]
+    issued = [job.columns.issued] if time and job.columns.issued else []
+    filled, expected = [file for file in files if file.size] or files, [*series, *time, *wanted, *issued]
     names, entry = _header(filled[0], settings, expected, cache)
-    if (job.columns.defaults.keys() & wanted) - candidates(names, expected).keys():  # It may have been added later.
+    may_come_later = {*issued, *job.columns.defaults.keys() & wanted}
+    if may_come_later - candidates(names, expected).keys():
         names = list(dict.fromkeys(names + _header(filled[-1], settings, expected, cache)[0]))
     found = candidates(names, expected)
     used = {names[place] for places in found.values() for place in places}
@@ -203,6 +221,7 @@ def _table(job: Job, files: list[DataFile], time: Sequence[str], wanted: Sequenc
         ids,
         tuple(name for name in wanted if name in found),
         tuple(name for name in names if name not in (*used, *ids)),
+        next((name for name in issued if name in found), None),
     )
     if lacked := [name for name in time if name not in found] or (not time and not by and series):
         raise InputError(

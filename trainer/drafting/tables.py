@@ -1,5 +1,6 @@
 """This module finds the columns of the static and joined tables, and how far each joined one runs past the data."""
 
+import math
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -11,17 +12,21 @@ from trainer import storage
 from trainer.config import Job
 from trainer.data.file_order import in_order
 from trainer.data.listing import Listing
-from trainer.data.tables import table_settings
+from trainer.data.tables import LIKE_ISSUED, table_settings
+from trainer.data.timeline import Step
 from trainer.drafting import logs, roles, sampling
 from trainer.drafting.history import History
 from trainer.drafting.profile import ColumnSample, Profile
 from trainer.drafting.proposal import Draft, validated
 from trainer.errors import InputError
 from trainer.formats.names import candidates
+from trainer.formats.values.dates import Spelt
 from trainer.monitoring import log
 from trainer.storage import DataFile
 
 _FEWEST_NAMES = 10  # A text that differs in every row of a static table with this many rows is a name.
+_TOLD_APART = 0.95  # A time of issue tells at least this share of a table's rows apart, given their keys.
+_LEAD_ROWS = 10_000
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,8 @@ def sample_tables(draft: Draft, patterns: Sequence[str], key: str) -> list[Sampl
     tables = []
     for pattern in patterns:
         files = in_order(storage.find_files([pattern], key=key))
-        firsts = [stretch[0] for stretch in sampling.stretches(files)]
+        # Two versions of a row usually lie in neighbouring files.
+        firsts = [file for stretch in sampling.stretches(files) for file in stretch[:2]]
         tables.append(Sampled(files, sampling.of_files(firsts, Draft({"data": dict(settings)}))))
     return tables
 
@@ -73,7 +79,10 @@ def table_columns(
             result.profiles[name], result.reasons[name] = profile, reason
             result.static += [name] * (not reason)
     for table in joined:
-        profiles = _values(draft, table, [*draft.names("series", "time", "target"), *result.static])
+        if history:
+            remark = "When each row of a joined table became known. An example sees only what was issued by its origin."
+            draft.propose("columns.issued", _time_of_issue(draft, table.columns), remark)
+        profiles = _values(draft, table, [*draft.names("series", "time", "target", "issued"), *result.static])
         reasons = {name: roles.unused(name, profile, table.columns) for name, profile in profiles.items()}
         usable = {name: profile for name, profile in profiles.items() if not reasons[name]}
         result.profiles |= profiles
@@ -83,6 +92,33 @@ def table_columns(
         steps = _steps_ahead(draft, table, usable, history) if history and draft.names("time") else {}
         result.ahead |= {name: max(steps.get(name, 0), result.ahead.get(name, 0)) for name in usable}
     return result
+
+
+def _time_of_issue(draft: Draft, table: ColumnSample) -> str | None:
+    """Return the column of times that tells a table's versions of a row apart, or else one that is named so."""
+    names = list(table.profiles)
+    keys = [names[places[0]] for places in candidates(names, draft.names("series", "time")).values()]
+    keys += names[:1] if draft.names("series") == ("_file",) else []
+    taken = (*keys, *draft.names("target", "features", "static", "known_future", "keep"))
+    kinds = {table.profiles[name].holds for name in candidates(names, draft.names("time")) if name in names}
+    free = {name: each.holds for name, each in table.profiles.items() if name not in taken}
+    named = [name for name in free if LIKE_ISSUED.search(name) and (free[name] == "date" or {free[name]} == kinds)]
+    times = dict.fromkeys([*named, *(name for name in free if free[name] == "date")])
+    least = max(table.distinct(keys) + 1, _TOLD_APART * len(table.rows))
+    telling = [name for name in times if table.distinct([*keys, name]) >= least]
+    return next(iter(telling or [name for name in named if free[name] == "date"]), None)
+
+
+def _usual_lead(draft: Draft, table: ColumnSample, step: Step) -> int:
+    """Return how many steps ahead of their issue a table's versions usually reach, or 0 if that cannot be told."""
+    names = list(table.profiles)
+    found = candidates(names, (draft.names("time")[0], *draft.names("issued"))).values()
+    profiles = [table.profiles[names[places[0]]] for places in found]
+    if [each.holds for each in profiles] != ["date", "date"]:
+        return 0
+    time, issued = (Spelt.of(each.texts[:_LEAD_ROWS].fill_null("")) for each in profiles)
+    leads = (time.day_first - issued.day_first)[time.day_first_valid & issued.day_first_valid & ~time.swappable]
+    return math.ceil(np.quantile(leads, 0.9) / step.length) if len(leads) else 0
 
 
 def _values(draft: Draft, table: Sampled, others: Sequence[str]) -> dict[str, Profile]:
@@ -104,13 +140,13 @@ def _steps_ahead(draft: Draft, table: Sampled, usable: dict[str, Profile], data:
     if not names:
         return {}
     header, files = list(table.columns.profiles), [file for each in sampling.stretches(table.files) for file in each]
+    is_by_file = draft.names("series") == ("_file",) and not candidates(header[:1], draft.names("time", "issued"))
+    keys = header[:1] if is_by_file else list(candidates(header, draft.names("series")))
     lenient = {"static": (), "join": (), "gaps": "drop", "duplicates": "last", "max_bad_rows": sys.maxsize}
     settings = {
         "data": table_settings(draft.data).model_dump(mode="json") | lenient,
         "columns": {
-            "series": header[:1]
-            if draft.names("series") == ("_file",) and not candidates(header[:1], draft.names("time"))
-            else list(candidates(header, draft.names("series"))),
+            "series": [*keys, *candidates(header, draft.names("issued"))],  # Each issue has one row for a time.
             "time": draft.names("time"),
             "target": names[0],
             "features": names,
@@ -133,4 +169,6 @@ def _steps_ahead(draft: Draft, table: Sampled, usable: dict[str, Profile], data:
             name: logs.way_of(name) if usable[name].holds == "number" else "last" for name in names
         }
         draft.propose_by_column("data.aggregate", ways, "The rows of a joined table within one step become one.")
+    if steps.max() <= 0:  # An archive of forecasts was known ahead, although it ends with the data.
+        steps = np.full(len(names), _usual_lead(draft, table.columns, step))
     return dict(zip(names, np.maximum(steps, 0).tolist(), strict=True))

@@ -15,13 +15,15 @@ from trainer.formats.values.zones import Offsets
 SEPARATOR = "\x1f"  # between the parts of a series id of several columns
 
 # `text` is a column that is only copied or hashed: trimmed and recoded, with no missing markers.
-Kind = ColumnType | Literal["text"]
+# `issued` is the column of `columns.issued`.
+Kind = ColumnType | Literal["text", "issued"]
 ARROW_TYPES: dict[Kind, pa.DataType] = {
     "number": pa.float32(),  # missing is NaN, never null
     "category": pa.string(),  # missing is null
     "text": pa.string(),  # empty is null
     "number_list": pa.list_(pa.float32()),  # never null, and no item is missing
     "category_list": pa.list_(pa.string()),
+    "issued": pa.int64(),  # as Chunk.time
 }
 
 
@@ -49,6 +51,11 @@ class Reading:
     def numbers(self) -> set[str]:
         """The columns that hold one number in each row."""
         return {name for name, kind in self.values.items() if kind == "number"}
+
+    @property
+    def issued(self) -> str | None:
+        """The column that says when each row became known, if one is read."""
+        return next((name for name, kind in self.values.items() if kind == "issued"), None)
 
     @property
     def meters(self) -> set[str]:
@@ -96,3 +103,4 @@ class Chunk:
     left_out: NDArray[np.bool_]  # a mask over the rows of the cells that it was made from
     absent: frozenset[str] = frozenset()  # the optional values that the file lacks
     offsets: Offsets | None = None  # the UTC offsets of the times that have one
+    issued_has_offsets: bool | None = None  # None without such a column

@@ -7,7 +7,8 @@ import pyarrow as pa
 
 from trainer.codec import Array
 from trainer.config import Part
-from trainer.data import hashing
+from trainer.data import hashing, known
+from trainer.data.examples import Reach
 from trainer.data.frame import Frame
 from trainer.data.prepare import Prepared
 from trainer.features.inputs import Field
@@ -17,6 +18,7 @@ Batch = dict[str, Array]
 Chosen = Iterable[tuple[Frame, Array]]  # frames, each with the rows that are the origins of some examples
 _BATCH_VALUES = 1 << 21
 _SAMPLED_BLOCKS = 256  # More are read only if these hold less than twice the sample.
+_INDEX = ("_leads", "_firsts", "_counts")  # the arrays of a `known.Index`
 
 
 def gather(rows: Array, origins: Array, field: Field) -> Array:
@@ -31,6 +33,41 @@ def gather(rows: Array, origins: Array, field: Field) -> Array:
         return np.asarray(rows[starts[:, None] + np.arange(steps)])
     windows = np.ndarray(len(rows) - steps + 1, f"V{steps * rows[:1].nbytes}", rows, strides=rows[:1].nbytes)
     return np.asarray(windows[starts].view(rows.dtype).reshape(len(starts), steps, *rows.shape[1:]))
+
+
+def arrays_of(view: View, frame: Frame) -> dict[str, Array]:
+    """Return the arrays that `cut` takes. Those of inputs have a frame's earlier versions after its rows."""
+    arrays = view.arrays(frame)
+    if frame.versions is None or not (inputs := _inputs(view.fields)):
+        return arrays
+    earlier, index = view.arrays(known.earlier_rows(frame)), known.Index.of(frame)
+    arrays |= {name: np.concatenate([arrays[name], earlier[name]]) for name in inputs}
+    return arrays | dict(zip(_INDEX, (index.leads, index.firsts, index.counts), strict=True))
+
+
+def cut(arrays: Mapping[str, Array], origins: Array, fields: Mapping[str, Field]) -> Batch:
+    """Return the examples at these origins, each with the versions of its inputs that were known there."""
+    batch = {name: gather(arrays[name], origins, field) for name, field in fields.items()}
+    if _INDEX[0] in arrays:
+        index, inputs = known.Index(*(arrays[name] for name in _INDEX)), _inputs(fields)
+        for reach in {field.reach for field in inputs.values()}:
+            places, versions = _known_otherwise(index, origins, reach)
+            for name in (name for name, field in inputs.items() if field.reach == reach):
+                batch[name].reshape(-1, *arrays[name].shape[1:])[places] = arrays[name][versions]
+    return batch
+
+
+def _inputs(fields: Mapping[str, Field]) -> dict[str, Field]:
+    """Return the fields that hold the user's columns, less the targets."""
+    return {name: each for name, each in fields.items() if (each.group or each.column) and each.group != "target"}
+
+
+def _known_otherwise(index: known.Index, origins: Array, reach: Reach) -> tuple[Array, Array]:
+    """Return the places in the windows, laid end to end, whose newest version came too late, and the versions seen."""
+    ahead = reach.offset + np.arange(reach.steps or 1, dtype=np.int32)
+    places = np.flatnonzero(gather(index.leads, origins, Field(reach, "int32")) < ahead)
+    examples, steps = np.divmod(places, len(ahead))
+    return places, index.find(origins[examples] + ahead[steps], ahead[steps])
 
 
 def unnest(lists: Array, dtype: str) -> tuple[Array, Array]:
@@ -54,9 +91,9 @@ def scan(view: View, chosen: Chosen, size: int = 4096) -> Iterator[Batch]:
     count = 0
     for frame, origins in chosen:
         if len(origins):
-            arrays = {name: np.ascontiguousarray(rows) for name, rows in view.arrays(frame).items()}
+            arrays = {name: np.ascontiguousarray(rows) for name, rows in arrays_of(view, frame).items()}
             for some in np.split(origins, range(size - count, len(origins), size)):
-                held.append({name: gather(arrays[name], some, field) for name, field in view.fields.items()})
+                held.append(cut(arrays, some, view.fields))
                 if (count := count + len(some)) == size:
                     yield joined(held)
                     held, count = [], 0

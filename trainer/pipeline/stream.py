@@ -12,7 +12,7 @@ from trainer.data.examples import window_of
 from trainer.data.order import LANES, POOL, Order
 from trainer.data.partition.sketch import run_starts
 from trainer.data.prepare import Prepared
-from trainer.pipeline.gather import Batch, gather, joined
+from trainer.pipeline.gather import Batch, arrays_of, cut, joined
 from trainer.pipeline.views import REAL, View
 
 RESIDENT_BLOCKS = LANES * POOL * 3 // 2  # each lane's pool, and room for those moving on to their next
@@ -50,7 +50,7 @@ class Stream:
                 planned, _, origins = self._planned
                 chosen = origins[step - planned.start : steps.stop - planned.start]
                 step, chosen = step + len(chosen), chosen.ravel()
-                batch = {name: gather(self._arena[name], chosen, field) for name, field in self.view.fields.items()}
+                batch = cut(self._arena, chosen, self.view.fields)
                 pieces.append(batch | {REAL: (chosen >= self._rows).astype(np.float32)})
         return pieces[0] if len(pieces) == 1 else joined(pieces)
 
@@ -73,6 +73,7 @@ class Stream:
         self._resident.clear()
         self._origins = np.zeros((blocks + 1, self._rows), np.int32)
         self._origins[0, 0] = window_of(self._prepared.job).length - 1
+        self._arena.clear()
         for name, field in self.view.fields.items():
             shape = ((blocks + 1) * self._rows, *([field.width] if field.width else []))
             self._arena[name] = np.empty(shape, object) if field.is_list else np.zeros(shape, field.dtype)
@@ -88,12 +89,14 @@ class Stream:
         for block, frame in zip(
             absent, threaded(self._prepared.frame, absent, self._prepared.cache.threads), strict=True
         ):
-            origins, arrays = self._prepared.origins(frame, self._part), self.view.arrays(frame)
+            origins, arrays = self._prepared.origins(frame, self._part), arrays_of(self.view, frame)
             assert len(origins) == self.order.counts[block]
             full = len(self._resident) == len(self._origins) - 1
             place = self._resident.popitem(last=False)[1] if full else len(self._resident) + 1
             self._origins[place, : len(origins)] = origins
             for name, rows in arrays.items():
+                if name not in self._arena:  # It is no field, but a part of the index of versions.
+                    self._arena[name] = np.zeros(self._origins.size, rows.dtype)
                 self._arena[name][place * self._rows :][: len(rows)] = rows
             self._resident[block], self._first_rows[block] = place, place * self._rows
 

@@ -124,7 +124,8 @@ class Trained:
             "join": self.job.columns.time and (theirs.join or ours.join),
         }
         data = theirs.model_copy(update={"gaps": steps.gaps, "aggregate": steps.aggregate} | tables)
-        columns = self.job.columns.model_copy(update={"keep": job.columns.keep})
+        issued = window and (job.columns.issued or self.job.columns.issued)  # which belongs to the tables
+        columns = self.job.columns.model_copy(update={"keep": job.columns.keep, "issued": issued})
         later = {"cache": job.cache, "output": job.output, "forecast": self.job.forecast}
         later |= {"forecast": job.forecast} if self.gives_sums_of(job) else {}
         return self.job.model_copy(update={"data": data, "columns": columns, "window": window} | later)

@@ -23,6 +23,7 @@ from trainer.data.partition.parse import ParsedFiles
 from trainer.data.partition.pieces import VALUE, with_columns, without_nulls
 from trainer.data.partition.sketch import place_in_run, run_starts
 from trainer.data.partition.time_index import TimeIndex
+from trainer.data.partition.versions import VERSIONS
 from trainer.data.tables import show_id
 from trainer.data.timeline import LATEST, Step
 from trainer.errors import InputError
@@ -135,6 +136,8 @@ class Assembler:
         changes["added"] = int((own & (files < 0)).sum())
         breaks = series_starts(self.job, rows)
         internal: dict[str, Any] = {"series": rows["series"], "key": keys, "time": times, "own": own, "file": files}
+        if VERSIONS in rows.schema.names:
+            internal[VERSIONS] = rows[VERSIONS]
         if self.job.window and not self.job.masks:
             gaps = breaks.copy()
             gaps[1:] |= ~self.step.follows(times)

@@ -23,6 +23,7 @@ from trainer.data.partition.routing import Pieces, Spill, in_file_order, spilled
 from trainer.data.partition.rows import Rows
 from trainer.data.partition.sketch import run_starts
 from trainer.data.partition.time_index import TimeIndex
+from trainer.data.partition.versions import VERSIONS
 from trainer.data.steps import StepFinder
 from trainer.data.timeline import EARLIEST, LATEST, Step
 from trainer.errors import InputError
@@ -42,7 +43,7 @@ class Built(Changes):
     series: Span  # the table of its series' keys and ids
     times: Span  # the table of its number of rows at each time
     blocks: list[Span]
-    block_rows: int  # the rows of its largest block, once that is loaded
+    block_rows: int  # the rows of its largest block once that is loaded, with those of earlier versions
     rows: int  # the owned rows, less those of files that the split gives to a part as a whole
     start: int  # the start of the range of time that it owns
     overlap: int  # the first time that it holds
@@ -52,6 +53,12 @@ class Built(Changes):
 
 def _slice_entry(entry: str, number: int) -> str:
     return f"{entry}-{number}" if number else entry
+
+
+def _bytes_of(reading: Reading) -> int:
+    """Return a rough size in memory of one row with these columns."""
+    sizes = {"number": 4, "issued": 8, "category": 16, "text": 24}
+    return 32 + sum(sizes.get(kind, 64) for kind in reading.values.values())
 
 
 @dataclass(frozen=True)
@@ -95,9 +102,9 @@ class Partitioner:
 
     @property
     def _row_bytes(self) -> int:
-        """Return a rough size of one row in memory."""
-        return 32 + sum(
-            {"number": 4, "category": 16, "text": 24}.get(kind, 64) for kind in self.reading.values.values()
+        """Return a rough size of one row in memory, with its versions."""
+        return _bytes_of(self.reading) + sum(
+            each.versions_per_row * _bytes_of(each.rows.reading) for each in self.joins.tables
         )
 
     def _build(self, times: sketch.Histogram, step: Step) -> list[Built]:
@@ -278,7 +285,8 @@ class Partitioner:
             }
             for block, size in self._blocks(rows):
                 meta["blocks"].append(pack.add(block))
-                meta["block_rows"] = max(meta["block_rows"], size)
+                earlier = len(block[VERSIONS].flatten()) if VERSIONS in block.schema.names else 0
+                meta["block_rows"] = max(meta["block_rows"], size + earlier)
             if self.job.masks and meta["blocks"]:
                 meta["last"] = padding.last_time(step, rows)
             pack.meta = meta

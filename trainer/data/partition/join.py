@@ -16,10 +16,10 @@ import pyarrow.compute as pc
 from trainer.cluster.tasks import Task
 from trainer.cluster.team import Team
 from trainer.codec import Array
-from trainer.config import Job
+from trainer.config import Aggregation, Job
 from trainer.data import hashing
 from trainer.data.cache import Cache
-from trainer.data.partition import layout, sketch
+from trainer.data.partition import aggregate, layout, sketch, versions
 from trainer.data.partition.assemble import differ, refuse_unordered
 from trainer.data.partition.changes import Changes, Matches
 from trainer.data.partition.layout import Partition
@@ -27,8 +27,9 @@ from trainer.data.partition.pieces import VALUE, check_dated, empty, with_column
 from trainer.data.partition.routing import Pieces, Spill, in_file_order, spilled
 from trainer.data.partition.rows import Rows
 from trainer.data.partition.time_index import TimeIndex
+from trainer.data.partition.versions import Versions
 from trainer.data.static import Unmatched
-from trainer.data.tables import Table, Tables
+from trainer.data.tables import LIKE_ISSUED, Table, Tables
 from trainer.data.timeline import EARLIEST, Step
 from trainer.errors import InputError
 from trainer.formats import SEPARATOR
@@ -45,6 +46,7 @@ class Joined:
     rows: Rows
     pieces: Pieces
     is_plan: bool
+    ways: Mapping[str, Aggregation]  # of a table with versions, whose rows are aggregated only as they are joined
 
     @classmethod
     def read(cls, table: Table, data: Rows, cache: Cache, team: Team, is_plan: bool) -> "Joined":
@@ -53,19 +55,50 @@ class Joined:
         reading = table.reading(job, job.columns.time)
         columns = {"series": table.ids, "target": table.columns, "features": (), "known_future": ()}
         table_job = job.model_copy(update={"data": reading.data, "columns": job.columns.model_copy(update=columns)})
+        ways = aggregate.ways_of(table_job, reading) if table.issued else {}
+        if aggregate.goes_by_time(ways):
+            raise InputError(
+                f"The table {table.name} has versions, which data.aggregate cannot take by rise or time_mean. "
+                "Aggregate its columns in another way, such as mean."
+            )
+        if ways:
+            table_job = table_job.model_copy(update={"data": reading.data.model_copy(update={"aggregate": {}})})
         steps = data.grid and replace(data.grid, nearest=False)
         rows = Rows.read(table_job, reading, cache, lambda parser: parser.files(table.files, (), team), steps)
         rows.check(team)
         check_dated({data.dated: data.parsed.urls[0], rows.dated: table.name})
-        return cls(table, rows, Pieces(rows.parsed.units, cache), is_plan)
+        return cls(table, rows, Pieces(rows.parsed.units, cache), is_plan, ways)
+
+    @cached_property
+    def versions_per_row(self) -> int:
+        """About how many of its rows match one row of the data where they lie densest. It is 0 without versions."""
+        times, grid = self.rows.parsed.sketch, self.rows.grid
+        if not self.table.issued or not times:
+            return 0
+        own = Step.most_common(sketch.distances(times["keys"], times["times"]), self.rows.dated)
+        steps = max(2 ** times["shift"] / (grid.step(self.rows.dated) if grid else own).length, 1)
+        count = times["counts"].max() / steps / sketch.distinct_count(times["lowest"])
+        return int(2 ** max(round(np.log2(count)), 0))  # A power of two stays as it is when a day is added.
 
     def range_for(self, job: Job, partition: Partition) -> Partition:
         """Return the range of the table that this partition may need: all buckets, unless it has the whole key."""
         whole_key = job.window and self.table.by == job.columns.series
         return partition if whole_key else replace(partition, bits=0, bucket=0)
 
-    def load(self, spill: Spill, keys: Array, times: Array, most: int) -> pa.RecordBatch | None:
-        """Return the table's rows for these keys and times, sorted by their `_places`, or None if it has none."""
+    def match(
+        self, job: Job, spill: Spill, rows: pa.RecordBatch, most: int, step: Step
+    ) -> tuple[pa.RecordBatch | None, Array]:
+        """Return the table's rows for these of the data, and the index of the last that matches each, or -1."""
+        keys = self.table.keys_of(job, rows["series"])
+        if (table_rows := self._load(spill, keys, rows["time"].to_numpy(), most)) is None:
+            return None, np.full(len(rows), -1)
+        self._refuse_double_matches(job, table_rows, step)
+        places, table_places = _places(keys, rows), _places(table_rows["key"].to_numpy(), table_rows)
+        at = np.maximum(np.searchsorted(table_places, places, "right") - 1, 0)
+        return table_rows, np.where(table_places[at] == places, at, -1)
+
+    def _load(self, spill: Spill, keys: Array, times: Array, most: int) -> pa.RecordBatch | None:
+        """Return the table's rows for these keys and times, sorted by `_identities`, or None if it has none."""
         if not spill.rows or not len(keys):
             return None
         if self.rows.job.data.aggregate:
@@ -78,11 +111,33 @@ class Joined:
                 each.filter(pc.is_in(pa.array(_places(each["key"].to_numpy(), each)), wanted))
                 for each in spill.batches()
             )
-        return rows.take(np.argsort(_places(rows["key"].to_numpy(), rows), kind="stable")) if len(rows) else None
+        return rows.take(np.lexsort(self._identities(rows)[::-1])) if len(rows) else None
 
-    def refuse_double_matches(self, job: Job, rows: pa.RecordBatch, places: Array, step: Step) -> None:
+    def _identities(self, rows: pa.RecordBatch) -> list[Array]:
+        """Return what tells the table's rows apart: their places, and any times within a step and times of issue."""
+        names = [aggregate.STAMP] if self.ways else []
+        names += [VALUE + self.table.issued] if self.table.issued else []
+        return [_places(rows["key"].to_numpy(), rows), *(rows[name].to_numpy() for name in names)]
+
+    def versions(self, job: Job, rows: pa.RecordBatch, at: Array, step: Step) -> dict[str, Versions]:
+        """Return each column's versions for the data's rows, from what `match` has returned, if the table has any."""
+        if not self.table.issued or not job.window:
+            return {}
+        places, *stamps, issued = self._identities(rows)
+        is_new_step = sketch.run_starts(places)
+        is_new_time = is_new_step | sketch.run_starts(stamps[0]) if stamps else is_new_step
+        steps, times = np.cumsum(is_new_step) - 1, np.cumsum(is_new_time) - 1
+        leads = np.minimum(versions.leads_of(step, rows["time"].to_numpy(), issued), job.window.reach)
+        found = {}
+        for name in self.table.columns:
+            own = Versions.of(times[::-1], leads[::-1], rows[VALUE + name][::-1])
+            own = own.aggregated(steps[is_new_time], self.ways[name], step) if self.ways else own
+            found[name] = own.for_rows(np.where(at < 0, -1, steps[at]))
+        return found
+
+    def _refuse_double_matches(self, job: Job, rows: pa.RecordBatch, step: Step) -> None:
         """Refuse two different rows for one key and time, unless the job takes the later and that can be told."""
-        repeats = np.flatnonzero(~sketch.run_starts(places))
+        repeats = np.flatnonzero(~np.logical_or.reduce([sketch.run_starts(each) for each in self._identities(rows)]))
         for name in self.table.columns if len(repeats) and job.data.duplicates == "error" else ():
             if len(conflicts := repeats[differ(rows[VALUE + name], repeats)]):
                 one, other = rows.slice(int(conflicts[0]) - 1, 2).select(["file", "line", "series", "time"]).to_pylist()
@@ -91,10 +146,24 @@ class Joined:
                 key = f" If they are for different series, name that column {' or '.join(lacked)}." * bool(lacked)
                 raise InputError(
                     f"A joined table has two rows for {self.show(one['series'], one['time'], step)} that differ in "
-                    f"{name!r}, at {first} and {second}. Remove one, or name {name} in data.aggregate to make one of "
-                    f"them.{key}"
+                    f"{name!r}, at {first} and {second}. {self._way_out_of_double_matches(name)}{key}"
                 )
         refuse_unordered(self.rows.parsed, rows, repeats, self.table.columns, partial(self.show, step=step))
+
+    def _way_out_of_double_matches(self, name: str) -> str:
+        merge = f"name {name} in data.aggregate to make one of them."
+        if self.table.issued:
+            finer = f" If the table has a finer step than the data, {merge}" if self.rows.grid and not self.ways else ""
+            return f"Remove one, or give each its own time in {self.table.issued!r}, with its UTC offset.{finer}"
+        if self.like_issued:
+            return f"If they are versions, and {self.like_issued!r} says when each became known, set columns.issued."
+        versioned = "If they are versions, such as the forecasts of two days, say in columns.issued when each came."
+        return f"Remove one, or {merge} {versioned}"
+
+    @property
+    def like_issued(self) -> str | None:
+        """The name of a column that the job does not read, and that seems to say when each row became known."""
+        return None if self.table.issued else next(filter(LIKE_ISSUED.search, self.table.unused), None)
 
     def whole_ids(self, job: Job, ids: pa.Array) -> pa.Array:
         """Return the table's ids as the data spells them, with an empty part for each key column that it lacks."""
@@ -168,6 +237,16 @@ class Joins:
         """Return the names of the columns that the tables supply."""
         return frozenset(name for each in self.tables for name in each.table.columns)
 
+    @property
+    def versioned(self) -> list[str]:
+        """Return the names of the columns that have versions in some table."""
+        return sorted({name for each in self.tables if each.table.issued for name in each.table.columns})
+
+    @property
+    def taken_as_known(self) -> list[str]:
+        """Return the known-future columns without versions, whose last values every origin sees."""
+        return [name for name in self.data.job.columns.known_future if name not in self.versioned]
+
     @cached_property
     def _ahead(self) -> list[Joined]:
         """Return the tables whose rows after the data's end are of use."""
@@ -225,11 +304,13 @@ class Joins:
 
     def identity(self, partition: Partition) -> list[object]:
         """Return all about the tables that affects this partition, for the name of its cache entry."""
+        window = self.data.job.window
         return [
             [
                 [unit["entry"] for unit in each.pieces.units_feeding(each.range_for(self.data.job, partition))],
                 [each.table.by, each.is_plan, min(max(self.end, partition.overlap - 1), partition.stop)],
                 each.rows.identity(partition.overlap, partition.stop),
+                each.table.issued and window and [each.ways, window.reach],
             ]
             for each in self.tables
         ]
@@ -252,22 +333,26 @@ class Joins:
         """Return the rows with the tables' values, and count in `changes` the `own` rows with and without a match."""
         job, matched = self.data.job, []
         future = rows["time"].to_numpy() > self.end
+        # Where a column has versions, a value that has no time of issue is an observation, known once its step is.
+        offered = {name: [Versions.single(rows[VALUE + name], 0)] for name in self.versioned}
         for joined, spill in zip(self.tables, spills, strict=True):
-            keys = joined.table.keys_of(job, rows["series"])
-            places, found = _places(keys, rows), np.zeros(len(rows), bool)
-            if (table_rows := joined.load(spill, keys, rows["time"].to_numpy(), most)) is not None:
-                table_places = _places(table_rows["key"].to_numpy(), table_rows)
-                joined.refuse_double_matches(job, table_rows, table_places, step)
-                at = np.maximum(np.searchsorted(table_places, places, "right") - 1, 0)
-                found = (table_places[at] == places) & (future | (not joined.is_plan))
-                for name in joined.table.columns:
-                    only_past = name in job.columns.features and job.window and job.window.lead
-                    supplied = without_nulls(
-                        table_rows[VALUE + name].take(pa.array(at, mask=~found | (future & bool(only_past))))
-                    )
-                    first, second = (supplied, rows[VALUE + name]) if joined.is_plan else (rows[VALUE + name], supplied)
-                    rows = with_columns(rows, {VALUE + name: pc.if_else(empty(first), second, first)})
-            matched.append(found)
+            table_rows, at = joined.match(job, spill, rows, most, step)
+            at = np.where(future, at, -1) if joined.is_plan else at
+            matched.append(at >= 0)
+            if table_rows is None:
+                continue
+            issued = joined.versions(job, table_rows, at, step)
+            for name in joined.table.columns:
+                only_past = name in job.columns.features and job.window and job.window.lead
+                column = issued[name].newest(len(rows)) if issued else table_rows[VALUE + name]
+                places = np.arange(len(rows)) if issued else at
+                supplied = without_nulls(column.take(pa.array(places, mask=(at < 0) | (future & bool(only_past)))))
+                first, second = (supplied, rows[VALUE + name]) if joined.is_plan else (rows[VALUE + name], supplied)
+                rows = with_columns(rows, {VALUE + name: pc.if_else(empty(first), second, first)})
+                if name in offered and joined.is_plan:
+                    offered[name].insert(0, Versions.single(supplied, versions.FURTHEST))
+                elif name in offered:
+                    offered[name].append(issued[name] if issued else Versions.single(supplied, 0))
         for joined, found in zip(self.tables, matched, strict=True):
             lacking = np.logical_or.reduce([empty(rows[VALUE + name]) for name in joined.table.columns])
             absent = np.flatnonzero(own & ~future & ~found & lacking)
@@ -277,7 +362,7 @@ class Joins:
             )
             shown = [joined.show(id_, time, step) for id_, time in examples]
             changes["matches"].append(Matches(found=int((own & found).sum()), absent=len(absent), examples=shown))
-        return rows
+        return versions.with_earlier(job, step, rows, offered, changes) if offered else rows
 
     def unmatched(self, changes: Sequence[Changes], step: Step, strict: bool) -> list[Unmatched]:
         """Return the rows that each table has no match for, counted. Refuse a table that does not fit the data."""
@@ -320,6 +405,17 @@ class Joins:
                 f"The table {joined.table.name} has a row each {table_step}, and the data's step is {step}. Say in "
                 f"data.aggregate how its rows become one for each step, as in {{{joined.table.columns[0]}: mean}}."
             )
+
+    def version_warnings(self) -> Iterator[str]:
+        """Yield a warning for each table that seems to have versions, of which the job lets every origin see one."""
+        data = self.data.job.data
+        for each in self.tables if self.data.job.window and (data.duplicates == "last" or data.aggregate) else ():
+            if each.like_issued and not each.is_plan:
+                yield (
+                    f"The table {each.table.name} has the column {each.like_issued!r}. If that says when each row "
+                    "became known, set columns.issued, or the model learns and is scored on values from after its "
+                    "origins."
+                )
 
     def plan_warnings(self, series: Iterable[pa.Array]) -> Iterator[str]:
         """Yield a warning for each part of the plan that changes nothing. `series` has the ids of each shard."""

@@ -16,6 +16,7 @@ from trainer.config import Job, Window
 from trainer.data.partition.assemble import series_starts
 from trainer.data.partition.layout import Partition
 from trainer.data.partition.pieces import TARGET, VALUE
+from trainer.data.partition.versions import VERSIONS
 from trainer.data.partition.wild import WILD
 from trainer.data.timeline import Step
 
@@ -128,7 +129,7 @@ class Padding:
             "ends": own | (distance > rows[_UNOWNED].to_numpy()[source]),
             "run": np.minimum(places - segments[source] + 1, window.span).astype(np.int32),
         }
-        stepped = {VALUE + name for name in columns.features + columns.planned}
+        stepped = {VERSIONS, *(VALUE + name for name in columns.features + columns.planned)}
         stepped |= {prefix + name for name in columns.target for prefix in (TARGET, WILD)}
         for name, column in zip(rows.schema.names, rows.columns, strict=True):
             if name in stepped:

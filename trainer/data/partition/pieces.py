@@ -137,7 +137,8 @@ class PieceWriter:
                 continue
             contents["dated"], dated[chunk.dated] = chunk.dated, url
             check_dated(dated)
-            contents["zoned"] = list((dict(contents["zoned"]) | {bool(chunk.offsets): url}).items())
+            zoned = {} if chunk.issued_has_offsets is None else {chunk.issued_has_offsets: f"columns.issued of {url}"}
+            contents["zoned"] = list((dict(contents["zoned"]) | zoned | {bool(chunk.offsets): url}).items())
             self._offsets = merged_offsets([self._offsets, chunk.offsets])
             last = 0 if chunk.time is None else _bounds(chunk.time)[1]
             for name in chunk.values:

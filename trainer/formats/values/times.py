@@ -79,7 +79,8 @@ class Times:
         order = re.match(r"%-?([dm])[-/.]%-?[dm][-/.]%[yY]", time_format or "")
         self._day_first = order[1] == "d" if order else None
         self._conventions = conventions or Conventions("")
-        self._local = LocalTimes(Zone.named(data.timezone), self._name, self._conventions) if data.timezone else None
+        self._zone = Zone.named(data.timezone)
+        self._local = LocalTimes(self._zone, self._name, self._conventions) if data.timezone else None
         self._order_assumed = False
         self._zoned: bool | None = None
         self._clock_ranges: bool | None = None
@@ -334,6 +335,28 @@ class Times:
             problem = "has no UTC offset, and earlier times have" if self._zoned else "is the first with a UTC offset"
             way = "give one to all times or to none, or set data.timezone"
             raise faults.refuse(self._name, row, f"{shown(_joined(columns), row)} {problem}; {way}")
+
+
+class IssueTimes(Times):
+    """IssueTimes reads when the rows of one file became known. Such times need not be in any order."""
+
+    has_offsets = False
+
+    def _instants(
+        self, read: _Read, columns: Sequence[pa.Array], series: pa.Array | None, flags: Mask | None, faults: Faults
+    ) -> Integers:
+        """Return the times as instants. One that the clocks repeat is taken as the later, so that it is never early."""
+        local = self._zone.instants(read.time, later=True)
+        if read.offsets is None:
+            return local
+        zoned = read.valid & (read.offsets != NO_OFFSET)
+        self.has_offsets |= bool(zoned.any())
+        return np.where(zoned, read.time - read.offsets, local)
+
+
+def is_iso(column: pa.Array) -> bool:
+    """Say whether a column holds typed times, or begins with times that are spelt as in ISO 8601."""
+    return column.type != pa.string() or bool(matching(column[:100], r"^\d{4}-\d\d-\d\d([ T]|$)").any())
 
 
 def _swappable_dates(spelt: Spelt) -> list[str]:

@@ -1,7 +1,7 @@
 """Cells become typed chunks here. It is the one place where a cell gets its value, whatever the format."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from trainer.formats.reading import ARROW_TYPES, SEPARATOR, Chunk, Reading
 from trainer.formats.values import lists, numbers
 from trainer.formats.values.numbers import NumberColumn
 from trainer.formats.values.texts import as_text, as_words, recoded, single
-from trainer.formats.values.times import Times
+from trainer.formats.values.times import IssueTimes, Times, is_iso
 
 _MARKS = {".": clues.POINTS, ",": clues.COMMAS}
 
@@ -39,10 +39,12 @@ class Typist:
         self._searched = False
 
         # As a method, this would make a reference cycle, and keep the file's bytes until the garbage collector runs.
-        def all_times() -> Iterator[list[pa.Array]]:
-            return (_time_columns(reading, cells, Faults(url, cells)) for cells in again())
+        def all_times(names: Sequence[str] = reading.time) -> Iterator[list[pa.Array]]:
+            return (_time_columns(reading, names, cells, Faults(url, cells)) for cells in again())
 
+        self._all_times = all_times
         self._times = Times(reading.time, reading.data, all_times, self._conventions) if reading.time else None
+        self._issue_times: IssueTimes | None = None
 
     def chunk(self, cells: Cells) -> Chunk:
         """Return the typed rows of one run, and an account of those that cannot be read."""
@@ -52,9 +54,10 @@ class Typist:
             self._check_type(name, column.type)
         values = self._numbers(cells, faults)
         series = self._series(cells, faults) if reading.series else None
-        time = None
-        if self._times:
-            time = pa.array(self._times.read(_time_columns(reading, cells, faults), self._mark, faults, series))
+        issued = None
+        if reading.issued:
+            issued = values[reading.issued] = self._issued(reading.issued, cells, faults)
+        time = self._time(self._times, cells, faults, series, issued) if self._times else None
         absent = frozenset(reading.values.keys() - cells.columns.keys())
         for name, kind in reading.values.items():
             if name in absent:
@@ -62,7 +65,7 @@ class Typist:
                 values[name] = pa.repeat(pa.scalar(nothing, ARROW_TYPES[kind]), len(cells.lines))
             elif kind.endswith("list"):
                 values[name] = self._list(name, cells.columns[name], faults)
-            elif kind != "number":
+            elif kind not in ("number", "issued"):
                 values[name] = _words(
                     self._reading, name, single(cells.columns[name], name, faults), kind == "category"
                 )
@@ -82,7 +85,29 @@ class Typist:
             left_out=faults.rows,
             absent=absent,
             offsets=self._times.offsets if self._times else None,
+            issued_has_offsets=self._issue_times.has_offsets if self._issue_times else None,
         )
+
+    def _time(
+        self, times: Times, cells: Cells, faults: Faults, series: pa.Array | None, issued: pa.Array | None
+    ) -> pa.Array:
+        """Return each row's time. In a repeated hour, the order of the rows of one series and one issue decides."""
+        reading = self._reading
+        if issued is not None and reading.data.timezone:
+            series = pc.binary_join_element_wise("" if series is None else series, issued.cast(pa.string()), SEPARATOR)
+        time = times.read(_time_columns(reading, reading.time, cells, faults), self._mark, faults, series)
+        if self._issue_times and {times.dated, self._issue_times.dated} == {True, False}:
+            problem = f"it must be like {', '.join(reading.time)}, but one holds dates and the other numbers"
+            raise faults.refuse(str(reading.issued), 0, f"{problem}; correct it, or columns.issued")
+        return pa.array(time)
+
+    def _issued(self, name: str, cells: Cells, faults: Faults) -> pa.Array:
+        """Return when each row became known. `data.time_format` applies, unless the cells are plainly ISO 8601."""
+        data, columns = self._reading.data, _time_columns(self._reading, [name], cells, faults)
+        if not self._issue_times:
+            data = data.model_copy(update={"time_format": None}) if is_iso(columns[0]) else data
+            self._issue_times = IssueTimes([name], data, functools.partial(self._all_times, [name]), self._conventions)
+        return pa.array(self._issue_times.read(columns, self._mark, faults))
 
     def _check_type(self, name: str, kind: pa.DataType) -> None:
         inner = getattr(kind, "value_type", kind)
@@ -248,9 +273,9 @@ def _words(reading: Reading, name: str, column: pa.Array, marked: bool = False) 
     return recoded(texts, reading.recode.get(name, {}), missing)
 
 
-def _time_columns(reading: Reading, cells: Cells, faults: Faults) -> list[pa.Array]:
+def _time_columns(reading: Reading, names: Sequence[str], cells: Cells, faults: Faults) -> list[pa.Array]:
     columns = []
-    for name in reading.time:
+    for name in names:
         column = single(cells.columns[name], name, faults)
         is_utc = reading.data.timezone and reading.instants.get(name, name in cells.instants)
         if is_utc and pa.types.is_timestamp(column.type) and not column.type.tz:
