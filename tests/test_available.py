@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 
 import trainer
 from tests.nights import SALES, SETTINGS, Nights, day
@@ -10,6 +11,7 @@ from tests.shops import shops
 from tests.support import assert_close, write_job
 from trainer.data.listing import list_files
 from trainer.data.prepare import prepare
+from trainer.drafting import draft
 from trainer.errors import InputError
 from trainer.forecasts.origins import chooser
 from trainer.recipes.check import check
@@ -193,3 +195,29 @@ def test_a_plain_row_that_could_not_sell_is_not_learnt_from_and_is_predicted_as_
     job = write_job(tmp_path, {"data/a.csv": frame.to_csv(index=False)}, columns=columns, model={"kind": "trees"})
     trainer.train(job)
     assert_close(trainer.predict(job, pd.DataFrame({"x": [1.5, 1.5], "open": [1, 0]})).y, [150, 0], 0.02)
+
+
+def drafted(folder, frame, *settings):
+    frame.to_csv(folder / "sales.csv", index=False)
+    return draft([str(folder / "sales.csv")], ["columns.target=sales", f"output={folder}/output", *settings])
+
+
+@pytest.mark.parametrize("planned", [True, False])
+def test_init_offers_it_in_a_line_that_only_needs_its_sign_removed(tmp_path, planned):
+    frame = stocked((TRUE.shop == "s00") & AHEAD.between(-11, 0)).assign(deal=AHEAD % 5 // 4)
+    text = drafted(tmp_path, frame if planned else frame[AHEAD <= 0])
+    assert "available" not in yaml.safe_load(text)["columns"]
+    (tmp_path / "job.yaml").write_text(text.replace("# available:", "available:"))
+    assert check(trainer.Job.load(tmp_path / "job.yaml"))["unavailable"] == 12
+
+
+def test_init_says_how_to_turn_a_column_round(tmp_path):
+    frame = stocked(AHEAD % 20 == 3)
+    text = drafted(tmp_path, frame.assign(closed=1 - frame.pop("in_stock")))
+    assert "# available: closed" in text and "recode" in text
+
+
+def test_init_does_not_offer_a_promotion_of_a_slow_seller(tmp_path):
+    draw = np.random.RandomState(0)
+    deal = draw.rand(len(TRUE)) < 0.1
+    assert "# available" not in drafted(tmp_path, TRUE.assign(deal=deal * 1, sales=draw.poisson(0.1 + deal)))

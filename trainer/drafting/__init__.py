@@ -12,7 +12,7 @@ from typing import Any
 from trainer import storage
 from trainer.config import Job, Window, document
 from trainer.data.file_order import in_order
-from trainer.drafting import logs, row_times, sampling, sums, tables, training
+from trainer.drafting import availability, logs, row_times, sampling, sums, tables, training
 from trainer.drafting.columns import INPUTS, propose_inputs, propose_target
 from trainer.drafting.naming import job_name
 from trainer.drafting.profile import ColumnSample
@@ -34,7 +34,9 @@ def draft(patterns: Sequence[str], overrides: Sequence[str]) -> str:
         raise InputError(f"--set {unset[0]}: a job needs one; give it a value, or leave it to be drafted.")
     job = Draft(settings)
     rows = _complete(job, None)
-    planned = try_out(validated(Job, job.settings), rows.unread).partitioned.only_planned
+    prepared = try_out(validated(Job, job.settings), rows.unread)
+    availability.offer(job, prepared)
+    planned = prepared.partitioned.only_planned
     if len(planned) and not rows.unread and training.take_new_series(job, len(planned)):
         try_out(validated(Job, job.settings), rows.unread)
     return as_yaml(job)

@@ -19,6 +19,7 @@ class Draft:
 
     settings: dict[str, Any]
     remarks: dict[str, str] = field(default_factory=dict)
+    offers: dict[str, tuple[object, str]] = field(default_factory=dict)  # values that stay comments, with their remarks
 
     def __post_init__(self) -> None:
         for name, value in self.settings.items():

@@ -14,22 +14,26 @@ _WIDTH = 100
 def as_yaml(draft: Draft) -> str:
     """Return the text of the draft's job file."""
     heading = _comment("Drafted from the data. Read it through, then run `shardfit check` on it.", "")
-    return "\n".join([*heading, *_lines(draft.settings, draft.remarks)]) + "\n"
+    return "\n".join([*heading, *_lines(draft.settings, draft)]) + "\n"
 
 
-def _lines(settings: Mapping[str, Any], remarks: Mapping[str, str], section: str = "") -> Iterator[str]:
+def _lines(settings: Mapping[str, Any], draft: Draft, section: str = "") -> Iterator[str]:
     indent = "  " * bool(section)
     for key, value in settings.items():
-        yield from _comment(remarks.get(f"{section}.{key}".lstrip("."), ""), indent)
+        yield from _comment(draft.remarks.get(f"{section}.{key}".lstrip("."), ""), indent)
         line = f"{indent}{_flow(key)}: {_flow(value)}"
         if isinstance(value, dict) and value and not section:
             yield f"{_flow(key)}:"
-            yield from _lines(value, remarks, key)
+            yield from _lines(value, draft, key)
         elif len(line) <= _WIDTH or not isinstance(value, dict | list | tuple):
             yield line
         else:
             yield f"{indent}{_flow(key)}:"
             yield from _wrapped(value, indent + "  ")
+    for path, (value, remark) in draft.offers.items():
+        if path.startswith(f"{section}."):
+            yield from _comment(remark, indent)
+            yield f"{indent}# {path.removeprefix(f'{section}.')}: {_flow(value)}"
 
 
 def _wrapped(value: Mapping[str, Any] | Sequence[Any], indent: str) -> list[str]:
