@@ -97,12 +97,14 @@ def parser() -> argparse.ArgumentParser:
     predict.add_argument("--run-id", metavar="ID", help="this run's model instead")
     predict.add_argument("--plan", metavar="FILE", help="what if: its rows take the place of the known future")
     predict.add_argument("--samples", type=_at_least(1), metavar="N", help="write N seeded paths in place of quantiles")
+    predict.add_argument("--explain", action="store_true", help="add the usual forecast, and each input's effect on it")
     predict.add_argument("--left-out", metavar="FILE", help="list each series or row without a prediction, and why")
 
     command("track", "score the issued forecasts against what has happened since")
     plot = command("plot", "draw a series or a total with its issued forecasts and its coming one")
     plot.add_argument("--series", metavar="ID", help="such as north/12, total or state=NSW")
     plot.add_argument("--target", metavar="COLUMN", help="default: the first")
+    plot.add_argument("--explain", action="store_true", help="draw the coming forecast's parts too")
     plot.add_argument("--to", required=True, metavar="FILE", help=".png, .svg or .pdf")
 
     command("convert", "write the job's rows as TFRecord shards").add_argument("--to", required=True, metavar="DIR")

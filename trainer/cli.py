@@ -200,7 +200,7 @@ def _check_predict_flags(args: Namespace) -> None:
     def given(*names: str) -> list[str]:
         return ["--" + name.replace("_", "-") for name in names if getattr(args, name, None)]
 
-    for flag in given("part", "run_id", "plan", "samples") if args.issue else ():
+    for flag in given("part", "run_id", "plan", "samples", "explain") if args.issue else ():
         raise InputError(f"--issue stores the coming forecast of the model in service; leave out {flag}, or --issue.")
     for flag in () if args.issue else given("force", "pushgateway"):
         raise InputError(f"{flag} is for issuing a forecast; add --issue, or leave it out.")
@@ -228,7 +228,7 @@ def _predict(args: Namespace) -> int:
         result = (
             issue.issue(job, issue.Options(to, files, left_out, args.force, args.pushgateway), team)
             if args.issue
-            else predict(job, to, files, args.part, args.run_id, left_out, team, plan, args.samples)
+            else predict(job, to, files, args.part, args.run_id, left_out, team, plan, args.samples, args.explain)
         )
     if team.is_chief:
         _print(result)
@@ -246,7 +246,7 @@ def _plot(args: Namespace) -> None:
     job = _job(args)
     from trainer.recipes.track import plot
 
-    plot(job, args.series, args.target, _place(args.to))
+    plot(job, args.series, args.target, _place(args.to), args.explain)
     log.info(f"Wrote {_place(args.to)}")
 
 

@@ -124,11 +124,13 @@ def predict(
     plan: object = None,
     run_id: str | None = None,
     samples: int | None = None,
+    explain: bool = False,
 ) -> Any:
     """Return a pandas DataFrame of what `shardfit predict` writes, by the model in service or that of a run.
 
     Without a source it reads the job's files or, if it names none, what the model was trained from. A `plan`, which is
-    a file or a DataFrame, takes the place of the known future. `samples` asks for paths in place of quantiles.
+    a file or a DataFrame, takes the place of the known future. `samples` asks for paths in place of quantiles, and
+    `explain` for each forecast's parts.
     """
     from trainer.recipes.predict import answering_run, predict, run_with_model
     from trainer.runs.owner import own_output
@@ -148,7 +150,8 @@ def predict(
         if not job.data.files:
             job = job.model_copy(update={"data": job.data.model_copy(update={"files": trained.data.files})})
         planned = None if plan is None else plan_file(trained, plan, folder)
-        predict(job, str(to := Path(folder, "predictions.parquet")), files, part, run.id, plan=planned, samples=samples)
+        to = Path(folder, "predictions.parquet")
+        predict(job, str(to), files, part, run.id, plan=planned, samples=samples, explain=explain)
         return as_frame(to, trained, source)
 
 
@@ -183,16 +186,18 @@ def track(job: JobLike, source: object = None) -> "Track":
         return track(_served(job, source))
 
 
-def plot(job: JobLike, series: object = None, *, source: object = None, target: str | None = None) -> "Figure":
+def plot(
+    job: JobLike, series: object = None, *, source: object = None, target: str | None = None, explain: bool = False
+) -> "Figure":
     """Return a matplotlib figure of a series or a total: its past, its issued forecasts and its coming one.
 
-    A key of several columns is a tuple, or its parts joined by `/`.
+    A key of several columns is a tuple, or its parts joined by `/`. `explain` adds the coming forecast's parts.
     """
     from trainer.recipes.track import plot
 
     parts = series if isinstance(series, tuple | list) else [series]
     with left_alone():
-        return plot(_served(job, source), None if series is None else "/".join(map(str, parts)), target)
+        return plot(_served(job, source), None if series is None else "/".join(map(str, parts)), target, None, explain)
 
 
 def _asked(given: Mapping[str, Any], trained: Job, output: str) -> Job:

@@ -38,7 +38,7 @@ class Examples:
 class Forecast:
     """A Forecast holds a model's outputs by name, each [example, step, target, n], as `models/outputs.py` lists them.
 
-    `summing` may add `sum_mean`, `sum_quantiles` and `paths`.
+    `summing` may add `sum_mean`, `sum_quantiles` and `paths`, and `explaining` the parts.
     """
 
     examples: Examples

@@ -12,6 +12,7 @@ from trainer.codec import Array
 from trainer.data.examples import window_of
 from trainer.data.partition.sketch import run_starts
 from trainer.data.prepare import Prepared
+from trainer.forecasts.explaining import PARTS, SUMMABLE_PARTS
 from trainer.forecasts.forecast import Examples, Forecast
 from trainer.forecasts.paths import Paths
 from trainer.models.dependence import Dependence
@@ -20,6 +21,7 @@ from trainer.models.dependence import Dependence
 _PATHS, _PATHS_OF_MANY, _MANY_VALUES = 1024, 256, 100_000
 _VALUES_AT_ONCE = 1 << 19  # this many values of paths fit in the CPU's cache
 _MOST_UNKNOWN = 0.1  # A total is scored if series without an actual value make up at most this share of its forecast.
+_SUMMED = ("point", "mean", SUMMABLE_PARTS)  # the outputs that a total has the sum of
 
 
 class Summed(TypedDict):
@@ -41,7 +43,7 @@ class Totals:
     def add(self, forecast: Forecast, paths: Array | None = None) -> None:
         """Add these series' points, means, actual values and paths to their totals. Other origins count as `late`."""
         examples, outputs, groups = forecast.examples, forecast.outputs, self._prepared.groups
-        parts: dict[str, Array] = {name: outputs[name].astype(float) for name in ("point", "mean") if name in outputs}
+        parts: dict[str, Array] = {name: outputs[name].astype(float) for name in _SUMMED if name in outputs}
         parts |= {"count": np.ones((len(forecast), 1, 1, 1))} | ({} if paths is None else {"paths": paths})
         if examples.actual is not None:
             actual, expected = examples.actual[..., None].astype(float), parts.get("mean", parts.get("point", 0))
@@ -97,9 +99,7 @@ class Totals:
                 actual=None if actual is None else actual.astype(np.float32),
                 files=np.zeros(count, np.uint64),
             )
-            outputs: dict[str, Array] = {
-                name: sums[name].astype(np.float32) for name in ("point", "mean") if name in sums
-            }
+            outputs: dict[str, Array] = {name: sums[name].astype(np.float32) for name in _SUMMED if name in sums}
             yield Forecast(examples, outputs), sums.get("paths")
 
 
@@ -142,6 +142,10 @@ class Summing:
             if paths is not None:
                 outputs = {"quantiles": self._quantiles(paths.copy())} | forecast.outputs
                 forecast = replace(forecast, outputs=outputs, levels=self._levels)
+            if SUMMABLE_PARTS in forecast.outputs:  # The effects are sums. A median is none, so the rest is usual.
+                parts = forecast.outputs[SUMMABLE_PARTS].copy()
+                parts[..., 0] = forecast.value - parts[..., 1:].sum(-1)
+                forecast = replace(forecast, outputs=forecast.outputs | {PARTS: parts})
             yield self._with_sums(forecast, paths)
 
     def _with_sums(self, forecast: Forecast, paths: Array | None) -> Forecast:

@@ -8,10 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trainer.codec import Array
+from trainer.config import Job
 from trainer.data.frame import id_parts
 from trainer.data.groups import SERIES_LEVEL
 from trainer.data.listing import kinds_of
 from trainer.data.prepare import Prepared
+from trainer.forecasts.explaining import PARTS, effect_names
 from trainer.forecasts.forecast import Forecast
 from trainer.forecasts.origins import FileNames
 from trainer.formats import ARROW_TYPES, SEPARATOR
@@ -27,7 +29,14 @@ _PATTERNS = {
     "mean": "{}:mean",
     "sum_mean": "{}:sum_mean",
     "sum_quantile": "{}:sum_q{}",
+    "usual": "{}:usual",
+    "effect": "{}:effect:{}",
 }
+
+
+def part_roles(job: Job, target: str) -> list[Role]:
+    """Return the roles of a target's parts, in the order in which a forecast holds them."""
+    return [("usual", target), *(("effect", target, name) for name in effect_names(job))]
 
 
 def column_names(roles: Sequence[Role]) -> list[str]:
@@ -90,6 +99,9 @@ class Tabulator:
             columns["level",] = self._levels.take(examples.series[rows])
             for name in (name for name in job.forecast.columns if ("series", name) not in columns):
                 columns["group", name] = self._prepared.groups.columns[name].take(examples.series[rows])
+        for index, name in enumerate(job.columns.target if PARTS in outputs else ()):
+            for place, role in enumerate(part_roles(job, name)):
+                columns[role] = pa.array(outputs[PARTS][..., index, place].ravel())
         return columns
 
     def _sampled(self, forecast: Forecast) -> dict[Role, pa.Array]:

@@ -18,6 +18,7 @@ from trainer.data.split import Split
 from trainer.data.timeline import EARLIEST
 from trainer.errors import InputError, ShardfitError
 from trainer.forecasts import origins
+from trainer.forecasts.explaining import effect_names
 from trainer.forecasts.paths import MOST_PATHS
 from trainer.forecasts.predictions import Predictions
 from trainer.forecasts.summing import Totals
@@ -59,13 +60,18 @@ def predict(
     team: Team | None = None,
     plan: str | None = None,
     samples: int | None = None,
+    explain: bool = False,
 ) -> Predicted:
     """Write the predictions of a run's model, by default the one in service, to `to`. All workers call it together.
 
     `part` is a part of the split, or "all". Without it, each series' last window is predicted, or each plain row.
     `left_out` names a file for the list of series or rows without a prediction. `plan` names a table that replaces the
-    known future. `samples` asks for that many paths in place of quantiles.
+    known future. `samples` asks for that many paths in place of quantiles, and `explain` for each forecast's parts.
     """
+    if explain and samples:
+        raise InputError("--explain splits the forecast into parts, and --samples writes paths instead; leave out one.")
+    if explain and job.classifies:
+        raise InputError("--explain splits numbers into parts, and this job predicts classes; leave it out.")
     destinations = [to, left_out] if left_out else [to]
     for destination in destinations:
         check_destination(job, destination, files)
@@ -81,7 +87,7 @@ def predict(
     if part in PARTS and not files and team.is_chief:
         _compare_with_summary(trained, prepared, part)
     is_scored = bool(files) and not part and not window_of(trained.job).reach and prepared.last_time > EARLIEST
-    return write_predictions(trained, prepared, to, Asked(part, samples, is_scored), left_out, team)
+    return write_predictions(trained, prepared, to, Asked(part, samples, is_scored, explains=explain), left_out, team)
 
 
 def write_predictions(
@@ -131,6 +137,10 @@ def _report(trained: Trained, joined: "Joined", asked: Asked, left_out: str | No
     job, coverage = joined.predictions.job, joined.coverage
     if joined.caveat:
         log.warning(joined.caveat)
+    if asked.explains and not effect_names(job):
+        log.warning(
+            "The job has no columns.known_future, available or holidays, so the whole forecast is its usual part."
+        )
     if not asked.part:
         oddities.warn(joined.oddities)
     coverage.log()

@@ -66,8 +66,13 @@ def track(job: Job) -> Track:
     return result
 
 
-def plot(job: Job, series: str | None = None, target: str | None = None, to: str | None = None) -> "Figure":
-    """Draw the past of a series or a total, its issued forecasts and its coming one, and write that to `to`."""
+def plot(
+    job: Job, series: str | None = None, target: str | None = None, to: str | None = None, explain: bool = False
+) -> "Figure":
+    """Draw the past of a series or a total, its issued forecasts and its coming one, and write that to `to`.
+
+    The known-future inputs are drawn under it. `explain` adds the coming forecast's parts, which no archive holds.
+    """
     if to and not to.lower().endswith(_FORMATS):
         raise InputError(f"Cannot draw to {to}: name a file that ends in .png, .svg or .pdf.")
     if job.classifies:
@@ -75,10 +80,10 @@ def plot(job: Job, series: str | None = None, target: str | None = None, to: str
     trained, prepared, archive = _opened(job, "plot")
     stored, end = archive.origins(prepared.step), data_end(prepared)
     with tempfile.TemporaryDirectory(prefix="shardfit-") as folder:
-        if stored and stored[-1].name == name_of(end, prepared.step):
+        if stored and stored[-1].name == name_of(end, prepared.step) and not explain:
             columns = archive.read(stored.pop().name)[1]
         else:
-            written = write_predictions(trained, prepared, str(Path(folder, "coming.parquet")), Asked())
+            written = write_predictions(trained, prepared, str(Path(folder, "coming.parquet")), Asked(explains=explain))
             columns = predictions.columns_of(written["to"])
         figure = page.figure_of(prepared, archive, stored, levels_of(prepared, end, columns), series, target)
         if to:

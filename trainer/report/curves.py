@@ -1,6 +1,6 @@
 """A `Curve` is what a figure draws. It is kept apart from `plots`, since matplotlib is slow to import."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from trainer.codec import Array
 
@@ -13,3 +13,5 @@ class Curve:
     values: Array
     band: Array | None = None
     mean: Array | None = None
+    usual: Array | None = None  # of a forecast that is explained
+    effects: dict[str, Array] = field(default_factory=dict)

@@ -5,7 +5,9 @@ Those hold no text of the user's, which goes in captions.
 
 import base64
 import io
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -21,6 +23,7 @@ from trainer.training.progress import Epoch
 
 _MODEL, _COMING, _OBSERVED, _GREY, _FAINT = "#1667c9", "#d9730d", "#30363d", "#8c959f", "#e4e8ec"
 _MOST_POINTS = 2000  # More than a figure has room to show.
+_MOST_CATEGORIES = 6
 _GAP_STEPS = 4.5  # A longer distance breaks a line; a weekend among trading days does not.
 
 
@@ -56,11 +59,50 @@ def over_time(observed: Curve, predicted: Sequence[Curve], coming: Curve | None 
     return _data_uri(_series(_axes(9, 2.3), observed, predicted, coming))
 
 
-def titled(title: str, observed: Curve, predicted: Sequence[Curve], coming: Curve | None) -> Figure:
-    """Return what `over_time` draws as a matplotlib figure with a title, which is never read as a formula."""
-    axes = _series(_axes(10, 4), observed, predicted, coming)
+def titled(
+    title: str, observed: Curve, predicted: Sequence[Curve], coming: Curve | None, inputs: Mapping[str, Curve]
+) -> Figure:
+    """Return what `over_time` draws as a matplotlib figure, with the coming forecast's effects and the inputs under it.
+
+    No text of the user's is read as a formula.
+    """
+    explained = [coming] if coming and coming.effects else []
+    axes, *panels = _stacked_axes(10, [4, *(2 for _ in explained), *(1.4 for _ in inputs)])
+    _series(axes, observed, predicted, coming)
     axes.set_title(title, loc="left", fontsize=10, parse_math=False)
+    for forecast in explained:
+        _effects(panels.pop(0), forecast, np.diff(observed.time).min())
+    for panel, (name, curve) in zip(panels, inputs.items(), strict=True):
+        panel.set_title(name, loc="left", fontsize=9, parse_math=False)
+        if curve.values.dtype.hasobject:
+            _categories(panel, curve)
+        else:
+            _draw(panel, curve, _OBSERVED, "", 0.9)
     return _finished(axes)
+
+
+def _effects(axes: Axes, forecast: Curve, step: Any) -> None:
+    """Draw each step's effects as bars, with the gains stacked above 0 and the losses below it."""
+    above, below = np.zeros((2, len(forecast.time)))
+    bars = []
+    for effect in forecast.effects.values():
+        bars.append(axes.bar(forecast.time, effect, 0.8 * step, bottom=np.where(effect > 0, above, below)))
+        above, below = above + np.maximum(effect, 0), below + np.minimum(effect, 0)
+    axes.use_sticky_edges = False
+    axes.axhline(0, color=_GREY, linewidth=0.8)
+    axes.set_title("effects on the usual forecast", loc="left", fontsize=9)
+    for text in axes.legend(bars, list(forecast.effects), loc="upper left", ncols=4, frameon=False, fontsize=9).texts:
+        text.set_parse_math(False)
+
+
+def _categories(axes: Axes, curve: Curve) -> None:
+    """Draw a row of marks for each of the commonest categories."""
+    names = [name for name, _ in Counter(sorted(curve.values)).most_common(_MOST_CATEGORIES)]
+    for row, name in enumerate(names):
+        times = curve.time[curve.values == name]
+        axes.plot(times, np.full(len(times), row), "s", color=_OBSERVED, markersize=2)
+    axes.set_yticks(range(len(names)), [name[:9] for name in names], fontsize=7, parse_math=False)
+    axes.set_ylim(-0.5, max(len(names), 1) - 0.5)
 
 
 def _series(axes: Axes, observed: Curve, predicted: Sequence[Curve], coming: Curve | None) -> Axes:
@@ -106,6 +148,8 @@ def _draw(axes: Axes, curve: Curve, colour: str, label: str, width: float, overl
     axes.plot(time, values, color=colour, linewidth=width, marker="." if dots else "", markevery=dots, label=label)
     if curve.mean is not None:
         axes.plot(time, broken(curve.mean), color=colour, linewidth=0.8, linestyle="--", label=label and "its mean")
+    if curve.usual is not None:
+        axes.plot(time, broken(curve.usual), ".:", color=_OBSERVED, linewidth=1, markersize=2, label="usual")
     if curve.band is not None:
         low, high = broken(curve.band).T
         axes.fill_between(time, low, high, color=colour, alpha=0.18 / overlap, lw=0)
@@ -138,11 +182,24 @@ def calibration(tenths: Sequence[Tenth]) -> str:
 
 
 def _axes(width: float, height: float) -> Axes:
-    """Return the axes of a new figure of this size in inches.
+    """Return the axes of a new figure of this size in inches."""
+    return _stacked_axes(width, [height])[0]
+
+
+def _stacked_axes(width: float, heights: Sequence[float]) -> list[Axes]:
+    """Return axes of these heights in inches, from the top of a new figure down, which share their x-axis.
 
     The margins are fixed, which lines the figures up and saves the second draw that a layout engine needs.
     """
-    axes = Figure(figsize=(width, height)).add_axes((0.75 / width, 0.45 / height, 1 - 0.95 / width, 1 - 0.75 / height))
+    whole = sum(heights)
+    figure, stacked = Figure(figsize=(width, whole)), list[Axes]()
+    for height, bottom in zip(heights, whole - np.cumsum(heights), strict=True):
+        place = 0.75 / width, (bottom + 0.45) / whole, 1 - 0.95 / width, (height - 0.75) / whole
+        stacked.append(_styled(figure.add_axes(place, sharex=stacked[0] if stacked else None)))
+    return stacked
+
+
+def _styled(axes: Axes) -> Axes:
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.spines["bottom"].set_color(_GREY)
     axes.tick_params(length=0, labelsize=9, labelcolor="#57606a", pad=5)

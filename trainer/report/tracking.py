@@ -1,19 +1,23 @@
 """The page of `track` and the figure of `plot` are made here. Both show issued forecasts beside what happened."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trainer.codec import Array
 from trainer.data.examples import window_of
 from trainer.data.groups import SERIES_LEVEL
 from trainer.data.partition.pieces import VALUE
 from trainer.data.prepare import Prepared
 from trainer.errors import InputError, suggestion
+from trainer.forecasts.explaining import PARTS, effect_names
 from trainer.forecasts.table import places
 from trainer.formats import SEPARATOR
+from trainer.report import planned
 from trainer.report.curves import Curve
 from trainer.report.layout import Breakdown, template
 from trainer.report.samples import ranks_of, shown_steps
@@ -122,7 +126,10 @@ def figure_of(
         members = coming[SERIES_LEVEL].ids.filter(coming[level].members == places(members, coming[level].ids)[0])
     [curves] = _issued(prepared, archive, stored[-_DRAWN_ORIGINS:], [(level, key)], index)
     title = ", ".join(filter(None, [target, key.replace(SEPARATOR, "/")]))
-    return plots.titled(title, _past(prepared, members, index), curves, _curve(prepared, coming[level], key, index))
+    past, ahead = _past(prepared, members, index), _curve(prepared, coming[level], key, index)
+    times = _past_times(prepared, members)
+    last = coming[level].forecast.examples.times.max() if ahead else times[-1]
+    return plots.titled(title, past, curves, ahead, planned.curves(prepared, members, int(times[0]), int(last)))
 
 
 def _find(prepared: Prepared, coming: Mapping[str, Level], asked: str | None) -> _Wanted:
@@ -147,15 +154,22 @@ def _find(prepared: Prepared, coming: Mapping[str, Level], asked: str | None) ->
     raise InputError(f"There is no series or total {asked!r}.{suggestion(asked, known) or f' There are {some}, ...'}")
 
 
-def _past(prepared: Prepared, ids: pa.Array, target: int) -> Curve:
-    """Return the sum of these series over the last steps of the data or, if they have ended, over their own last."""
+def _past_times(prepared: Prepared, ids: pa.Array) -> Array:
+    """Return the times of the last steps of the data or, if these series have ended, of their own last."""
     lasts = prepared.statistics.series["last_seen"].to_numpy()[places(ids, prepared.series.ids)]
     end = min(int(lasts.max()), prepared.last_time) if prepared.job.continues_targets else prepared.last_time
     back = np.arange(-shown_steps(prepared.job), 1)
-    times = prepared.step.shift(np.full(len(back), end), back)
+    return prepared.step.shift(np.full(len(back), end), back)
+
+
+def _past(prepared: Prepared, ids: pa.Array, target: int) -> Curve:
+    """Return the sum of these series over their last steps. In a total, a series that could not sell counts as 0."""
+    times, columns = _past_times(prepared, ids), prepared.job.columns
     every = np.broadcast_to(times, (len(ids), len(times)))
     rows = Actuals(prepared, int(times[0])).of(Wanted(ids, np.arange(len(ids)), every))
-    values = rows[VALUE + prepared.job.columns.target[target]].to_numpy().reshape(every.shape)
+    values = rows[VALUE + columns.target[target]].to_numpy().reshape(every.shape)
+    if columns.available and len(ids) > 1:
+        values = np.where(rows[VALUE + columns.available].to_numpy().reshape(every.shape) == 0, 0, values)
     return Curve(prepared.clock.stepping(prepared.step).local(times), values.sum(0, float))
 
 
@@ -181,4 +195,8 @@ def _curve(prepared: Prepared, level: Level, key: str, target: int) -> Curve | N
     band = None
     if len(forecast.levels) > 1:
         band = forecast.outputs["quantiles"][:, steps, target].reshape(len(times), -1)[:, [0, -1]]
-    return Curve(prepared.clock.stepping(prepared.step).local(times), values, band)
+    curve = Curve(prepared.clock.stepping(prepared.step).local(times), values, band)
+    if PARTS not in forecast.outputs:
+        return curve
+    usual, *effects = forecast.outputs[PARTS][:, steps, target].reshape(len(times), -1).T
+    return replace(curve, usual=usual, effects=dict(zip(effect_names(prepared.job), effects, strict=True)))

@@ -63,7 +63,7 @@ class Forecasting:
 
     def __init__(self, trained: Trained, prepared: Prepared, asked: Asked) -> None:
         self._trained, self._prepared, self._asked = trained, prepared, asked
-        self.model = Watched(trained, held_out=asked.part in PARTS)
+        self.model = Watched(trained, held_out=asked.part in PARTS, explains=asked.explains)
         self._origin = origins.data_end(prepared) if prepared.job.window and not asked.part else None
         self._portions: list[tuple[Portion, Task[_Made]]] = []
 

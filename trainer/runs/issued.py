@@ -12,8 +12,9 @@ from trainer.config.times import DAY, MILLION
 from trainer.data.examples import window_of
 from trainer.data.groups import SERIES_LEVEL, level_name
 from trainer.data.prepare import Prepared
+from trainer.forecasts.explaining import PARTS
 from trainer.forecasts.forecast import Examples, Forecast
-from trainer.forecasts.table import ByRole, Role, ids_in, places, rows_at
+from trainer.forecasts.table import ByRole, Role, ids_in, part_roles, places, rows_at
 from trainer.runs.actuals import Wanted
 from trainer.runs.archive_file import BASELINE
 
@@ -119,6 +120,8 @@ def _forecast(prepared: Prepared, origin: int, rows: ByRole, horizon: int) -> Fo
     else:
         outputs["point"] = output("value", [()])
     times = _times(prepared, origin, rows).reshape(-1, horizon)
+    parts = _stacked(rows, [role for target in targets for role in part_roles(prepared.job, target)], horizon)
+    outputs[PARTS] = None if parts is None else parts.reshape(*times.shape, len(targets), -1)
     examples = Examples(np.arange(len(times)), np.full(len(times), origin), times)
     given = {name: each for name, each in outputs.items() if each is not None}
     return Forecast(examples, given, tuple(map(float, levels)), classes, threshold=threshold)

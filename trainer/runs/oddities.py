@@ -18,8 +18,8 @@ _NAMED = 10  # columns
 class Watched(Served):
     """Watched is a run's served model that also counts the odd values among its inputs."""
 
-    def __init__(self, trained: Trained, held_out: bool = False) -> None:
-        super().__init__(trained.job, trained.preprocessing.classes, trained.run.model_url(held_out))
+    def __init__(self, trained: Trained, held_out: bool = False, explains: bool = False) -> None:
+        super().__init__(trained.job, trained.preprocessing.classes, trained.run.model_url(held_out), explains)
         self._preprocessing, self._counts = trained.preprocessing, Counter[str]()
         described = (trained.run.read("profile") or {}).get("columns", {})
         self._ranges = {name: each["range"] for name, each in described.items() if each.get("range")}

@@ -121,3 +121,4 @@ class Asked:
     is_scored: bool = False  # which needs the rows' targets
     lists_left_out: bool = False
     baseline: str | None = None  # a simple forecast to put beside the model's
+    explains: bool = False  # whether each forecast's parts are added

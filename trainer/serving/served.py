@@ -11,6 +11,7 @@ from trainer.codec import Array
 from trainer.config import Job
 from trainer.data.examples import window_of
 from trainer.errors import InputError
+from trainer.forecasts import explaining
 from trainer.models.dependence import Dependence
 from trainer.models.outputs import on_devices
 from trainer.pipeline.datasets import as_tensors
@@ -22,10 +23,11 @@ from trainer.training import devices
 
 
 class Served:
-    """A Served is a run's SavedModel, loaded from its URL to forecast with."""
+    """A Served is a run's SavedModel, loaded from its URL to forecast with. If it `explains`, it adds the parts."""
 
-    def __init__(self, job: Job, classes: list[str], url: str) -> None:
+    def __init__(self, job: Job, classes: list[str], url: str, explains: bool = False) -> None:
         devices.configure()
+        self._explains = explains
         self.job, self.classes, self._interface = job, classes, Interface.of(job)
         with stored.downloaded(url) as folder:
             self._model = tf.saved_model.load(folder)
@@ -39,6 +41,11 @@ class Served:
 
         With `holidays=False`, no step ahead is a holiday or lies near one. The past keeps its holidays.
         """
+        if self._explains and holidays:
+            return explaining.with_parts(self.job, self._answer, columns)
+        return self._answer(columns, holidays)
+
+    def _answer(self, columns: Batch, holidays: bool) -> dict[str, Array]:
         name = "serve_prepared" if holidays or not self.job.columns.holidays else "serve_without_holidays"
         if not hasattr(self._model, name):
             raise InputError("A model of an earlier release cannot tell what its holidays add; train it again.")
