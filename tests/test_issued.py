@@ -1,5 +1,7 @@
 """Joined tables with versions (`columns.issued`), beside a plain search for what each origin knew."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -176,6 +178,30 @@ def test_no_later_version_moves_a_scaler(tmp_path):
     tables["weather/0.csv"] = weather.assign(heat=weather["heat"].mask(weather["issued"] >= "2024-06-02", 500))
     job = job_of(tmp_path, tables, window={"length": 7}, split=split)
     assert prepare(job, list_files(job)).statistics.moments["known_future", "heat"].mean == pytest.approx(known.mean())
+
+
+def test_scores_have_the_errors_of_the_forecast_weather_and_predict_sees_all_that_has_arrived(tmp_path):
+    tables = load_and_weather(400)
+    tomorrow = tables["weather/0.csv"]["t"].max()
+    job = job_of(tmp_path, tables, model={"kind": "trees"}, split={"validation": 0.1, "test": 0.3})
+    summary = trainer.train(job)
+    assert 70 < summary["test"]["mae"] < 120  # A forecast that is off by 4 degrees allows 86.
+    assert summary["taken_as_known"] == []
+    late = pd.DataFrame({"issued": [tomorrow + 3 * HOUR], "t": tomorrow, "heat": 35})
+    late.to_csv(tmp_path / "weather/1.csv", index=False)
+    assert trainer.predict(job)["y"].item() > 1750
+
+
+def test_the_gate_shows_an_older_model_only_what_was_known_too(tmp_path):
+    settings = {"model": {"kind": "trees"}, "split": {"validation": 0.1, "test": 0.3}}
+    flattered = job_of(tmp_path, load_and_weather(400), {"duplicates": "last"}, {"issued": None}, **settings)
+    summary = trainer.train(flattered)
+    assert summary["test"]["mae"] < 60 and summary["taken_as_known"] == ["heat"]
+    assert "take heat as known exactly" in (tmp_path / "output/runs" / summary["run_id"] / "report.html").read_text()
+    result = trainer.backtest(flattered, origins=1)[0]
+    assert "take heat as known exactly" in Path(result["report"]).read_text()
+    verdict = trainer.train(job_of(tmp_path, {}, **settings))["promotion"]
+    assert verdict["promoted"] and verdict["compared"]["current"]["mae"] > 70
 
 
 @pytest.mark.parametrize(

@@ -9,9 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from trainer.codec import Array
+from trainer.config import Job
 from trainer.data.frame import Frame
 from trainer.data.partition.pieces import VALUE, empty
 from trainer.data.partition.versions import BEYOND, FURTHEST
+from trainer.data.split import Split
+from trainer.data.timeline import Step
 
 
 def versioned(frame: Frame) -> list[str]:
@@ -73,6 +76,20 @@ def as_known(frame: Frame, ahead: Array | int) -> Frame:
     items = frame.versions.flatten()
     both = {name: pa.concat_arrays([frame.column(name), items.field(VALUE + name)]) for name in versioned(frame)}
     return frame.with_values({name: values.take(at) for name, values in both.items()})
+
+
+def revised_until(job: Job, step: Step, time: int) -> int:
+    """Return a time after which no window reads this one, so that no later version of it counts."""
+    return int(step.shift(np.array([time]), job.window.length + 2 if job.window else 0)[0])
+
+
+def as_trained_on(job: Job, step: Step, split: Split, frame: Frame) -> Frame:
+    """Return the frame as it was known when the training part ended, for all that learns from rows and not windows."""
+    if frame.versions is None or not job.window:
+        return frame
+    times = frame["time"]
+    stop = min(split.validation_from, split.test_from, split.end, revised_until(job, step, int(times.max())))
+    return as_known(frame, (1 - step.between(times, np.full_like(times, stop))).clip(1 - job.window.length, 0))
 
 
 def first_known(frame: Frame, name: str) -> Array:

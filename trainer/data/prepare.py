@@ -145,6 +145,11 @@ class Prepared:
         return max(meta["block_rows"] for meta in self.partitioned.partitions)
 
     @property
+    def block_versions(self) -> int:
+        """Return the most earlier versions of its rows that a block has."""
+        return max(meta["block_versions"] for meta in self.partitioned.partitions)
+
+    @property
     def listing(self) -> Listing:
         """Return the files that were read."""
         return self.partitioned.listing

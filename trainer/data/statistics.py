@@ -223,23 +223,11 @@ class Measurer:
             job.scaling.log,
             measured(job, per_series=True),
         ]
-        revised = self._revised_until(meta["last"]) if self.data.joins.versioned else meta["last"]
+        revised = known.revised_until(job, self.data.step, meta["last"]) if self.data.joins.versioned else meta["last"]
         split = self.split.identity(meta["overlap"], revised)
         last = min(max(self.data.last_time, meta["overlap"] - 1), meta["last"])
         lately = min(max(self._lately, meta["overlap"] - 1), meta["last"])
         return entry_name("statistics", _FORMAT, meta["entry"], settings, split, self.data.static.entries, last, lately)
-
-    def _revised_until(self, time: int) -> int:
-        """Return a time after which no window reads this one, so that no later version of it counts."""
-        return int(self.data.step.shift(np.array([time]), examples.window_of(self.job).length + 2)[0])
-
-    def _as_trained_on(self, frame: Frame, last: int) -> Frame:
-        """Return the frame as it was known when the training part ended, so that no later version moves a scaler."""
-        if frame.versions is None:
-            return frame
-        stop = min(self.split.validation_from, self.split.test_from, self.split.end, self._revised_until(last))
-        ahead = 1 - self.data.step.between(frame["time"], np.full(len(frame), stop))
-        return known.as_known(frame, ahead.clip(1 - examples.window_of(self.job).length, 0))
 
     @property
     def _lately(self) -> int:
@@ -264,7 +252,8 @@ class Measurer:
             )
         del blocks
         training = own & (row_parts == 0)
-        columns, frame = self._columns(frame, own, windows.lost), self._as_trained_on(frame, built["last"])
+        columns = self._columns(frame, own, windows.lost)
+        frame = known.as_trained_on(job, self.data.step, self.split, frame)
         readers = [partial(self._values, frame, *pair) for pair in measured(job, per_series=True)]
         with self.data.cache.packing(entry) as pack, np.errstate(invalid="ignore", divide="ignore"):
             return {

@@ -31,7 +31,7 @@ class Stream:
         self._first_epoch: int | None = None
         self._lock = threading.Lock()
         self._resident: OrderedDict[int, int] = OrderedDict()  # block: its place, oldest use first
-        self._rows = prepared.block_rows
+        self._rows = prepared.block_rows + prepared.block_versions
         self._first_rows = np.zeros(
             len(order.counts) + 1, np.int64
         )  # where each resident block begins; a filler's block, -1, finds the last entry, which is 0

@@ -24,6 +24,7 @@ from trainer.learning.refit import Refit
 from trainer.models.predictor import Predictor
 from trainer.models.pretrained.source import Source
 from trainer.monitoring import log
+from trainer.report.text import known_text
 from trainer.report.writing import write_report
 from trainer.runs.publish import store_scores
 from trainer.runs.records import Backtest, OriginScores
@@ -158,6 +159,9 @@ class Rolling:
             for number, each in zip(numbers, done, strict=True)
         ]
         result = Backtest(origins=by_origin, test=test, baseline=baseline, report=run.url("report.html"))
+        result["taken_as_known"] = self.data.joins.taken_as_known
+        if result["taken_as_known"]:
+            log.info(known_text(result["taken_as_known"]))
         from trainer.report.backtest import render  # only the chief needs matplotlib
 
         write_report(result["report"], partial(render, last, self.origins, run, result, pooled))

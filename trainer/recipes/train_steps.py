@@ -136,6 +136,7 @@ def _summary(
         "test": scores if part == "test" else None,
         "validation": scores if part == "validation" else None,
         "baseline": baseline,
+        "taken_as_known": prepared.partitioned.joins.taken_as_known,
         "importance": tested.importance,
         "finished": now(),
     }

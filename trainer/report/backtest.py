@@ -15,6 +15,7 @@ from trainer.report.curves import Curve
 from trainer.report.layout import Breakdown, template
 from trainer.report.page import ScoreTables, figure
 from trainer.report.samples import Sample, located, observed, ranks_of
+from trainer.report.text import known_text
 from trainer.runs.records import Backtest
 from trainer.runs.run import FORECASTS, Run
 from trainer.scoring.evaluate import Evaluation, against_baseline
@@ -47,6 +48,7 @@ def render(prepared: Prepared, origins: Origins, run: Run, result: Backtest, poo
         result=result,
         loses=gained < 0,
         standing=standing,
+        known=known_text(result.get("taken_as_known", [])),
         how=_how(origins),
         tables=tables,
         lead=lead,

@@ -10,7 +10,7 @@ from trainer.config import Job
 from trainer.report import plots
 from trainer.report.layout import Breakdown, Comparison, compare, template
 from trainer.report.samples import RANKED_EXAMPLES, Sample
-from trainer.report.text import bias_text
+from trainer.report.text import bias_text, known_text
 from trainer.runs import drift
 from trainer.runs.records import ColumnDrift, Drift, Summary
 from trainer.scoring.evaluate import difference_text, paired, roughness_text
@@ -69,6 +69,7 @@ def render(job: Job, summary: Summary, samples: Sequence[Sample], by_series: pa.
         job=job,
         run=summary,
         scores=scores,
+        known=known_text(summary.get("taken_as_known", [])),
         part="test" if summary.get("test") else "validation",
         tables=ScoreTables.of(job, scores, summary.get("baseline") or {}, by_series),
         figures=[(sample.caption, figure(job, sample)) for sample in samples],

@@ -1,7 +1,7 @@
 """This module chooses the few series that a page draws, and gathers the first target's past and forecasts for each."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -121,6 +121,7 @@ def held_out(prepared: Prepared, predictor: Predictor, part: Part, chosen: Seque
 
 def coming(prepared: Prepared, model: making.Model, chosen: Sequence[int]) -> list[Forecast]:
     """Forecast these series from the data's end, as `predict` does."""
+    prepared = replace(prepared, sees_all=True)
     last_windows, wanted = chooser(prepared, None), set(chosen)
 
     def choose(frame: Frame) -> Array:

@@ -1,5 +1,7 @@
 """A run's summary and a backtest's result are written here as a few lines for a terminal."""
 
+from collections.abc import Sequence
+
 from trainer import storage
 from trainer.config import Job
 from trainer.runs.records import Backtest, Summary
@@ -17,7 +19,7 @@ def text(job: Job, summary: Summary) -> str:
     run, part = Run(str(job.output), summary["run_id"]), "test" if summary["test"] else "validation"
     scores, baseline = summary["test"] or summary.get("validation"), summary["baseline"]
     lines = ["", *score_table(job, part, scores, baseline), ""] if scores and baseline else [""]
-    lines.append(verdict_text(summary))
+    lines += filter(None, [known_text(summary.get("taken_as_known", [])), verdict_text(summary)])
     columns = summary["drift"]["columns"] if summary["drift"] else {}
     if moved := [name for name, column in columns.items() if column["moved"]]:
         lines.append(f"The newest data has moved in {', '.join(moved)}.")
@@ -31,9 +33,18 @@ def backtest_text(job: Job, result: Backtest) -> str:
     """Return a backtest's scores, its range of origins, and where its report is."""
     first, last = (result["origins"][place]["origin"] for place in (0, -1))
     scores = score_table(job, "test", result["test"], result["baseline"])
+    scores += filter(None, [known_text(result.get("taken_as_known", []))])
     return "\n".join(
         ["", *scores, "", f"{len(result['origins'])} origins, {first} to {last}", f"Report: {result['report']}"]
     )
+
+
+def known_text(names: Sequence[str]) -> str:
+    """Say that the scores rest on the final values of these known-future inputs, or nothing if there are none."""
+    if not names:
+        return ""
+    shown = ", ".join(names[:_SHOWN]) + (f" and {len(names) - _SHOWN:,} more" if len(names) > _SHOWN else "")
+    return f"The scores take {shown} as known exactly. For an input that is itself a forecast, see columns.issued."
 
 
 def verdict_text(summary: Summary) -> str:

@@ -62,6 +62,7 @@ class Forecasting:
     """A Forecasting runs a stored model. The cache keeps its tasks' results, so a forecast that was stopped resumes."""
 
     def __init__(self, trained: Trained, prepared: Prepared, asked: Asked) -> None:
+        prepared = replace(prepared, sees_all=not asked.part)  # A part is forecast as it would have been then.
         self._trained, self._prepared, self._asked = trained, prepared, asked
         self.model = Watched(trained, held_out=asked.part in PARTS, explains=asked.explains)
         self._origin = origins.data_end(prepared) if prepared.job.window and not asked.part else None

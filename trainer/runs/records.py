@@ -88,6 +88,7 @@ class Summary(TypedDict, total=False):
     validation: Scores | None  # only without a test part
     baseline: Scores | None  # on the same part
     below_baseline: str | None  # in words, if the model loses to it
+    taken_as_known: list[str]  # the known-future inputs without versions, whose final values the scores rest on
     refit: bool  # whether the run's model has also learnt from the held-out rows
     importance: dict[str, float | None] | None  # by column: the rise of the loss when it is shuffled
     drift: Drift | None
@@ -110,6 +111,7 @@ class Backtest(TypedDict):
     test: Scores  # over all origins
     baseline: Scores
     report: str  # its address
+    taken_as_known: NotRequired[list[str]]  # as in a Summary
 
 
 @dataclass(frozen=True)

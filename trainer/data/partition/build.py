@@ -31,7 +31,7 @@ from trainer.formats import Reading
 
 _FILL_FREE_ROWS = 1_000_000
 _FILL_FACTOR = 1000
-_FORMAT = 10  # of a partition's entry
+_FORMAT = 11  # of a partition's entry
 
 
 class Built(Changes):
@@ -43,7 +43,8 @@ class Built(Changes):
     series: Span  # the table of its series' keys and ids
     times: Span  # the table of its number of rows at each time
     blocks: list[Span]
-    block_rows: int  # the rows of its largest block once that is loaded, with those of earlier versions
+    block_rows: int  # the rows of its largest block, once that is loaded
+    block_versions: int  # the most earlier versions that one of its blocks has
     rows: int  # the owned rows, less those of files that the split gives to a part as a whole
     start: int  # the start of the range of time that it owns
     overlap: int  # the first time that it holds
@@ -277,6 +278,7 @@ class Partitioner:
                 "series": pack.add(series),
                 "blocks": [],
                 "block_rows": 0,
+                "block_versions": 0,
                 "rows": int(counts.sum()),
                 "start": partition.start,
                 "overlap": int(times.min(initial=LATEST)),
@@ -285,8 +287,9 @@ class Partitioner:
             }
             for block, size in self._blocks(rows):
                 meta["blocks"].append(pack.add(block))
-                earlier = len(block[VERSIONS].flatten()) if VERSIONS in block.schema.names else 0
-                meta["block_rows"] = max(meta["block_rows"], size + earlier)
+                meta["block_rows"] = max(meta["block_rows"], size)
+                if VERSIONS in block.schema.names:
+                    meta["block_versions"] = max(meta["block_versions"], len(block[VERSIONS].flatten()))
             if self.job.masks and meta["blocks"]:
                 meta["last"] = padding.last_time(step, rows)
             pack.meta = meta

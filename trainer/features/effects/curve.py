@@ -7,7 +7,7 @@ import numpy as np
 
 from trainer.codec import Array
 from trainer.config.times import DAY, MILLION
-from trainer.data import hashing
+from trainer.data import hashing, known
 from trainer.data.prepare import Prepared
 from trainer.data.schedule import month_of
 from trainer.features.calendar import CalendarInputs
@@ -33,7 +33,8 @@ class Rows:
         job, shard, found = prepared.job, prepared.shard(0), []
         names = numbers_of(job, "known_future") + (() if job.continues_targets else numbers_of(job, "features"))
         blocks = hashing.sample(len(shard.blocks), _ROWS // shard.block_rows, job.train.seed)
-        for frame in shard.frames(blocks.tolist(), padded=False):
+        for block in shard.frames(blocks.tolist(), padded=False):
+            frame = known.as_trained_on(job, shard.step, shard.split, block)
             values = frame.target(target).to_numpy()
             inputs = np.reshape([frame.column(name).to_numpy() for name in names[:_INPUTS]], (-1, len(frame))).T
             kept = frame["own"] & (shard.split.parts(frame) == 0) & ~np.isnan(values)
