@@ -16,7 +16,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 
 import trainer
 from tests import stations, tiny_chronos
-from tests.support import assert_close, log_lines, shardfit, write_job
+from tests.support import assert_close, log_lines, shardfit
 from trainer.cluster.team import Team
 from trainer.models import build
 from trainer.models.pretrained import model as pretrained
@@ -90,15 +90,7 @@ def constants(folder):
 
 @pytest.mark.slow
 def test_chronos_exported_on_a_gpu_cuts_its_batches_for_a_cpu(tmp_path, monkeypatch):
-    job = write_job(
-        tmp_path,
-        {"data/a.csv": "y\n" + "".join(f"{9 + step % 7}\n" for step in range(60))},
-        columns={"target": "y", "features": "y"},
-        window={"length": 16, "horizon": 2},
-        split={"validation": 0, "test": 0},
-        model={"kind": "pretrained", "source": tiny_chronos.write(tmp_path / "tiny")},
-        train={"epochs": 0},
-    )
+    job = tiny_chronos.untuned_job(tmp_path)
     export = publish.export
 
     def on_a_gpu(predictor, folder):

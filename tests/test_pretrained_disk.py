@@ -8,7 +8,6 @@ from safetensors.numpy import load_file
 
 import trainer
 from tests import tiny_chronos
-from tests.support import write_job
 from trainer import storage
 from trainer.errors import InputError
 from trainer.recipes.predict import predict
@@ -27,15 +26,7 @@ def trained(tmp_path_factory):
         exported.update(files_in(path))
         return pretrained
 
-    job = write_job(
-        folder,
-        {"data/a.csv": "y\n" + "".join(f"{9 + step % 7}\n" for step in range(60))},
-        columns={"target": "y", "features": "y"},
-        window={"length": 16, "horizon": 2},
-        split={"validation": 0, "test": 0},
-        model={"kind": "pretrained", "source": tiny_chronos.write(folder / "tiny")},
-        train={"epochs": 0},
-    )
+    job = tiny_chronos.untuned_job(folder)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(publish, "export", recording)
         trainer.train(job, run_id="a")

@@ -19,6 +19,12 @@ from trainer.monitoring.metrics import Metrics
 class Kept(dict):
     load, save = dict.get, dict.__setitem__
 
+    def __init__(self):
+        self.marked = []
+
+    def mark_used(self, names):
+        self.marked.append(names)
+
     def __bool__(self):
         return True
 
@@ -57,6 +63,7 @@ def test_a_stored_task_is_not_done_again_on_any_number_of_workers():
     for workers in (3, 1):
         assert on_workers(workers, work) == [[n * n for n in range(20)]] * workers
     assert sorted(done) == sorted([7, *range(20)])
+    assert store.marked == [[str(n) for n in range(20)]] * 3  # once in each run, stored or not
 
 
 def test_a_slow_worker_takes_fewer_tasks():

@@ -11,6 +11,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from benchmarks.pretrained import generated_cases, their
+from tests.support import write_job
 from trainer.models.pretrained.architecture import Architecture
 
 REFERENCE = Path(__file__).parent / "chronos_reference.npz"
@@ -46,6 +47,19 @@ def write(folder, seed=0):
     (folder / "config.json").write_text(json.dumps(CONFIG))
     (folder / "README.md").write_text("---\nlicense: cc0-1.0\n---\nDrawn weights.\n")
     return str(folder)
+
+
+def untuned_job(folder):
+    """Write a short series, the network and a job that uses it as it is, and return the job."""
+    return write_job(
+        folder,
+        {"data/a.csv": "y\n" + "".join(f"{9 + step % 7}\n" for step in range(60))},
+        columns={"target": "y", "features": "y"},
+        window={"length": 16, "horizon": 2},
+        split={"validation": 0, "test": 0},
+        model={"kind": "pretrained", "source": write(folder / "tiny")},
+        train={"epochs": 0},
+    )
 
 
 def cases():

@@ -1,6 +1,7 @@
 """A task is a piece of work that any one worker can do. `Team.run` deals tasks out, and skips those that are stored."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Generic, Protocol, TypeVar
 
@@ -19,6 +20,9 @@ class Store(Protocol):
 
     def save(self, name: str, result: bytes) -> None:
         """Store a result, which must appear whole or not at all."""
+
+    def mark_used(self, names: Sequence[str]) -> None:
+        """Keep these results from being pruned."""
 
 
 @dataclass(eq=False)
@@ -39,11 +43,13 @@ class Task(Generic[R]):
         if not self.store:
             self.kept = [self.work()]
             return
-        stored = self.store.load(self.name)
-        stored = stored if stored and _is_whole(stored) else None
-        encoded = stored or codec.dumps(self.work())
-        if not stored:
-            self.store.save(self.name, encoded)
+        if stored := self.store.load(self.name):
+            with suppress(ValueError):  # A full disk or a crash can leave a result cut short.
+                result = codec.loads(stored)
+                self.kept = [result] if len(stored) <= _SMALL_BYTES else []
+                return
+        encoded = codec.dumps(self.work())
+        self.store.save(self.name, encoded)
         self.kept = [codec.loads(encoded)] if len(encoded) <= _SMALL_BYTES else []
 
     def result(self) -> R:
@@ -56,12 +62,3 @@ class Task(Generic[R]):
             raise RetryableError(f"The stored result {self.name} is gone. Run again, and it is made anew.")
         result: R = codec.loads(stored)
         return result
-
-
-def _is_whole(stored: bytes) -> bool:
-    """Say whether a stored result can be read. A full disk or a crash can leave one cut short."""
-    try:
-        codec.loads(stored)
-    except ValueError:
-        return False
-    return True

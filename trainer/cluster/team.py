@@ -92,6 +92,9 @@ class Team:
         that many at once. If tasks raise an InputError, all workers raise that of the first.
         """
         todo = [task for task in tasks if task.kept is None]
+        stores = {id(task.store): task.store for task in todo if task.store}
+        for store in stores.values() if self.is_chief else ():
+            store.mark_used([task.name for task in todo if task.store is store])
         report = _Report(names=codec.digest([task.name for task in todo]), kept=[], errors=[], warnings=[])
         raised: dict[int, InputError] = {}
 

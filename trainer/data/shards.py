@@ -47,8 +47,8 @@ def find_shards(job: Job, built: Sequence[Built], static: StaticTables, cache: C
         own = [meta for meta in built if meta["shard"] == number]
         entry = entry_name("shards", number, [meta["entry"] for meta in own], settings)
         tasks.append(Task(partial(_Maker(job, static, cache, own).shard, entry, number), cache, entry))
-    if team.is_chief:
-        cache.mark_used([*(task.name for task in tasks), *static.entries])
+    if team.is_chief and static.entries:
+        cache.mark_used(static.entries)
     return list(team.run("Listing the series", tasks, cache.threads))
 
 

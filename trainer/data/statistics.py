@@ -141,8 +141,6 @@ class Measurer:
             own = [task for task, meta in zip(tasks, built, strict=True) if meta["shard"] == shard["number"]]
             entry = entry_name("statistics", [task.name for task in own])
             merges.append(Task(partial(self._merged, own, entry), cache, entry))
-        if team.is_chief:
-            cache.mark_used([task.name for task in tasks] + [task.name for task in merges])
         metas = list(team.run("Measuring the rows", tasks))
         shards = list(team.run("Measuring the series", merges))
         rows, windows = (

@@ -69,8 +69,6 @@ class Recent:
         """Do the work as tasks, which the cache keeps under this name for as long as the rows stay the same."""
         stem = entry_name("sums", [each["entry"] for each in self.shards], self.last_time, name)
         tasks = [Task(each, self.cache, f"{stem}-{number}") for number, each in enumerate(work)]
-        if team.is_chief:
-            self.cache.mark_used([task.name for task in tasks])
         return team.run("Looking for series that are sums", tasks)
 
 

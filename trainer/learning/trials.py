@@ -14,7 +14,7 @@ from trainer.learning.search import Trial
 from trainer.learning.space import Settings, Space, overrides
 from trainer.models.pretrained.source import Source
 from trainer.monitoring import log
-from trainer.scoring.metrics import always_defined, score_of
+from trainer.scoring.metrics import METRICS, always_defined, score_of
 from trainer.scoring.tasks import Scoring
 from trainer.training.checkpoints import Checkpoints, Results
 from trainer.training.progress import Progress
@@ -32,7 +32,6 @@ class Search:
     worker: Worker
     sources: dict[str, Source]
     _trials: list[Trial] = field(default_factory=list)  # of the waves that have ended
-    _own: list[Trial] = field(default_factory=list)  # that this worker has taken
 
     def best(self) -> Trial:
         """Take all trials, and return the one that scored best."""
@@ -49,7 +48,8 @@ class Search:
                     wave.append(rounds.Round(partial(self._round, number, settings, choices), self.results, number))
             self._trials.extend(rounds.take("Trying settings", wave, self.worker, side_by_side))
             self.worker.team.from_chief(self.checkpoints.delete)
-            self._show_best()
+            for trial in self._trials:  # also those that other workers or attempts took
+                self.worker.metrics.note_score(trial["score"], METRICS[trial["metric"]].better)
         if (best := min(self._trials, key=search.cost))["error"]:
             raise InputError(f"Every trial failed. The first: {best['error']}")
         return best
@@ -65,14 +65,9 @@ class Search:
     def _round(self, number: int, settings: Settings, choices: dict[str, float], worker: Worker) -> Trial:
         worker.metrics.round.set(number)
         trial = self._trial(number, settings, choices, worker)
-        self._own.append(trial)
-        self._show_best()
+        worker.metrics.note_score(trial["score"], METRICS[trial["metric"]].better)
         rounds.announce("Trial", number, self.prepared.job.tune.trials, _outcome(trial), worker)
         return trial
-
-    def _show_best(self) -> None:
-        if (score := min(self._trials + self._own, key=search.cost)["score"]) is not None:
-            self.worker.metrics.best_score.set(score)
 
     def _trial(self, number: int, settings: Settings, choices: dict[str, float], worker: Worker) -> Trial:
         job, team = self.prepared.job, worker.team

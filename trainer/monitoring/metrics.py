@@ -63,8 +63,9 @@ class Metrics:
         self.device = Gauge("device", "This worker's devices of this name", ["device"], **common)
         self.round = Gauge("round", "The origin of a backtest or the trial of a search in progress, from 1", **common)
         self.rounds = Gauge("rounds", "Origins or trials in all", **common)
-        self.best_score = Gauge("best_score", "Of the origins or trials so far, in the job's metric", **common)
-        self.best_score.set(math.nan)
+        self._best_score = Gauge("best_score", "Of the origins or trials so far, in the job's metric", **common)
+        self._best_score.set(math.nan)
+        self._scores: set[float] = set()
         self._last_success = Gauge(
             "last_success_timestamp_seconds",
             "0 before the run has finished",
@@ -87,6 +88,12 @@ class Metrics:
         finally:
             server.shutdown()
             server.server_close()
+
+    def note_score(self, score: float | None, better: str | None) -> None:
+        """Take in the score of an origin or a trial, and show the best so far. `better` is "higher" or "lower"."""
+        if score is not None:
+            self._scores.add(score)
+            self._best_score.set(max(self._scores) if better == "higher" else min(self._scores))
 
     def note_data(self, counts: Mapping[str, Any]) -> None:
         """Set the gauge of rows left out, by reason, from a run's row counts."""

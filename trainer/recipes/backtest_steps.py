@@ -29,7 +29,7 @@ from trainer.report.writing import write_report
 from trainer.runs.publish import store_scores
 from trainer.runs.records import Backtest, OriginScores
 from trainer.runs.run import FORECASTS, Run
-from trainer.scoring.metrics import Scores, gain, metric_of, score_of
+from trainer.scoring.metrics import METRICS, Scores, metric_of, score_of
 from trainer.scoring.scorer import State
 from trainer.scoring.tasks import Scored, Scoring, by_shard, no_scores
 from trainer.training.checkpoints import Results
@@ -62,7 +62,6 @@ class Rolling:
     origins: Origins
     run: Run
     worker: Worker
-    _best: float | None = None
 
     def result(self) -> Backtest | None:
         """Take all rounds, and write the forecasts and the report. Return the result on the chief, and else None."""
@@ -169,9 +168,7 @@ class Rolling:
 
     def _outcome(self, scored: _Origin) -> str:
         score = score_of(scored["scores"]["model"], metric := metric_of(self.job))
-        if score is not None and (self._best is None or gain(metric, score, self._best) > 0):
-            self._best = score
-            self.worker.metrics.best_score.set(score)
+        self.worker.metrics.note_score(score, METRICS[metric].better)
         return f"from {scored['origin']}, {metric} {'undefined' if score is None else f'{score:.4g}'}"
 
 

@@ -135,8 +135,6 @@ class Issuer:
     def check(self, force: bool, team: Team) -> list[str]:
         """Refuse newest rows that are plainly broken, unless forced, and return the warnings about them."""
         tasks = newest.tasks(self.prepared, since := team.from_chief(self._newest_after))
-        if team.is_chief:
-            self.prepared.cache.mark_used([task.name for task in tasks])
         team.run("Checking the newest rows", tasks)
         return team.from_chief(lambda: self._warnings(newest.findings(self.prepared, since, tasks), force))
 

@@ -68,6 +68,12 @@ class Gate:
         """Return the gain over its baseline of the model that would serve, and a sentence that says so."""
         return against_baseline(self.prepared.job, *self.refitted or (self.scores, self.baseline))
 
+    @property
+    def _margin(self) -> float | None:
+        """The win that is asked for, if any. A resumed run keeps the margin with which it began."""
+        written = self.prepared.job.promotion.margin
+        return self.trained.job.promotion.margin if written is None else written
+
     def _current(self) -> registry.Current | None:
         def read() -> dict[str, Any] | None:
             current = registry.current(self.trained.run.output)
@@ -126,7 +132,7 @@ class Gate:
             reason = f"There is no example that both it and {rival} can predict and neither trained on."
             return self._say(False, f"{reason} {way}, {_WAY_OUT}")
         verdict = self._weigh(compared, old, rival)
-        if verdict["promoted"] or not self.refitted or job.promotion.margin is not None:
+        if verdict["promoted"] or not self.refitted or self._margin is not None:
             return verdict
         served = Comparison(prepared, self.trained, old, of_twins=False).result(self.team, folder.under("refit"))
         if not isinstance(served, dict):
@@ -146,7 +152,7 @@ class Gate:
         metric, ours, theirs = deciding(job, compared["new"], compared["current"])
         if ours is None or theirs is None:
             return self._say(False, "Some of its predictions are not finite numbers.", compared, metric)
-        gained, count, margin = gain(metric, ours, theirs), compared["examples"], job.promotion.margin
+        gained, count, margin = gain(metric, ours, theirs), compared["examples"], self._margin
         share = f" by {abs(gained / theirs):.2%}" if gained and theirs else ""
         standing = "better" if gained > 0 else "worse" if gained < 0 else "not better"
         reason = f"Its {metric} is {standing} than {rival}'s{share}, on the same {count:,} examples"

@@ -214,7 +214,6 @@ def totals_of(prepared: Prepared, slices: Slices, origin: Origin, kept: Sequence
     if not any(each["has_totals"] for each in kept):
         return []
     name = entry_name("scores", [each["digest"] for each in kept], "totals")
-    prepared.cache.mark_used([name])
 
     def scored() -> Scored:
         levels = totals_in(prepared, origin.issue.origin, slices.read(origin, origin.bits, None))

@@ -71,9 +71,7 @@ class Slices:
         """Return the rows of one slice's series, or of none, followed by those of all the totals."""
         if not bits:
             return self.archive.read(origin.name)[1]
-        tasks = self.tasks(origin, bits)
-        self.cache.mark_used([task.name for task in tasks])
-        cuts = list(Team().run("Cutting a forecast", tasks))
+        cuts = list(Team().run("Cutting a forecast", self.tasks(origin, bits)))
         places = [-1] if number is None else [number, -1]
         rows = pa.concat_batches([self.cache.batch(cut["entry"], cut["spans"][at]) for at in places for cut in cuts])
         return dict(zip(map(tuple, cuts[0]["roles"]), rows.columns, strict=True))

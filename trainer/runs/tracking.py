@@ -78,8 +78,6 @@ class Tracking:
         bits = max(origin.bits for origin in self.origins)
         stem = entry_name("scores", [each["digest"] for each in self._kept.values()])
         tasks = [Task(partial(self._pool, bits, at), prepared.cache, f"{stem}-{at}") for at in range(1 << bits)]
-        if self._team.is_chief:
-            prepared.cache.mark_used([task.name for task in tasks])
         results = self._team.run("Pooling the scores", tasks)
         if self._team.is_chief:
             for each in results:

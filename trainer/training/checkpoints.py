@@ -5,7 +5,7 @@ import json
 import re
 import time
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -111,6 +111,9 @@ class Results:
         """Store a result, if this attempt still holds the run."""
         self.check_claim()
         storage.write(storage.join(self.url, f"{name}.json"), b'{"format": %d, ' % _RESULT_FORMAT + result[1:])
+
+    def mark_used(self, names: Sequence[str]) -> None:
+        """Do nothing, since a run keeps all its results until it has finished."""
 
 
 @dataclass(frozen=True)
