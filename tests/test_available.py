@@ -221,3 +221,16 @@ def test_init_does_not_offer_a_promotion_of_a_slow_seller(tmp_path):
     draw = np.random.RandomState(0)
     deal = draw.rand(len(TRUE)) < 0.1
     assert "# available" not in drafted(tmp_path, TRUE.assign(deal=deal * 1, sales=draw.poisson(0.1 + deal)))
+
+
+def test_init_takes_it_as_given_and_drafts_the_horizon_from_it(tmp_path):
+    job = yaml.safe_load(drafted(tmp_path, stocked(AHEAD % 20 == 3), "columns.available=in_stock"))
+    assert job["columns"]["features"] == ["sales"] and "known_future" not in job["columns"]
+    assert job["window"]["horizon"] == HORIZON
+
+
+def test_a_shop_reopens_as_it_closed_although_a_model_reads_only_recent_steps(tmp_path):
+    frame = stocked((TRUE.shop == "s00") & AHEAD.between(-51, 0))
+    job = job_of(tmp_path, frame, window={"length": 84, "horizon": HORIZON}, model={"kind": "trees"})
+    trainer.train(job)
+    assert_close(trainer.predict(job).sales[:HORIZON], TRUE[AHEAD > 0].sales[:HORIZON], 0.07)

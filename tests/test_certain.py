@@ -86,6 +86,18 @@ def test_a_ceiling_holds_under_a_plan_that_is_unknown_or_much_like_the_past(tmp_
     assert hotel_ceilings(tmp_path, {"rooms": [np.nan], "heat": [21, 9], "event": [""]}) == [60] * 7
 
 
+def test_the_band_reaches_well_above_a_ceiling_that_the_plan_lifts(tmp_path):
+    full = (FRAME["sales"] / FRAME.groupby("shop")["sales"].transform("mean") * 54).clip(upper=60)
+    days = np.sort(FRAME["day"].unique())[-7:]
+    frame = FRAME.assign(sales=full.mask(FRAME["day"].isin(days)), rooms=60)
+    job = job_of(tmp_path, frame, columns={"known_future": "rooms"}, model={"kind": "trees", "quantiles": [0.1, 0.9]})
+    trainer.train(job)
+    before = trainer.predict(job)
+    after = trainer.predict(job, plan=pd.DataFrame({"shop": "s00", "day": days, "rooms": 160}))
+    assert before["sales:q0.9"].max() == 60 and (after["sales:q0.9"][5:7] > 65).all()
+    pd.testing.assert_frame_equal(after.drop([5, 6]), before.drop([5, 6]))
+
+
 def test_a_price_that_has_stood_still_may_change(tmp_path):
     values = np.random.RandomState(0).randint(5, 50, len(FRAME) // 49).repeat(49)
     assert (ends(tmp_path, values)[..., 1] == np.inf).all()

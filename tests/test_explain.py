@@ -149,6 +149,7 @@ def test_plot_draws_the_inputs_and_the_parts(shops, name, tmp_path):
     series, effects, _, heat, *_ = figure.axes
     np.testing.assert_allclose(series.lines[-1].get_ydata(), rows["sold:usual"])
     np.testing.assert_allclose([bar.get_height() for bar in effects.containers[1]], rows["sold:effect:heat"], atol=1e-4)
+    assert effects.patches[0].get_width() == pytest.approx(0.8)
     data = pd.read_csv(folder / "data/a.csv")
     expected = data[(data.shop == name) | (name == "total")].groupby("day").heat.mean()
     np.testing.assert_allclose(heat.lines[0].get_ydata(), expected[-98:], 1e-6)

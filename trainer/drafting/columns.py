@@ -62,7 +62,11 @@ def propose_target(draft: Draft, columns: ColumnSample, history: History | None)
 
 def _choose_target(draft: Draft, columns: ColumnSample, history: History | None) -> None:
     usable = single_valued(draft, columns)
-    names = [name for name in roles.learnable(usable) if name not in draft.names("static", "known_future", "keep")]
+    names = [
+        name
+        for name in roles.learnable(usable)
+        if name not in draft.names("static", "known_future", "keep", "available")
+    ]
     ended: list[str] = []
     if history:
         varying = [name for name in names if name in history.values and not history.is_static(name)]
@@ -105,7 +109,7 @@ def propose_inputs(draft: Draft, columns: ColumnSample, history: History | None,
         reasons |= dict.fromkeys(twins, "the target in other units")
     if history and history.step.dated:
         reasons |= {name: "parts of the time" for name in reasons if name.lower() in _CALENDAR_NAMES}
-    placed = draft.names(*INPUTS, "keep", "target", "baseline", *["weight"] * (history is None))
+    placed = draft.names(*INPUTS, "keep", "target", "baseline", "available", *["weight"] * (history is None))
     profiles, reasons = tables.profiles | profiles, tables.reasons | reasons | dict.fromkeys(tables.ahead)
     reasons = {name: reasons[name] for name in (*columns.profiles, *reasons) if name in reasons}  # in the files' order
     free = [name for name, reason in reasons.items() if not reason and name not in (*placed, *tables.static)]
@@ -146,7 +150,10 @@ def propose_inputs(draft: Draft, columns: ColumnSample, history: History | None,
 
 def _list_left_out(draft: Draft, reasons: Mapping[str, str | None], profiles: Mapping[str, Profile]) -> None:
     """List, in the draft and in the log, the columns that are left out, and numbers that are taken as categories."""
-    used, groups = draft.names(*INPUTS, "target", "series", "time", "weight", "baseline"), defaultdict(list)
+    used, groups = (
+        draft.names(*INPUTS, "target", "series", "time", "weight", "baseline", "available"),
+        defaultdict(list),
+    )
     for name, reason in reasons.items():
         if name in used:
             if name in profiles and roles.may_be_numbers(profiles[name]) and name not in draft.names("series", "time"):

@@ -140,7 +140,7 @@ def _after_change(job: Draft, survey: _Survey, change: StepChange) -> tuple[_Sur
 
 def _survey(job: Draft, columns: ColumnSample, rows: Rows, hinted: Collection[str]) -> _Survey:
     """Find the columns that tell the series, and how the rows are spaced in time."""
-    time, taken = job.names("time"), job.names("target", "features", "known_future")
+    time, taken = job.names("time"), job.names("target", "features", "known_future", "available")
     series: tuple[str, ...] | None = job.names("series")
     likely = job.names("series")
     if not job.has("columns.series"):

@@ -6,6 +6,7 @@ kept of the learnt bounds, since a price that is higher than ever makes no sales
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from trainer.data.examples import window_of
 from trainer.data.partition.pieces import TARGET, VALUE
 from trainer.data.prepare import Prepared
 from trainer.features.season import seasons_of
-from trainer.models import certainties
+from trainer.models import availability, certainties, past
 from trainer.models.outputs import Outputs
 from trainer.pipeline.gather import joined, scan_part, values_per_example
 from trainer.pipeline.views import SERIES, RawView
@@ -27,6 +28,7 @@ _EXAMPLES, _VALUES, _BLOCKS = 4000, 2_000_000, 16  # the most in the sample of t
 # A claim with strong evidence counts unless the training part refutes it. One with weak evidence must be confirmed.
 _STRONG, _WEAK = 4, 2
 _PROOFS, _MOST_BROKEN = 100, 0.01
+_NEAR = 0.25  # A band reaches a ceiling if it ends within this many of the window's standard deviations.
 
 
 @dataclass(frozen=True)
@@ -86,10 +88,33 @@ class Bounds:
         *sides, rising = zip(*(self._of_target(name, columns) for name in self.job.columns.target), strict=True)
         ends = tf.stack([tf.stack([zeros + each for each in side], -1) for side in sides], -1)
         if self.job.columns.available:
-            ends = tf.where(unavailable(self.job, columns), 0.0, ends)
+            ends = tf.where(availability.unavailable(self.job, columns), 0.0, ends)
         if all(each is False for each in rising):
             return Within(ends)
         return Within(ends, tf.stack([(zeros[:, :1] == 0) & each for each in rising], -1)[..., None])
+
+    def widened(self, outputs: Outputs, columns: Mapping[str, Any]) -> Outputs:
+        """Return the outputs with a wider band where it reaches a ceiling that the plan has lifted.
+
+        The networks have learnt that ceiling too, and the past does not show how far above it the values would go. So
+        the upper quantiles are at least those of a normal error with the window's standard deviation.
+        """
+        job, levels = self.job, self.job.model.quantiles
+        if not (levels and self.learnt and job.columns.known_future and job.continues_targets):
+            return outputs
+        scores = np.array([NormalDist().inv_cdf(level) for level in levels], np.float32)
+        by_target = []
+        for name, quantiles in zip(job.columns.target, tf.unstack(outputs["quantiles"], axis=2), strict=True):
+            history = columns[name]
+            (top, piles_up), (count, _, squares) = certainties.highest(history), past.moments(history)
+            deviation = tf.sqrt(squares / count)
+            is_lifted = certainties.differs_from_plan_at(job, columns, history == top)
+            is_lifted &= (piles_up | (top == self.learnt[name].ceiling)) & (
+                quantiles[..., -1] > top - _NEAR * deviation
+            )
+            least = quantiles[..., levels.index(0.5), None] + deviation[..., None] * scores
+            by_target.append(tf.where(is_lifted[..., None] & (scores > 0), tf.maximum(quantiles, least), quantiles))
+        return outputs | {"quantiles": tf.stack(by_target, 2)}
 
     def _of_target(self, name: str, columns: Mapping[str, Any]) -> tuple[Any, Any, Any]:
         """Return the lowest and the highest forecast, and whether the target is a running total."""
@@ -112,13 +137,6 @@ class Bounds:
             high = tf.minimum(high, tf.where(holds, claim.high, np.inf))
             rising = tf.reduce_all(holds, 1, keepdims=True) if key == certainties.RISING else rising
         return tf.clip_by_value(low, least, most), tf.clip_by_value(high, least, most), rising
-
-
-def unavailable(job: Job, columns: Mapping[str, Any]) -> Any:
-    """Mark the steps to predict at which `columns.available` is 0, as [example, step, 1, 1]."""
-    window = window_of(job)
-    flags = tf.reshape(columns[str(job.columns.available)], (-1, window.span, 1, 1))
-    return flags[:, -window.horizon :] == 0
 
 
 def _learn(prepared: Prepared, name: str, sample: Mapping[str, Array]) -> _Learnt:

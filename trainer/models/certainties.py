@@ -96,16 +96,18 @@ def _ends(values: Any) -> tuple[Any, Any]:
     return lowest, tf.reduce_max(past.otherwise(values, -np.inf), 1, keepdims=True)
 
 
-def _ceiling(job: Job, history: Any, columns: Mapping[str, Any]) -> Claim:
-    """Claim a ceiling if the values often return to their highest, and are there far more than at the next highest.
-
-    The claim is dropped for a step whose known-future inputs differ from those under which it was always reached.
-    """
+def highest(history: Any) -> tuple[Any, Any]:
+    """Return each window's highest value, and whether values often return to it, and far more than to the next one."""
     top = _ends(history)[1]
     at_top, second = history == top, _ends(tf.where(history < top, history, np.nan))[1]
     visits = _count(at_top[:, 1:] & (history[:, :-1] < top))
-    piles_up = (visits >= 3) & (_count(at_top) >= 5) & (_count(at_top) >= 4 * _count(history == second))
-    return Claim(4 * tf.cast(piles_up & ~differs_from_plan_at(job, columns, at_top), tf.float32), high=top)
+    return top, (visits >= 3) & (_count(at_top) >= 5) & (_count(at_top) >= 4 * _count(history == second))
+
+
+def _ceiling(job: Job, history: Any, columns: Mapping[str, Any]) -> Claim:
+    """Claim a ceiling where values pile up, unless the plan differs from the one under which they always did."""
+    top, piles_up = highest(history)
+    return Claim(4 * tf.cast(piles_up & ~differs_from_plan_at(job, columns, history == top), tf.float32), high=top)
 
 
 def _rising(history: Any, _: Mapping[str, Any]) -> Claim:

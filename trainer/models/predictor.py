@@ -11,9 +11,9 @@ from trainer.codec import Weights
 from trainer.config import Job
 from trainer.data.examples import INPUT_GROUPS, window_of
 from trainer.features.inputs import given_fields
-from trainer.models import build
+from trainer.models import availability, build
 from trainer.models.blending import blended
-from trainer.models.bounds import Bounds, unavailable
+from trainer.models.bounds import Bounds
 from trainer.models.correction import Correction
 from trainer.models.dependence import Dependence
 from trainer.models.network import Network
@@ -92,7 +92,7 @@ class Predictor:
         return self if members == list(self.members) else replace(self, members=members)
 
     def _outputs(self, columns: Mapping[str, Any], holidays: Any) -> Outputs:
-        job, columns = self.job, _without_unavailable_past(self.job, columns)
+        job, columns = self.job, availability.with_unknown_past(self.job, columns)
         within_bounds = self.bounds.of(columns)
         counted = _counted(job, holidays)
         inputs, factors = self.scaling.inputs(columns, self.scaling.series(columns), counted)
@@ -102,7 +102,7 @@ class Predictor:
             members,
             [within_bounds(_in_real_units(each.network, self.scaling, columns, inputs, factors)) for each in members],
         )
-        outputs = self.correction.apply(outputs, job.model.quantiles)
+        outputs = self.bounds.widened(self.correction.apply(outputs, job.model.quantiles), columns)
         for member in self.members:
             if scaling := member.own_scaling:
                 own = _in_real_units(member.network, scaling, columns, *scaling.inputs(columns, None, counted))
@@ -112,7 +112,9 @@ class Predictor:
         unusable = tf.reshape(_unusable(job, columns, inputs), [-1, 1, 1, 1])
         outputs = {name: tf.where(unusable, np.nan, values) for name, values in within_bounds(outputs).items()}
         if job.columns.available:  # Such a step is 0, even if too little is known of the past for the others.
-            outputs = {name: tf.where(unavailable(job, columns), 0.0, values) for name, values in outputs.items()}
+            outputs = {
+                name: tf.where(availability.unavailable(job, columns), 0.0, values) for name, values in outputs.items()
+            }
         return outputs if job.classifies else outputs | {"bounds": within_bounds.ends}
 
 
@@ -124,15 +126,6 @@ def blend(job: Job, members: Sequence[Member], outputs: Sequence[Outputs]) -> Ou
         )
         for name in outputs[0]
     }
-
-
-def _without_unavailable_past(job: Job, columns: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Return the columns with the targets' past unknown where it could not sell, as the data path has it."""
-    names = [name for name in job.columns.target if name in job.columns.features]
-    if not (job.columns.available and names):
-        return columns
-    is_unknown = columns[job.columns.available][:, : window_of(job).length] == 0
-    return {**columns, **{name: tf.where(is_unknown, np.nan, columns[name]) for name in names}}
 
 
 def _counted(job: Job, holidays: Any) -> Any:
@@ -147,6 +140,7 @@ def _in_real_units(
 ) -> Outputs:
     """Return a network's outputs in real units, times the special days' factors. A missing mean is estimated."""
     series, job = scaling.series(columns), scaling.job
+    inputs = availability.without_long_closure(network.spec, inputs)
     outputs = scaling.real_units(network.outputs(inputs, scaling.is_new(series)), series)
     if job.gives_means and "mean" not in outputs:
         outputs["mean"] = mean_under(next(iter(outputs.values())), job.model.quantiles or [0.5])

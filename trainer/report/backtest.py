@@ -85,7 +85,7 @@ def _samples(prepared: Prepared, origins: Origins, run: Run, pooled: Evaluation)
         runs = np.split(np.arange(len(time)), np.flatnonzero(run_starts(columns["origin",]))[1:])
         mean = columns.get(("mean", target))
         curves = [
-            Curve(time[rows], value[rows], *(None if each is None else each[rows] for each in (band, mean)))
+            Curve(time[rows], value[rows], None if band is None else band[rows], None if mean is None else mean[rows])
             for rows in (runs[at] for at in np.unique(np.linspace(0, len(runs) - 1, _ORIGINS).astype(int)))
         ]
         found.append(Sample(captions[series], past[series], curves))

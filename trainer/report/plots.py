@@ -7,7 +7,6 @@ import base64
 import io
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -71,7 +70,7 @@ def titled(
     _series(axes, observed, predicted, coming)
     axes.set_title(title, loc="left", fontsize=10, parse_math=False)
     for forecast in explained:
-        _effects(panels.pop(0), forecast, np.diff(observed.time).min())
+        _effects(panels.pop(0), forecast, observed.time)
     for panel, (name, curve) in zip(panels, inputs.items(), strict=True):
         panel.set_title(name, loc="left", fontsize=9, parse_math=False)
         if curve.values.dtype.hasobject:
@@ -81,12 +80,16 @@ def titled(
     return _finished(axes)
 
 
-def _effects(axes: Axes, forecast: Curve, step: Any) -> None:
-    """Draw each step's effects as bars, with the gains stacked above 0 and the losses below it."""
+def _effects(axes: Axes, forecast: Curve, earlier: Array) -> None:
+    """Draw each step's effects as bars, with the gains stacked above 0 and the losses below it.
+
+    The `earlier` times show how wide a step is.
+    """
     above, below = np.zeros((2, len(forecast.time)))
-    bars = []
+    places, before = map(axes.convert_xunits, (forecast.time, earlier))
+    width, bars = 0.8 * np.diff(before).min(), []
     for effect in forecast.effects.values():
-        bars.append(axes.bar(forecast.time, effect, 0.8 * step, bottom=np.where(effect > 0, above, below)))
+        bars.append(axes.bar(places, effect, width, bottom=np.where(effect > 0, above, below)))
         above, below = above + np.maximum(effect, 0), below + np.minimum(effect, 0)
     axes.use_sticky_edges = False
     axes.axhline(0, color=_GREY, linewidth=0.8)
