@@ -113,6 +113,17 @@ def test_a_quarter_that_is_named_by_its_last_day_counts_its_own_holidays(tmp_pat
 
 def test_neither_noise_nor_one_odd_day_nor_the_held_out_rows_make_an_effect(tmp_path):
     rows = shops([(pd.to_datetime(["2022-07-04", "2023-03-15", "2025-11-27"]), 0, 0, 3)], "2020-01-01")
+    effects = learnt(tmp_path, rows, holidays="US", calendar="monthday")
+    assert not effects.targets and not effects.calendar.shows_monthday
+
+
+@pytest.mark.parametrize("sold", [0, 7, "noise around 0", "mostly 0"])
+@pytest.mark.parametrize("start", ["2022-01-01", "2024-12-22"])
+@pytest.mark.filterwarnings("error")
+def test_a_flat_signed_sparse_or_short_target_has_no_effects(tmp_path, sold, start):
+    rows = shops([], start)
+    noise = np.random.default_rng(0).standard_normal(len(rows))
+    rows["sold"] = {"noise around 0": noise, "mostly 0": (noise > 0.6) * 3}.get(sold, sold)
     assert not learnt(tmp_path, rows, holidays="US", calendar="monthday").targets
 
 

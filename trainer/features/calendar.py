@@ -60,6 +60,7 @@ class CalendarInputs:
     months: int = 0  # the months that a step covers, if it goes by months
     by_end: bool = False  # whether a step's time is its last day, or lies in its last month
     waves: bool = True  # If not, as for plain rows, a cycle is one number from -3 to 3, which is easier to cut.
+    shows_monthday: bool = True  # If not, its inputs are 0: where it has no effect, it only helps to learn by heart.
 
     @classmethod
     def of(cls, prepared: Prepared) -> "CalendarInputs":
@@ -96,7 +97,8 @@ class CalendarInputs:
         rows, parts = table_rows(seconds, xp), []
         for name in columns.calendar:
             if name == "monthday":
-                parts += [cast(take(each, rows), xp.float64) / 15 - 1 for each in _days_in_month()]
+                shown = float(self.shows_monthday)
+                parts += [shown * (cast(take(each, rows), xp.float64) / 15 - 1) for each in _days_in_month()]
                 continue
             period, harmonics = _CYCLES[name]
             moment = cast(seconds if name == "hour" else seconds // 86_400 * 86_400, xp.float64) % period

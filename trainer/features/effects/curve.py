@@ -15,6 +15,7 @@ from trainer.features.effects.days import weekday_of
 from trainer.features.inputs import numbers_of
 
 _ROWS, _DAYS, _INPUTS = 2_000_000, 3700, 8  # the most that are used of each
+_NEGATIVE_SHARE = 0.05
 _KNOT_DAYS, _KNOT_STEPS = 42, 10  # The trend bends no more often than either.
 
 
@@ -43,6 +44,11 @@ class Rows:
         closes = ~((inputs == 0) & (values != 0)[:, None]).any(0)  # An input such as `open` explains its own zeros.
         kept = ~(inputs[:, closes] == 0).any(1)
         return cls(series[kept], seconds[kept], values[kept], inputs[kept])
+
+    @property
+    def take_factors(self) -> bool:
+        """Whether factors make sense for the target, which they do not if it is often below 0."""
+        return bool(np.count_nonzero(self.values < 0) < _NEGATIVE_SHARE * len(self.values))
 
     def centred_inputs(self) -> Array:
         """Return each input less its series' mean, as [row, n]."""

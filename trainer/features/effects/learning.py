@@ -1,12 +1,12 @@
 """This module learns from the training part which special days matter, and on which of them the series differ."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from trainer.config import Job
-from trainer.config.times import DAY
+from trainer.config.times import DAY, WEEK
 from trainer.data.prepare import Prepared
 from trainer.features.calendar import CalendarInputs
 from trainer.features.effects import Difference, Effects, days, deviations
@@ -15,7 +15,6 @@ from trainer.features.effects.days import SpecialDays
 from trainer.features.effects.search import Search
 from trainer.features.season import usual_season
 
-_NEGATIVE_SHARE = 0.05  # Factors make no sense for a target that is below 0 more often.
 _SERIES, _STEPS = 500, 2000  # the most in which differences are sought
 _MOST_DIFFERENCES, _MOST_DIFFERING = 24, 0.25  # of a target: their number, and their share of the steps
 _ODD_INPUT = 1.5  # An input is unusual if it is this many times as far from its mean as on other days.
@@ -28,26 +27,29 @@ def learn(prepared: Prepared, for_own_model: bool = False) -> Effects:
     calendar = CalendarInputs.of(prepared)
     if job.classifies or job.kind.own or for_own_model or not (candidates := _candidates(job, calendar)):
         return Effects(calendar)
-    namings = [calendar]
-    if calendar.days > 1 and calendar.months != 1:  # No date says which end of a week it names, but the effects do.
-        namings.append(replace(calendar, by_end=not calendar.by_end))
+    samples = {name: Rows.of(prepared, name) for name in job.columns.target}
+    samples = {name: rows for name, rows in samples.items() if rows.take_factors}
     hours = 24 if job.window and step.length < DAY else 1
-    week = usual_season(step) if calendar.days == 1 else 1
-    found, misfits = [Effects(each, week=week) for each in namings], np.zeros(len(namings))
-    for target in job.columns.target:
-        rows = Rows.of(prepared, target)
-        if not len(rows.values) or (rows.values < 0).mean() > _NEGATIVE_SHARE:
-            continue
-        curve = Curve.of(rows, calendar, hours)
-        for place, effects in enumerate(found if curve else ()):
-            assert curve
-            search = Search(curve, effects.calendar, candidates)
-            misfits[place] += search.run()
-            found[place] = effects = replace(effects, shared=[*effects.shared, *search.effects(target)])
-            if job.window and target in job.columns.features and step.length in (DAY, 7 * DAY):
-                differences = _differences(rows, effects, target, candidates)
-                found[place] = replace(effects, differences=[*effects.differences, *differences])
-    return found[int(np.argmin(misfits.round(3)))]
+    curves = {name: curve for name, rows in samples.items() if (curve := Curve.of(rows, calendar, hours))}
+    effects = _shared(curves, calendar, candidates)
+    if job.window and len(curves) == len(job.columns.target):
+        has_monthday = any(not each.days.region for each in effects.shared)
+        effects = replace(effects, calendar=replace(effects.calendar, shows_monthday=has_monthday))
+    if not job.window or step.length not in (DAY, WEEK):
+        return effects
+    continued = [name for name in curves if name in job.columns.features]
+    differences = [each for name in continued for each in _differences(samples[name], effects, name, candidates)]
+    return replace(effects, differences=differences, week=usual_season(step) if step.length == DAY else 1)
+
+
+def _shared(curves: Mapping[str, Curve], calendar: CalendarInputs, candidates: Sequence[SpecialDays]) -> Effects:
+    """Return the effects that all series share. No date says which end of a week it names, so both ends are tried."""
+    namings = [calendar]
+    if calendar.days > 1 and calendar.months != 1:
+        namings.append(replace(calendar, by_end=not calendar.by_end))
+    tried = [{name: Search(curve, each, candidates) for name, curve in curves.items()} for each in namings]
+    best = int(np.argmin([round(sum(search.run() for search in each.values()), 3) for each in tried]))
+    return Effects(namings[best], [each for name, search in tried[best].items() for each in search.effects(name)])
 
 
 def _candidates(job: Job, calendar: CalendarInputs) -> list[SpecialDays]:
@@ -72,6 +74,7 @@ def _differences(rows: Rows, effects: Effects, target: str, candidates: Sequence
     values[series[kept], back[kept]] = rows.values[kept]
     factors[series[kept], back[kept]] = effects.factors(target, rows.seconds[kept])
     excess, usual = deviations(values, factors, True, 7 // calendar.days)
+    noises = np.square(excess).sum(1) / (np.square(usual).sum(1) + 1e-30)
     oddness = np.abs(np.nan_to_num(rows.centred_inputs()[kept]))
     periods = calendar.periods(dates.max() - np.arange(values.shape[1]) * calendar.days)
 
@@ -90,7 +93,8 @@ def _differences(rows: Rows, effects: Effects, target: str, candidates: Sequence
         if has_both.sum() < 2 or (is_taken | marks).mean() > _MOST_DIFFERING or count == _MOST_DIFFERENCES:
             continue
         odd, even = (each - each.mean() for each in excesses[:, has_both] / usuals[:, has_both])
-        lasting, passing = np.mean(odd * even), np.mean((odd - even) ** 2) / 2
+        by_chance = np.mean(noises[has_both]) * 2 / marks.sum()  # Few counts can repeat themselves by luck.
+        lasting, passing = np.mean(odd * even), max(np.mean((odd - even) ** 2) / 2, by_chance)
         if lasting < max(_LEAST_DIFFERENCE**2, passing * (1 + 30 / (len(odd) - 1))):
             continue
         # Where an input such as a promotion is unusual on these days, the networks would add its effect once more.

@@ -57,7 +57,7 @@ class Search:
                 errors, basis = errors - column * (column @ errors), np.column_stack([basis, column])
                 sizes -= np.square(column @ columns)
             sizes[best] = 0
-        return float(spare * np.log(errors @ errors + spare * _LEAST_NOISE**2) + sum(map(_cost, self._chosen)))
+        return float(spare * np.log(errors @ errors + len(errors) * _LEAST_NOISE**2) + sum(map(_cost, self._chosen)))
 
     def _holds(self, days: SpecialDays, column: Array, errors: Array) -> bool:
         """Say whether an effect shows without its strongest occurrence. `errors` are in units of the noise.
