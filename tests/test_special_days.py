@@ -194,6 +194,16 @@ def test_a_holiday_that_moves_is_forecast_on_its_day_and_is_not_carried_on(tmp_p
         np.testing.assert_allclose(forecast(job, given[rows.date <= origin], tmp_path).sold, true, rtol=0.1)
 
 
+def test_the_refit_learns_a_holiday_that_only_the_held_out_rows_have(tmp_path):
+    rows = shops(AMERICAN, "2023-01-01", powers=(1, 1))
+    given, settings = rows[["shop", "date", "sold"]], ["split.validation=2023-11-01", "split.test=0"]
+    settings += ["window.horizon=14", "window.length=28", "columns.holidays=US", "model.kind=trees"]
+    job = drafted(tmp_path, given[rows.date <= "2024-11-17"], *settings)
+    assert trainer.train(job)["refit"]
+    true = rows.true[rows.date.between("2024-11-18", "2024-12-01")]
+    np.testing.assert_allclose(forecast(job, given[rows.date <= "2024-11-17"], tmp_path).sold, true, rtol=0.1)
+
+
 def trips(count=5000):
     """Generated: trips take twice as long in the rush hours of weekdays."""
     draw = np.random.default_rng(0)

@@ -100,7 +100,7 @@ def _unused_warning(job: Job) -> str | None:
     """Warn of the inputs that a pretrained model does not read."""
     columns = job.columns
     unused = [repr(name) for name in columns.inputs if name in columns.static or columns.type_of(name).endswith("list")]
-    unused += ["columns.calendar"] * bool(columns.calendar)
+    unused += ["columns.calendar"] if set(columns.calendar) - {"monthday"} else []
     if not job.kind.pretrained or not unused:
         return None
     return (

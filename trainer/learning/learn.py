@@ -76,7 +76,7 @@ class Learner:
         bounds = Bounds.learn(self.prepared, members.preprocessing.usual_steps)
         self._empty = Predictor(Scaling(self._job, members.preprocessing), bounds, [], worker.devices)
         self.newcomers: Candidate | None = None  # the trees for series without a past, once they are fitted
-        self._alone: dict[str, Predictor] = {}
+        self._alone: dict[tuple[str, Scaling], Predictor] = {}
 
     def learn(self) -> Learnt:
         """Fit the candidates on the training part, weigh and calibrate them on validation, and return the model."""
@@ -109,16 +109,17 @@ class Learner:
         origin = next((each.network.spec.source.origin for each in members if each.network.spec.source), None)
         return Learnt(predictor, done, board, origin)
 
-    def alone(self, candidate: Candidate) -> Predictor:
+    def alone(self, candidate: Candidate, scaling: Scaling | None = None) -> Predictor:
         """Return a predictor of this fitted candidate alone, apart from any member for new series."""
-        if candidate.scope not in self._alone:
+        scaling = scaling or self._empty.scaling
+        if (key := (candidate.scope, scaling)) not in self._alone:
             member = Member("", self.members.get(candidate, self.worker).network)
-            self._alone[candidate.scope] = replace(self._empty, members=[member, *self._empty.members])
-        return self._alone[candidate.scope]
+            self._alone[key] = replace(self._empty, scaling=scaling, members=[member, *self._empty.members])
+        return self._alone[key]
 
     def weighed_anew(self, predictor: Predictor, sample: HeldOut) -> Predictor:
         """Return the predictor with the blend that suits another sample, from the networks as they are now."""
-        alone = [self.alone(each) for each in self.candidates]
+        alone = [self.alone(each, predictor.scaling) for each in self.candidates]
 
         def board() -> list[Standing]:
             tried = [_Tried(outputs=sample.outputs(each), seconds=0) for each in alone]

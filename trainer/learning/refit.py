@@ -9,13 +9,16 @@ from trainer.config import Part
 from trainer.data.prepare import Prepared, apply_split
 from trainer.data.split import Split
 from trainer.errors import DivergedError
+from trainer.features.effects import learning
 from trainer.learning.candidates import Candidate
 from trainer.learning.held_out import HeldOut
 from trainer.learning.learn import Learner
 from trainer.learning.news import news_in
 from trainer.learning.rounds import Round
 from trainer.models.bounds import Bounds
+from trainer.models.network import Network
 from trainer.models.predictor import Predictor
+from trainer.models.scaling import Scaling
 from trainer.monitoring import log
 from trainer.scoring.evaluate import scored_part
 from trainer.training.checkpoints import Checkpoints
@@ -82,7 +85,9 @@ class Refit:
         for each in self._candidates:
             restore(self._fitted[each.scope].network, self._worker, self._folder(each))
         bounds = Bounds.learn(everything, self._learner.members.preprocessing.usual_steps)
-        model = self._twin if bounds == self._twin.bounds else replace(self._twin, bounds=bounds)  # spares a new graph
+        model = self._twin  # Keeping it spares a new graph.
+        if (bounds, self._scaling) != (model.bounds, model.scaling):
+            model = replace(model, bounds=bounds, scaling=self._scaling)
         return self._suited_to_news(model, sample, before) if sample else model
 
     def _suited_to_news(self, model: Predictor, sample: HeldOut, twins_loss: float) -> Predictor:
@@ -125,6 +130,11 @@ class Refit:
         return apply_split(prepared.job, prepared.partitioned, split, team)
 
     @cached_property
+    def _scaling(self) -> Scaling:
+        """The twin's scaling with the effects that all rows show, since only the held-out ones may have a holiday."""
+        return self._twin.scaling.with_effects(learning.learn(self.everything))
+
+    @cached_property
     def _held_out(self) -> HeldOut | None:
         return self._sample(self._part or "test", _CHECKED_EXAMPLES)
 
@@ -139,9 +149,12 @@ class Refit:
         learner, fitted = self._learner, self._fitted[candidate.scope]
         held_out, network = self._held_out, fitted.network
         assert held_out
-        # The trees for new series cannot forecast alone.
-        checked = self._twin if candidate is learner.newcomers else learner.alone(candidate)
-        before, twins_weights = worker.team.from_chief(lambda: held_out.mean_loss(checked)), network.weights()
+        twin = checked = self._twin  # The trees for new series cannot forecast alone, and have their own scaling.
+        if candidate is not learner.newcomers:
+            twin, checked = learner.alone(candidate), learner.alone(candidate, self._scaling)
+            spec = replace(network.spec, preprocessing=self._scaling.preprocessing)
+            network = Network(network.model, spec, network.own_loss)  # the same weights, with other batches
+        before, twins_weights = worker.team.from_chief(lambda: held_out.mean_loss(twin)), network.weights()
         try:
             network.assign(fitted.first_weights)
             epochs = self._epochs(candidate)

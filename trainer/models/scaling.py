@@ -1,13 +1,15 @@
 """This module applies a run's scalers and vocabularies in TensorFlow, so that a finished model takes raw columns."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from trainer.config import Job
 from trainer.data.examples import Group, window_of
-from trainer.features.effects import ordinary
+from trainer.features.effects import Effects, ordinary
 from trainer.features.inputs import input_fields, time_input
 from trainer.features.preprocessing import FIRST_CATEGORY, MISSING, UNSEEN, Preprocessing, list_scaler
 from trainer.formats import SEPARATOR
@@ -38,6 +40,14 @@ class Scaling:
         self.job, self.preprocessing, self.tables = job, preprocessing, tables or Tables()
         self._vocabularies = {name: self.tables.places(words) for name, words in preprocessing.vocabularies.items()}
         self._series = self.tables.places(preprocessing.series["series"].to_pylist() if job.scaling.per_series else ())
+
+    def with_effects(self, effects: Effects) -> "Scaling":
+        """Return a scaling with the same lookup tables and these effects of special days: this one, if it has them."""
+        if effects == self.preprocessing.effects:
+            return self
+        changed = copy.copy(self)
+        changed.preprocessing = replace(self.preprocessing, effects=effects)
+        return changed
 
     def series(self, columns: Mapping[str, Any]) -> Any:
         """Return each example's place among the run's series, or None if all series are scaled alike."""
