@@ -22,10 +22,12 @@ from benchmarks import (
     reading,
     rounds,
     size,
+    special_days,
     stock_outs,
     sums,
     tables,
     training_speed,
+    versions,
     wire,
 )
 
@@ -59,6 +61,9 @@ BENCHMARKS = {
     "tune": rounds.tune,
     "side-by-side": rounds.side_by_side,
     "nights": nights.replay,
+    "versions": versions.replay,
+    "versions-memory": versions.memory,
+    "special-days": special_days.measure,
     "stock-outs": stock_outs.measure,
     "board": board.board,
     "power-prices": board.power_prices,
