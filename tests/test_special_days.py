@@ -188,7 +188,8 @@ def test_a_holiday_that_moves_is_forecast_on_its_day_and_is_not_carried_on(tmp_p
         tmp_path, given[rows.date <= "2024-11-17"], "window.horizon=14", "columns.holidays=US", f"model.kind={kind}"
     )
     assert job.columns.calendar == ("weekday", "monthday", "yearday")
-    assert {"holidays", "calendar"} < set(trainer.train(job)["importance"])
+    importance = trainer.train(job)["importance"]
+    assert "calendar" in importance and importance["holidays"] > 0.01  # although the test part has none of them
     for origin in pd.to_datetime(["2024-11-17", "2024-11-29"]):
         true = rows.true[(rows.date > origin) & (rows.date <= origin + pd.Timedelta(days=14))]
         np.testing.assert_allclose(forecast(job, given[rows.date <= origin], tmp_path).sold, true, rtol=0.1)

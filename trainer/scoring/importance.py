@@ -4,13 +4,14 @@ For `holidays` it is the rise if no holiday lay ahead, and for `calendar` if the
 """
 
 import math
+from collections.abc import Callable
 from functools import cached_property, partial
 
 import numpy as np
 
 from trainer.cluster.tasks import Task
 from trainer.codec import Array
-from trainer.config import Part
+from trainer.config import PARTS, Job, Part
 from trainer.data import hashing
 from trainer.data.examples import window_of
 from trainer.data.prepare import Prepared
@@ -34,49 +35,86 @@ def affordable_examples(predictor: Predictor) -> int:
 
 
 class Importance:
-    """Importance has a task for each input column, and one for the loss with none shuffled."""
+    """Importance has a task for each input, which measures the rise in loss without it."""
 
     def __init__(self, prepared: Prepared, predictor: Predictor, part: Part) -> None:
-        self._predictor, self._part, columns = predictor, part, prepared.job.columns
-        made = {"holidays": columns.holidays, "calendar": columns.calendar}
-        self._made = {f"columns.{key}" if key in columns.inputs else key: key for key in made if made[key]}
-        self._names = (*columns.inputs, *self._made)
-        wanted = affordable_examples(predictor) // (len(self._names) + 1) if len(self._names) > 1 else _ALONE
-        self._most = min(max(wanted, _FEWEST), _MOST)
-        self._prepared = prepared.for_sample(part, self._most)
-        names = [None, *self._names] if prepared.counts(part).sum() > 1 else []
-        self.tasks = [Task(partial(self._loss, name)) for name in names]
+        columns = prepared.job.columns
+        measures: dict[str, Callable[[], float]] = {name: partial(self._of_column, name) for name in columns.inputs}
+        for key, measure in {"holidays": self._of_holidays, "calendar": self._of_calendar}.items():
+            if getattr(columns, key):
+                measures[f"columns.{key}" if key in measures else key] = measure
+        wanted = affordable_examples(predictor) // (len(measures) + 1) if len(measures) > 1 else _ALONE
+        most = min(max(wanted, _FEWEST), _MOST)
+        earlier = [each for each in reversed(PARTS[: PARTS.index(part)]) if prepared.counts(each).any()]
+        self._scored = _Sample(prepared, predictor, part, most)
+        self._earlier = [_Sample(prepared, predictor, each, most) for each in earlier]
+        self._job, self._names = prepared.job, list(measures) if prepared.counts(part).sum() > 1 else []
+        self.tasks = [Task(measures[name]) for name in self._names]
 
     def rises(self) -> dict[str, float | None]:
-        """Return the rise in loss for each input column, largest first, once the tasks have been run."""
-        losses = dict(zip((None, *self._names), (task.result() for task in self.tasks), strict=False))
-        without_holidays = next((name for name, key in self._made.items() if key == "holidays"), None)
-        rises = [
-            (name, loss - losses[without_holidays if self._made.get(name) == "calendar" else None])
-            for name, loss in losses.items()
-            if name
-        ]
-        return {name: rise if math.isfinite(rise) else None for name, rise in sorted(rises, key=lambda each: -each[1])}
+        """Return the rise in loss for each input, largest first, once the tasks have been run."""
+        rises = sorted(zip(self._names, (task.result() for task in self.tasks), strict=True), key=lambda each: -each[1])
+        return {name: rise if math.isfinite(rise) else None for name, rise in rises}
+
+    def _of_column(self, name: str) -> float:
+        sample = self._scored
+        return sample.loss({name: _shuffled(sample.columns[name], self._job.train.seed)}) - sample.plain_loss
+
+    def _of_holidays(self) -> float:
+        """Measure on the newest part that has a holiday which matters, since a short test may end before Christmas."""
+        sample = next((each for each in (self._scored, *self._earlier) if each.has_holiday_effect), self._scored)
+        return sample.loss_without_holidays - sample.plain_loss
+
+    def _of_calendar(self) -> float:
+        sample, name = self._scored, time_input(self._job)
+        times = sample.columns[name].copy()
+        ahead = _ahead(self._job, times)
+        ahead[:] = _shuffled(ahead.ravel(), self._job.train.seed).reshape(ahead.shape)
+        return sample.loss({name: times}, holidays=False) - sample.loss_without_holidays
+
+
+class _Sample:
+    """A _Sample is some examples of a part, which are read when they are first needed."""
+
+    def __init__(self, prepared: Prepared, predictor: Predictor, part: Part, most: int) -> None:
+        self._prepared, self._predictor = prepared.for_sample(part, most), predictor
+        self._part, self._most = part, most
 
     @cached_property
     def _batch(self) -> Batch:
         return joined(list(scan_part(self._prepared, RawView(self._prepared), self._part, self._most, _BLOCKS)))
 
-    def _loss(self, name: str | None) -> float:
-        prepared, batch, job = self._prepared, self._batch, self._predictor.job
-        columns = making.given_columns(job, prepared, batch)
-        if name in job.columns.inputs:
-            columns[name] = _shuffled(columns[name], job.train.seed)
-        elif self._made.get(name or "") == "calendar":
-            times = columns[time_input(job)] = columns[time_input(job)].copy()
-            ahead = times.reshape(len(times), -1)[:, -window_of(job).horizon :]
-            ahead[:] = _shuffled(ahead.ravel(), job.train.seed).reshape(ahead.shape)
-        starts = range(0, len(batch["time"]), making.BATCH)
+    @cached_property
+    def columns(self) -> Batch:
+        return making.given_columns(self._predictor.job, self._prepared, self._batch)
+
+    @property
+    def has_holiday_effect(self) -> bool:
+        job = self._predictor.job
+        return self._predictor.scaling.preprocessing.effects.has_holiday(_ahead(job, self.columns[time_input(job)]))
+
+    @cached_property
+    def plain_loss(self) -> float:
+        return self.loss({})
+
+    @cached_property
+    def loss_without_holidays(self) -> float:
+        return self.loss({}, holidays=False) if self._predictor.job.columns.holidays else self.plain_loss
+
+    def loss(self, changed: Batch, holidays: bool = True) -> float:
+        """Return the mean loss if some of the columns are changed."""
+        prepared, predictor, columns = self._prepared, self._predictor, self.columns | changed
+        starts = range(0, len(self._batch["time"]), making.BATCH)
         pieces = ({key: values[first : first + making.BATCH] for key, values in columns.items()} for first in starts)
-        outputs = joined([self._predictor(each, holidays=name not in self._made) for each in pieces])
-        examples = making.examples_of(prepared, batch)
-        loss = HeldOutLoss(prepared, self._predictor.scaling.preprocessing, examples)
-        return float(np.mean(loss(making.of_outputs(self._predictor, examples, outputs).outputs), dtype=np.float64))
+        outputs = joined([predictor(each, holidays=holidays) for each in pieces])
+        examples = making.examples_of(prepared, self._batch)
+        loss = HeldOutLoss(prepared, predictor.scaling.preprocessing, examples)
+        return float(np.mean(loss(making.of_outputs(predictor, examples, outputs).outputs), dtype=np.float64))
+
+
+def _ahead(job: Job, times: Array) -> Array:
+    """Return a view of the times that are forecast, as [example, step]."""
+    return times.reshape(len(times), -1)[:, -window_of(job).horizon :]
 
 
 def _shuffled(values: Array, seed: int) -> Array:

@@ -71,6 +71,12 @@ class Effects:
                 logs += take(table.ravel(), places) * (counted if of_holidays else 1)
         return xp.where(logs < np.log(_CLOSED), xp.zeros_like(logs), xp.exp(logs))
 
+    def has_holiday(self, seconds: Array) -> bool:
+        """Say whether a holiday changes any target at one of these times."""
+        periods = self.calendar.periods(np.unique(self.calendar.local(seconds) // 86_400))
+        special = [each.days for each in self.shared] + [each.days for each in self.differences]
+        return any(each.region and each.count(*periods).any() for each in special)
+
     def differs(self, target: str, seconds: Any, xp: ModuleType = np) -> Any:
         """Return, for each time, the place of the target's Difference that holds then, or else -1."""
         cast, take = operations(xp)
