@@ -74,8 +74,10 @@ def propose_window(draft: Draft, history: History) -> None:
     else:
         half = math.ceil(draft.get("window.length") / 2)
         draft.propose("window.min_length", half, "An example may lack up to half of its steps.")
-    if step.dated and not step.months and not draft.kind.pretrained:
+    if step.dated and not step.months:
         seen = cycles_seen(step.length, longest * step.length)
+        if draft.kind.pretrained:  # It reads no cycles, but the days of the month have their factors.
+            seen = [name for name in seen if name == "monthday"]
         draft.propose("columns.calendar", seen, "The cycles that the data has gone through often enough.")
 
 
