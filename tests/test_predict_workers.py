@@ -35,7 +35,7 @@ def test_workers_write_what_one_writes_and_forecast_each_example_once(folder, tm
     monkeypatch.setattr(portions, "_FEWEST_EXAMPLES", 1)
     monkeypatch.setattr(layout, "BLOCK_ROWS", 1)
     monkeypatch.setattr(layout, "PARTITION_ROWS", 40)
-    monkeypatch.setattr(Served, "__call__", lambda own, given: counts.append(len(given["rain"])) or call(own, given))
+    monkeypatch.setattr(Served, "__call__", lambda own, raw, *_: counts.append(len(raw["rain"])) or call(own, raw))
     for _ in range(2):  # The second time, all tasks are stored.
         results = on_workers(3, lambda team: predict(job, str(tmp_path / "shared.csv"), files, part, team=team))
         assert results == [alone | {"to": str(tmp_path / "shared.csv")}] * 3
