@@ -44,7 +44,7 @@ def _deliver(folder: Path, rows: pd.DataFrame, forecasts: pd.DataFrame, since: p
 
 def _scores(forecasts: pd.DataFrame) -> Figures:
     actual, low, median, high = (forecasts[name] for name in ("load_actual", "load:q0.1", "load:q0.5", "load:q0.9"))
-    return {"mae": (median - actual).abs().mean(), "coverage": actual.between(low, high).mean()}
+    return {"mae": float((median - actual).abs().mean()), "coverage": float(actual.between(low, high).mean())}
 
 
 def _replay(folder: Path, last: str, nights: int, days: int) -> Figures:
@@ -76,6 +76,9 @@ def _replay(folder: Path, last: str, nights: int, days: int) -> Figures:
     assert tracked["issued"] and tracked["baseline"]
     figures["nights"] = {name: tracked["issued"].get(name) for name in ("mae", "coverage")}
     figures["nights"]["baseline"] = tracked["baseline"]["mae"]
+    # The test lies in another season than the nights, so a backtest of those same nights is a closer comparison.
+    again = trainer.backtest(job, origins=nights, every="1d", fit_once=True)[0]["test"]
+    figures["backtest of the nights"] = {name: again.get(name) for name in ("mae", "coverage")}
     return figures | {"nights over test": figures["nights"]["mae"] / figures["test"]["mae"]}
 
 
