@@ -62,11 +62,8 @@ def propose_target(draft: Draft, columns: ColumnSample, history: History | None)
 
 def _choose_target(draft: Draft, columns: ColumnSample, history: History | None) -> None:
     usable = single_valued(draft, columns)
-    names = [
-        name
-        for name in roles.learnable(usable)
-        if name not in draft.names("static", "known_future", "keep", "available")
-    ]
+    placed = draft.names("static", "known_future", "keep", "available")
+    names = [name for name in roles.learnable(usable) if name not in placed]
     ended: list[str] = []
     if history:
         varying = [name for name in names if name in history.values and not history.is_static(name)]
@@ -150,10 +147,8 @@ def propose_inputs(draft: Draft, columns: ColumnSample, history: History | None,
 
 def _list_left_out(draft: Draft, reasons: Mapping[str, str | None], profiles: Mapping[str, Profile]) -> None:
     """List, in the draft and in the log, the columns that are left out, and numbers that are taken as categories."""
-    used, groups = (
-        draft.names(*INPUTS, "target", "series", "time", "weight", "baseline", "available"),
-        defaultdict(list),
-    )
+    used = draft.names(*INPUTS, "target", "series", "time", "weight", "baseline", "available")
+    groups = defaultdict(list)
     for name, reason in reasons.items():
         if name in used:
             if name in profiles and roles.may_be_numbers(profiles[name]) and name not in draft.names("series", "time"):

@@ -64,10 +64,10 @@ def input_fields(job: Job) -> dict[str, Field]:
     keys = safe_names([name for name in columns.inputs if columns.type_of(name) != "number"], GROUPS)
     fields: dict[str, Field] = {}
     for group in INPUT_GROUPS:
-        from_time = (
-            calendar.width(columns.calendar, columns.holidays, bool(job.window)) if group == "known_future" else 0
-        )
-        if width := len(numbers_of(job, group)) + from_time:
+        width = len(numbers_of(job, group))
+        if group == "known_future":
+            width += calendar.width(columns.calendar, columns.holidays, waves=bool(job.window))
+        if width:
             fields[group] = Field(reach_of(job, group), "float32", width, group=group)
         fields |= {keys[name]: _coded(field) for name, field in raw_fields(job, (group,)).items() if name in keys}
     return fields

@@ -80,9 +80,8 @@ def _differences(rows: Rows, effects: Effects, target: str, candidates: Sequence
 
     # Single holidays come first, and "any holiday" last.
     near = [each for each in candidates if each.region and each.distance <= 1 and each.first == each.last]
-    tried = [each for each in near if not each.workdays] + [
-        each.days for each in effects.shared if each.target == target
-    ]
+    tried = [each for each in near if not each.workdays]
+    tried += [each.days for each in effects.shared if each.target == target]
     is_taken, count = np.zeros(values.shape[1], bool), 0
     for each in sorted(dict.fromkeys(tried), key=lambda each: (each.is_generic, each.distance)):
         marks = (each.count(*periods) > 0) & ~is_taken
