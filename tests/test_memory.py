@@ -14,7 +14,9 @@ from trainer.data.cache import Cache
 from trainer.data.listing import list_files, reading_for
 from trainer.data.partition.parse import Parser
 from trainer.data.partition.pieces import PieceWriter
+from trainer.errors import InputError
 from trainer.formats import parts
+from trainer.formats.parquet import JoinedParquet
 from trainer.recipes.convert import convert
 
 COLUMNS = {"time": "t", "target": "y", "features": "y", "keep": "note"}
@@ -72,3 +74,19 @@ def test_parsing_holds_no_more_of_a_larger_file(tmp_path, monkeypatch, name, how
             job = job.model_copy(update={"data": job.data.model_copy(update={"files": (shards,)})})
         held.append(most_bytes_held(job, monkeypatch))
     assert held[1] - held[0] < 0.25 * 24_000 * ROW_BYTES
+
+
+def test_small_files_that_cannot_be_read_as_one_leave_nothing_to_the_garbage_collector():
+    def content(values):
+        return pd.DataFrame({"y": values}).to_parquet()
+
+    joined = JoinedParquet([content(np.arange(100_000)), content([0.5])], ["a.parquet", "b.parquet"])
+    gc.collect()
+    before = pa.total_allocated_bytes()
+    gc.disable()
+    try:
+        with pytest.raises(InputError, match="cannot be read as one"):
+            list(joined.cells({"y": 0}))
+        assert pa.total_allocated_bytes() - before < 100_000
+    finally:
+        gc.enable()

@@ -144,22 +144,23 @@ class JoinedParquet:
     def cells(self, columns: Mapping[str, int], numbers: Collection[str] = ()) -> Iterator[Cells]:
         """Yield the cells of all files as one run, or raise InputError if they differ or are too large together."""
         batches, counts, held = [], np.zeros(len(self._tables), np.int64), 0
-        unlike = InputError(f"{self._urls[0]} and the files after it cannot be read as one.")
+        # An error that is kept in a variable would hold the batches in a cycle with its own traceback.
+        unlike = f"{self._urls[0]} and the files after it cannot be read as one."
         if not self.names or any(
             (each.names, each.int96) != (self.names, self._tables[0].int96) for each in self._tables
         ):
-            raise unlike
+            raise InputError(unlike)
         for place, table in enumerate(self._tables):
             for batch, size in table.batches(columns):
                 batches.append(batch)
                 counts[place], held = counts[place] + len(batch), held + size
                 if held > 8 * CHUNK_BYTES or batch.schema != batches[0].schema:
-                    raise unlike
+                    raise InputError(unlike)
         if batches:
             try:
                 rows = pa.concat_batches(batches)
             except pa.ArrowException:  # such as more categories than their index type counts
-                raise unlike from None
+                raise InputError(unlike) from None
             files = np.repeat(np.arange(len(counts)), counts)
             lines = np.arange(1, len(rows) + 1) - (np.cumsum(counts) - counts)[files]
             yield replace(self._tables[0].named(lines, rows, columns), files=files, urls=self._urls)
