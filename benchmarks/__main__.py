@@ -11,6 +11,7 @@ import yaml
 from benchmarks import (
     accuracy,
     board,
+    explain,
     faults,
     input_speed,
     logs,
@@ -65,6 +66,7 @@ BENCHMARKS = {
     "versions-memory": versions.memory,
     "special-days": special_days.measure,
     "stock-outs": stock_outs.measure,
+    "explain": explain.cost,
     "board": board.board,
     "power-prices": board.power_prices,
     "untuned": board.untuned,
