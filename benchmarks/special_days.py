@@ -47,7 +47,7 @@ def _scores(folder: Path, name: str, data: Path, effort: str, seed: int) -> Figu
     country, _, state = region.partition("-")
     dates = pd.to_datetime(list(holidays.country_holidays(country, state or None, days.dt.year.unique().tolist())))
     is_near = days.isin([each + pd.Timedelta(days=by) for each in dates for by in range(-_NEAR_DAYS, _NEAR_DAYS + 1)])
-    errors = (found["y"] - found["y_actual"]).abs()
+    errors = (found["y"] - found["y_actual"]).abs().astype(float)
     return {"mae": errors.mean(), "near holidays": errors[is_near].mean(), "on other days": errors[~is_near].mean()}
 
 
