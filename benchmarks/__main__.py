@@ -10,6 +10,7 @@ import yaml
 
 from benchmarks import (
     accuracy,
+    bad_nights,
     board,
     explain,
     faults,
@@ -65,6 +66,7 @@ BENCHMARKS = {
     "versions": versions.replay,
     "versions-memory": versions.memory,
     "special-days": special_days.measure,
+    "bad-nights": bad_nights.measure,
     "stock-outs": stock_outs.measure,
     "explain": explain.cost,
     "board": board.board,

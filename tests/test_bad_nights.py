@@ -101,8 +101,10 @@ SLOW = 1.0 * (np.arange(200) % 9 == 0)
         (with_values(USUAL, {3: 999_999_999, 50: -99_999}), [3, 50]),
         (with_values(SLOW, {150: 999_999}), [150]),
         (with_values(np.zeros(200), {150: 999_999_999}), [150]),
-        (USUAL * np.where(np.arange(200) < 150, 1, 1000), [150, 151, 152]),
-        (USUAL * np.where(np.arange(200) < 150, 1, 1e9), [150, 151, 152]),
+        (with_values(USUAL, dict.fromkeys([150, 151, 152], 999_999)), [150, 151, 152]),
+        (with_values(USUAL / 5, {150: 4100, 151: 9000, 152: 8700}), []),
+        (with_values(USUAL / 250, {150: 70, 151: 180, 152: 140}), []),
+        (USUAL * np.where(np.arange(200) < 150, 1, 1000), []),
         (USUAL * np.where(np.arange(200) < 150, 1, 40), []),
         (with_values(USUAL, {153: 30 * USUAL[153]}), []),
         (with_values(SLOW, {150: 500}), []),
@@ -134,7 +136,10 @@ def test_the_verdict_depends_neither_on_partitions_nor_on_the_window_nor_on_late
         each | {"place": ""} for each in whole.masked["newest"]
     ]
     early = prepared_of(tmp_path / "early", rows[rows.day < "2025-02-01"], window=window | {"length": 40})
-    assert masked_rows(early) == {each for each in wild if each[1] < "2025-02-01"}
+    # Only the next step has a say, by showing that a high value begins an event.
+    assert {each for each in masked_rows(early) if each[1] < "2025-01-31"} == {
+        each for each in wild if each[1] < "2025-01-31"
+    }
 
 
 def test_two_workers_mask_what_one_does(tmp_path):
@@ -225,7 +230,7 @@ def test_a_closure_an_early_series_and_a_vouched_time_are_not_stray(tmp_path):
 
     assert end(*night(20, dict.fromkeys(range(20), 30))) == "2024-03-30"
     earlier, last = night(20, {})
-    assert end(earlier, last[:1]) == "2024-02-29"
+    assert end(earlier, last[:1]) == "2024-02-28"
     assert end(*night(1, {0: 3})) == "2024-03-03"
     assert end(*night(20, {2: 30}), data={"outliers": "keep"}) == "2024-03-30"
     with pytest.raises(InputError, match="and 15 more"):

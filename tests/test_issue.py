@@ -19,11 +19,11 @@ from trainer.config.times import DAY, HOUR, MILLION
 from trainer.data.timeline import Step
 from trainer.errors import InputError, ShardfitError
 from trainer.formats.values.zones import Zone
-from trainer.recipes.issue_steps import Issuer
 from trainer.recipes.predict import prepare_for
-from trainer.runs import archive_file, registry
+from trainer.runs import archive_file, registry, revisions
 from trainer.runs.archive import Archive, name_of
 from trainer.runs.archive_file import Issue
+from trainer.runs.night import Night
 from trainer.runs.run import Run
 from trainer.runs.trained import Trained
 
@@ -119,7 +119,7 @@ DELIVERIES = {
     "half are zeros": (scaled(0, 10), "warned", "10 of 20 values of 'sales' are 0"),
     "half of the shops": (lambda rows: rows[:10], "warned", "only 10 series"),
     "a rush": (scaled(6), "warned", "times the usual"),
-    "one wild cell": (scaled(1e6, 1), "warned", "of the series 's00' is"),
+    "one wild cell": (scaled(1e6, 1), "warned", "in the series 's00' at"),
     "a promotion": (scaled(30, 1), "fit", ""),
     "one closed shop": (scaled(0, 1), "fit", ""),
     "a good day": (scaled(1.8), "fit", ""),
@@ -130,9 +130,9 @@ DELIVERIES = {
 def test_the_check_of_a_delivery(nights, change, outcome, words):
     path, output = nights.deliver(1, change), nights.job.output
     model = Trained.load(Run(output, registry.current(output).run_id))
-    issuer = Issuer(model, 1, prepare_for(model, nights.job), 0)
     try:
-        said = " ".join(issuer.check(False, Team()))
+        (night := Night(model, prepare_for(model, nights.job), Team())).decide(force=False)
+        said = " ".join(night.warnings(revisions.together([])))
         assert outcome == ("warned" if said else "fit"), said
     except InputError as error:
         said = str(error)
@@ -202,9 +202,8 @@ def test_the_live_scores_are_pushed_beside_the_tests(week, pushed):
 
 def test_data_that_has_not_moved_since_last_night_is_called_stale(nights):
     os.utime(nights.issue()["archive"], (0, 0))
-    assert nights.issue()["warnings"] == [
-        "The data is stale: it still ends at 2024-04-29, as it did at the last issue."
-    ]
+    [warning] = nights.issue()["warnings"]
+    assert warning.startswith("The data is stale: it still ends at 2024-04-29, as it did at the last issue.")
 
 
 def test_plot_draws_the_past_the_issued_forecasts_and_the_coming_one(week):

@@ -85,7 +85,7 @@ def parser() -> argparse.ArgumentParser:
     predict.add_argument(
         "--issue", action="store_true", help="check the newest data, store the forecast, and score the earlier ones"
     )
-    predict.add_argument("--force", action="store_true", help="issue it even if the newest data looks broken")
+    predict.add_argument("--force", action="store_true", help="accept the rows that were refused as broken, for good")
     predict.add_argument("--pushgateway", metavar="URL", help="push the issue's result there")
     predict.add_argument("--to", metavar="FILE", help=".csv, .csv.gz or .parquet; local, or in a bucket")
     predict.add_argument(

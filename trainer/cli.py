@@ -117,10 +117,13 @@ def _train(args: Namespace) -> int:
     from trainer.recipes.train import train
     from trainer.report.text import text
 
+    predicted = {}
+
     def then(run_id: str, team: "Team") -> None:
         from trainer.recipes.predict import predict
 
         result = predict(job, _place(args.predict_to.replace("{run_id}", run_id)), team=team)
+        predicted["predicted"] = result
         if team.is_chief:
             log.info(f"Wrote {result['rows']:,} predictions to {result['to']}", to=result["to"], rows=result["rows"])
 
@@ -129,7 +132,8 @@ def _train(args: Namespace) -> int:
     if _is_chief():
         if getattr(args, "keep_runs", None):
             _prune(job, args.keep_runs)
-        print(text(job, summary) if args.brief or sys.stdout.isatty() else json.dumps(summary, ensure_ascii=False))
+        is_brief = args.brief or sys.stdout.isatty()
+        print(text(job, summary) if is_brief else json.dumps({**summary, **predicted}, ensure_ascii=False))
     if getattr(args, "verify", False):
         from trainer.recipes.verify import verify
 

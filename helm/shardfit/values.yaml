@@ -40,7 +40,7 @@ schedule: "" # A cron line, such as "0 3 * * *". Makes a CronJob in place of the
 predictSchedule: "" # A cron line for a second CronJob, which issues the forecast.
 predict:
   issue: true # Check the newest data, and keep the forecast in the archive. Without it, only predictTo is written.
-  force: false # Issue even if the newest data looks broken.
+  force: false # Accept the rows that were refused as broken, for good.
   # The remaining keys replace the top-level ones of the same names for the workers of predictSchedule.
   workers: 1
   gpusPerWorker: 0

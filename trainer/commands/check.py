@@ -21,7 +21,7 @@ def text(result: Checked) -> str:
         "examples that lie in two parts, or outside the split": dropped["split"],
         "rows with too few steps before them for a window": result["lead_in_rows"],
         "rows that repeat a series and time": result["duplicate_rows"] - result["kept_copies"],
-        "wild values of a target, which count as missing": result["outliers"],
+        "wild values, which count as missing": result["outliers"],
         "rows that could not sell, whose targets count as missing": result["unavailable"],
         "rows that cannot be read": result["bad_rows"],
     }

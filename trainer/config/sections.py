@@ -95,7 +95,9 @@ class Data(Section):
     max_bad_rows: Count = 0
     duplicates: Literal["error", "last"] = "error"
     gaps: Literal["drop", "fill"] = "drop"
-    outliers: Literal["mask", "keep"] = "mask"  # a target's wild values count as missing, and stray times are refused
+    outliers: Literal["mask", "keep"] = (
+        "mask"  # wild values and an unfinished step are left out, and stray times refused
+    )
     ready_marker: Text | None = None
     timezone: str | None = None  # of times without an offset, and of days and calendars
     wide: Literal["time", "series"] | None = None  # a table with one column per time, or per series

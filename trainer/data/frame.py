@@ -112,5 +112,9 @@ class Frame:
 
     def unmasked(self, name: str) -> pa.Array:
         """Return a target with its wild values, as they were delivered."""
-        wild = self._columns.get(WILD + name)
-        return self.target(name) if wild is None else pc.if_else(pc.is_nan(wild), self.target(name), wild)
+        wild = self.wild(name)
+        return pc.if_else(np.isnan(wild), self.target(name), wild)
+
+    def wild(self, name: str) -> Array:
+        """Return a column's wild values, with NaN in the other rows."""
+        return self[WILD + name] if WILD + name in self._columns else np.full(len(self), np.nan, np.float32)

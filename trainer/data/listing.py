@@ -8,6 +8,7 @@ from typing import Any
 from trainer import storage
 from trainer.config import Files, Job
 from trainer.data.file_order import in_order
+from trainer.data.findings import Decisions
 from trainer.errors import InputError
 from trainer.formats import Kind, Reading
 from trainer.storage import DataFile, layout
@@ -26,6 +27,7 @@ class Listing:
     joined: list[list[DataFile]] = field(default_factory=list)
     plan: list[DataFile] = field(default_factory=list)
     is_complete: bool = True  # whether `files` are all the data, so that a series that they lack is a new one
+    decisions: Decisions = field(default_factory=Decisions)  # which of their values are refused or accepted
 
     @property
     def all_files(self) -> list[DataFile]:
@@ -51,6 +53,7 @@ class Listing:
             held=stored["held"],
             joined=list(map(_data_files, stored.get("joined", []))),
             plan=_data_files(stored.get("plan", [])),
+            decisions=Decisions.from_json(stored.get("decisions", {})),
         )
 
 
@@ -114,7 +117,8 @@ def list_files(job: Job, plan: str | None = None) -> Listing:
     if both := set(held.get("validation", ())) & set(held.get("test", ())):
         raise InputError(f"{min(both)} is in both split.validation and split.test; give it to one.")
     found += storage.find_files(job.data.files, marker, exclude=exclude, earlier=tables.all_files + found)
-    return replace(tables, files=_in_order(job, {file.url: file for file in found}.values()), held=held)
+    files = _in_order(job, {file.url: file for file in found}.values())
+    return replace(tables, files=files, held=held, decisions=Decisions.load(job.output))
 
 
 def kinds_of(job: Job) -> dict[str, Kind]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,15 +12,18 @@ from trainer.codec import Array
 from trainer.config import Job
 from trainer.data import summed_series
 from trainer.data.cache import Cache, Span
+from trainer.data.findings import Finding
 from trainer.data.frame import Series
 from trainer.data.listing import Listing
 from trainer.data.partition import layout, sketch, wild
+from trainer.data.partition.arrivals import Gaps
 from trainer.data.partition.build import Built, Partitioner
 from trainer.data.partition.grid import Grid
 from trainer.data.partition.join import Joins
+from trainer.data.partition.masking import Masker
 from trainer.data.partition.parse import Parsed, ParsedFiles, Parser
 from trainer.data.partition.rows import Rows
-from trainer.data.partition.time_index import index_times
+from trainer.data.partition.time_index import TimeIndex, index_times
 from trainer.data.shards import Shard, find_shards
 from trainer.data.static import StaticTables
 from trainer.data.steps import StepFinder
@@ -31,6 +34,7 @@ from trainer.formats.values.zones import Zone
 from trainer.monitoring import log
 
 SOURCE_URL = "the source"
+_MOST_LOG_STEPS = 500_000  # In a log with more, no gaps are looked for.
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,9 @@ class Partitioned:
     bad_rows: int
     last_time: int  # the last time with a target
     last_divided: int  # the same, without the files that the split gives to a part as a whole
-    partial_steps: list[str]  # a message for each step that is left out
+    findings: list[Finding]  # of the steps that are left out, or unknown
+    empty_files: frozenset[str]
+    absent: Array  # the steps that a whole log lacks
     joins: Joins
     masked: wild.Masked  # the wild values that count as missing; `Frame.unmasked` still has them
     only_planned: pa.Array  # the ids of the series that only a joined table has, and that are not forecast
@@ -114,24 +120,35 @@ def partition(
     assert times
     finder = StepFinder.of(job, times, rows.dated, trained_step)
     rows.refuse_stray_times(cache, Step(1, rows.dated, zone=finder.zone))
+    rows = rows.without_unfinished_step(finder.zone)
     joins = Joins.read(rows, tables, cache, team)
     if team.is_chief:
         _report_zone(job, finder, [*parsed, *(meta for each in joins.tables for meta in each.rows.parsed.units)])
         cache.mark_used(tables.entries)
     observed = finder.follows_observed(job, sketch.distances(times["keys"], times["times"]))
     bits = layout.shard_bits(sketch.distinct_count(times["lowest"])) if job.window else 0
-    time_index = index_times(parsed, bits, cache, team, job.data.gaps == "fill" or joins.adds_future, observed)
+    summed = _summed(job, rows, joins)
+    wants_starts = job.data.gaps == "fill" or joins.adds_future or (observed and bool(joins.tables))
+    time_index = index_times(parsed, bits, cache, team, wants_starts, observed or bool(summed))
+    gaps = _gaps(rows, time_index) if summed else Gaps()
+    if observed:
+        rows, time_index = _on_schedule(rows, time_index, finder)
+        joins = replace(joins, data=rows)
     time_index, last_time = time_index.within(rows.first, rows.last), rows.last_target
-    given = finder.given(job, time_index.times, last_time)
+    given = finder.given(job, time_index.times if observed else None, last_time)
     if given and rows.grid and not observed:
         given = replace(given, by_clock=rows.grid.step(rows.dated).by_clock)
     newcomers = joins.newcomers(time_index, team)
     takes_newcomers = job.takes_new_series and listing.is_complete
     if takes_newcomers:
         time_index = time_index.with_series(newcomers.starts)
-    built, step = Partitioner(rows, joins, held, time_index, cache, team).build(times, finder, given)
+    masker = partial(Masker, job, gaps=gaps, accepted=listing.decisions.accepted, last_target=last_time, summed=summed)
+    built, step = Partitioner(rows, joins, held, time_index, masker, cache, team).build(times, finder, given)
     shards = find_shards(job, built, static, cache, team)
     last_divided = max((meta["last_target"] for meta in parsed if meta["url"] not in held), default=EARLIEST)
+    absent = gaps.findings(
+        step, rows.parsed.empty, lambda time: rows.files_at(step.shift(np.array([time]), np.arange(1, 3)), cache)
+    )
     return Partitioned(
         listing=listing,
         cache=cache,
@@ -146,12 +163,44 @@ def partition(
         bad_rows=bad_rows,
         last_time=last_time,
         last_divided=min(last_divided, last_time),
-        partial_steps=rows.partial_steps(step) + joins.partial_steps(step),
+        findings=[*rows.findings(step, cache), *joins.findings(step, cache), *absent],
+        empty_files=rows.parsed.empty,
+        absent=gaps.absent,
         joins=joins,
         masked=wild.merged(meta["wild"] for meta in built),
         only_planned=newcomers.left_out(joins.future_end(step), takes_newcomers),
         summed=summed_series.find(summed_series.Recent(job, shards, built, step, last_time, cache), team),
     )
+
+
+def _summed(job: Job, rows: Rows, joins: Joins) -> list[str]:
+    """Return the columns that are 0 at a step without rows, and unknown at one that has not arrived."""
+    bins, shift = (rows.parsed.sketch["bins"], rows.parsed.sketch["shift"]) if rows.parsed.sketch else ([0], 0)
+    if (
+        not rows.grid
+        or job.data.gaps != "fill"
+        or np.ptp(bins) << shift > _MOST_LOG_STEPS * rows.grid.step(rows.dated).length
+    ):
+        return []
+    summed = [name for name, way in job.data.aggregate.items() if way == "sum" and name in rows.reading.values]
+    return [name for name in summed if name not in joins.columns and name not in job.columns.defaults]
+
+
+def _gaps(rows: Rows, index: TimeIndex) -> Gaps:
+    assert rows.grid and index.times is not None and index.rows is not None
+    past = (index.times >= rows.first) & (index.times <= max(meta["last_target"] for meta in rows.parsed.units))
+    gaps = Gaps.of(rows.job, rows.grid.step(rows.dated), index.times[past], index.rows[past])
+    return replace(gaps, absent=gaps.absent[gaps.absent <= rows.last_target])
+
+
+def _on_schedule(rows: Rows, index: TimeIndex, finder: StepFinder) -> tuple[Rows, TimeIndex]:
+    """Return the rows and their index without the past times that only a few series have, off the data's schedule."""
+    assert index.times is not None and index.rows is not None
+    off_step = finder.off_step(index.times, index.rows)
+    if rows.job.window and rows.job.window.step == "observed":  # One series' rows for the future serve all.
+        off_step = off_step[off_step <= max(meta["last_target"] for meta in rows.parsed.units)]
+    kept = ~np.isin(index.times, off_step)
+    return replace(rows, off_step=off_step), replace(index, times=index.times[kept], rows=index.rows[kept])
 
 
 def _load_tables(job: Job, listing: Listing, cache: Cache, team: Team, strict: bool) -> tuple[Tables, StaticTables]:

@@ -13,6 +13,7 @@ from trainer.codec import Array
 from trainer.config import PARTS, Job, Part
 from trainer.data import examples, hashing, split, summed_series
 from trainer.data.cache import Cache, Span
+from trainer.data.findings import Finding, some
 from trainer.data.frame import Frame, Series
 from trainer.data.groups import Groups
 from trainer.data.listing import Listing
@@ -24,7 +25,7 @@ from trainer.data.shards import Shard
 from trainer.data.split import Split
 from trainer.data.statistics import Measurer, Statistics
 from trainer.data.tables import show_id
-from trainer.data.timeline import Clock, Step
+from trainer.data.timeline import EARLIEST, Clock, Step
 from trainer.errors import InputError
 
 
@@ -46,7 +47,7 @@ class RowCounts(TypedDict):
     filled: dict[str, int]
     unmatched: dict[str, int]  # by table: the series that a static one lacks, or the rows that a joined one does
     clipped: int  # numbers moved to columns.minimum or maximum
-    outliers: int  # wild values of a target, which count as missing
+    outliers: int  # wild values, which count as missing
     unavailable: int  # rows whose targets count as missing, since columns.available is 0
 
 
@@ -63,10 +64,15 @@ class Prepared:
     split: Split
     statistics: Statistics
     row_counts: RowCounts
-    notes: list[str]  # warnings of rows that were left out or found no match, which every command must log
+    findings: list[Finding]  # of rows that were left out or found no match
     given_groups: Groups | None = None  # in place of those of the series in hand
     sees_all: bool = False  # whether every origin sees the newest versions, as those of a coming forecast do
     _recent: dict[int, "Prepared"] = field(default_factory=dict, init=False, compare=False, repr=False)
+
+    @property
+    def notes(self) -> list[str]:
+        """Return the findings in words, which every command must log."""
+        return [each.text for each in self.findings]
 
     @property
     def shards(self) -> list[Shard]:
@@ -247,12 +253,15 @@ def apply_split(job: Job, data: Partitioned, parts: Split, team: Team, strict: b
     _refuse_negative(job, {name: each for meta in reversed(built) for name, each in meta["negative"].items()})
     _refuse_negative(job, {name: each for shard in reversed(data.shards) for name, each in shard["negative"].items()})
     statistics, series = Measurer(job, parts, data).measure(team), sum(each["count"] for each in data.shards)
-    unmatched = data.static.unmatched([each["lacking"] for each in data.shards], series, strict)
-    unmatched += data.joins.unmatched(built, data.step, strict)
-    notes = [*data.partial_steps, *(each.warning for each in unmatched if each.warning)]
-    notes += data.joins.version_warnings()
-    notes += data.joins.plan_warnings(data.series_in(place).ids for place in range(len(data.shards)))
-    notes += [*_wild_warnings(job, data), *summed_series.warnings(data.summed)]
+    lacking = data.static.unmatched([each["lacking"] for each in data.shards], series, strict)
+    holes = data.joins.unmatched(built, data.step, strict)
+    plan = data.joins.plan_warnings(data.series_in(place).ids for place in range(len(data.shards)))
+    of_the_forecast = [*(each.warning for each in lacking), *plan]
+    of_the_past = [
+        *(each.warning for each in holes),
+        *data.joins.version_warnings(),
+        *summed_series.warnings(data.summed),
+    ]
     duplicates, added = sum(meta["duplicates"] for meta in built), sum(meta["added"] for meta in built)
     row_counts: RowCounts = {
         "files": len(data.listing.files),
@@ -272,27 +281,34 @@ def apply_split(job: Job, data: Partitioned, parts: Split, team: Team, strict: b
             "carried": sum(meta["carried"] for meta in built),
             "defaults": sum(meta["defaults"] for meta in built),
         },
-        "unmatched": {each.table: each.count for each in unmatched},
+        "unmatched": {each.table: each.count for each in (*lacking, *holes)},
         "clipped": sum(meta["clipped"] for meta in built) + sum(each["clipped"] for each in data.shards),
         "outliers": data.masked["count"],
         "unavailable": sum(meta["unavailable"] for meta in built),
     }
-    return Prepared(job, data, parts, statistics, row_counts, notes)
+    findings = [
+        *data.findings,
+        *(Finding(text) for text in of_the_forecast if text),
+        *(Finding(text, EARLIEST) for text in of_the_past if text),
+        *_wild_findings(job, data),
+    ]
+    return Prepared(job, data, parts, statistics, row_counts, findings)
 
 
-def _wild_warnings(job: Job, data: Partitioned) -> list[str]:
-    """Return the warning that names the newest wild values, if there are any."""
-    count, newest = data.masked["count"], data.masked["newest"]
-    named = [
-        f"{each['column']!r} is {each['value']:.7g}"
-        + f" in the series {show_id(each['series'])}" * bool(each["series"])
-        + f" at {data.step.show(each['time'])}" * bool(job.columns.time)
-        + f" ({each['place']})"
-        for each in newest
-    ] + [f"and {count - len(newest):,} more"] * (count > len(newest))
+def _wild_findings(job: Job, data: Partitioned) -> list[Finding]:
+    """Return the finding that names the newest wild values, if there are any."""
+    count, newest, named = data.masked["count"], data.masked["newest"], []
+    for each in newest:
+        whose = f" in the series {show_id(each['series'])}" if each["series"] else ""
+        when = f" at {data.step.show(each['time'])}" if job.columns.time else ""
+        files = data.joins.files_of(each["column"], np.array([each["time"]]), data.cache)
+        named.append(f"{each['column']!r} is {each['value']:.7g}{whose}{when} ({some(files) or each['place']})")
+    if count > len(newest):
+        named.append(f"and {count - len(newest):,} more")
     what = "A wild value counts" if count == 1 else f"{count:,} wild values count"
     way = "Correct the files. To take such values as they are, set data.outliers: keep."
-    return [f"{what} as missing, being far beyond the recent ones: {'; '.join(named)}. {way}"] if count else []
+    text = f"{what} as missing, being far beyond the recent ones: {'; '.join(named)}. {way}"
+    return [Finding(text, newest[0]["time"])] if count else []
 
 
 def _refuse_negative(job: Job, negative: dict[str, tuple[float, str]]) -> None:

@@ -32,6 +32,12 @@ def _simplified(values: pa.Array) -> pa.Array:
     return values
 
 
+def simplified_ids(ids: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Return the ids in one spelling, and without the zeros that a spreadsheet adds to a number or takes from it."""
+    texts = ids.combine_chunks() if isinstance(ids, pa.ChunkedArray) else ids
+    return _simplified(pc.replace_substring_regex(texts, r"(^|\D)0+(\d)|\.0+$", r"\1\2"))
+
+
 def suspects(read: Callable[[], Iterable[tuple[pa.Array, Array]]], most: int) -> tuple[pa.Array, pa.Array]:
     """Return the values that another one differs from only in spelling, with their rows, among at `most` so many.
 

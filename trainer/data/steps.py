@@ -145,6 +145,21 @@ class StepFinder:
         step = step and self.regular(step)
         return replace(step, caveat="") if step and job.data.gaps == "fill" and not step.months else step
 
+    def off_step(self, times: Array, rows: Array) -> Array:
+        """Return the times that break the data's schedule, and have at most half the rows of the steps around them.
+
+        They are no steps, since one series that opens on a Sunday must not put a hole into every other's week.
+        """
+        step = replace(self, times=times).observed()
+        rule = self.trained.schedule if self.trained and self.trained.schedule else step.schedule
+        if not rule or len(times) < 2 or (times[-1] - times[0]) // rule.spacing > limits.OBSERVED_TIMES:
+            return times[:0]
+        is_extra = np.isin(times, schedule.exceptions(rule, step.clocks, times)[1])
+        if is_extra.all():
+            return times[:0]
+        around = np.interp(times[is_extra], times[~is_extra], rows[~is_extra])
+        return np.asarray(times[is_extra][rows[is_extra] <= around / 2])
+
     def most_common(self, distances: Counter[int]) -> Step:
         """Return the regular step that most of these distances have."""
         return self.regular(Step.most_common(distances, self.dated))

@@ -179,6 +179,10 @@ class Step:
         times, zone = np.array([time]), NO_ZONE if self.zone.name == "UTC" else self.zone
         return str(Clock(self.dated, coarsest_unit(times, zone), zone).values(times)[0])
 
+    def show_span(self, first: int, last: int) -> str:
+        """Return a range of times as a message shows it."""
+        return f"at {self.show(last)}" if first == last else f"from {self.show(first)} to {self.show(last)}"
+
     def __str__(self) -> str:
         if self.observed is not None:
             return "observed"

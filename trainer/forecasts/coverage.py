@@ -141,6 +141,10 @@ class Coverage:
         """Return one message for each reason, with a count, a few examples and the remedy."""
         return [self._message(reason) for reason in self._tallies]
 
+    def of_left_out(self, but: str) -> list[str]:
+        """Return the messages of the reasons that leave anything out, but for the one with this name."""
+        return [self._message(reason) for reason in self._tallies if reason.left_out and reason.name != but]
+
     def log(self) -> None:
         """Log one warning for each reason."""
         for reason, tally in self._tallies.items():

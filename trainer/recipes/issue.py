@@ -11,6 +11,7 @@ from trainer.data.destinations import check_destination
 from trainer.recipes.issue_steps import Issued, Issuer, in_service, reporting_failure
 from trainer.recipes.predict import forecast, prepare_for
 from trainer.recipes.session import require_gpus
+from trainer.runs.night import Night
 from trainer.runs.records import Asked
 
 
@@ -34,11 +35,13 @@ def issue(job: Job, options: Options, team: Team | None = None) -> Issued:
         for destination in destinations:
             check_destination(job, destination, options.files)
         with in_service(job, team) as (trained, version):
-            prepared = prepare_for(trained, job, options.files, destinations=destinations, team=team)
+            read = partial(prepare_for, trained, job, options.files, destinations=destinations, team=team)
+            night = Night(trained, prepared := read(), team)
+            if accepted := night.decide(options.force):  # They count as true now, so none of them is masked.
+                night = Night(trained, prepared := read(), team)
             issuer = Issuer(trained, version, prepared, started)
-            warnings = issuer.check(options.force, team)
-            store = partial(issuer.store, warnings=warnings, to=options.to)
-            issued = forecast(trained, prepared, Asked(baseline=issuer.baseline), options.left_out, team, store)
+            store = partial(issuer.store, accepted=accepted, to=options.to)
+            issued = forecast(trained, prepared, Asked(baseline=issuer.baseline), options.left_out, team, store, night)
         # Other files may lack the actual values.
         live = None if options.files else issuer.score(team, pools=bool(options.pushgateway))
         team.from_chief(lambda: issuer.report(issued, live, job.name, options.pushgateway))

@@ -23,7 +23,7 @@ from trainer.forecasts.predictions import Predictions
 from trainer.forecasts.table import ByRole, ids_in, rows_at
 from trainer.monitoring import forecasts, kube, log
 from trainer.recipes.predict import Predicted, answering_run
-from trainer.runs import archive_file, newest, registry
+from trainer.runs import archive_file, registry
 from trainer.runs.archive import Archive, Outcome, Stored, name_of
 from trainer.runs.archive_file import BASELINE, ORIGIN, VERSION, Issue
 from trainer.runs.owner import own_output
@@ -105,7 +105,7 @@ def in_service(job: Job, team: Team) -> Iterator[tuple[Trained, int]]:
 
 @dataclass
 class Issuer:
-    """An Issuer checks the newest rows, and then stores, scores and reports one forecast."""
+    """An Issuer stores, scores and reports one forecast."""
 
     trained: Trained
     version: int
@@ -132,41 +132,6 @@ class Issuer:
     def _origin(self) -> int:
         return origins.data_end(self.prepared)
 
-    def check(self, force: bool, team: Team) -> list[str]:
-        """Refuse newest rows that are plainly broken, unless forced, and return the warnings about them."""
-        tasks = newest.tasks(self.prepared, since := team.from_chief(self._newest_after))
-        team.run("Checking the newest rows", tasks)
-        return team.from_chief(lambda: self._warnings(newest.findings(self.prepared, since, tasks), force))
-
-    def _newest_after(self) -> int:
-        """Return the time of the last issue, but at least a step and a day ago, and at most a short while."""
-        step, origin = self.prepared.step, self._origin
-        name, stored = name_of(origin, step), self._archive.origins(step)
-        earlier = [each.origin for each in stored if each.origin < origin and each.name != name]
-        before = int(step.shift(np.array([origin]), -1)[0])
-        since = min(earlier[-1] if earlier else self.trained.last_time, before, origin - DAY * step.dated)
-        return max(since, step.lately(origin))
-
-    def _warnings(self, found: list[newest.Finding], force: bool) -> list[str]:
-        step, origin = self.prepared.step, self._origin
-        name, stored = name_of(origin, step), self._archive.origins(step)
-        if not force and (broken := [each.text for each in found if each.broken]):
-            standing = f" The forecast from {stored[-1].name} still stands." if stored else ""
-            raise InputError(
-                f"No forecast is issued, since the newest data looks broken. {' '.join(broken)}{standing} "
-                "Correct or remove those rows. If they are right, add --force and set data.outliers: keep."
-            )
-        warnings = [each.text for each in found]
-        if stored and stored[-1].name != name and stored[-1].origin > origin:
-            warnings.append(f"The data ends at {step.show(origin)}, before the last issued origin, {stored[-1].name}.")
-        elif (
-            stored and stored[-1].name == name and time.time() - stored[-1].entry.modified > self._interval(stored) / 2
-        ):
-            warnings.append(f"The data is stale: it still ends at {step.show(origin)}, as it did at the last issue.")
-        for warning in warnings:
-            log.warning(warning)
-        return warnings
-
     def _interval(self, stored: list[Stored]) -> float:
         """Return the usual number of seconds between origins.
 
@@ -177,7 +142,7 @@ class Issuer:
             return DAY / MILLION
         return float(gaps[-2] if len(gaps) > 1 else max(step.length, DAY, *gaps)) / MILLION
 
-    def store(self, rows: Predictions, predicted: Predicted, warnings: list[str], to: str | None) -> Issued:
+    def store(self, rows: Predictions, predicted: Predicted, accepted: list[str], to: str | None) -> Issued:
         """Store the forecast in the archive, and copy the archive's forecast for this origin to `to`."""
         prepared, origin, run_id = self.prepared, self._origin, predicted["run_id"]
         name, clock = name_of(origin, prepared.step), prepared.clock.stepping(prepared.step)
@@ -207,7 +172,7 @@ class Issuer:
             "outcome": outcome,
             "to": to,
             "series": series if outcome == "stored" else _series_in(url),
-            "warnings": warnings,
+            "warnings": accepted + predicted["warnings"],
         }
         return cast(Issued, dict(predicted) | result)
 

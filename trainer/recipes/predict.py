@@ -27,6 +27,7 @@ from trainer.recipes.session import require_gpus
 from trainer.report.text import scores_text
 from trainer.runs import registry
 from trainer.runs.history import list_runs
+from trainer.runs.night import Night
 from trainer.runs.owner import own_output
 from trainer.runs.records import Asked
 from trainer.runs.run import Run
@@ -46,6 +47,7 @@ class Predicted(TypedDict):
     rows: int
     run_id: str
     not_predicted: int
+    warnings: list[str]  # all that is odd about the newest rows, and about their forecast
     ended: NotRequired[int]  # under window.min_length
     scores: NotRequired[Scores]  # of new rows that have their targets
 
@@ -99,7 +101,11 @@ def write_predictions(
         predictions.write(to, look_up_actuals=asked.part == "all")
         return result | {"to": to}
 
-    return forecast(trained, prepared, asked, left_out, team or Team(), write)
+    team, job = team or Team(), prepared.job
+    is_night = job.window and job.columns.time and not asked.part
+    return forecast(
+        trained, prepared, asked, left_out, team, write, Night(trained, prepared, team) if is_night else None
+    )
 
 
 def forecast(
@@ -109,20 +115,24 @@ def forecast(
     left_out: str | None,
     team: Team,
     keep: Callable[[Predictions, Predicted], R],
+    night: Night | None,
 ) -> R:
     """Forecast with a stored model, and return on every worker what the chief makes of that with `keep`."""
     began = time.time()
     from trainer.runs.forecasting import Forecasting  # bad input is refused without waiting for TensorFlow
 
     with log.progress("Loading the model"):
-        forecasting = Forecasting(trained, prepared, replace(asked, lists_left_out=bool(left_out)))
+        revisions = night.revisions() if night else None
+        forecasting = Forecasting(trained, prepared, replace(asked, lists_left_out=bool(left_out)), revisions)
     _check_samples(asked.samples, forecasting.model.dependence is not None, trained.run.id)
     forecasting.run(team)
 
     def write() -> R:
         with log.progress("Writing the predictions"):
             joined = forecasting.joined()
-            result = keep(joined.predictions, _report(trained, joined, asked, left_out))
+            found = night.warnings(joined.moved) if night else []
+            predicted = _report(trained, joined, asked, left_out)
+            result = keep(joined.predictions, predicted | {"warnings": found + predicted["warnings"]})
         with suppress(ShardfitError):  # A reader of the output can predict too.
             prepared.cache.prune(began)
         return result
@@ -135,14 +145,14 @@ def _report(trained: Trained, joined: "Joined", asked: Asked, left_out: str | No
     from trainer.runs import oddities
 
     job, coverage = joined.predictions.job, joined.coverage
-    if joined.caveat:
-        log.warning(joined.caveat)
     if asked.explains and not effect_names(job):
         log.warning(
             "The job has no columns.known_future, available or holidays, so the whole forecast is its usual part."
         )
-    if not asked.part:
-        oddities.warn(joined.oddities)
+    if odd := "" if asked.part else oddities.warning(joined.oddities):
+        log.warning(odd, count=joined.oddities.total())
+    if joined.caveat:
+        log.warning(joined.caveat)
     coverage.log()
     if left_out:
         coverage.write(left_out)
@@ -150,7 +160,13 @@ def _report(trained: Trained, joined: "Joined", asked: Asked, left_out: str | No
         why = "".join(f" {message}" for message in coverage.messages()[:1])
         where = f" in the {asked.part} part of the run {trained.run.id}" if asked.part in PARTS else ""
         raise InputError(f"There is nothing to predict{where}.{why}")
-    result = Predicted(to="", rows=joined.predictions.count, run_id=trained.run.id, not_predicted=coverage.count())
+    result = Predicted(
+        to="",
+        rows=joined.predictions.count,
+        run_id=trained.run.id,
+        not_predicted=coverage.count(),
+        warnings=[*filter(None, [odd]), *coverage.of_left_out(but=origins.ENDED)],
+    )
     if trained.job.masks:
         result["ended"] = coverage.count(origins.ENDED)
     if job.forecast.totals:

@@ -24,15 +24,16 @@ from trainer.forecasts.portions import Portion, portions
 from trainer.forecasts.predictions import Predictions, rows_to_sort
 from trainer.forecasts.summing import Summed, Summing, Totals
 from trainer.forecasts.table import ByRole, rows_of
-from trainer.runs import registry
+from trainer.runs import registry, revisions
 from trainer.runs.archive_file import BASELINE
 from trainer.runs.oddities import Watched
 from trainer.runs.records import Asked
+from trainer.runs.revisions import Moved, Revisions
 from trainer.runs.trained import Trained
 from trainer.scoring.baseline import simple_baselines
 from trainer.scoring.scorer import Basis, Scorer, State
 
-_FORMAT = 1  # of a task's result
+_FORMAT = 2  # of a task's result
 
 
 class _Made(TypedDict):
@@ -44,6 +45,7 @@ class _Made(TypedDict):
     covered: Covered | None  # of the whole shard, from its first portion
     oddities: dict[str, int]
     caveat: str  # why the times ahead may be wrong
+    moved: Moved
 
 
 @dataclass
@@ -56,14 +58,15 @@ class Joined:
     totals: Totals | None
     oddities: Counter[str] = field(default_factory=Counter)
     caveat: str = ""
+    moved: Moved = field(default_factory=lambda: revisions.together([]))
 
 
 class Forecasting:
     """A Forecasting runs a stored model. The cache keeps its tasks' results, so a forecast that was stopped resumes."""
 
-    def __init__(self, trained: Trained, prepared: Prepared, asked: Asked) -> None:
+    def __init__(self, trained: Trained, prepared: Prepared, asked: Asked, revised: Revisions | None = None) -> None:
         prepared = replace(prepared, sees_all=not asked.part)  # A part is forecast as it would have been then.
-        self._trained, self._prepared, self._asked = trained, prepared, asked
+        self._trained, self._prepared, self._asked, self._revised = trained, prepared, asked, revised
         self.model = Watched(trained, held_out=asked.part in PARTS, explains=asked.explains)
         self._origin = origins.data_end(prepared) if prepared.job.window and not asked.part else None
         self._portions: list[tuple[Portion, Task[_Made]]] = []
@@ -79,6 +82,7 @@ class Forecasting:
             vars(self._asked),
             prepared.step.identity(),
             repr(prepared.clock),
+            self._revised and self._revised.before.identity,
         ]
         stem = entry_name("forecasts", _FORMAT, run.id, graph and graph.version, settings, data, others)
         cut = portions(prepared, self._examples(), self._asked.samples or 1)
@@ -103,6 +107,7 @@ class Forecasting:
                 joined.predictions.add(made["rows"])
                 joined.oddities.update(made["oddities"])
                 joined.caveat = joined.caveat or made["caveat"]
+                joined.moved = revisions.together([joined.moved, made["moved"]])
                 if made["covered"]:
                     joined.coverage.absorb(made["covered"])
                 if summing.totals and made["totals"]:
@@ -142,6 +147,7 @@ class Forecasting:
             covered=chooser.coverage().state(asked.lists_left_out) if is_first else None,
             oddities=self.model.take_counts(),
             caveat=_caveat(prepared, forecasts),
+            moved=self._revised.of(prepared, forecasts) if self._revised else revisions.together([]),
         )
 
     def _baseline(self, prepared: Prepared, forecast: Forecast) -> ByRole:

@@ -1,13 +1,11 @@
-"""Before a forecast is issued, this module checks that the newest rows are like the usual ones.
+"""This module asks whether the newest rows have all arrived, under the usual ids, and whether they are plausible.
 
-A single wild value has been masked by now, and is only passed on. The check looks for what goes wrong with a
-delivery: another unit, absent series, zeros in place of values, or old values under a new date.
+Each shard counts the signs that its values show, by file and time. The chief then looks for a delivery with many.
 """
 
-import enum
+import difflib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TypedDict
 
 import numpy as np
@@ -15,269 +13,243 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trainer.cluster.tasks import Task
+from trainer.cluster.team import Team
 from trainer.codec import Array
-from trainer.data import hashing
+from trainer.config.times import DAY
+from trainer.data import hashing, spellings
 from trainer.data.cache import entry_name
-from trainer.data.frame import Frame
-from trainer.data.partition.sketch import place_in_run, regroup, run_starts
+from trainer.data.findings import Finding, Span, some
+from trainer.data.like_times import like_times, on_holiday
 from trainer.data.prepare import Prepared
 from trainer.data.tables import show_id
-from trainer.forecasts.origins import FileNames
+from trainer.forecasts.origins import FileNames, data_end
+from trainer.runs.recent import NO_FILE, Recent, at_places, names_of, times_of
+from trainer.runs.signs import BROKEN, SIGNS, SURE, Column, Marks
 
-_USUAL_STEPS = 400  # This many steps show what is usual: for days, a year with its holidays and floods.
-_FEWEST_STEPS = 5  # A series with fewer steps has no usual values.
-_FEWEST_VALUES = 3  # It takes this many odd values to blame a delivery, and not a stray cell.
-# A value is far off, or unusual, beyond both of these multiples: of its series' mean, and of its series' extreme.
-_FAR, _UNUSUAL = (50, 5), (3, 1.5)
-_NAMED = 3
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A Finding says in words what is odd about the newest rows."""
-
-    text: str
-    broken: bool = False  # whether the rows are unfit to forecast from
+_FORMAT = 2  # of a task's result
+_FEWEST_IN_FILE = 3  # A file with fewer values is judged only with the others at its times.
+_FEWEST_IN_UNIT = 3  # It takes this many values to blame their unit, unless there are no more.
+_IDS = 1000  # how many of a shard's new ids, and of its absent ones, are compared
 
 
-class _Sign(enum.IntFlag):
-    """These are the things that a new value can show, beside the earlier ones of its series."""
+class _Ids(TypedDict):
+    """An _Ids tells how a shard's series come and go."""
 
-    SIZED = enum.auto()  # It is not 0, and its series has usual values.
-    FAR_ABOVE = enum.auto()
-    FAR_BELOW = enum.auto()
-    ABOVE = enum.auto()
-    BELOW = enum.auto()
-    RARELY_ZERO = enum.auto()  # Its series hardly ever is.
-    ZERO = enum.auto()
-    FIRST_ZERO = enum.auto()
-    CHANGING = enum.auto()  # It is not 0, and its series' values usually change.
-    REPEATS = enum.auto()
+    firsts: Array  # how many have their first row at each step
+    others: Array  # how many others have a row there
+    new: pa.Table  # some `id`s that begin at a new step, each with that `time` and its `file`
+    absent: pa.Table  # some old `id`s without a row at the last step, and whether that is `rare`
 
 
-_LEVELS = (_FAR, _Sign.FAR_ABOVE, _Sign.FAR_BELOW), (_UNUSUAL, _Sign.ABOVE, _Sign.BELOW)
-_ODD = _Sign.ABOVE | _Sign.BELOW | _Sign.ZERO
+class _Counted(TypedDict):
+    """A _Counted is what one shard shows."""
+
+    signs: pa.Table  # a row for each column, sign, file and time
+    ids: _Ids
 
 
-@dataclass(frozen=True)
-class _Rows:
-    """This holds the new values of one column. A row stands for `counts` values with its file, time and signs."""
+class Check:
+    """A Check looks at the rows after the time `since`. All workers make one at once, and the chief then asks it."""
 
-    files: Array
-    times: Array
-    signs: Array
-    counts: Array
-    ratios: Array  # to the usual size: the median of all values like it
-    ids: Array
+    def __init__(self, prepared: Prepared, since: int, team: Team) -> None:
+        self._prepared, self._since, self._times = prepared, since, times_of(prepared, since)
+        decided = [vars(each) for each in prepared.listing.decisions.accepted]
+        stem = entry_name("newest", _FORMAT, [each["entry"] for each in prepared.shards], self._times, since, decided)
+        places = range(len(prepared.shards) if self._times[0] <= since < self._times[-1] else 0)
+        self._tasks = [Task(partial(self._count, at), prepared.cache, f"{stem}-{at}") for at in places]
+        team.run("Checking the newest rows", self._tasks)
 
-    def take(self, chosen: Array) -> "_Rows":
-        return _Rows(*(each[chosen] for each in vars(self).values()))
+    def _recent(self, shard: Prepared) -> Recent:
+        return Recent.read(shard, self._times, self._since)
 
-    def having(self, sign: _Sign) -> Array:
-        return np.asarray(self.signs & int(sign) > 0)
+    def _count(self, place: int) -> _Counted:
+        recent = self._recent(self._prepared.shard(place))
+        columns = {name: Column(recent, name) for name in recent.values}
+        tables = [_counted(recent, name, each, marks) for name, each in columns.items() for marks in each.marks()]
+        return _Counted(signs=pa.concat_tables(tables), ids=_ids(recent))
 
-    def count(self, chosen: Array | slice = slice(None)) -> int:
-        return int(self.counts[chosen].sum())
-
-
-class _Summed(TypedDict):
-    """A _Summed is what one shard shows of one column."""
-
-    new: pa.Table  # the fields of `_Rows`
-    recent: tuple[Array, Array]  # the times a short while before the new ones, and the number of values at each
-
-
-def tasks(prepared: Prepared, since: int) -> list[Task[dict[str, _Summed]]]:
-    """Return a task for each shard, which sets its rows after the time `since` beside those before."""
-    stem = entry_name("newest", [each["entry"] for each in prepared.shards], since, prepared.step.identity())
-    names = [f"{stem}-{place}" for place in range(len(prepared.shards))]
-    return [Task(partial(_of_shard, prepared, at, since), prepared.cache, name) for at, name in enumerate(names)]
-
-
-def findings(prepared: Prepared, since: int, done: Sequence[Task[dict[str, _Summed]]]) -> list[Finding]:
-    """Return what is odd about the newest rows in each column of numbers, once the tasks have been run."""
-    results = [task.result() for task in done]
-    checks = [_Check(prepared, name, [each[name] for each in results]) for name in results[0]]
-    found = [finding for check in checks for finding in check.findings()]
-    for each in [each for each in prepared.masked["newest"] if each["time"] > since][:_NAMED]:
-        whose = f" of the series {show_id(each['series'])}" if each["series"] else ""
-        what = f"{each['column']!r}{whose} is {each['value']:.7g}, and counts as missing"
-        found.append(Finding(f"{each['place']}: at {prepared.step.show(each['time'])}, {what}."))
-    return found
-
-
-def _of_shard(whole: Prepared, place: int, since: int) -> dict[str, _Summed]:
-    prepared, columns = whole.shard(place), whole.job.columns
-    names = dict.fromkeys(columns.target + columns.features + columns.known_future)
-    usual = {
-        name: _Usual(prepared, name, since)
-        for name in names
-        if columns.type_of(name) == "number" and name not in prepared.series.attributes
-    }
-    start = int(prepared.step.reach_back(np.array([since]), _USUAL_STEPS)[0])
-    for frame in prepared.frames(np.flatnonzero(prepared.block_times >= start).tolist(), padded=False):
-        delivered = frame["own"] & (frame["time"] >= start) & (frame["file"] != hashing.of_texts([""]))
-        for each in usual.values():
-            each.add(frame, delivered)
-    return {name: each.summed() for name, each in usual.items()}
-
-
-class _Usual:
-    """This keeps one column's newest rows in a shard and, of the earlier rows, only a few sums for each series."""
-
-    def __init__(self, prepared: Prepared, name: str, since: int) -> None:
-        self._prepared, self._name, self._since = prepared, name, since
-        self._is_target, count = name in prepared.job.columns.target, prepared.series_count
-        self._count, self._zeros, self._repeats, self._sum, self._high = np.zeros((5, count))
-        self._low = np.full(count, np.inf)  # of the sizes that are not 0
-        self._lately = prepared.step.lately(since)
-        self._recent = [np.zeros(0, np.int64)]  # the times of the rows from then to `since`
-        self._new = [(np.zeros(0, int), np.zeros(0, np.int64), np.zeros(0, np.uint64), np.zeros(0), np.zeros(0, bool))]
-
-    def add(self, frame: Frame, delivered: Array) -> None:
-        column, times = frame.target(self._name) if self._is_target else frame.column(self._name), frame["time"]
-        values = column.to_numpy(zero_copy_only=False).astype(np.float64)
-        if self._is_target:  # a delivery in another unit is wild throughout, and masking must not hide that
-            values = np.where(times > self._since, frame.unmasked(self._name), values)
-        repeats = np.append(False, (values[1:] == values[:-1]) & (np.diff(frame.series) == 0)) & (values != 0)
-        known = delivered & ~np.isnan(values)
-        new, old = np.flatnonzero(known & (times > self._since)), np.flatnonzero(known & (times <= self._since))
-        self._new.append((frame.series[new], times[new], frame["file"][new], values[new], repeats[new]))
-        self._recent.append(times[old][times[old] > self._lately])
-        series, sizes = frame.series[old], np.abs(values[old])
-        for sums, term in (
-            (self._count, 1),
-            (self._zeros, sizes == 0),
-            (self._repeats, repeats[old]),
-            (self._sum, sizes),
-        ):
-            np.add.at(sums, series, np.asarray(term, float))
-        np.maximum.at(self._high, series, sizes)
-        np.minimum.at(self._low, series, np.where(sizes > 0, sizes, np.inf))
-
-    def summed(self) -> _Summed:
-        """Return the new values' signs. Of the values that are alike, only a few odd ones keep rows of their own."""
-        series, times, files, values, repeats = map(np.concatenate, zip(*self._new, strict=True))
-        count, zeros, sizes = self._count[series], self._zeros[series], np.abs(values)
-        is_sized = (values != 0) & (count - zeros >= _FEWEST_STEPS)
-        ratios = sizes / np.where(is_sized, self._sum[series] / np.maximum(count - zeros, 1), 1)
-        is_rarely_zero = (zeros <= 0.02 * count) & (count >= 2 * _FEWEST_STEPS)
-        marks = {_Sign.SIZED: is_sized, _Sign.RARELY_ZERO: is_rarely_zero, _Sign.REPEATS: repeats}
-        marks[_Sign.ZERO] = is_rarely_zero & (values == 0)
-        marks[_Sign.FIRST_ZERO] = marks[_Sign.ZERO] & (zeros == 0)
-        marks[_Sign.CHANGING] = (
-            (self._repeats[series] < 0.2 * (count - zeros)) & (count >= 2 * _FEWEST_STEPS) & (values != 0)
-        )
-        for (of_mean, of_extreme), above, below in _LEVELS:
-            marks[above] = is_sized & (ratios > of_mean) & (sizes > of_extreme * self._high[series])
-            marks[below] = is_sized & (ratios < 1 / of_mean) & (sizes < self._low[series] / of_extreme)
-        signs = np.sum([int(sign) * marked for sign, marked in marks.items()], 0)
-        ids = self._prepared.series.ids
-        order = np.lexsort((pc.rank(ids).to_numpy()[series], signs, times, files))
-        starts = run_starts(files[order]) | run_starts(times[order]) | run_starts(signs[order])
-        firsts, alike, places = np.flatnonzero(starts), np.cumsum(starts) - 1, place_in_run(starts)
-        medians = ratios[order][np.lexsort((ratios[order], alike))][firsts + np.bincount(alike) // 2]
-        kept = np.flatnonzero(places < np.where(signs[order] & int(_ODD), _NAMED + 1, 1))
-        rows = order[kept]
-        new = {
-            "files": files[rows],
-            "times": times[rows],
-            "signs": signs[rows],
-            "counts": np.diff(kept, append=len(order)),
-        }
-        table = pa.table(new | {"ratios": medians[alike[kept]], "ids": ids.take(series[rows])})
-        return _Summed(new=table, recent=np.unique(np.concatenate(self._recent), return_counts=True))
-
-
-class _Check:
-    """A check looks at one column's newest rows in all the shards."""
-
-    def __init__(self, prepared: Prepared, name: str, shards: Sequence[_Summed]) -> None:
-        self._prepared, self._name = prepared, name
-        self._new = _Rows(*(column.to_numpy() for column in pa.concat_tables(each["new"] for each in shards).columns))
-        self._recent = regroup(*np.hstack([each["recent"] for each in shards]))[1]
+    @cached_property
+    def _results(self) -> list[_Counted]:
+        return [task.result() for task in self._tasks]
 
     def findings(self) -> Iterator[Finding]:
-        new, columns = self._new, self._prepared.job.columns
-        if not len(new.times):
+        """Yield what is odd: the ids, and for each column its absent values and the gravest sign of the others."""
+        if not self._tasks:
             return
-        yield from self._level(new)
-        if self._name in columns.target and self._name in columns.features:
-            yield from self._absent(new)
-            yield from self._all_zero(new)
-            yield from self._stale(new)
+        yield from self._respelt([each["ids"] for each in self._results])
+        table = pa.concat_tables(each["signs"] for each in self._results)
+        for name in names_of(self._prepared):
+            own = table.filter(pc.field("column") == name)
+            found = {sign: self._finding(name, sign, own.filter(pc.field("sign") == sign)) for sign in SIGNS}
+            yield from filter(None, [found.pop("absent"), found.pop("lacking")])
+            yield from sorted(filter(None, found.values()), key=lambda each: not each.refuses)[:1]
 
-    def _where(self, rows: _Rows) -> str:
-        """Name the files and the times of these rows."""
-        files = sorted(FileNames(self._prepared).of(np.unique(rows.files)).to_pylist())
-        more = f" and {len(files) - _NAMED:,} more files" * (len(files) > _NAMED)
-        first, last = (self._prepared.step.show(int(each)) for each in (rows.times.min(), rows.times.max()))
-        return f"{', '.join(files[:_NAMED])}{more}: " + (f"at {last}" if first == last else f"from {first} to {last}")
+    def _finding(self, name: str, sign: str, table: pa.Table) -> Finding | None:
+        """Return a finding if a delivery has many values with this sign."""
+        if not pc.sum(table["marked"]).as_py():
+            return None
+        warned, refused = self._in_odd_deliveries(sign, table, name in self._prepared.job.columns.target)
+        table = table.filter(refused if refused.any() else warned)
+        if not len(odd := table.filter(pc.field("marked") > 0)):
+            return None
+        first, last = (each.as_py() for each in pc.min_max(odd["time"]).values())
+        table = table.filter((pc.field("time") >= first) & (pc.field("time") <= last))
+        marked, judged = (pc.sum(table[each]).as_py() for each in ("marked", "judged"))
+        factor = float(np.median(np.nan_to_num(odd["factor"].to_numpy(), nan=1)))
+        what = f"{marked:,} of {judged:,} values of {name!r} " + SIGNS[sign].words.format(
+            f"{float(f'{factor:.2g}'):,g}"
+        )
+        if sign == "absent" and first == last and self._prepared.job.columns.series:
+            what = f"only {judged - marked:,} series have {name!r}, where {judged:,} are usual"
+        ids = sorted(set(pc.list_flatten(odd["ids"]).to_pylist()))
+        whose = f" (series {', '.join(map(show_id, ids[:3]))}{', ...' if len(ids) > 3 else ''})" if any(ids) else ""
+        text = f"{self._files(name, odd)}: {self._prepared.step.show_span(first, last)}, {what}{whose}."
+        return Finding(text, last, Span(name, first, last, factor) if refused.any() else None)
 
-    def _which(self, rows: _Rows) -> str:
-        """Name the first few series of these rows for a message."""
-        if not self._prepared.job.columns.series:
-            return ""
-        ids = sorted(set(rows.ids))
-        return f" (series {', '.join(map(show_id, ids[:_NAMED]))}{', ...' if len(ids) > _NAMED else ''})"
+    def _in_odd_deliveries(self, sign: str, table: pa.Table, is_target: bool) -> tuple[Array, Array]:
+        """Return which counts are of a delivery that is warned of, and which of one that is refused.
 
-    def _level(self, new: _Rows) -> Iterator[Finding]:
-        """Find a file or a time in which many values are far from their series' level, as in another unit."""
-        rows = new.take(new.having(_Sign.SIZED))
-        for (multiples, *signs), share in zip(_LEVELS, (0.25, 0.5), strict=True):
-            above, below = map(rows.having, signs)
-            # It takes more small values than large ones, since a temperature or a price passes through 0.
-            for odd, within in (
-                (above, _crowded(rows, above, share, min(_FEWEST_VALUES, rows.count()))),
-                (below, _crowded(rows, below, max(share, 0.5), _FEWEST_VALUES)),
-            ):
-                if (odd := odd & within).any():
-                    ratio = np.quantile(rows.ratios[odd], 0.5, weights=rows.counts[odd], method="inverted_cdf")
-                    times = f"{float(f'{ratio:.2g}'):,g}"
-                    some = f"{rows.count(odd):,} of {rows.count(within):,} values of {self._name!r}"
-                    what = f"{some} are about {times} times the usual{self._which(rows.take(odd))}"
-                    yield Finding(f"{self._where(rows.take(odd))}, {what}.", multiples == _FAR)
-                    return
-
-    def _absent(self, new: _Rows) -> Iterator[Finding]:
-        """Find a last step that has far fewer series than the quietest usual ones."""
-        last, counts = new.take(new.times == new.times.max()), self._recent
-        if len(counts) >= _FEWEST_STEPS and last.count() < 0.8 * (usual := np.quantile(counts, 0.1)):
-            what = f"only {last.count():,} series have {self._name!r}, where {np.median(counts):,.0f} are usual"
-            yield Finding(f"{self._where(last)}, {what}.", bool(last.count() < 0.25 * usual))
-
-    def _all_zero(self, new: _Rows) -> Iterator[Finding]:
-        """Find zeros in many series that hardly ever have one. All at once, for the first time, is a broken file."""
-        rows = new.take(new.having(_Sign.RARELY_ZERO))
-        zero = rows.having(_Sign.ZERO)
-        within = _crowded(rows, zero, 0.2, min(_FEWEST_VALUES, new.count()))
-        if (odd := zero & within).any():
-            broken = any(
-                each.count() >= 5 and each.count(each.having(_Sign.FIRST_ZERO)) >= 0.9 * each.count()
-                for each in (rows, rows.take(rows.times == new.times.max()))
+        A delivery may be a step, a day, a file, or all that is new.
+        """
+        step, rule, is_unit = self._prepared.step, SIGNS[sign], sign in ("large", "small")
+        times, files, *terms = (
+            table[each].to_numpy() for each in ("time", "file", "judged", "marked", "refusing", "evidence")
+        )
+        stands = self._prepared.listing.decisions.refused_after is not None
+        fewest = min(_FEWEST_IN_UNIT, terms[0].sum()) if is_unit and not stands else 1
+        deliveries: list[tuple[Array, Array | int]] = [
+            (times, 1),
+            (step.zone.local(times) // DAY if step.dated else times, 1),
+            (np.zeros_like(times), 1),
+        ]
+        if sign not in ("absent", "lacking"):  # What has not arrived is in no file, and neither are a log's zeros.
+            in_file = np.where(is_target & (files == NO_FILE), np.inf, 1 if is_unit else _FEWEST_IN_FILE)
+            deliveries.append((files, in_file))
+        warned, refused = np.zeros((2, len(table)), bool)
+        for groups, least in deliveries:
+            which = np.unique(groups, return_inverse=True)[1]
+            judged, marked, refusing, evidence = (np.bincount(which, each)[which] for each in terms)
+            warned |= (judged >= least) & (marked >= rule.warns * judged) & (evidence >= SURE)
+            refused |= (
+                (judged >= least) & (refusing >= np.maximum(rule.refuses * judged, fewest)) & (evidence >= BROKEN)
             )
-            some = f"{rows.count(odd):,} of {rows.count(within):,} values of {self._name!r}"
-            what = f"{some} are 0 in series that hardly ever are{self._which(rows.take(odd))}"
-            yield Finding(f"{self._where(rows.take(odd))}, {what}.", broken)
+        return warned, refused
 
-    def _stale(self, new: _Rows) -> Iterator[Finding]:
-        """Find newest values that only repeat the ones before, in series whose values usually change."""
-        rows = new.take(new.having(_Sign.CHANGING))
-        for chosen in (rows, rows.take(rows.times == new.times.max())):
-            stale = chosen.take(chosen.having(_Sign.REPEATS))
-            count, repeats = chosen.count(), stale.count()
-            broken = count >= 5 and repeats >= 0.95 * count
-            if broken or (count >= 10 and repeats >= 0.6 * count):
-                what = f"{repeats:,} of {count:,} values of {self._name!r}"
-                yield Finding(f"{self._where(stale)}, {what} are stale: they repeat the step before.", broken)
-                return
+    def _files(self, name: str, rows: pa.Table) -> str:
+        """Name the files that have these values or, if they have not arrived, the newest that have any."""
+        if urls := self._prepared.partitioned.joins.files_of(name, rows["time"].to_numpy(), self._prepared.cache):
+            return some(urls)
+        files = np.setdiff1d(rows["file"].to_numpy(), NO_FILE)
+        if not len(files):
+            every = pa.concat_tables(each["signs"] for each in self._results).filter(pc.field("file") != NO_FILE)
+            times = every["time"].to_numpy()
+            later = times[times >= rows["time"].to_numpy().min()].min(initial=times.max(initial=0))
+            files = np.unique(every["file"].to_numpy()[times == later])
+        return some(sorted(FileNames(self._prepared).of(files).to_pylist())) or "The data"
+
+    def _respelt(self, shards: Sequence[_Ids]) -> Iterator[Finding]:
+        """Find new ids in place of old ones: many at once, or one that is only spelt otherwise."""
+        new, absent = (
+            pa.concat_tables(each["new"] for each in shards),
+            pa.concat_tables(each["absent"] for each in shards),
+        )
+        if not len(new) or not len(absent):
+            return
+        step, times = self._prepared.step, self._times
+        firsts, others = sum(each["firsts"] for each in shards), sum(each["others"] for each in shards)
+        at = np.searchsorted(times, new["time"].to_numpy())
+        like = like_times(step, times[times <= self._since], times[at], 3, by_day=True)
+        usual, usual_firsts = (np.median(np.where(like < 0, 0, np.asarray(each)[like]), 1) for each in (others, firsts))
+        begun, stayed = np.asarray(firsts)[at], np.asarray(others)[at]
+        is_swap = (begun >= np.maximum(0.25 * usual, 2 + 3 * usual_firsts)) & (usual - stayed >= 0.75 * begun)
+        twins = pc.index_in(spellings.simplified_ids(new["id"]), spellings.simplified_ids(absent["id"]))
+        is_twin = absent["rare"].take(twins).fill_null(False).to_numpy(zero_copy_only=False)
+        if not len(rows := np.flatnonzero(is_swap | is_twin)):
+            return
+        shown = int(rows[twins.is_valid().to_numpy(zero_copy_only=False)[rows].argmax()])
+        ours, olds = new["id"][shown].as_py(), absent["id"].to_pylist()
+        theirs = olds[twins[shown].as_py()] if twins[shown].is_valid else difflib.get_close_matches(ours, olds, 1, 0)[0]
+        first, last = (int(each(times[at[rows]])) for each in (np.min, np.max))
+        files = some(sorted(FileNames(self._prepared).of(np.unique(new["file"].to_numpy()[rows])).to_pylist()))
+        yield Finding(
+            f"{files}: {step.show_span(first, last)}, new ids have taken the place of the usual ones, as "
+            f"{show_id(ours)} has of {show_id(theirs)}. If they are the same series, map them with columns.recode.",
+            last,
+            Span(self._prepared.job.columns.target[0], first, last),
+        )
+
+    def steps_until_due(self) -> int:
+        """Return in how many steps after the data's end the next rows are usual, which skips closed days."""
+        step, end = self._prepared.step, data_end(self._prepared)
+        if not self._tasks:
+            return 1
+        counts = np.asarray(sum(each["ids"]["firsts"] + each["ids"]["others"] for each in self._results))
+        ahead = step.shift(
+            np.array([end]), np.arange(1, step.between(np.array([step.lately(end)]), np.array([end]))[0])
+        )
+        like = like_times(step, self._times[self._times <= end], ahead, 3)
+        is_due = ((like < 0) | (counts[like] > 0)).sum(1) > 1
+        return int(np.argmax(is_due & ~on_holiday(self._prepared.job, step, ahead))) + 1
+
+    def input_that_moved(self, series: str) -> str | None:
+        """Return the column whose new values are furthest from the usual ones in the series with this id."""
+        if not self._tasks:
+            return None
+        shard = self._prepared.holding(pa.array([series], pa.string()))
+        recent, row = self._recent(shard), pc.index(shard.series.ids, series).as_py()
+        numbers = [name for name in recent.values if shard.job.columns.type_of(name) == "number"]
+        moved = {name: np.nan_to_num(Column(recent, name).departure[row]).max() for name in numbers}
+        return max(moved, key=moved.__getitem__, default=None)
 
 
-def _crowded(rows: _Rows, odd: Array, share: float, fewest: int) -> Array:
-    """Return whether each row's file, or its time, has at least this share of odd values, and this many."""
-    crowded = np.zeros(len(odd), bool)
-    for groups in (rows.files, rows.times):
-        which = np.unique(groups, return_inverse=True)[1]
-        odd_ones = np.bincount(which, odd * rows.counts)
-        crowded |= ((odd_ones >= share * np.bincount(which, rows.counts)) & (odd_ones >= fewest))[which]
-    return crowded
+def _counted(recent: Recent, name: str, column: Column, marks: Marks) -> pa.Table:
+    """Return the counts of one sign by file and time, with the ids of a few series that show it."""
+    series, steps = np.nonzero(marks.judged)
+    marked, files = marks.marked[series, steps], recent.files[series, steps]
+    _, firsts, groups = np.unique(hashing.of_places(files, steps), return_index=True, return_inverse=True)
+    evidence, may_refuse = (
+        np.broadcast_to(each, marks.judged.shape)[series, steps] for each in (marks.evidence, marks.may_refuse)
+    )
+    terms = {"judged": None, "marked": marked, "refusing": marked & may_refuse}
+    counts = {key: np.bincount(groups, each, len(firsts)).astype(np.int64) for key, each in terms.items()}
+    odd = np.flatnonzero(marked)
+    odd = odd[np.lexsort((column.factors[series[odd], steps[odd]], groups[odd]))]
+    starts, shown = np.cumsum(counts["marked"]) - counts["marked"], np.minimum(counts["marked"], 4)
+    named = odd[np.arange(len(odd)) - starts[groups[odd]] < 4]
+    return pa.table(
+        {
+            "column": pa.repeat(name, len(firsts)),
+            "sign": pa.repeat(marks.sign, len(firsts)),
+            "file": files[firsts],
+            "time": recent.times[recent.old + steps[firsts]],
+            **counts,
+            "evidence": np.bincount(groups, marked * evidence, len(firsts)).astype(float),
+            "factor": np.append(column.factors[series[odd], steps[odd]], np.nan)[starts + counts["marked"] // 2],
+            "ids": pa.ListArray.from_arrays(
+                np.append(0, np.cumsum(shown)), recent.prepared.series.ids.take(series[named])
+            ),
+        }
+    )
+
+
+def _ids(recent: Recent) -> _Ids:
+    prepared, old, target = recent.prepared, recent.old, recent.prepared.job.columns.target[0]
+    has_row = recent.delivered & ~np.isnan(recent.values[target])
+    begins = prepared.statistics.series["first_seen"].to_numpy() + prepared.step.slack
+    starts = has_row.argmax(1)
+    is_first = has_row.any(1) & (begins >= recent.times[starts])
+    firsts = np.bincount(starts[is_first], minlength=len(recent.times))
+    last = min(max(int(np.searchsorted(recent.times, prepared.last_time)), old), len(recent.times) - 1)
+    new = np.flatnonzero(is_first & (starts >= old) & ~recent.is_accepted(target)[starts])
+    absent = np.flatnonzero(has_row[:, :old].any(1) & ~has_row[:, last])
+    rare = at_places(has_row[absent], recent.like[last - old, :3], True).all(1)
+    ids = prepared.series.ids
+    tables = (
+        pa.table(
+            {"id": ids.take(new), "time": recent.times[starts[new]], "file": recent.files[new, starts[new] - old]}
+        ),
+        pa.table({"id": ids.take(absent), "rare": rare}),
+    )
+    # Ids that are spelt alike have the same hash, so every shard keeps the same ones.
+    kept = [each.take(np.argsort(hashing.of_column(spellings.simplified_ids(each["id"])))[:_IDS]) for each in tables]
+    return _Ids(firsts=firsts, others=has_row.sum(0) - firsts, new=kept[0], absent=kept[1])

@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from trainer.codec import Array
 from trainer.features.preprocessing import UNSEEN
-from trainer.monitoring import log
 from trainer.pipeline.gather import Batch
 from trainer.runs.trained import Trained
 from trainer.serving.served import Served
@@ -27,7 +26,10 @@ class Watched(Served):
     def __call__(self, columns: Batch, holidays: bool = True) -> dict[str, Array]:
         """Count the odd values in a batch of raw columns, and return the model's outputs for it."""
         for name in self.job.columns.inputs:
-            kind, values = self.job.columns.type_of(name), columns[name].ravel()
+            kind, values = self.job.columns.type_of(name), columns[name]
+            if self.job.window and name not in self.job.columns.static and not kind.endswith("list"):
+                values = values[:, self.job.window.length - 1 :]  # The earlier steps have been seen on earlier nights.
+            values = values.ravel()
             if kind == "category":
                 codes = self._preprocessing.codes(name, pa.array(values, pa.string(), mask=values == ""))
                 self._counts[f"of {name!r} that training never saw"] += int(np.count_nonzero(codes == UNSEEN))
@@ -43,12 +45,10 @@ class Watched(Served):
         return dict(+counts)
 
 
-def warn(counts: Counter[str]) -> None:
-    """Log one warning of all the odd values that were counted, if there are any."""
-    if counts:
-        listed = "; ".join(f"{count:,} {what}" for what, count in counts.most_common(_NAMED))
-        log.warning(
-            f"{counts.total():,} of the input values are unlike what the model has learnt from: {listed}. "
-            "They were used as they are. Check them, and train again if they are right.",
-            count=counts.total(),
-        )
+def warning(counts: Counter[str]) -> str:
+    """Return one warning of all the odd values that were counted, or an empty text if there are none."""
+    listed = "; ".join(f"{count:,} {what}" for what, count in counts.most_common(_NAMED))
+    return listed and (
+        f"{counts.total():,} of the input values are unlike what the model has learnt from: {listed}. "
+        "They were used as they are. Check them, and train again if they are right."
+    )

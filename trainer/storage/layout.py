@@ -13,7 +13,7 @@ from trainer.storage import operations
 from trainer.storage.entries import Entry, join, tidy
 
 OWNER, CURRENT, LAST_FINISHED = "shardfit-job.json", "current.json", "last_finished.json"
-ARCHIVE, TRACKING = "forecasts", "tracking"
+ARCHIVE, TRACKING, DECISIONS = "forecasts", "tracking", "decisions.json"
 # What lies directly under an output.
 _FOLDERS = ("cache", "runs", "backtests", "tunes", "models", "pretrained", "history", ARCHIVE, TRACKING)
 TOP_LEVEL = (*_FOLDERS, OWNER, CURRENT, LAST_FINISHED)
@@ -52,6 +52,7 @@ ISSUED = {  # Nothing deletes these.
         rf"(replaced|migrated)/origin={_ORIGIN}/[0-9a-f]{{16}}\.parquet",
         rf"scores/{_ORIGIN}(\.\d+of\d+)?\.(json\.gz|actuals\.parquet)",
         r"report\.html",
+        re.escape(DECISIONS),
     ),
 }
 CACHE = (

@@ -12,6 +12,9 @@ import pyarrow.compute as pc
 
 from trainer.codec import Array
 from trainer.config import Aggregation, Job
+from trainer.data import hashing
+from trainer.data.partition.arrivals import ROWS
+from trainer.data.partition.doubled import DIGEST
 from trainer.data.partition.grid import UNTIL, floor
 from trainer.data.partition.pieces import VALUE, empty, with_columns, without_nulls
 from trainer.data.partition.sketch import place_in_run, run_starts
@@ -59,6 +62,9 @@ def subtotals(rows: pa.RecordBatch, steps: Array, ways: Ways) -> pa.RecordBatch:
             columns[_COUNT + name] = (~np.isnan(numbers)).astype(np.int64)
         elif way == "rise":
             columns |= {VALUE + name: numbers * 0, _FIRST + name: numbers, _LAST + name: numbers}
+    if "sum" in ways.values():
+        digests = hashing.of_rows({name: rows[name] for name in ("time", *(VALUE + each for each in ways))})
+        columns |= {ROWS: np.ones(len(rows), np.int64), DIGEST: digests}
     if held := _held(ways):
         columns |= _as_changes(rows, steps, held)
     rows = with_columns(rows, columns)
@@ -76,7 +82,8 @@ def merge(rows: pa.RecordBatch, ways: Ways, by: Sequence[str] = ("key", "time"))
     """Return one subtotal for each series and step. Rows with equal times count in the order of files and lines."""
     groups, count = _groups([rows[name] for name in by])
     heads = _pick(np.minimum, groups, count, np.arange(len(rows)), len(rows))
-    columns: _ByName = {}
+    counted = [name for name in (ROWS, DIGEST) if name in rows.schema.names]
+    columns: _ByName = {name: _pick(np.add, groups, count, rows[name].to_numpy(), 0) for name in counted}
     for name, way in ways.items():
         if way in ("first", "last"):
             ranks = [prefix + name for prefix in (_AT, _IN) if prefix + name in rows.schema.names]
@@ -142,7 +149,7 @@ def finish(rows: pa.RecordBatch, ways: Ways, step: Step) -> pa.RecordBatch:
             numbers = _use(rows, name, step) if way == "rise" else _numbers(rows, name)
             count = np.maximum(rows[_COUNT + name].to_numpy(), 1) if way == "mean" else 1
             columns[VALUE + name] = (numbers / count).astype(np.float32)
-    prefixes = (STAMP, UNTIL, _COUNT, _AT, _IN, _FIRST, _LAST, _FROM, _TO)
+    prefixes = (STAMP, UNTIL, DIGEST, _COUNT, _AT, _IN, _FIRST, _LAST, _FROM, _TO)
     spent = [name for name in rows.schema.names if name.startswith(prefixes)]
     return with_columns(rows.drop_columns(spent), columns)
 

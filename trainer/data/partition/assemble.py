@@ -14,18 +14,20 @@ from trainer.config import Job
 from trainer.config.times import DAY, HOUR
 from trainer.data import hashing
 from trainer.data.file_order import why_unordered
-from trainer.data.partition import availability, sketch, wild
+from trainer.data.partition import availability, sketch
+from trainer.data.partition.arrivals import ROWS
 from trainer.data.partition.bounds import CLIPPED, clip, numbers_in
 from trainer.data.partition.changes import Changes, Join
 from trainer.data.partition.layout import Partition
+from trainer.data.partition.masking import Masker
 from trainer.data.partition.missing_values import filled
 from trainer.data.partition.parse import ParsedFiles
-from trainer.data.partition.pieces import VALUE, with_columns, without_nulls
+from trainer.data.partition.pieces import VALUE, counts_of, with_columns, without_nulls
 from trainer.data.partition.sketch import place_in_run, run_starts
 from trainer.data.partition.time_index import TimeIndex
 from trainer.data.partition.versions import VERSIONS
 from trainer.data.tables import show_id
-from trainer.data.timeline import LATEST, Step
+from trainer.data.timeline import Step
 from trainer.errors import InputError
 from trainer.formats import ARROW_TYPES, Reading
 from trainer.formats.values.zones import repeated_hour_advice
@@ -100,6 +102,7 @@ class Assembler:
     last_target: int  # Later rows are the future, so their targets get no default.
     future_after: int  # each series is given a row for each step after this time
     joined: frozenset[str]  # the columns that joined tables supply
+    masker: Masker
 
     def adds_rows(self, partition: Partition) -> bool:
         """Return whether this partition may be given rows that no file has."""
@@ -117,6 +120,8 @@ class Assembler:
         """Return the rows as blocks hold them, and add to `changes` what was done to them."""
         rows = self._no_rows() if rows is None else rows
         rows = self._ordered(rows)
+        is_later = rows["time"].to_numpy() >= partition.stop
+        later, rows = rows.filter(is_later), rows.filter(~is_later) if is_later.any() else rows
         if self.job.window and self.job.columns.time:
             rows = self._without_duplicates(rows, partition, changes)
             times = rows["time"].to_numpy()
@@ -127,10 +132,12 @@ class Assembler:
             rows = self._on_every_step(rows, partition)
         elif self.adds_rows(partition):
             rows = self._with_future(rows, partition)
-        rows = self._masked(rows, partition, changes)
+        rows = join(rows, rows["time"].to_numpy() >= partition.start, changes)
+        place = partial(self._place_of_value, rows)
+        rows = self.masker.apply(partition, rows, later, series_starts(self.job, rows), changes, place)
         keys, times, files = (rows[name].to_numpy() for name in ("key", "time", "file"))
         own = times >= partition.start
-        rows, clipped = self._clipped(join(rows, own, changes), own, changes)
+        rows, clipped = self._clipped(rows, own, changes)
         if name := self.job.columns.available:
             availability.refuse_other_values(self.job, name, rows, partial(self._place_of_value, rows, name))
         changes["added"] = int((own & (files < 0)).sum())
@@ -194,43 +201,6 @@ class Assembler:
         """Return where a row's value in a column comes from, for a message."""
         return f"{self._place(rows, row)} (or its joined row)" if name in self.joined else self._place(rows, row)
 
-    def _masked(self, rows: pa.RecordBatch, partition: Partition, changes: Changes) -> pa.RecordBatch:
-        """Return the rows with their wild values set aside, less the early rows that were read only to find those."""
-        job, times = self.job, rows["time"].to_numpy()
-        if not (steps := wild.judged_steps(job, self.step)):
-            return rows
-        firsts = wild.firsts_of_pasts(series_starts(job, rows), times, self.step, steps)
-        for name in job.columns.target:
-            if VALUE + name not in rows.schema.names:
-                continue
-            delivered = rows[VALUE + name].to_numpy()
-            wild_rows, limits = wild.find(delivered, firsts)
-            if not len(wild_rows):
-                continue
-            values, aside = delivered.copy(), np.full_like(delivered, np.nan)
-            values[wild_rows] = (
-                wild.stand_ins(delivered, firsts, wild_rows, limits) if wild.needs_stand_in(job, name) else np.nan
-            )
-            aside[wild_rows] = delivered[wild_rows]
-            rows = with_columns(rows, {VALUE + name: values, wild.WILD + name: aside})
-            owned_rows = wild_rows[times[wild_rows] >= partition.start]
-            owned_rows = owned_rows[np.argsort(-times[owned_rows], kind="stable")]
-            newest = [
-                wild.WildValue(
-                    time=int(times[row]),
-                    series=rows["series"][row].as_py(),
-                    column=name,
-                    value=float(delivered[row]),
-                    place=self._place(rows, row),
-                )
-                for row in owned_rows[: wild.LISTED].tolist()
-            ]
-            at_newest = int((times[owned_rows] == times[owned_rows[:1]]).sum())
-            changes["wild"] = wild.merged(
-                [changes["wild"], wild.Masked(count=len(owned_rows), newest=newest, at_newest_time=at_newest)]
-            )
-        return rows.filter(times >= partition.judged) if times.min(initial=LATEST) < partition.judged else rows
-
     def _clipped(self, rows: pa.RecordBatch, own: Array, changes: Changes) -> tuple[pa.RecordBatch, dict[str, Array]]:
         """Return the rows within the job's bounds, and the columns that count the numbers moved.
 
@@ -256,7 +226,10 @@ class Assembler:
         repeats = np.flatnonzero(~(run_starts(rows["key"].to_numpy()) | run_starts(times)))
         if not len(repeats):
             return rows
-        in_file, own = files[repeats] == files[repeats - 1], times[repeats] >= partition.start
+        in_file, own = (
+            files[repeats] == files[repeats - 1],
+            (times[repeats] >= partition.start) & (times[repeats] < partition.stop),
+        )
         for name in self.reading.values if self.job.data.duplicates == "error" else ():
             if len(conflicts := repeats[differ(rows[VALUE + name], repeats)]):
                 raise self._conflict(rows, int(conflicts[0]), name, int(in_file.sum()))
@@ -351,4 +324,5 @@ class Assembler:
             no_rows = (source < 0) & (times[within] <= self.last_target)
             values[VALUE + name] = pc.if_else(no_rows, np.float32(0), values[VALUE + name])
         sources = {"file": taken["file"].fill_null(-1), "line": taken["line"].fill_null(0)}
+        sources[ROWS] = np.append(counts_of(rows), 0)[source]
         return pa.record_batch(internal | sources | values)

@@ -3,6 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import TypedDict
 
+import numpy as np
+
+from trainer.data.findings import Finding
+from trainer.data.timeline import LATEST
 from trainer.errors import InputError
 from trainer.formats import Chunk
 from trainer.monitoring import log
@@ -24,6 +28,7 @@ class BadRows(TypedDict):
     url: str
     listed: list[Fault]
     count: int
+    time: int  # the newest of the rows that were read beside them
 
 
 def add_bad_rows(files: list[BadRows], url: str, chunk: Chunk, allowed: int) -> None:
@@ -31,7 +36,9 @@ def add_bad_rows(files: list[BadRows], url: str, chunk: Chunk, allowed: int) -> 
     if not chunk.bad_count:
         return
     if not files or files[-1]["url"] != url:
-        files.append({"url": url, "listed": [], "count": 0})
+        files.append({"url": url, "listed": [], "count": 0, "time": LATEST})
+    if chunk.time is not None and len(chunk.time):
+        files[-1]["time"] = int(np.max(chunk.time))
     listed = files[-1]["listed"]
     listed += [Fault(line=row.line, column=row.column, problem=row.problem) for row in chunk.bad]
     del listed[_REPORTED:]
@@ -57,6 +64,15 @@ def report_bad_rows(files: Iterable[BadRows]) -> None:
             log.warning(f"Skipped {_message(url, row)}", file=url, line=row["line"], column=row["column"])
         if unlisted := file["count"] - len(file["listed"]):
             log.warning(f"Skipped {unlisted:,} more unreadable rows of {url}.", file=url)
+
+
+def skipped(files: Sequence[BadRows]) -> list[Finding]:
+    """Return a finding that counts the bad rows and names one of the newest, if there are any."""
+    if not files:
+        return []
+    newest, count = max(files, key=lambda file: file["time"]), sum(file["count"] for file in files)
+    text = f"Unreadable rows are skipped, {count:,} in all, such as {_message(newest['url'], newest['listed'][0])}"
+    return [Finding(text, newest["time"])]
 
 
 def _message(url: str, row: Fault) -> str:

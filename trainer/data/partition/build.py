@@ -1,7 +1,7 @@
 """Tasks turn parsed files into partitions of blocks in the cache, which are neither split nor scaled."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import astuple, dataclass
 from functools import partial
 
@@ -13,11 +13,12 @@ from trainer.cluster.team import Team
 from trainer.config import Job
 from trainer.data import hashing
 from trainer.data.cache import Cache, Span, entry_name
-from trainer.data.partition import copies, layout, padding, sketch, wild
+from trainer.data.partition import copies, layout, padding, sketch
 from trainer.data.partition.assemble import Assembler
 from trainer.data.partition.changes import Changes, Join, no_changes
 from trainer.data.partition.join import Joins
 from trainer.data.partition.layout import Partition
+from trainer.data.partition.masking import Masker
 from trainer.data.partition.parse import ParsedFiles
 from trainer.data.partition.routing import Pieces, Spill, in_file_order, spilled
 from trainer.data.partition.rows import Rows
@@ -31,7 +32,7 @@ from trainer.formats import Reading
 
 _FILL_FREE_ROWS = 1_000_000
 _FILL_FACTOR = 1000
-_FORMAT = 11  # of a partition's entry
+_FORMAT = 12  # of a partition's entry
 
 
 class Built(Changes):
@@ -70,6 +71,7 @@ class Partitioner:
     joins: Joins
     held: frozenset[str]  # urls that the split gives to a part as a whole
     time_index: TimeIndex
+    masker: Callable[[Step], Masker]
     cache: Cache
     team: Team
 
@@ -123,6 +125,7 @@ class Partitioner:
             last_target,
             future_after,
             self.joins.columns,
+            self.masker(step),
         )
         target = layout.partition_rows(self._row_bytes)
         if job.data.gaps == "fill":
@@ -134,7 +137,7 @@ class Partitioner:
         if job.window:
             lookback = max(job.window.span - 1 + max(job.columns.fill.values(), default=0), 1)
             lookback += "rise" in job.data.aggregate.values()  # for the reading before
-            judged = wild.judged_steps(job, step)
+            judged = assembler.masker.steps
             partitions = layout.by_time(times, step, lookback, target, job.masks, judged, self.time_index.bits)
         else:
             partitions = layout.by_value(sum(meta["rows"] for meta in self.parsed.units), target)
@@ -210,9 +213,10 @@ class Partitioner:
                 spill, target, partition.overlap, min(partition.stop - 1, self.rows.last_target)
             )
         elif spill.rows > 2 * target and job.columns.time:
-            rows = copies.thinned(spill.batches(), target, partial(assembler.deduplicated, partition, changes))
+            thin = partial(assembler.deduplicated, partition, changes)
+            rows = self.rows.trimmed(copies.thinned(spill.batches(), target, thin))
         else:
-            rows = in_file_order(spill.batches())
+            rows = self.rows.trimmed(in_file_order(spill.batches()))
         rows = assembler.assemble(partition, rows, changes, join)
         yield 1, rows, changes
 
@@ -238,14 +242,14 @@ class Partitioner:
                 else None,
             ],
             [
-                self.rows.identity(partition.overlap, partition.stop),
+                self.rows.identity(partition.overlap, partition.stop + partition.peek),
                 min(assembler.last, partition.stop) if job.data.aggregate else None,
             ],
             job.window and job.masks and [job.window.length, job.takes_new_series, min(assembler.last, partition.stop)],
             [job.window and job.window.span, job.data.duplicates, self._block_rows, self.reading.values],
             columns.model_dump(include={"target", "features", "static", "known_future", "fill", "defaults"}),
             [columns.minimum, columns.maximum, columns.available],
-            wild.judged_steps(job, assembler.step) and [wild.needs_stand_in(job, name) for name in columns.target],
+            assembler.masker.identity(partition),
         )
 
     @property

@@ -147,6 +147,7 @@ class PartialStep:
     time: int
     rows: int
     edge: int  # the time of the data's very first or very last row
+    why: str = ""  # what shows it, if not that time
 
 
 def partial_steps(stamps: Stamps, step: Step) -> tuple[PartialStep | None, PartialStep | None]:

@@ -19,6 +19,7 @@ from trainer.codec import Array
 from trainer.config import Aggregation, Job
 from trainer.data import hashing
 from trainer.data.cache import Cache
+from trainer.data.findings import Finding
 from trainer.data.partition import aggregate, layout, sketch, versions
 from trainer.data.partition.assemble import differ, refuse_unordered
 from trainer.data.partition.changes import Changes, Matches
@@ -223,9 +224,18 @@ class Joins:
             ],
         )
 
-    def partial_steps(self, step: Step) -> list[str]:
-        """Return a message for each step of a table that is left out."""
-        return [message for each in self.tables for message in each.rows.partial_steps(step, each.table.name)]
+    def findings(self, step: Step, cache: Cache) -> list[Finding]:
+        """Return a finding for each step of a table that is left out."""
+        return [finding for each in self.tables for finding in each.rows.findings(step, cache, each.table.name)]
+
+    def files_of(self, name: str, times: Array, cache: Cache) -> list[str]:
+        """Return the files that supply a column at these times or, if there are none, the tables that should."""
+        tables = [each for each in self.tables if name in each.table.columns]
+        files = [url for each in tables for url in each.rows.files_at(times, cache)]
+        newest = [max(each.table.files, key=lambda file: file.modified).url for each in tables]
+        return files or [
+            f"{each.table.name} (its newest file is {url})" for each, url in zip(tables, newest, strict=True)
+        ]
 
     @cached_property
     def end(self) -> int:

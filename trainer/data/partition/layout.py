@@ -32,6 +32,7 @@ class Partition:
     bits: int  # how many leading bits of a route pick the bucket
     bucket: int  # the value of those bits
     judged: int = EARLIEST  # Rows before this time are read only to find wild values, and are not stored.
+    peek: int = 0  # So are the rows for this long after `stop`.
 
     @property
     def keys(self) -> tuple[int, int]:
@@ -116,10 +117,13 @@ def by_time(
             - before[np.searchsorted(bins, overlaps >> fine)]
         )
         rows = rows + np.ceil(held * np.minimum((starts - overlaps) / 2.0**fine, 1))
+    stops, peeks = starts + (1 << shift), np.zeros_like(starts)
+    ends = (np.abs(stops) < 1 << 61) & bool(judged)
+    peeks[ends] = step.shift(stops[ends], 1) + step.slack - stops[ends]
     return [
-        Partition(start, start + (1 << shift), read, bits, bucket, overlap)
-        for start, read, overlap, count in zip(
-            *(each.tolist() for each in (starts, reads, overlaps, rows)), strict=True
+        Partition(start, start + (1 << shift), read, bits, bucket, overlap, peek)
+        for start, read, overlap, peek, count in zip(
+            *(each.tolist() for each in (starts, reads, overlaps, peeks, rows)), strict=True
         )
         if count
         for bits in [max(_log2(count / target), fewest_bits)]

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from trainer.codec import Array
 from trainer.config import Job
 from trainer.data.partition import wild
+from trainer.data.partition.arrivals import ABSENT
 from trainer.data.partition.pieces import TARGET, VALUE, empty, missing
 from trainer.data.partition.sketch import place_in_run
 from trainer.data.timeline import Step
@@ -48,11 +49,13 @@ def filled(
     seen = np.zeros(len(rows), bool)
     for name in sorted(names):
         observed = column = rows[VALUE + name]
-        is_wild = np.zeros(len(rows), bool)
+        is_masked = np.zeros(len(rows), bool)
         if wild.WILD + name in rows.schema.names:  # a wild value still shows how far its series has come
             values[wild.WILD + name] = rows[wild.WILD + name]
-            is_wild = ~missing(rows[wild.WILD + name])
-            seen |= is_wild & (name in (_marking_the_past(job) if job.masks else job.columns.features))
+            is_masked = ~missing(rows[wild.WILD + name])
+        if ABSENT + name in rows.schema.names:  # and so does a step that has not arrived
+            is_masked |= rows[ABSENT + name].to_numpy(zero_copy_only=False)
+        seen |= is_masked & (name in (_marking_the_past(job) if job.masks else job.columns.features))
         if name in job.columns.features and takes_future_rows(job) and not job.masks:
             seen |= ~missing(column) if not pa.types.is_list(column.type) else False
         if job.columns.fill.get(name):
@@ -66,11 +69,11 @@ def filled(
                 values[CARRIED + name] = absent & ~missing(column)
             carried += int((own & absent & ~missing(column)).sum())
         if name in job.columns.defaults:
-            defaulted += int((own & ~is_wild & missing(observed if name in job.columns.target else column)).sum())
+            defaulted += int((own & ~is_masked & missing(observed if name in job.columns.target else column)).sum())
         if name in job.columns.target:
             values[TARGET + name] = with_default(job, name, observed, times <= last_target)
-            if is_wild.any():
-                values[TARGET + name] = pc.if_else(is_wild, np.float32("nan"), values[TARGET + name])
+            if is_masked.any():
+                values[TARGET + name] = pc.if_else(is_masked, np.float32("nan"), values[TARGET + name])
         if name not in job.columns.target or name in job.columns.inputs:
             values[VALUE + name] = with_default(job, name, column)
         if job.masks and name in _marking_the_past(job):

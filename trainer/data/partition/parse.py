@@ -14,7 +14,7 @@ from trainer.cluster.team import Team, threaded
 from trainer.codec import Array
 from trainer.config import Job
 from trainer.data.cache import Cache, entry_name
-from trainer.data.partition import aggregate, grid, sketch, stray_times, units
+from trainer.data.partition import aggregate, arrivals, grid, sketch, units
 from trainer.data.partition.pieces import Contents, PieceWriter, identifying
 from trainer.data.partition.units import Unit
 from trainer.data.tables import as_listed
@@ -28,7 +28,7 @@ from trainer.formats.parts import MARGIN_BYTES, Part, UncuttableError, count_par
 from trainer.formats.tallies import totals_among
 from trainer.storage import DataFile
 
-_FORMAT = 7  # of an entry
+_FORMAT = 8  # of an entry
 _NOT_PARSED_BY = {"files", "static", "join", "ready_marker", "max_bad_rows", "duplicates", "gaps", "aggregate"}
 _NOT_PARSED_BY |= {"outliers"}
 _ONLY_CHECKED = {"optional", "defaulted"}
@@ -59,8 +59,13 @@ class ParsedFiles:
     units: list[Parsed]
     sketch: sketch.Sketch | None  # of all the units
     stamps: grid.Stamps | None
-    last_times: Array | None
+    tally: arrivals.Tally | None
     files: Sequence[DataFile] = ()  # those with the `urls`; a Python source has none
+
+    @property
+    def empty(self) -> frozenset[str]:
+        """Return the urls of the files without any row."""
+        return frozenset(self.urls) - {self.urls[meta["files"][at]] for meta in self.units for at in meta["with_rows"]}
 
 
 class Parser:
@@ -100,7 +105,7 @@ class Parser:
             [_placed(stored, Unit(entry="source", files=[0], part=0, parts=1), url)],
             stored["sketch"],
             stored["stamps"],
-            stored["last_times"],
+            stored["tally"],
         )
 
     def files(self, files: Sequence[DataFile], held: Collection[str], team: Team) -> ParsedFiles:
@@ -130,7 +135,7 @@ class Parser:
             parsed,
             sketch.merged(meta["sketch"] for meta in parsed),
             grid.merged(meta["stamps"] for meta in parsed),
-            stray_times.merged(meta["last_times"] for meta in parsed),
+            arrivals.merged(meta["tally"] for meta in parsed),
             files,
         )
 

@@ -12,7 +12,7 @@ from trainer.config import Job
 from trainer.config.times import DAY, MILLION
 from trainer.data import hashing
 from trainer.data.cache import Pack, Span
-from trainer.data.partition import grid, layout, sketch, stray_times
+from trainer.data.partition import arrivals, grid, layout, sketch
 from trainer.data.partition.bad_rows import BadRows, add_bad_rows
 from trainer.data.timeline import EARLIEST, coarsest_unit
 from trainer.errors import InputError
@@ -49,7 +49,8 @@ class Contents(TypedDict):
     absent: dict[str, tuple[int, str]]  # by column that some file lacks: the last time in such a file, and that file
     present: dict[str, int]  # by column: the last time in a file that has it
     sketch: sketch.Sketch | None
-    last_times: Array | None  # of the rows with a target or a feature
+    tally: arrivals.Tally | None  # of the rows with a target or a feature
+    with_rows: list[int]  # the places in the unit of the files that have any
     stamps: grid.Stamps | None  # under data.aggregate
 
 
@@ -122,7 +123,8 @@ class PieceWriter:
             absent={},
             present={},
             sketch=None,
-            last_times=None,
+            tally=None,
+            with_rows=[],
             stamps=None,
         )
 
@@ -167,6 +169,7 @@ class PieceWriter:
         job, contents = self._job, self._contents
         rows = pa.concat_batches(batches) if len(batches) > 1 else batches[0]
         contents["rows"] += len(rows)
+        contents["with_rows"] = sorted({*contents["with_rows"], *rows["file"].unique().to_pylist()})
         rows = rows.append_column("key", pa.array(hashing.of_column(rows["series"])))
         if self._steps:
             keys, times = rows["key"].to_numpy(), rows["time"].to_numpy()
@@ -188,8 +191,7 @@ class PieceWriter:
         contents["sketch"] = sketch.merged([contents["sketch"], sketch.of_rows(keys, times, self._offsets)])
         contents["last_target"] = int(times.max(where=self._has_target(rows), initial=contents["last_target"]))
         if job.window:
-            last = stray_times.last_times(times[is_past(job, rows)])
-            contents["last_times"] = stray_times.merged([contents["last_times"], last])
+            contents["tally"] = arrivals.merged([contents["tally"], _tally(job, rows)])
 
     def _store_held(self) -> None:
         held, self._held = self._held, []
@@ -214,6 +216,19 @@ def _has_any(names: Iterable[str], rows: pa.RecordBatch) -> Array:
 def is_past(job: Job, rows: pa.RecordBatch) -> Array:
     """Return whether each row has a target or a feature, unlike a row that only holds the known future."""
     return _has_any(job.columns.target + job.columns.features, rows)
+
+
+def counts_of(rows: pa.RecordBatch) -> Array:
+    """Return how many rows of the files each row stands for, as far as a log's sums need to know."""
+    is_summed = arrivals.ROWS in rows.schema.names
+    return np.asarray(rows[arrivals.ROWS].fill_null(0).to_numpy() if is_summed else np.ones(len(rows), np.int64))
+
+
+def _tally(job: Job, rows: pa.RecordBatch) -> arrivals.Tally:
+    name, past = VALUE + job.columns.target[0], is_past(job, rows)
+    has_numbers = name in rows.schema.names and pa.types.is_floating(rows[name].type)
+    sizes = np.nan_to_num(np.abs(rows[name].to_numpy()[past])) if has_numbers else np.zeros(past.sum())
+    return arrivals.tally(rows["time"].to_numpy()[past], counts_of(rows)[past], sizes)
 
 
 def _by_route(batches: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:

@@ -62,7 +62,7 @@ class Pieces:
     def feeding(self, partition: Partition) -> Array:
         """Return a mask of the pieces that may hold rows of this partition."""
         lowest, highest = map(np.uint64, partition.keys)
-        in_time = (self._reaches >= partition.overlap) & (self.times[:, 0] < partition.stop)
+        in_time = (self._reaches >= partition.overlap) & (self.times[:, 0] < partition.stop + partition.peek)
         return np.asarray(in_time & (self.keys[:, 1] >= lowest) & (self.keys[:, 0] <= highest))
 
     def units_feeding(self, partition: Partition) -> list[Parsed]:
@@ -131,10 +131,10 @@ def _spill(batch: pa.RecordBatch, partitions: Sequence[Partition], spills: Seque
     first, last = times.min(), reaches.max()
     in_range: dict[int, tuple[Array, Array]] = {}  # a range's rows, and their keys
     for partition, spill in zip(partitions, spills, strict=True):
-        if partition.overlap > last or partition.stop <= first:
+        if partition.overlap > last or partition.stop + partition.peek <= first:
             continue
         if partition.start not in in_range:
-            rows = np.flatnonzero((reaches >= partition.overlap) & (times < partition.stop))
+            rows = np.flatnonzero((reaches >= partition.overlap) & (times < partition.stop + partition.peek))
             buckets = keys[rows] >> np.uint64(64 - partition.bits) if partition.bits else np.zeros(len(rows))
             buckets = buckets.astype(np.min_scalar_type(1 << partition.bits))
             order = np.argsort(buckets, kind="stable")

@@ -1,7 +1,7 @@
 """This module parses the data or a joined table, checks its rows, and settles which range of time is used."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -12,8 +12,9 @@ from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.config import Job
 from trainer.data.cache import Cache
-from trainer.data.partition import aggregate, copies, grid, sketch, stray_times
-from trainer.data.partition.bad_rows import check_bad_rows, report_bad_rows
+from trainer.data.findings import Finding, some
+from trainer.data.partition import aggregate, arrivals, copies, doubled, grid, sketch, stray_times
+from trainer.data.partition.bad_rows import check_bad_rows, report_bad_rows, skipped
 from trainer.data.partition.grid import Grid, PartialStep
 from trainer.data.partition.parse import Parsed, ParsedFiles, Parser
 from trainer.data.partition.pieces import VALUE, check_dated, is_past, with_columns, without_nulls
@@ -23,8 +24,10 @@ from trainer.data.tables import show_id
 from trainer.data.timeline import EARLIEST, Step
 from trainer.errors import InputError
 from trainer.formats import Reading
+from trainer.formats.values.zones import Zone
 
 _NAMED = 5  # stray rows that an error names
+_MOST_FILES = 1000  # No more are looked for, to be named.
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Rows:
     grid: Grid | None = None
     partial_first: PartialStep | None = None
     partial_last: PartialStep | None = None
+    off_step: Array = field(default_factory=lambda: np.zeros(0, np.int64))  # the times whose rows are left out
 
     @classmethod
     def read(
@@ -94,9 +98,9 @@ class Rows:
     def refuse_stray_times(self, cache: Cache, shown_by: Step) -> None:
         """Refuse a few rows that lie far after all the others, since every forecast would begin from them."""
         job, parsed = self.job, self.parsed
-        if job.data.outliers == "keep" or not job.columns.time or parsed.last_times is None or not parsed.sketch:
+        if job.data.outliers == "keep" or not job.columns.time or not parsed.tally or not parsed.sketch:
             return
-        if not (found := stray_times.find(parsed.last_times, sketch.latest(parsed.sketch))):
+        if not (found := stray_times.find(parsed.tally, sketch.latest(parsed.sketch))):
             return
         (end, first), pieces = found, Pieces(parsed.units, cache)
         batches = pieces.loaded(np.flatnonzero(pieces.times[:, 1] >= first))
@@ -115,6 +119,21 @@ class Rows:
             "If the time is right, set data.outliers: keep."
         )
 
+    def without_unfinished_step(self, zone: Zone) -> "Rows":
+        """Return the rows without their last step, if it has far less in it than the steps like it."""
+        job, tally = self.job, self.parsed.tally
+        is_countable = not job.data.aggregate or "sum" in job.data.aggregate.values()
+        if self.partial_last or job.data.outliers == "keep" or not (job.columns.time and is_countable and tally):
+            return self
+        count = int(np.searchsorted(tally["times"], self.last_target, "right"))
+        if count < 2:
+            return self
+        last = arrivals.tally(tally["times"][:count], tally["rows"][:count], tally["totals"][:count])
+        spaced = Step(int(np.median(np.diff(last["times"]))), self.dated, zone=zone)
+        why = arrivals.why_unfinished(job, self.grid.step(self.dated) if self.grid else spaced, last)
+        partial = PartialStep(self.last_target, int(last["rows"][-1]), self.last_target, why)
+        return replace(self, partial_last=partial) if why else self
+
     def _shifted(self, end: PartialStep, steps: int) -> int:
         assert self.grid
         return int(self.grid.step(self.dated).shift(np.array([end.time]), steps)[0])
@@ -127,29 +146,61 @@ class Rows:
     @property
     def last_target(self) -> int:
         """Return the last time that has a target, leaving out a partial last step."""
-        if self.partial_last:
+        last = max(meta["last_target"] for meta in self.parsed.units)
+        if self.partial_last and self.grid:
             return self._shifted(self.partial_last, -1)
-        return max(meta["last_target"] for meta in self.parsed.units)
+        if not self.parsed.tally or last not in self._left_out:
+            return last
+        times = np.setdiff1d(self.parsed.tally["times"], self._left_out)
+        return int(times[times < last].max(initial=EARLIEST))
+
+    @property
+    def _left_out(self) -> Array:
+        return np.append(self.off_step, self.partial_last.time) if self.partial_last else self.off_step
 
     @cached_property
     def last(self) -> int:
         """Return the time after which no row is used. A partial last step counts if it is part of the future."""
         last = max(piece["times"][1] for meta in self.parsed.units for piece in meta["pieces"])
-        dropped = self.partial_last and self.partial_last.time == last and not self.job.columns.known_future
+        dropped = last in self.off_step or (last in self._left_out and not self.job.columns.planned)
         return self.last_target if dropped else last
 
-    def partial_steps(self, step: Step, table: str = "the data") -> list[str]:
-        """Return a message for each step that is left out."""
-        return [
-            f"The {which} step, {step.show(each.time)}, is left out with its {each.rows:,} rows, since {table} covers "
-            f"only a part of it: it {ends} at {step.show(each.edge)}."
-            for which, ends, each in (("first", "begins", self.partial_first), ("last", "ends", self.partial_last))
-            if each
-        ]
+    def findings(self, step: Step, cache: Cache, table: str = "the data") -> list[Finding]:
+        """Return a finding for the rows that cannot be read, and one for each step that is left out."""
+        found = skipped([file for meta in self.parsed.units for file in meta["bad"]])
+        for which, ends, each in (("first", "begins", self.partial_first), ("last", "ends", self.partial_last)):
+            if each:
+                text = (
+                    f"The {which} step, {step.show(each.time)}, is left out with its {each.rows:,} rows, since {table} "
+                    f"covers only a part of it: {each.why or f'it {ends} at {step.show(each.edge)}'}."
+                )
+                files = some(self.files_at(np.array([each.time]), cache))
+                way = " If the step is whole, set data.outliers: keep." if each.why else ""
+                found.append(Finding(f"{text} They are in {files}.{way}", each.time))
+        if len(times := self.off_step):
+            text = (
+                f"{some(self.files_at(times[-_NAMED:], cache))}: the rows at {some(list(map(step.show, times[::-1])))} "
+                "are left out, since few series have them, at times when the data is usually closed. To make such "
+                "times steps of all series, train with data.gaps: fill and a fixed window.step."
+            )
+            found.append(Finding(text, int(times[-1])))
+        return found
+
+    def files_at(self, times: Array, cache: Cache) -> list[str]:
+        """Return the files that have rows at any of these times."""
+        pieces, files = Pieces(self.parsed.units, cache), set[int]()
+        for rows in pieces.loaded(
+            np.flatnonzero((pieces.times[:, 1] >= times.min()) & (pieces.times[:, 0] <= times.max()))
+        ):
+            files.update(rows["file"].filter(np.isin(rows["time"].to_numpy(), times)).unique().to_pylist())
+            if len(files) > _MOST_FILES:
+                break
+        return sorted(self.parsed.urls[each] for each in files)
 
     def identity(self, start: int, stop: int) -> list[int]:
-        """Return the times of the partial steps in this range, for the name of a cache entry."""
-        return [each.time for each in (self.partial_first, self.partial_last) if each and start <= each.time < stop]
+        """Return the times in this range that are left out, for the name of a cache entry."""
+        times = [*([self.partial_first.time] if self.partial_first else []), *self._left_out.tolist()]
+        return [each for each in times if start <= each < stop]
 
     def aggregated(self, spill: Spill, most: int, first: int, last: int, keys: Array | None = None) -> pa.RecordBatch:
         """Return one row for each series and step from the spilled subtotals, or only for the series with `keys`.
@@ -159,6 +210,8 @@ class Rows:
         """
         assert self.grid
         ways, step = aggregate.ways_of(self.job, self.reading), self.grid.step(self.dated)
+        if "sum" in ways.values():
+            doubled.refuse(spill, most, self.parsed.urls, step)
         batches = copies.in_order_of(spill, aggregate.STAMP, most) if aggregate.goes_by_time(ways) else spill.batches()
         if keys is not None:
             wanted = pa.array(keys).unique()
@@ -170,10 +223,15 @@ class Rows:
         if self.job.data.gaps == "fill":
             rows = aggregate.with_held_steps(rows, ways, step, first, last)
         rows = aggregate.finish(rows, ways, step)
+        return self.trimmed(rows.filter(rows["time"].to_numpy() >= max(self.first, first, EARLIEST + 1)), last)
+
+    def trimmed(self, rows: pa.RecordBatch, last: int = EARLIEST) -> pa.RecordBatch:
+        """Return the rows without those that are left out. They go on to the data's end, or to a later `last`."""
         times = rows["time"].to_numpy()
         if self.partial_last:
             rows = self._blanked(rows, times == self.partial_last.time)
-        return rows.filter((times >= max(self.first, first, EARLIEST + 1)) & (times <= max(self.last, last)))
+        kept = (times <= max(self.last, last)) & ~np.isin(times, self.off_step)
+        return rows if kept.all() else rows.filter(kept)
 
     def _blanked(self, rows: pa.RecordBatch, where: Array) -> pa.RecordBatch:
         """Return the rows with their targets and features missing at `where`."""

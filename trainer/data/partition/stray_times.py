@@ -1,36 +1,22 @@
 """A few rows that lie far after all the others, as a mistyped date does, must not decide where the data ends."""
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from trainer.codec import Array
-from trainer.data.partition import sketch
+from trainer.data.partition.arrivals import Tally
 
-_KEPT = 128  # how many of the last times are kept
 _FEWEST_BEFORE = 8  # It takes this many earlier times to show what is usual.
 _MOST_TIMES = 32  # At most this many times can be stray.
 _SEVERAL, _MANY = 3, 5  # rows at a usual time
 _GAP, _GAP_AFTER_MANY = 4.5, 1.5  # times the longest earlier gap: in general, and where many series end together
 
 
-def last_times(times: Array) -> Array:
-    """Return the last distinct times, each with its number of rows, as [time, 2]."""
-    return np.column_stack(np.unique(times, return_counts=True))[-_KEPT:]
-
-
-def merged(several: Iterable[Array | None]) -> Array:
-    """Return one result of `last_times` for the rows of several."""
-    pairs = np.concatenate([np.zeros((0, 2), np.int64), *(each for each in several if each is not None)])
-    return np.column_stack(sketch.regroup(*pairs.T))[-_KEPT:]
-
-
-def find(last: Array, earlier: Array) -> tuple[int, int] | None:
+def find(last: Tally, earlier: Array) -> tuple[int, int] | None:
     """Return the time at which the other rows end and the first stray time, or None if no row is stray.
 
     Stray times have far fewer rows than is usual, and follow a gap unlike any among the `last` or the `earlier` times.
     """
-    times, counts = last.T
+    times, counts = last["times"], last["rows"]
     for first in range(max(len(times) - _MOST_TIMES, _FEWEST_BEFORE), len(times)):
         usual, end = np.median(counts[:first][-_MOST_TIMES:]), times[first - 1]
         longest = float(max(np.diff(each).max(initial=0) for each in (times[:first], earlier[earlier < times[first]])))

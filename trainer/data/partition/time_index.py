@@ -15,14 +15,15 @@ from trainer.codec import Array
 from trainer.data.cache import Cache, Span, entry_name
 from trainer.data.partition import layout, sketch
 from trainer.data.partition.parse import Parsed
-from trainer.data.partition.pieces import with_columns
+from trainer.data.partition.pieces import counts_of, with_columns
 from trainer.data.partition.routing import Pieces
 from trainer.data.timeline import EARLIEST
 from trainer.errors import InputError
 
-_FORMAT = 3  # of an entry
+_FORMAT = 4  # of an entry
 _UNITS = 32  # are indexed together, so that a new file costs only its own group
 _STARTS = pa.schema({"key": pa.uint64(), "series": pa.string(), "time": pa.int64()})
+_NO_TIMES = pa.record_batch({"time": np.zeros(0, np.int64), "rows": np.zeros(0, np.int64)})
 
 
 class _Indexed(TypedDict):
@@ -30,7 +31,7 @@ class _Indexed(TypedDict):
 
     entry: str
     starts: Span  # of each series' first time, by key
-    times: Span  # of every time that any series has
+    times: Span  # of every time that any series has, with its number of rows
     firsts: Span  # of the distinct first times, with the number of series that begin at each
 
 
@@ -42,13 +43,16 @@ class TimeIndex:
     bits: int  # how many leading bits of a key pick the shard
     shards: Sequence[_Indexed] = ()  # if the starts are needed
     times: Array | None = None
+    rows: Array | None = None  # at each of those times
     first: int = EARLIEST  # no series begins earlier
     added: pa.RecordBatch | None = None  # the starts of series that the rows lack
 
     def within(self, first: int, last: int) -> "TimeIndex":
         """Return the index of the same data without its rows before `first` and after `last`."""
-        times = self.times
-        return replace(self, first=first, times=None if times is None else times[(times >= first) & (times <= last)])
+        if self.times is None or self.rows is None:
+            return replace(self, first=first)
+        kept = (self.times >= first) & (self.times <= last)
+        return replace(self, first=first, times=self.times[kept], rows=self.rows[kept])
 
     def with_series(self, starts: pa.RecordBatch) -> "TimeIndex":
         """Return the index with more series, each of which begins at its earliest time in `starts`."""
@@ -80,8 +84,10 @@ def _earliest(tables: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
     return table.take(order[np.unique(keys[order], return_index=True)[1]])
 
 
-def _with_times(times: Array, more: Array) -> Array:
-    times = np.union1d(times, more)
+def _with_times(times: pa.RecordBatch, more: pa.RecordBatch) -> pa.RecordBatch:
+    """Return the distinct times of two tables, each with the sum of its rows."""
+    both = pa.concat_batches([times, more])
+    times = pa.record_batch([*sketch.regroup(both["time"].to_numpy(), both["rows"].to_numpy())], _NO_TIMES.schema)
     if len(times) > limits.OBSERVED_TIMES:
         raise InputError(
             f"window.step: observed takes up to {limits.OBSERVED_TIMES:,} distinct times, and the data has more. "
@@ -109,10 +115,11 @@ def index_times(
         used += [*entries, entry]
     if team.is_chief:
         cache.mark_used(used)
-    shards, times = list(team.run("Indexing the times", tasks)), np.zeros(0, np.int64)
+    shards, times = list(team.run("Indexing the times", tasks)), _NO_TIMES
     for each in shards if wants_times else ():
-        times = _with_times(times, cache.batch(each["entry"], each["times"])["time"].to_numpy())
-    return TimeIndex(cache, bits, shards if wants_starts else (), times if wants_times else None)
+        times = _with_times(times, cache.batch(each["entry"], each["times"]))
+    counted = [each.to_numpy() for each in times.columns] if wants_times else [None, None]
+    return TimeIndex(cache, bits, shards if wants_starts else (), counted[0], counted[1])
 
 
 @dataclass(frozen=True)
@@ -124,28 +131,29 @@ class _Indexer:
 
     def of_shard(self, shard: int, groups: Mapping[str, Sequence[Parsed]], entry: str) -> _Indexed:
         """Index a shard in each group of units that the cache lacks, and merge the groups."""
-        starts, times = _earliest([]), np.zeros(0, np.int64)
+        starts, times = _earliest([]), _NO_TIMES
         for name, units in groups.items():
             group = Task(partial(self._of_units, shard, units, name), self.cache, name)
             group.do()
             more_starts, more_times = self.cache.batches(name, [group.result()["starts"], group.result()["times"]])
-            starts, times = _earliest([starts, more_starts]), _with_times(times, more_times["time"].to_numpy())
+            starts, times = _earliest([starts, more_starts]), _with_times(times, more_times)
         return self._stored(entry, starts, times)
 
     def _of_units(self, shard: int, units: Sequence[Parsed], entry: str) -> _Indexed:
-        starts, times, pieces = _earliest([]), np.zeros(0, np.int64), Pieces(units, self.cache)
+        starts, times, pieces = _earliest([]), _NO_TIMES, Pieces(units, self.cache)
         for rows in pieces.loaded(np.flatnonzero(pieces.feeding(layout.whole_shard(self.bits, shard)))):
-            own = rows.select(_STARTS.names).filter(layout.shards_of(rows["key"].to_numpy(), self.bits) == shard)
-            starts = _earliest([starts, own]) if self.wants_starts else starts
-            times = _with_times(times, own["time"].to_numpy()) if self.wants_times else times
+            own = rows.filter(layout.shards_of(rows["key"].to_numpy(), self.bits) == shard)
+            starts = _earliest([starts, own.select(_STARTS.names)]) if self.wants_starts else starts
+            if self.wants_times:
+                times = _with_times(times, pa.record_batch({"time": own["time"], "rows": counts_of(own)}))
         return self._stored(entry, starts, times)
 
-    def _stored(self, entry: str, starts: pa.RecordBatch, times: Array) -> _Indexed:
+    def _stored(self, entry: str, starts: pa.RecordBatch, times: pa.RecordBatch) -> _Indexed:
         firsts, counts = np.unique(starts["time"].to_numpy(), return_counts=True)
         with self.cache.packing(entry) as pack:
             return _Indexed(
                 entry=entry,
                 starts=pack.add(starts),
-                times=pack.add(pa.record_batch({"time": times})),
+                times=pack.add(times),
                 firsts=pack.add(pa.record_batch({"time": firsts, "series": counts})),
             )

@@ -1,7 +1,7 @@
-"""A target's value is wild if it is out of all proportion to the recent values of its series.
+"""A target, or a known-future input, is wild if it stands alone and out of all proportion to its series' recent values.
 
-Each value is compared with a fixed number of steps before it, its *past*, as the files give them. So the result is the
-same in whichever partition the row lies, whatever the job's window, and whatever rows come later.
+Each value is compared with a fixed number of steps before it, its *past*, and with the next, as the files give them. So
+the result is the same in whichever partition the row lies, and whatever the job's window.
 """
 
 from collections.abc import Iterable, Iterator
@@ -14,13 +14,13 @@ from trainer.config import Job
 from trainer.config.times import DAY
 from trainer.data.timeline import Step
 
-WILD = "wild:"  # prefix of a target's wild values, with NaN elsewhere; a partition without any lacks the column
+WILD = "wild:"  # prefix of a column's wild values, with NaN elsewhere; a partition without any lacks the column
 LISTED = 5  # how many of the newest wild values a record lists
 
 _STEPS, _DAYS, _MOST_STEPS = 128, 8, 2400  # the length of a past; short steps must reach over a weekend
 _NEAR = 32  # A first, quick pass looks at only this many of the last values that are not 0.
 _RANK = 3  # The peak is the third largest size, so spikes hide no others, and a new level counts from its fourth step.
-_FACTOR = 100  # In a steady series, a value is wild beyond this many times the peak.
+_FACTOR, _INPUT_FACTOR = 100, 4  # In a steady series, a target or an input is wild beyond this many times the peak.
 _FEWEST = 8  # It takes this many values other than 0 to show how steady a series is.
 _MOST_FACTOR = 10_000  # the factor for a series that has fewer, or that varies most
 _ABSURD = 999_999_999  # the limit after nothing but zeros, which have no scale
@@ -82,15 +82,30 @@ def firsts_of_pasts(starts: Array, times: Array, step: Step, steps: int) -> Arra
     return low
 
 
-def find(values: Array, firsts: Array) -> tuple[Array, Array]:
-    """Return the rows whose value is wild, and the limit that each exceeds in absolute value."""
+def find(values: Array, firsts: Array, neighbours: Array, is_target: bool) -> tuple[Array, Array]:
+    """Return the rows whose value is wild, and the limit that each exceeds in absolute value.
+
+    `neighbours` has the values a step before and a step after, as [2, row]. A run of high targets is an event, such as
+    a flood, unless it repeats one filler. An input is wild only if it towers over both.
+    """
+    if not is_target:
+        is_lone = 3 * np.nan_to_num(np.abs(neighbours)).max(0) < np.abs(values)
+        return _beyond_limits(values, firsts, is_lone, _INPUT_FACTOR)
+    rows, limits = _beyond_limits(values, firsts, np.ones(len(values), bool), _FACTOR)
+    ratios, is_high = neighbours[:, rows] / values[rows], np.abs(neighbours[:, rows]) > limits / 10
+    is_event = (is_high & (ratios != 1) & (ratios > 1 / _FACTOR) & (ratios < _FACTOR)).any(0)
+    return rows[~is_event], limits[~is_event]
+
+
+def _beyond_limits(values: Array, firsts: Array, judged: Array, factor: float) -> tuple[Array, Array]:
+    """Return the `judged` rows whose value is beyond `factor` times the peak of its past, and each one's limit."""
     rows = np.flatnonzero(np.abs(values) > 0)  # zeros say nothing of a series' scale
     sizes = np.abs(values[rows]).astype(np.float64)
     counts = np.arange(len(rows)) - np.searchsorted(rows, firsts[rows])  # of the sizes in each one's past
     level = np.full(len(rows), np.nan)
     for back in range(1, _RANK + 1):
         level[back:] = np.fmin(level[back:], np.where(counts[back:] >= back, sizes[:-back], np.nan))
-    suspects = np.flatnonzero(~(sizes <= _FACTOR * level))
+    suspects = np.flatnonzero(~(sizes <= factor * level) & judged[rows])
     before = np.append(0, np.cumsum(values == 0))
     for most in (_NEAR, _MOST_STEPS):  # the short past clears nearly all that are left, and is quick
         zeros, sized = before[rows[suspects]] - before[firsts[rows[suspects]]], counts[suspects]
@@ -98,7 +113,7 @@ def find(values: Array, firsts: Array) -> tuple[Array, Array]:
         peaks, medians = np.concatenate([np.zeros((2, 0)), *map(_peaks_and_medians, pasts)], 1)
         # A series gets more room if its peaks tower over its median, or if it is mostly 0.
         room = np.maximum(peaks / (2 * medians), 1) * np.maximum(0.4 * (1 + zeros / np.maximum(sized, 1)), 1) ** 2
-        limits = peaks * np.where(sized < _FEWEST, _MOST_FACTOR, np.minimum(_FACTOR * room, _MOST_FACTOR))
+        limits = peaks * np.where(sized < _FEWEST, _MOST_FACTOR, np.minimum(factor * room, _MOST_FACTOR))
         limits = np.where(sized > 0, limits, np.where(zeros >= _FEWEST, _ABSURD, np.inf))
         is_wild = sizes[suspects] > limits
         suspects, limits = suspects[is_wild], limits[is_wild]
