@@ -87,7 +87,8 @@ def test_every_live_series_is_forecast_for_the_same_times(trained, caplog, monke
     assert pd.to_datetime(table.time).tolist() == list(DAYS[END : END + HORIZON]) * len(live)
     assert (result["not_predicted"], result["ended"]) == (1, 1)
     assert pd.read_csv(folder / "left.csv").series.tolist() == ["gone"]
-    plan, ended = (record.message for record in caplog.records if record.levelname == "WARNING")
+    late, no_plan, plan, ended = (record.message for record in caplog.records if record.levelname == "WARNING")
+    assert "only 7 series have 'y'" in late and "4 of 32 values of 'deal' have not arrived" in no_plan
     assert "1 series ('unplanned'): 'deal' is unknown" in plan and "1 series ('gone'): ended" in ended
     assert summary["test"]["mae"] < 0.5 * summary["baseline"]["mae"]
 

@@ -185,7 +185,8 @@ def test_shards_issue_and_track_alike_also_if_their_number_grows(trained, tmp_pa
             warnings += trainer.issue(job, force=True)["warnings"]
         tracked, archive = trainer.track(job), pd.read_parquet(f"{job.output}/forecasts")
         scores = {key: tracked[key] for key in ("issued", "baseline", "revision", "values")}
-        said = [re.sub(r"^\S+|about \S+", "", each) for each in warnings]  # That factor is only about the median.
+        said = [each.replace(str(tmp_path / name), "") for each in warnings]
+        said = [re.sub(r"about \S+", "", each) for each in said]  # That factor is only about the median.
         return pd.json_normalize(scores).select_dtypes("number"), archive.select_dtypes("number"), said
 
     one = nights("one", [1000] * 3)

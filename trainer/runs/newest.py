@@ -213,9 +213,10 @@ def _counted(recent: Recent, name: str, column: Column, marks: Marks) -> pa.Tabl
     terms = {"judged": None, "marked": marked, "refusing": marked & may_refuse}
     counts = {key: np.bincount(groups, each, len(firsts)).astype(np.int64) for key, each in terms.items()}
     odd = np.flatnonzero(marked)
+    by_id = odd[np.lexsort((pc.rank(recent.prepared.series.ids.take(series[odd])).to_numpy(), groups[odd]))]
     odd = odd[np.lexsort((column.factors[series[odd], steps[odd]], groups[odd]))]
     starts, shown = np.cumsum(counts["marked"]) - counts["marked"], np.minimum(counts["marked"], 4)
-    named = odd[np.arange(len(odd)) - starts[groups[odd]] < 4]
+    named = by_id[np.arange(len(odd)) - starts[groups[odd]] < 4]
     return pa.table(
         {
             "column": pa.repeat(name, len(firsts)),

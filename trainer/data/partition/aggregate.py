@@ -13,8 +13,7 @@ import pyarrow.compute as pc
 from trainer.codec import Array
 from trainer.config import Aggregation, Job
 from trainer.data import hashing
-from trainer.data.partition.arrivals import ROWS
-from trainer.data.partition.doubled import DIGEST
+from trainer.data.partition.arrivals import DIGEST, ROWS
 from trainer.data.partition.grid import UNTIL, floor
 from trainer.data.partition.pieces import VALUE, empty, with_columns, without_nulls
 from trainer.data.partition.sketch import place_in_run, run_starts

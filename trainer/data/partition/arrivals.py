@@ -20,10 +20,13 @@ from trainer.data.partition.sketch import run_starts
 from trainer.data.timeline import Step
 
 ROWS = "rows"  # under data.aggregate, the column of how many rows of the files a row stands for
+DIGEST = "digest"  # and that of the sum of their hashes
 ABSENT = "absent:"  # prefix of the column that marks the steps at which a log's rows have not arrived
 _KEPT = 128  # how many of the last times a Tally holds
 _FEWEST_STEPS = 8  # It takes this many steps to show what is usual.
+_SHORT = 0.7  # An unfinished step has less than this share of the usual.
 _MANY_SERIES = 5
+_FEW_SERIES = 100  # Among fewer, a single one may make up much of the total.
 _MANY_ROWS = 12  # Where this many are usual, a step is not empty by chance.
 _LIKE_STEPS, _MOST_STEPS = 4, 3000  # A series' step is set beside so many like ones, if they are within so many steps.
 _FLAG_VALUES = 8  # A column with more values than this tells of no closure.
@@ -61,17 +64,19 @@ def why_unfinished(job: Job, step: Step, last: Tally) -> str:
     is_beyond_chance = usual[-1] - rows[-1] > 4 * np.sqrt(usual[-1]) and not on_holiday(job, step, times[-1:])[0]
     if is_lone or (job.data.aggregate and is_beyond_chance and _falls_short(rows / usual)):
         return f"{usual[-1]:,.0f} are usual"
-    if step.dated and step.length >= WEEK and not job.data.aggregate and totals.all():
+    may_lack_a_series = rows[-1] < min(rows[-2], _FEW_SERIES)
+    if step.dated and step.length >= WEEK and not job.data.aggregate and totals.all() and not may_lack_a_series:
         changes, year_ago = totals[1:] / totals[:-1], other_years(step, times[1:], times[1:])[:, 1]
-        shares = changes / np.where(year_ago < 0, 1, changes[year_ago])
-        if shares[-1] > 0.015 and _falls_short(shares):  # Less than that is another unit.
+        shares = changes / np.where(year_ago < 0, 1, np.minimum(changes[year_ago], 1))
+        is_low = totals[-1] < _SHORT * totals[-4:-1].min()  # and not merely back from a peak
+        if is_low and shares[-1] > 0.015 and _falls_short(shares):  # Less than that is another unit.
             return f"they add up to only {shares[-1]:.0%} of the usual"
     return ""
 
 
 def _falls_short(shares: Array) -> bool:
     """Return whether the last of these shares of the usual amount is far below nearly all the others."""
-    return bool(shares[-1] < min(0.7, np.quantile(shares[:-1], 0.05, method="lower") / 1.4))
+    return bool(shares[-1] < min(_SHORT, np.quantile(shares[:-1], 0.05, method="lower") / 1.4))
 
 
 def _usual(values: Array, like: Array) -> Array:

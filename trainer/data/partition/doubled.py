@@ -9,13 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from trainer.data import hashing
-from trainer.data.partition.arrivals import ROWS
+from trainer.data.partition.arrivals import DIGEST, ROWS
 from trainer.data.partition.routing import Spill
 from trainer.data.partition.sketch import run_starts
 from trainer.data.timeline import Step
 from trainer.errors import InputError
 
-DIGEST = "digest"  # the column of the sum of the hashes of a subtotal's rows
 _MOST = 0.8  # the share of subtotals that must be twins, since an export can begin and end within a step
 _FEWEST_ROWS, _EVIDENCE = 5, 25  # Fewer can be alike by chance. Evidence is minus the log of that chance.
 
@@ -39,7 +38,10 @@ def refuse(spill: Spill, most: int, urls: Sequence[str], step: Step) -> None:
     is_twin = repeats | np.roll(repeats, -1)
     is_sharing_usual = repeats.sum() < _MOST * (~run_starts(places)).sum()  # as where each till has its file
     twins, twin_rows = np.bincount(files, is_twin), np.bincount(files, is_twin * rows)
-    is_suspect = is_twin.mean() ** twins < np.exp(-_EVIDENCE) if is_sharing_usual else twin_rows >= _FEWEST_ROWS
+    if is_sharing_usual:
+        is_suspect = is_twin.mean() ** twins < np.exp(-_EVIDENCE)
+    else:  # Then each row is evidence, even where all are twins.
+        is_suspect = (twin_rows >= _FEWEST_ROWS) & (min(is_twin.mean(), 1 / np.e) ** twin_rows < np.exp(-_EVIDENCE))
     for file in np.flatnonzero(is_suspect).tolist():
         own = np.flatnonzero(is_twin & (files == file))
         first, last = times[own].min(), times[own].max()
