@@ -98,21 +98,6 @@ def board(
     return figures | ({"geometric means": np.exp(np.log(ratios).mean()).to_dict()} if len(ratios) else {})
 
 
-def power_prices(folder: Path, effort: str = "normal", refit_every: int = 20) -> Figures:
-    """Backtest the last 20 days of `epf_de` as fev-bench does: a day at a time, at the levels 0.1 to 0.9."""
-    chosen, levels = board_data.load("epf_de"), [level / 10 for level in range(1, 10)]
-    chosen.earlier(19).given.to_csv(folder / "rows.csv", index=False)
-    settings = ("window.horizon=24", "columns.target=price", f"model.quantiles={levels}", f"model.effort={effort}")
-    draft(folder, folder / "rows.csv", *settings)  # It sees no test day but the first one's plan.
-    chosen.rows.to_csv(folder / "rows.csv", index=False)
-    printed, seconds = shardfit("backtest", folder / "job.yaml", "--origins=20", f"--refit-every={refit_every}")
-    result = json.loads(printed)
-    scores = {
-        part: {key: result[part].get(key) for key in ("sql", "mase", "coverage")} for part in ("test", "baseline")
-    }
-    return scores | {"cpu_seconds": seconds}
-
-
 def untuned(folder: Path, names: str = " ".join(PUBLIC), effort: str = "normal", most: int = 0) -> Figures:
     """Score a drafted job on each public set of examples/data, beside its baseline; with `most`, on a sample."""
     figures = {}

@@ -77,7 +77,7 @@ class BoardSet:
         if "low" in both:
             misses = observed.to_numpy()[:, None] - both[["low", "median", "high"]].to_numpy()
             scores["sql"] = scaled(pd.Series(2 * np.maximum(misses * LEVELS, misses * LEVELS - misses).mean(1)))
-            scores["coverage"] = observed.between(both["low"], both["high"]).mean()
+            scores["coverage"] = coverage(observed, both["low"], both["high"])
         scores["without_forecast"] = errors.isna().sum()
         scores["negative"] = (both.filter(["low", "median", "high"]) < 0).sum().sum()
         scores["error"] = np.nan if scores["without_forecast"] else scores[self.metric]
@@ -88,6 +88,11 @@ class BoardSet:
         wide = self.rows.pivot(index=self.time, columns=list(self.series), values=self.target)
         scales = wide.reindex(self.steps[: -self.horizon]).diff(self.season).abs().mean()
         return scales[scales > 0]
+
+
+def coverage(observed: pd.Series, low: pd.Series, high: pd.Series) -> float:
+    """Return the share of the values within a band. A value on one of its ends counts as half inside."""
+    return float((observed.between(low, high).mean() + observed.between(low, high, "neither").mean()) / 2)
 
 
 def load(name: str, data: Path = DATA) -> BoardSet:

@@ -40,5 +40,5 @@ def unsolved(job, kind):
 def solved(job, kind):
     network, inputs, target = unsolved(job, kind)
     sample = window_sizes.divided_batch(network.preprocessing, inputs | {"target": target})
-    solving.solve(network.model, sample)
+    solving.solve(network.model, solving.Sample.of(sample))
     return network, inputs, target

@@ -73,7 +73,7 @@ def test_a_run_without_the_pretrained_weights_publishes_one_blend_that_scores_as
     tmp_path, monkeypatch, caplog
 ):
     traced, outputs_of = [], Predictor._outputs
-    monkeypatch.setattr(Predictor, "_outputs", lambda own, given: traced.append(own) or outputs_of(own, given))
+    monkeypatch.setattr(Predictor, "_outputs", lambda own, *given: traced.append(own) or outputs_of(own, *given))
     caplog.set_level("WARNING", "tensorflow")
     job = auto_job(tmp_path, source=str(tmp_path / "nowhere"))
     job = job.model_copy(update={"train": job.train.model_copy(update={"refit": False})})

@@ -2,13 +2,18 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
 import trainer
 from tests.solved import outputs, solved, unsolved
 from tests.support import DATA, NO_SPLIT, needs_data, write_job
+from trainer.models import past
+from trainer.models.solved import Sample
+from trainer.models.trees.drivers import Drivers
 from trainer.models.trees.forest import LEAVES, Forest, as_booster
+from trainer.pipeline.datasets import as_tensors
 from trainer.tensorflow_import import tf
 
 
@@ -55,8 +60,8 @@ def test_a_model_of_windows_gives_what_its_boosters_give_on_their_rows(tmp_path)
     )
     network, inputs, target = unsolved(job, "trees")
     trees = network.model.layers[-1]
-    rows, labels, spreads, weights = trees.table(inputs, target)
-    boosters = [trees.booster(place, rows, labels, spreads, weights) for place in range(2)]
+    rows, labels, spreads, weights = trees.table(Sample.of(inputs | {"target": target}))
+    boosters = trees.boosters(rows, labels, spreads, weights)
     trees.forest.take([as_booster(*each) for each in boosters], np.zeros(2))
     known = ~np.isnan(target)
     assert len(rows) == known.sum()
@@ -64,6 +69,56 @@ def test_a_model_of_windows_gives_what_its_boosters_give_on_their_rows(tmp_path)
     expected = np.stack([levels + spreads * np.sinh(booster.predict(rows)) for booster, _ in boosters], -1)
     assert np.isclose(outputs(network, inputs)[known], expected, atol=1e-3).mean() > 0.999
     assert np.abs(expected[:, 1] - target[known]).reshape(-1).mean() < 0.6 * np.abs(levels - target[known]).mean()
+
+
+def promoted(folder, **window):
+    """Generated shops, each with a gain of its own from an offer, and closed days."""
+    random = np.random.RandomState(0)
+    shop, is_open, offer = np.repeat(range(30), 120), random.rand(3600) < 0.9, random.rand(3600) < 0.3
+    sold = is_open * random.uniform(10, 500, 30)[shop] * (1 + offer * random.uniform(0, 2, 30)[shop])
+    frame = pd.DataFrame({"id": shop, "t": np.tile(range(120), 30), "open": is_open * 1})
+    frame = frame.assign(offer=np.where(offer, "yes", "no"), y=sold * (1 + 0.03 * random.randn(3600)))
+    columns = {"series": "id", "time": "t", "target": "y", "features": "y", "known_future": ["open", "offer"]}
+    return write_job(
+        folder,
+        {"data/a.csv": frame.to_csv(index=False)},
+        data={"outliers": "keep"},
+        columns=columns | {"types": {"offer": "category"}},
+        window={"length": 60, "horizon": 3, "min_length": 1} | window,
+        split=NO_SPLIT,
+        model={"kind": "trees", "effort": "quick", "quantiles": [0.1, 0.9]},
+    )
+
+
+def test_long_run_trees_learn_from_its_window_what_an_offer_does_for_an_unseen_series(tmp_path):
+    network, inputs, _ = solved(promoted(tmp_path, lead=2), "long-run trees")
+    applied, random = network.preprocessing.applied, np.random.RandomState(1)
+    gains, offer = np.array([[0.2], [1.0], [1.8]]), random.rand(3, 64) < 0.3
+    offer[:, -3:] = False, True, False
+    sold = 100 * (1 + gains * offer)
+    codes = network.preprocessing.codes("offer", pa.array(np.where(offer, "yes", "no").ravel()))
+    unseen = {
+        "features": (sold[:, :60, None] - applied["features"].center) / applied["features"].scale,
+        "known_future": np.full((3, 64, 1), inputs["known_future"][~np.isnan(inputs["known_future"])].max()),
+    }
+    unseen = {name: each.astype(np.float32) for name, each in unseen.items()} | {"offer": codes.reshape(3, 64)}
+    made = outputs(network, unseen)[:, :, 0] * applied["target"].scale + applied["target"].center
+    low, median, high = np.moveaxis(made, -1, 0)
+    np.testing.assert_allclose(median, sold[:, -3:], rtol=0.12)
+    assert (low < median).all() and (median < high).all()
+    unseen["features"][0], unseen["features"][1, :-1], unseen["known_future"][2] = np.nan, np.nan, np.nan
+    assert np.isfinite(outputs(network, unseen)).all()
+
+
+def test_the_drivers_simple_forecasts_are_right_where_the_plan_alone_decides(tmp_path):
+    network, inputs, target = unsolved(promoted(tmp_path, season=2), "trees")
+    history = past.of_targets(network.preprocessing, inputs)
+    drivers = Drivers.of(network.spec, as_tensors(inputs, network.spec.fields))
+    _, _, _, regressed, _, _, _, alike, _ = drivers.features(history)
+    long = np.isfinite(inputs["features"]).all((1, 2))
+    plain = np.abs(history.numpy().mean(-1)[:, None] - target)[long].mean()
+    assert np.abs(regressed[..., 0] - target)[long].mean() < 0.35 * plain
+    assert np.abs(alike[..., 0] - target)[long].mean() < 0.25 * plain
 
 
 def test_classes_are_learnt_from_categories_and_lists_and_not_from_ids(tmp_path):

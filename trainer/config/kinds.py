@@ -34,6 +34,7 @@ SEASONAL_NAIVE, SMOOTHING, LINEAR = (
     Kind(name, continues=True, recent=True, solved=True) for name in ("seasonal naive", "smoothing", "linear")
 )
 RECENT_FORECASTER = Kind("recent forecaster", continues=True, recent=True)
+LONG_RUN_TREES = Kind("long-run trees", relative=True, recent=True, solved=True)
 NEWCOMERS = Kind("trees for new series", solved=True)  # They join any kind under `window.min_length: 0`.
 
 # `auto` chooses these settings for its networks unless the job has written them, so their defaults mean nothing there.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from trainer.config import Job
-from trainer.config.kinds import KINDS, LINEAR, RECENT_FORECASTER, SEASONAL_NAIVE, SMOOTHING, Kind
+from trainer.config.kinds import KINDS, LINEAR, LONG_RUN_TREES, RECENT_FORECASTER, SEASONAL_NAIVE, SMOOTHING, Kind
 from trainer.features.preprocessing import Preprocessing
 from trainer.models.spec import Spec
 
@@ -70,7 +70,8 @@ def candidates(job: Job, preprocessing: Preprocessing, examples: int) -> list[Ca
         return [trees, *network("mlp", KINDS["mlp"], 256, 0.003, 0.1, dropout=0.1)]
 
     # A long window makes steps slow and unstable, and data that holds few such windows is soon learnt by heart.
-    recent = Spec.of(job, job.kind, preprocessing).recent_steps
+    spec = Spec.of(job, job.kind, preprocessing)
+    recent = spec.recent_steps
     batch = min(max(_BATCH_VALUES // (recent * len(columns.features)), 32), 256)
     is_scarce = examples * len(columns.target) < _FEW_STRETCHES * recent
     rate, decay, dropout = 0.003 * min(1, 100 / recent), *((0.5, 0.5) if is_scarce else (0.1, 0.2))
@@ -81,6 +82,8 @@ def candidates(job: Job, preprocessing: Preprocessing, examples: int) -> list[Ca
         *network("forecaster", RECENT_FORECASTER, batch, rate, decay, units=128, layers=2, dropout=dropout),
         trees,
     ]
+    if spec.driven_steps:
+        found.append(fixed("long-run trees", LONG_RUN_TREES, 0.2, 1))
     if not job.runs_pretrained:
         return found
     found.append(fixed("pretrained", KINDS["pretrained"], 0.35, 3, epochs=0))

@@ -15,6 +15,7 @@ from trainer.models.pretrained import model as pretrained
 from trainer.models.smoothing import Smoothing
 from trainer.models.spec import Spec
 from trainer.models.trees import Trees
+from trainer.models.trees.long_run import LongRunTrees
 from trainer.models.trees.newcomers import NewcomerTrees
 from trainer.tensorflow_import import keras, tf
 
@@ -25,6 +26,7 @@ _BUILDERS: dict[str, Callable[[Spec], Any]] = {
     "recent forecaster": forecaster.build_recent,
     "pretrained": pretrained.build,
     "trees": Trees.model,
+    "long-run trees": LongRunTrees.model,
     "trees for new series": NewcomerTrees.model,
     "seasonal naive": SeasonalNaive.model,
     "smoothing": Smoothing.model,

@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from trainer.codec import Array
-from trainer.data import hashing
 from trainer.data.examples import window_of
 from trainer.models import past
-from trainer.models.solved import Solved, batches
+from trainer.models.solved import Sample, Solved
 from trainer.models.spec import Spec
 from trainer.tensorflow_import import tf
 
@@ -46,15 +45,15 @@ class Continuation(Solved):
         )
         return tf.reshape(tf.transpose(values, (0, 2, 1, 3)), (-1, *self.spec.output_shape))
 
-    def solve(self, inputs: Mapping[str, Array], target: Array) -> None:
+    def solve(self, sample: Sample) -> None:
         """Learn the offsets of the quantiles and the mean from the errors on a sample of windows."""
         if not (levels := self.spec.model.quantiles):
             return
         found = [
             np.stack(np.broadcast_arrays(observed - median, observed - mean, unit))
-            for (median, mean, unit), observed in self.applied(self._traced, inputs, target, _BAND_SERIES)
+            for (median, mean, unit), observed in self.applied(self._traced, sample, _BAND_SERIES)
         ]
-        errors, of_means, units = np.concatenate(found, 1).reshape(3, -1, target.shape[1])
+        errors, of_means, units = np.concatenate(found, 1).reshape(3, -1, window_of(self.spec.job).horizon)
         errors[:, np.isnan(errors).all(0)] = 0
         offsets = np.nanquantile(errors / units, levels, 0).T
         offsets -= offsets[:, [levels.index(0.5)]]
@@ -63,15 +62,11 @@ class Continuation(Solved):
             offsets = np.pad(offsets, [(0, 0), (0, 1)], constant_values=of_means[known].sum() / units[known].sum())
         self.offsets.assign(offsets)
 
-    def applied(
-        self, function: Callable[[Any], Any], inputs: Mapping[str, Array], target: Array, most: int
-    ) -> Iterator[tuple[list[Array], Array]]:
+    def applied(self, function: Callable[[Any], Any], sample: Sample, most: int) -> Iterator[tuple[list[Array], Array]]:
         """Yield, batch by batch, `function` of the targets' past, and the values that followed.
 
         Those values are [batch, target, horizon]. The sample has at most `most` windows, counting one for each target.
         """
-        rows = hashing.sample(len(target), most // target.shape[-1], self.seed)
-        for chosen, results in batches(
-            self.spec, lambda batch: function(past.of_targets(self.spec.preprocessing, batch)), inputs, rows
-        ):
-            yield results, target[chosen].transpose(0, 2, 1)
+        spec, sample = self.spec, sample.at_most(most // len(self.spec.job.columns.target))
+        for batch, results in sample.applied(spec, lambda each: function(past.of_targets(spec.preprocessing, each))):
+            yield results, batch["target"].transpose(0, 2, 1)

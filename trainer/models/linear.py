@@ -1,14 +1,13 @@
 """The linear model is a ridge regression from a target's recent past to its next steps."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from trainer.codec import Array
 from trainer.data.examples import window_of
 from trainer.models import past
 from trainer.models.continuation import Continuation
+from trainer.models.solved import Sample
 from trainer.models.spec import Spec
 from trainer.tensorflow_import import tf
 
@@ -42,11 +41,11 @@ class Linear(Continuation):
         point = level + spread * tf.matmul(normal, tf.convert_to_tensor(self.kernel))
         return point, point, spread
 
-    def solve(self, inputs: Mapping[str, Array], target: Array) -> None:
+    def solve(self, sample: Sample) -> None:
         """Fit the weights by reweighted least squares, and then the quantiles' offsets."""
         pairs = [
             (normal, (observed - level) / spread)
-            for (normal, level, spread), observed in self.applied(self._normalised, inputs, target, _MOST_WINDOWS)
+            for (normal, level, spread), observed in self.applied(self._normalised, sample, _MOST_WINDOWS)
         ]
         x, y = (np.concatenate(each).reshape(-1, each[0].shape[-1]) for each in zip(*pairs, strict=True))
         known, fitted = ~np.isnan(y), np.zeros_like(y)
@@ -62,4 +61,4 @@ class Linear(Continuation):
             kernel = np.linalg.solve(gram, weighted.T @ (y * roots)).astype(np.float32)
             fitted = x @ kernel
         self.kernel.assign(kernel)
-        super().solve(inputs, target)
+        super().solve(sample)

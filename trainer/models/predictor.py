@@ -14,6 +14,7 @@ from trainer.features.inputs import given_fields
 from trainer.models import availability, build
 from trainer.models.blending import blended
 from trainer.models.bounds import Bounds
+from trainer.models.changes import without_changes
 from trainer.models.correction import Correction
 from trainer.models.dependence import Dependence
 from trainer.models.network import Network
@@ -95,7 +96,10 @@ class Predictor:
         job, columns = self.job, availability.with_unknown_past(self.job, columns)
         within_bounds = self.bounds.of(columns)
         counted = _counted(job, holidays)
-        inputs, factors = self.scaling.inputs(columns, self.scaling.series(columns), counted)
+        unchanged, moves = without_changes(job, self.scaling.preprocessing, columns)
+        inputs, factors = self.scaling.inputs(unchanged, self.scaling.series(columns), counted)
+        if moves is not None:
+            factors = moves if factors is None else factors * moves
         members = [each for each in self.members if not each.own_scaling]
         outputs = blend(
             job,

@@ -1,14 +1,49 @@
 """A solved model is fitted in one go on a sample of the training examples, without gradient descent."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
 
 from trainer.codec import Array
+from trainer.data import hashing
 from trainer.models.spec import Spec
 from trainer.pipeline.datasets import as_tensors
+from trainer.pipeline.gather import Batch
 from trainer.tensorflow_import import keras
 
-_BATCH = 1024
+_BATCH, _VALUES = 1024, 1 << 25
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A Sample is a seeded choice of scaled examples. They come a batch at a time, so it need not fit in memory."""
+
+    size: int
+    width: int  # the values in one example
+    draw: Callable[[int], Iterable[Batch]]  # yields that many of the examples, each with its "target"
+
+    @classmethod
+    def of(cls, examples: Batch, seed: int = 0) -> Self:
+        """Return a sample of examples that are in memory."""
+        size = len(examples["target"])
+
+        def draw(most: int) -> Iterator[Batch]:
+            for rows in np.split(hashing.sample(size, most, seed), range(_BATCH, most, _BATCH)):
+                yield {name: each[rows] for name, each in examples.items()}
+
+        return cls(size, sum(each[:1].size for each in examples.values()), draw)
+
+    def at_most(self, examples: int, values: int = _VALUES) -> Self:
+        """Return a sample with no more than these many examples and values, but with one example at least."""
+        return replace(self, size=max(min(self.size, examples, values // self.width), 1))
+
+    def applied(self, spec: Spec, function: Callable[[Mapping[str, Any]], Any]) -> Iterator[tuple[Batch, list[Array]]]:
+        """Yield each batch with `function` of its inputs, as arrays."""
+        for batch in self.draw(self.size):
+            results = function(as_tensors({name: batch[name] for name in spec.fields}, spec.fields))
+            yield batch, [each.numpy() for each in results]
 
 
 class Solved(keras.layers.Layer):  # type: ignore[misc]
@@ -32,24 +67,13 @@ class Solved(keras.layers.Layer):  # type: ignore[misc]
         """Return `spec.output_shape` with a batch axis."""
         return (None, *self.spec.output_shape)
 
-    def solve(self, inputs: Mapping[str, Array], target: Array) -> None:
-        """Learn from a sample of scaled examples."""
+    def solve(self, sample: Sample) -> None:
+        """Learn from as many of the examples as the model needs."""
         raise NotImplementedError
 
 
-def solve(model: Any, sample: Mapping[str, Array]) -> None:
+def solve(model: Any, sample: Sample) -> None:
     """Fit a model's solved layers, each with a seed of its own."""
-    inputs = {name: values for name, values in sample.items() if name != "target"}
     for index, layer in enumerate(each for each in model._flatten_layers() if isinstance(each, Solved)):
         layer.seed = layer.spec.job.train.seed + index
-        layer.solve(inputs, sample["target"])
-
-
-def batches(
-    spec: Spec, function: Callable[[Mapping[str, Any]], Any], inputs: Mapping[str, Array], rows: Array
-) -> Iterator[tuple[Array, list[Array]]]:
-    """Yield, a batch at a time, the numbers of some of these rows and `function` of their inputs, as arrays."""
-    for first in range(0, len(rows), _BATCH):
-        chosen = rows[first : first + _BATCH]
-        results = function(as_tensors({name: inputs[name][chosen] for name in spec.fields}, spec.fields))
-        yield chosen, [each.numpy() for each in results]
+        layer.solve(sample)

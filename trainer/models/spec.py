@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from trainer.config import Job, Model, Window
+from trainer.config import Job, Model
 from trainer.config.kinds import Kind
 from trainer.data.examples import Reach, window_of
 from trainer.features.inputs import Field, input_fields, target_field
@@ -14,6 +14,7 @@ from trainer.tensorflow_import import keras
 
 CONTEXT_STEPS = 16  # how many past steps of the other inputs the recent forecaster sees
 _SIZING_STEPS = 512
+_DRIVEN_STEPS = 1344  # eight weeks of hours
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,11 @@ class Spec:
         return _recent_steps(self.job, self.preprocessing)
 
     @property
+    def driven_steps(self) -> int:
+        """The number of past steps from which trees measure the effects of known-future inputs, or 0 without any."""
+        return _driven_steps(self.job)
+
+    @property
     def has_lists_over_time(self) -> bool:
         """Whether some input has a list at each step. Such a model always reads whole windows."""
         return _has_lists_over_time(self.fields)
@@ -63,7 +69,7 @@ class Spec:
         """Describe a model of this kind for the job."""
         fields = input_fields(job)
         if kind.recent and job.continues_targets and not _has_lists_over_time(fields):
-            fields = _shortened(fields, window_of(job), _recent_steps(job, preprocessing), kind)
+            fields = _shortened(fields, job, _recent_steps(job, preprocessing), kind)
         inputs = {
             name: keras.Input((*each.shape, *[None] * each.is_list), dtype=each.dtype, ragged=each.is_list, name=name)
             for name, each in fields.items()
@@ -95,16 +101,23 @@ def _recent_steps(job: Job, preprocessing: Preprocessing) -> int:
     return min(window.length, max(min(max(5 * window.reach, 4 * season, 32), usual // 2), season + 1, 8))
 
 
+def _driven_steps(job: Job) -> int:
+    columns = job.columns
+    has_drivers = any(columns.type_of(name) in ("number", "category") for name in columns.known_future)
+    return min(window_of(job).length, _DRIVEN_STEPS) if job.continues_targets and has_drivers else 0
+
+
 def _has_lists_over_time(fields: Mapping[str, Field]) -> bool:
     return any(each.is_list and each.reach.steps for each in fields.values())
 
 
-def _shortened(fields: Mapping[str, Field], window: Window, recent: int, kind: Kind) -> dict[str, Field]:
+def _shortened(fields: Mapping[str, Field], job: Job, recent: int, kind: Kind) -> dict[str, Field]:
     """Return the fields without the early steps that a model of recent steps ignores, to keep its batches small.
 
     The features keep more steps than the model learns from, to measure a window's size. A solved model keeps them all.
     """
+    window = window_of(job)
     seen = window.length if kind.solved else min(window.length, max(recent, _SIZING_STEPS))
-    planned = recent if kind.solved else min(recent, CONTEXT_STEPS)
+    planned = min(recent, CONTEXT_STEPS) if kind.continues else max(recent, _driven_steps(job))
     reaches = {"features": Reach(1 - seen, seen), "known_future": Reach(1 - planned, planned + window.reach)}
     return {name: replace(each, reach=reaches.get(str(each.group), each.reach)) for name, each in fields.items()}

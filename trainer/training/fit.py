@@ -1,9 +1,7 @@
 """This module fits a network to prepared data, resuming from any checkpoints. All workers call `fit` together."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-
-import numpy as np
 
 from trainer.cluster import signals
 from trainer.data.order import LANES
@@ -18,8 +16,6 @@ from trainer.training.engine import check_memory, first_tensors
 from trainer.training.loop import Loop
 from trainer.training.progress import Progress, Throughput
 from trainer.training.worker import Worker
-
-SAMPLE_EXAMPLES, SAMPLE_VALUES = 200_000, 1 << 25  # the most that a model is solved from
 
 
 @dataclass(frozen=True)
@@ -94,15 +90,15 @@ def _restored(url: str, network: Network) -> Checkpoint:
     return checkpoint
 
 
-def _sample(prepared: Prepared, network: Network) -> Batch:
-    """Return a seeded sample of the training part, which does not depend on the workers."""
+def _sample(prepared: Prepared, network: Network) -> solved.Sample:
+    """Return the training part as a sample, whose draws do not depend on the workers."""
     view = network.view(prepared)
-    most = min(SAMPLE_EXAMPLES, max(SAMPLE_VALUES // values_per_example(view.fields), 1))
-    batches = [
-        window_sizes.divided_batch(network.preprocessing, each)
-        for each in scan_part(prepared, view, "train", most=most)
-    ]
-    return {name: np.concatenate([batch.pop(name) for batch in batches]) for name in view.fields}
+
+    def draw(most: int) -> Iterator[Batch]:
+        for batch in scan_part(prepared, view, "train", most=most):
+            yield window_sizes.divided_batch(network.preprocessing, batch)
+
+    return solved.Sample(int(prepared.counts("train").sum()), values_per_example(view.fields), draw)
 
 
 def _solved(prepared: Prepared, network: Network, worker: Worker, checkpoints: Checkpoints) -> str:

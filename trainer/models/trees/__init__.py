@@ -1,27 +1,36 @@
 """This package is the model of gradient-boosted trees, for plain rows and for windows.
 
 Start with `Trees` below, which fits the trees with scikit-learn and shares them among all steps and targets.
-`features.py` makes the columns that they split on, and `forest.py` runs them in TensorFlow.
+`features.py` and `drivers.py` make the columns that they split on, and `forest.py` runs them in TensorFlow.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from trainer.codec import Array
-from trainer.data import hashing
 from trainer.data.examples import window_of
+from trainer.models.changes import onsets
 from trainer.models.loss import is_relative
-from trainer.models.solved import Solved, batches
+from trainer.models.solved import Sample, Solved
 from trainer.models.spec import Spec
 from trainer.models.trees import features
 from trainer.models.trees.forest import LEAVES, Forest, as_booster
 from trainer.pipeline.views import WEIGHT
 from trainer.tensorflow_import import tf
 
-_BUDGETS = {"quick": (60, 40_000), "normal": (200, 120_000), "best": (600, 400_000)}  # rounds and rows, by effort
-_CONTINUING_BUDGETS = _BUDGETS | {"normal": (120, 80_000)}  # Windows overlap, so a larger budget gains little.
+
+class Budget(NamedTuple):
+    """A Budget says how much the trees may spend on a fit."""
+
+    rounds: int
+    rows: int
+
+
+_BUDGETS = {"quick": Budget(60, 40_000), "normal": Budget(200, 120_000), "best": Budget(600, 400_000)}
+_CONTINUING_BUDGETS = _BUDGETS | {"normal": Budget(120, 80_000)}  # Windows overlap, so a larger budget gains little.
+_READ_FOR_ROW = 1000  # the most input values that are read for each row of the budget
 _MOST_TREES, _MOST_VALUES = 4000, 30_000_000
 _ROWS_OF_EXAMPLE = 4  # about how many rows are taken from each example, if the budget does not allow all
 _BINS = 255
@@ -35,9 +44,9 @@ class Trees(Solved):
 
     def __init__(self, spec: Spec) -> None:
         super().__init__(spec)
-        self._budget = (_CONTINUING_BUDGETS if spec.job.continues_targets else _BUDGETS)[spec.model.effort]
+        self._budget = self._budget_of(spec.model.effort)
         classes, levels = len(spec.preprocessing.classes), spec.model.quantiles
-        self.rounds = max(1, min(self._budget[0], _MOST_TREES // (classes or len(levels) or 1)))
+        self.rounds = max(1, min(self._budget.rounds, _MOST_TREES // (classes or len(levels) or 1)))
         self.outputs, self.learns_mean = spec.width, spec.preprocessing.learns_mean
         self._levels: list[float | None] = [*(levels or [0.5]), *[None] * self.learns_mean]  # one for each booster
         trees = sum(map(self._rounds_for, self._levels)) * (classes if classes > 2 else 1)
@@ -51,13 +60,19 @@ class Trees(Solved):
         # Labels are compressed by arcsinh, which preserves quantiles, so that high peaks need no extra rounds.
         self.compressed = spec.job.continues_targets and spec.job.loss in _LOSSES
 
+    def _budget_of(self, effort: str) -> Budget:
+        return (_CONTINUING_BUDGETS if self.spec.job.continues_targets else _BUDGETS)[effort]
+
+    def _features(self, inputs: Mapping[str, Any]) -> features.Features:
+        return features.of(self.spec, inputs)
+
     def _rounds_for(self, level: float | None) -> int:
         """Return the boosting rounds for a quantile level, or for the mean if it is None. The median gets most."""
         return -(-self.rounds // {0.5: 1, None: 2}.get(level, 4))
 
     def call(self, inputs: Mapping[str, Any]) -> Any:
         """Return the trees' predictions for a batch, on the scaled target."""
-        found = features.of(self.spec, inputs)
+        found = self._features(inputs)
         ranks = {name: tf.convert_to_tensor(each) for name, each in self.ranks.items()}
         ranked = [tf.gather(ranks[name], codes) for name, codes in found.categories.items()]
         parts = [tf.where(each > 0, each, np.nan) for each in ranked] + found.numbers
@@ -82,37 +97,36 @@ class Trees(Solved):
         results = tf.TensorArray(tf.float32, chunks, infer_shape=False, element_shape=(None, self.outputs))
         return tf.while_loop(lambda index, _: index < chunks, one, (0, results), parallel_iterations=1)[1].concat()
 
-    def solve(self, inputs: Mapping[str, Array], target: Array) -> None:
+    def solve(self, sample: Sample) -> None:
         """Fit the boosters."""
         import sklearn.ensemble  # noqa: F401  (its threads can be limited only once it is loaded)
         from threadpoolctl import threadpool_limits
 
         with threadpool_limits(1):  # sums taken in another order could choose another split
-            rows, labels, spreads, weights = self.table(inputs, target)
-            places = range(len(self._levels))
-            boosters = [as_booster(*self.booster(place, rows, labels, spreads, weights)) for place in places]
+            rows, labels, spreads, weights = self.table(sample)
+            boosters = [as_booster(*each) for each in self.boosters(rows, labels, spreads, weights)]
         is_unseen = ~np.isin(np.arange(self.outputs), labels) & self.spec.job.classifies
         self.forest.take(boosters, is_unseen * float(_UNSEEN_LOGIT))
 
-    def table(self, inputs: Mapping[str, Array], target: Array) -> tuple[Array, Array, Array, Array]:
+    def table(self, sample: Sample) -> tuple[Array, Array, Array, Array]:
         """Return a seeded sample of rows with their labels, spreads and weights, and store the categories' ranks."""
         job, generator = self.spec.job, np.random.RandomState(self.seed)
-        target = target.reshape(len(target), *self.rows)
-        budget = self._budget[1]
-        examples = hashing.sample(len(target), budget // min(int(np.prod(self.rows)), _ROWS_OF_EXAMPLE), self.seed)
-        known, pieces = target >= 0 if job.classifies else ~np.isnan(target), []
-        total = known[examples].sum()
-        weights = np.broadcast_to(inputs.get(WEIGHT, np.ones(len(target))).reshape(len(target), -1, 1), target.shape)
+        budget, pieces = self._budget.rows, []
+        sample = sample.at_most(budget // min(int(np.prod(self.rows)), _ROWS_OF_EXAMPLE), budget * _READ_FOR_ROW)
 
         def tensors(batch: Mapping[str, Any]) -> list[Any]:
-            found = features.of(self.spec, batch)
+            found = self._features(batch)
             return [found.level, found.spread, *found.categories.values(), *found.numbers]
 
-        for chosen, parts in batches(self.spec, tensors, inputs, examples):
-            most = min(budget, _MOST_VALUES // sum(part.shape[-1] for part in parts))
-            places = np.nonzero(known[chosen] & (generator.rand(len(chosen), *self.rows) * total < most))
-            picked = [np.broadcast_to(part, (len(chosen), *self.rows, part.shape[-1]))[places] for part in parts]
-            own = np.stack([weights[chosen][places], target[chosen][places]], 1)
+        for batch, parts in sample.applied(self.spec, tensors):
+            target = batch["target"].reshape(-1, *self.rows)
+            weights = batch.get(WEIGHT, np.ones(len(target))).reshape(len(target), -1, 1)
+            known = target >= 0 if job.classifies else ~np.isnan(target)
+            known &= ~onsets(self.spec, batch).reshape(target.shape)
+            wanted = min(budget, _MOST_VALUES // sum(part.shape[-1] for part in parts)) * len(target) / sample.size
+            places = np.nonzero(known & (generator.rand(*target.shape) * known.sum() < wanted))
+            picked = [np.broadcast_to(part, (*target.shape, part.shape[-1]))[places] for part in parts]
+            own = np.stack([np.broadcast_to(weights, target.shape)[places], target[places]], 1)
             pieces.append(np.concatenate([own, *picked], 1, dtype=np.float32))
         table = np.concatenate(pieces)
         labels, spreads, rows = (table[:, 1] - table[:, 2]) / table[:, 3], table[:, 3], table[:, 4:]
@@ -125,22 +139,25 @@ class Trees(Solved):
         _round_to_bins(rows)
         return rows, labels, spreads, table[:, 0]
 
-    def booster(
+    def boosters(self, rows: Array, labels: Array, spreads: Array, weights: Array) -> list[tuple[Any, Sequence[int]]]:
+        """Fit scikit-learn's models on a table, and return each with the numbers of its outputs."""
+        return [self._booster(place, rows, labels, spreads, weights) for place in range(len(self._levels))]
+
+    def _booster(
         self, place: int, rows: Array, labels: Array, spreads: Array, weights: Array
     ) -> tuple[Any, Sequence[int]]:
-        """Fit scikit-learn's model for the booster at `place`, and return it with the numbers of its outputs."""
         from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
         job, level = self.spec.job, self._levels[place]
         if job.classifies:
             model = HistGradientBoostingClassifier(**self._settings(self.rounds, len(rows), len(rows)))
-            model.fit(rows, labels.astype(int), _unless_even(weights))
+            model.fit(rows, labels.astype(int), unless_even(weights))
             return model, model.classes_[-model.n_trees_per_iteration_ :]
         loss = _LOSSES.get(job.loss, "squared_error") if level else "squared_error"
         labels = np.sinh(labels) if self.compressed and not level else labels
-        if job.continues_targets and not is_relative(job, self.spec.preprocessing):
-            weights = weights * (spreads / spreads.mean()) ** (2 if loss == "squared_error" else 1)
-        elif job.continues_targets and loss == "squared_error":  # so that no jump after a flat past dominates
+        weights = self._weighted(weights, spreads, 2 if loss == "squared_error" else 1)
+        if job.continues_targets and is_relative(job, self.spec.preprocessing) and loss == "squared_error":
+            # No jump after a flat past should dominate.
             damped = 100 / np.maximum(labels**2, 100) if level else np.minimum(spreads / np.median(spreads), 1) ** 2
             weights = weights * damped
         # A leaf that holds only the copies of a few values has no outer quantiles. The band would be narrow and
@@ -150,7 +167,13 @@ class Trees(Solved):
         if level is None:  # Squared errors are soon learnt by heart, so the mean goes half as far.
             settings["learning_rate"] = min(0.3, 7 / settings["max_iter"])
         model = HistGradientBoostingRegressor(loss, quantile=level, **settings)
-        return model.fit(rows, labels, _unless_even(weights)), [place]
+        return model.fit(rows, labels, unless_even(weights)), [place]
+
+    def _weighted(self, weights: Array, spreads: Array, power: int) -> Array:
+        """Return the rows' weights. Unless the loss is relative, they undo the labels' division by their spreads."""
+        if self.spec.job.continues_targets and not is_relative(self.spec.job, self.spec.preprocessing):
+            return np.asarray(weights * (spreads / spreads.mean()) ** power)
+        return weights
 
     def _settings(self, rounds: int, rows: int, values: int) -> dict[str, Any]:
         """Return scikit-learn's arguments. `values` counts the distinct target values that the rows repeat."""
@@ -166,7 +189,8 @@ class Trees(Solved):
         }
 
 
-def _unless_even(weights: Array) -> Array | None:
+def unless_even(weights: Array) -> Array | None:
+    """Return the weights, or None if all are the same, since the library is faster without any."""
     return weights if np.ptp(weights) else None
 
 

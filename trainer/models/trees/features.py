@@ -11,6 +11,7 @@ from trainer.data.examples import window_of
 from trainer.features import calendar
 from trainer.models import past
 from trainer.models.spec import Spec
+from trainer.models.trees.drivers import Drivers
 from trainer.tensorflow_import import tf
 
 _LAGS, _CYCLES, _LONG_CYCLES = 8, 3, 6
@@ -30,11 +31,12 @@ class Features:
     numbers: list[Any]
 
 
-def of(spec: Spec, inputs: Mapping[str, Any]) -> Features:
-    """Return the features of a batch of scaled inputs."""
+def of(spec: Spec, inputs: Mapping[str, Any], long_run: bool = False) -> Features:
+    """Return the features of a batch of scaled inputs. With `long_run`, the whole past sets the level and spread."""
     job, window = spec.job, window_of(spec.job)
     zeros = tf.zeros((next(iter(map(_examples, inputs.values()))), 1, 1, 1))
     level, spread, normal, categories, numbers = zeros, zeros + 1, None, {}, []
+    driven: list[Any] = []  # These come last, so that trees in the checkpoints of earlier releases keep their columns.
     if window.horizon > 1:
         numbers.append(zeros + np.arange(window.horizon, dtype=np.float32)[:, None, None])
     if len(job.columns.target) > 1:
@@ -46,6 +48,8 @@ def of(spec: Spec, inputs: Mapping[str, Any]) -> Features:
         normal = (history - level) / spread
         sizes = [level, spread, (level - past.otherwise(zero, 0.0)) / spread, past.count(history[..., -16:])]
         numbers += [tf.concat(sizes, -1)[:, None], *_own_past(spec, normal)]
+        if spec.driven_steps:
+            level, spread, driven = _of_drivers(spec, inputs, level, spread, long_run)
         level, spread = level[:, None], spread[:, None]
     for name, field in spec.fields.items():
         values = _summary(inputs[name], name in spec.categories) if field.is_list else inputs[name]
@@ -65,7 +69,20 @@ def of(spec: Spec, inputs: Mapping[str, Any]) -> Features:
             i for i, each in enumerate(spec.preprocessing.scalers[name].columns) if each not in job.columns.target
         ]:
             numbers.append(_trailing_means(tf.gather(values, others, axis=-1), 6))
-    return Features(level, spread, categories, numbers)
+    return Features(level, spread, categories, numbers + driven)
+
+
+def _of_drivers(spec: Spec, inputs: Mapping[str, Any], level: Any, spread: Any, long_run: bool) -> tuple[Any, Any, Any]:
+    """Return the recent `level` and `spread`, or those of the long run, and the drivers' features on that scale."""
+    history, zero = past.of_targets(spec.preprocessing, inputs)[..., -spec.driven_steps :], past.zero_of(spec)
+    usual, deviation = past.level_and_spread(history, spec.driven_steps, zero)
+    sizes = [usual - level, deviation]
+    if long_run:  # The level is 0 where that is known. A closed day then has the same label in every window.
+        base = past.otherwise(zero, usual)
+        sizes = [usual - base, deviation, level - base, spread]
+        level, spread = base, tf.abs(usual - base) + deviation
+    found = Drivers.of(spec, inputs).features((history - level) / spread)
+    return level, spread, [(tf.concat(sizes, -1) / spread)[:, None], *found]
 
 
 def _examples(values: Any) -> Any:

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from trainer.codec import Array
 from trainer.config import Job
 from trainer.data import hashing
-from trainer.models.solved import batches
+from trainer.models.solved import Sample
 from trainer.models.spec import Spec
 from trainer.models.trees import Trees
+from trainer.pipeline.gather import joined
 from trainer.pipeline.views import SERIES
 from trainer.tensorflow_import import tf
 
 _HELD_OUT = 4  # One series in this many is held out, to measure the band that an unseen series needs.
-_HELD_OUT_EXAMPLES = 4096
+_EXAMPLES, _HELD_OUT_EXAMPLES = 200_000, 4096
 
 
 def job_without_past(job: Job) -> Job:
@@ -51,23 +51,24 @@ class NewcomerTrees(Trees):
         zero = self.spec.preprocessing.applied["target"].zero[:, None]
         return width + 0.1 * tf.reduce_mean(tf.abs(values - zero), -1, keepdims=True) + 1e-6
 
-    def solve(self, inputs: Mapping[str, Array], target: Array) -> None:
+    def solve(self, sample: Sample) -> None:
         """Measure the margins on series that a first fit leaves out, and then fit the trees on all series."""
-        levels, series = self.spec.model.quantiles, np.unique(inputs[SERIES])
+        examples = joined(list(sample.draw(sample.at_most(_EXAMPLES).size)))
+        levels, series = self.spec.model.quantiles, np.unique(examples[SERIES])
         margins = np.zeros(self.outputs, np.float32)
         self.margins.assign(margins)
         if len(levels) > 1 and len(series) >= _HELD_OUT:
-            held = np.isin(inputs[SERIES], series[hashing.permutation(len(series), self.seed)][::_HELD_OUT])
-            super().solve({name: each[~held] for name, each in inputs.items()}, target[~held])
-            rows = np.flatnonzero(held)[hashing.sample(int(held.sum()), _HELD_OUT_EXAMPLES, self.seed)]
+            held = np.isin(examples[SERIES], series[hashing.permutation(len(series), self.seed)][::_HELD_OUT])
+            kept, left_out = (
+                Sample.of({name: each[rows] for name, each in examples.items()}, self.seed) for rows in (~held, held)
+            )
+            super().solve(kept)
+            tried = left_out.at_most(_HELD_OUT_EXAMPLES).applied(self.spec, lambda inputs: [self.call(inputs)])
             errors = np.concatenate(
-                [
-                    (target[chosen][..., None] - values) / self._size(values).numpy()
-                    for chosen, [values] in batches(self.spec, lambda batch: [self.call(batch)], inputs, rows)
-                ]
+                [(batch["target"][..., None] - values) / self._size(values).numpy() for batch, [values] in tried]
             )
             for index, level in enumerate(levels):  # A band is only ever widened, since few series may be held out.
                 side = np.sign(level - 0.5)
                 margins[index] = side * max(side * np.nanquantile(errors[..., index], level), 0)
-        super().solve(inputs, target)
+        super().solve(Sample.of(examples, self.seed))
         self.margins.assign(margins)
