@@ -40,5 +40,6 @@ def unsolved(job, kind):
 def solved(job, kind):
     network, inputs, target = unsolved(job, kind)
     sample = window_sizes.divided_batch(network.preprocessing, inputs | {"target": target})
-    solving.solve(network.model, solving.Sample.of(sample))
+    for member in solving.members_of(network.model):
+        member.solve(solving.Sample.of(sample, member.seed))
     return network, inputs, target

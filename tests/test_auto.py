@@ -101,7 +101,7 @@ def test_two_workers_killed_between_candidates_end_on_three_like_one(tmp_path):
         for rank in range(3):
             assert "validation loss" not in workers.log(rank)
     assert summary["refit"]
-    assert len(summary["leaderboard"]) == 6
+    assert len(summary["leaderboard"]) == 5  # A pretrained model with drawn weights lags.
     for ours, theirs in zip(summary["leaderboard"], alone["leaderboard"], strict=True):
         assert (ours["model"], ours["weight"]) == (theirs["model"], theirs["weight"])
         assert ours["validation"] == pytest.approx(theirs["validation"], rel=1e-6)

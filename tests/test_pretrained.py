@@ -1,5 +1,7 @@
 """The pretrained forecaster beside its makers' library, and through the whole product."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,6 +13,7 @@ from benchmarks.workers import Workers
 from tests import tiny_chronos
 from tests.support import assert_close, write_job
 from trainer.errors import InputError
+from trainer.models.pretrained import horizon
 from trainer.models.pretrained import model as pretrained
 from trainer.recipes.predict import predict
 
@@ -51,6 +54,16 @@ def test_a_forecast_depends_neither_on_the_batch_nor_on_padding(source):
     assert_close(together[1], model({name: each[1:2] for name, each in batch.items()})[0], 1e-5)
     assert largest_difference(case, together[:2].transpose(0, 2, 1, 3), REFERENCE["tiny_covariates"]) < 1e-4
     assert np.isfinite(together).all()
+
+
+def test_both_ways_is_the_mean_of_the_reference_and_of_its_mirror_image(source, monkeypatch):
+    case = CASES["holes"]
+    _, plain, batch = model_and_batch(case, source)
+    monkeypatch.setattr(pretrained, "horizon", SimpleNamespace(**vars(horizon) | {"forecast": horizon.both_ways}))
+    ours = model_and_batch(case, source)[1](batch).numpy()
+    mirrored = -plain({"features": -batch["features"]}).numpy()[..., ::-1]
+    assert largest_difference(case, mirrored.transpose(0, 2, 1, 3), REFERENCE["tiny_holes"]) > 0.01
+    assert_close(ours, (plain(batch).numpy() + mirrored) / 2, 1e-4)
 
 
 def test_an_export_gives_the_reference_quantiles_in_real_units_at_any_lead(source, tmp_path):

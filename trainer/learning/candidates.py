@@ -1,17 +1,20 @@
 """This module lists what to fit for a job: its own kind or, for `model.kind: auto`, several kinds with budgets."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trainer.config import Job
 from trainer.config.kinds import KINDS, LINEAR, LONG_RUN_TREES, RECENT_FORECASTER, SEASONAL_NAIVE, SMOOTHING, Kind
 from trainer.features.preprocessing import Preprocessing
 from trainer.models.spec import Spec
+from trainer.models.trees import MOST_ROWS
 
 _EPOCHS = 5  # A network's budget of steps is spread over this many epochs.
 _MOST_PASSES = {"quick": 15, "normal": 40, "best": 40}  # the most passes over the examples, by effort
 _BATCH_VALUES, _FEW_STRETCHES = 1 << 17, 300
 _LARGE_BATCH = 2048  # A step of fewer examples gains nothing from an all-reduce.
+# Trees get one forest for each MOST_ROWS values of the training part, but within these limits, and average them.
+_FORESTS = {"quick": (1, 1), "normal": (1, 8), "best": (2, 32)}
 _STEPS = {
     "quick": {"forecaster": 500, "mlp": 500, "lstm": 200, "small lstms": 0, "fine-tuned": 0},
     "normal": {"forecaster": 1500, "mlp": 2000, "lstm": 1000, "small lstms": 3500, "fine-tuned": 0},
@@ -35,10 +38,17 @@ class Candidate:
         return self.name.replace(" ", "_")
 
     @property
-    def in_step(self) -> bool:
-        """Whether all workers train it together. One of `auto`'s is a task, unless its steps are large."""
-        trains = bool(self.job.train.epochs) and not self.kind.solved
-        return trains and (not self.name or self.kind.pretrained or self.job.train.batch_size >= _LARGE_BATCH)
+    def together(self) -> bool:
+        """Whether all workers fit it together. One of `auto`'s is a task, unless it has large steps or many forests."""
+        if self.kind.solved:
+            return self.job.model.members > 1
+        is_large = not self.name or self.kind.pretrained or self.job.train.batch_size >= _LARGE_BATCH
+        return bool(self.job.train.epochs) and is_large
+
+    @property
+    def may_lag(self) -> bool:
+        """Whether it is given up early if it is far behind. Only the usual effort has costly ones and saves on them."""
+        return self.job.model.effort == "normal" and self.cost > 1 and not self.together
 
 
 def candidates(job: Job, preprocessing: Preprocessing, examples: int) -> list[Candidate]:
@@ -62,8 +72,15 @@ def candidates(job: Job, preprocessing: Preprocessing, examples: int) -> list[Ca
         own = job.changed({key: value for key, value in chosen.items() if not _is_written(job, key)})
         return [Candidate(name, kind, own, 0.25, 2 * job.continues_targets)] if own.train.epochs else []
 
-    trees = fixed("trees", KINDS["trees"], 0.2 if job.continues_targets else 0.25, int(job.continues_targets))
+    def with_forests(candidate: Candidate) -> Candidate:
+        fewest, most = _FORESTS[effort]
+        count = min(max(round(values / MOST_ROWS), fewest), most)
+        return replace(candidate, job=candidate.job.changed({"model.members": count}))
+
+    values = examples if job.classifies else int(preprocessing.scalers["target"].count.sum())
+    trees = fixed("trees", KINDS["trees"], 0.3 if job.continues_targets else 0.25, int(job.continues_targets))
     if not job.continues_targets:
+        trees = with_forests(trees)
         if job.window and (columns.features or columns.known_future or columns.from_time):
             several = network("small lstms", KINDS["lstm"], 128, 0.02, 0.03, units=32, members=3)
             return [trees, *network("lstm", KINDS["lstm"], 128, 0.01, 0.03), *several]
@@ -83,14 +100,15 @@ def candidates(job: Job, preprocessing: Preprocessing, examples: int) -> list[Ca
         trees,
     ]
     if spec.driven_steps:
-        found.append(fixed("long-run trees", LONG_RUN_TREES, 0.2, 1))
+        found.append(fixed("long-run trees", LONG_RUN_TREES, 0.4, 1))
+    found[-1] = with_forests(found[-1])
     if not job.runs_pretrained:
         return found
-    found.append(fixed("pretrained", KINDS["pretrained"], 0.35, 3, epochs=0))
+    found.append(fixed("pretrained", KINDS["pretrained"], 0.25, 3, epochs=0))
     if steps["fine-tuned"] and job.train.epochs:
         rate = 1e-4 if job.model.adapt == "lora" else 1e-5
         budget = {"epochs": 2, "steps_per_epoch": steps["fine-tuned"] // 2, "batch_size": 32, "learning_rate": rate}
-        found.append(fixed("fine-tuned", KINDS["pretrained"], 0.35, 4, **budget))
+        found.append(fixed("fine-tuned", KINDS["pretrained"], 0.25, 4, **budget))
     return found
 
 

@@ -46,9 +46,8 @@ class HeldOut:
         return cls(prepared.for_sample(part, size), preprocessing, part, size) if size else None
 
     def outputs(self, model: making.Model, number: int = 0, count: int = 1) -> dict[str, Array]:
-        """Return a model's outputs for the sample or, if it is cut into `count` runs, for the one of this `number`."""
-        size = len(self._batch["time"])
-        own = {name: each[size * number // count : size * (number + 1) // count] for name, each in self._batch.items()}
+        """Return a model's outputs for the sample or, from the example of this `number` on, for every `count`-th."""
+        own = {name: each[number::count] for name, each in self._batch.items()}
         return making.of_large_batch(model, self.prepared, own).outputs
 
     @cached_property

@@ -3,47 +3,31 @@
 The result is the *twin*: the model before any refit, which has not seen the held-out rows.
 """
 
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TypedDict
 
 import numpy as np
 
-from trainer.cluster.tasks import Task
-from trainer.codec import Array
 from trainer.config.kinds import NEWCOMERS
-from trainer.errors import AccessError, InputError
+from trainer.errors import InputError
 from trainer.features import preprocessing
-from trainer.learning import calibration, copula, rounds, weighing
+from trainer.learning import calibration, copula, weighing
 from trainer.learning.candidates import Candidate, candidates
 from trainer.learning.held_out import HeldOut
 from trainer.learning.members import Members
 from trainer.learning.records import Standing
+from trainer.learning.tryout import Tried, Tryout, main_output
 from trainer.models.bounds import Bounds
+from trainer.models.network import Network
 from trainer.models.predictor import Member, Predictor, blend
 from trainer.models.pretrained.source import Origin
 from trainer.models.scaling import Scaling
 from trainer.models.trees import newcomers
 from trainer.monitoring import log
-from trainer.pipeline.gather import joined
 from trainer.training.fit import Fit
 from trainer.training.progress import Throughput
 from trainer.training.worker import Worker
-
-_COSTLY_EXAMPLES = 192  # A pretrained model forecasts about this many held-out examples in one task.
-
-
-class _Tried(TypedDict, total=False):
-    """A _Tried is the result of a candidate's task. It has the forecasts, so a resumed run need not repeat them."""
-
-    outputs: dict[str, Array]  # on the task's share of the held-out sample
-    steps: int
-    resumed_from: int
-    throughput: Throughput
-    seconds: float
-    error: str  # in place of all else
 
 
 class _Outcome(TypedDict):
@@ -71,12 +55,12 @@ class Learner:
     def __init__(self, members: Members, worker: Worker) -> None:
         self.members, self.worker = members, worker
         self.prepared, self._job = members.prepared, members.prepared.job
-        # Once the model is learnt, only those that have not failed are left.
+        # Once the model is learnt, only those that have neither failed nor been left out remain.
         self.candidates = candidates(self._job, members.preprocessing, int(self.prepared.counts("train").sum()))
         bounds = Bounds.learn(self.prepared, members.preprocessing.usual_steps)
         self._empty = Predictor(Scaling(self._job, members.preprocessing), bounds, [], worker.devices)
         self.newcomers: Candidate | None = None  # the trees for series without a past, once they are fitted
-        self._alone: dict[tuple[str, Scaling], Predictor] = {}
+        self._alone: dict[tuple[Network, Scaling], Predictor] = {}
 
     def learn(self) -> Learnt:
         """Fit the candidates on the training part, weigh and calibrate them on validation, and return the model."""
@@ -87,8 +71,7 @@ class Learner:
         held_out = HeldOut.of(self.prepared, self.members.preprocessing, "validation") if is_needed else None
         if job.takes_new_series and job.continues_targets:
             self._empty = replace(self._empty, members=[self._for_newcomers()])
-        tasks = self._try_all(held_out)
-        tried = _gathered(tasks) if team.is_chief else {}
+        tried = Tryout(self.candidates, self.members, held_out, self.worker, self._predictor_of).run()
         outcome = team.from_chief(lambda: self._weigh(held_out, tried))
 
         named = {each.name: each for each in self.candidates}
@@ -111,21 +94,29 @@ class Learner:
 
     def alone(self, candidate: Candidate, scaling: Scaling | None = None) -> Predictor:
         """Return a predictor of this fitted candidate alone, apart from any member for new series."""
+        return self._predictor_of(self.members.get(candidate, self.worker).network, scaling)
+
+    def _predictor_of(self, network: Network, scaling: Scaling | None = None) -> Predictor:
         scaling = scaling or self._empty.scaling
-        if (key := (candidate.scope, scaling)) not in self._alone:
-            member = Member("", self.members.get(candidate, self.worker).network)
-            self._alone[key] = replace(self._empty, scaling=scaling, members=[member, *self._empty.members])
-        return self._alone[key]
+        if (network, scaling) not in self._alone:
+            members = [Member("", network), *self._empty.members]
+            self._alone[network, scaling] = replace(self._empty, scaling=scaling, members=members)
+        return self._alone[network, scaling]
 
     def weighed_anew(self, predictor: Predictor, sample: HeldOut) -> Predictor:
-        """Return the predictor with the blend that suits another sample, from the networks as they are now."""
+        """Return the predictor with the blend that suits another sample, from the networks as they are now.
+
+        The old blend's corrections of the band and the mean do not hold for the new one, and are left out.
+        """
         alone = [self.alone(each, predictor.scaling) for each in self.candidates]
 
         def board() -> list[Standing]:
-            tried = [_Tried(outputs=sample.outputs(each), seconds=0) for each in alone]
+            tried = [Tried(outputs=sample.outputs(each), seconds=0) for each in alone]
             return _leaderboard(sample, list(zip(self.candidates, tried, strict=True)))
 
-        return replace(predictor, members=[*self._members(self.worker.team.from_chief(board)), *self._empty.members])
+        members = [*self._members(self.worker.team.from_chief(board)), *self._empty.members]
+        correction = replace(predictor.correction, widths=None, mean_factors=None)
+        return replace(predictor, members=members, correction=correction)
 
     def _members(self, board: Sequence[Standing]) -> list[Member]:
         """Return the candidates that have any weight as the members of a blend."""
@@ -135,51 +126,11 @@ class Learner:
             if row["weight"] or row.get("mean_weight")
         ]
 
-    def _try_all(self, held_out: HeldOut | None) -> dict[str, list[Task[_Tried]]]:
-        """Fit the candidates and forecast the held-out sample with each, and return their tasks by name."""
-        tasks = {each.name: self._tasks_of(each, held_out) for each in self.candidates}
-        # The long fits come first, and the short tasks of a pretrained model fill the gaps between the workers.
-        ordered = sorted(self.candidates, key=lambda each: (each.kind.pretrained, each.kind.solved, -each.cost))
-        self.worker.team.run("Trying the candidates", [task for each in ordered for task in tasks[each.name]])
-        return tasks
-
-    def _tasks_of(self, candidate: Candidate, held_out: HeldOut | None) -> list[Task[_Tried]]:
-        """Do what a candidate needs of all workers together, and return the tasks that are left."""
-        began = time.perf_counter()
-        try:
-            self.members.fetch(candidate, self.worker)
-            if candidate.in_step:
-                self.members.fit(candidate, self.worker)
-        except InputError as error:  # which all workers get alike
-            return [Task(partial(_left_out, candidate, error))]
-        count = -(-held_out.size // _COSTLY_EXAMPLES) if held_out and candidate.kind.pretrained else 1
-        store, spent = self.members.checkpoints.under(candidate.scope).results, time.perf_counter() - began
-        work = partial(self._try, candidate, held_out, count, spent / count)
-        return [Task(partial(work, number), store, str(number), candidate.name) for number in range(count)]
-
-    def _try(self, candidate: Candidate, held_out: HeldOut | None, count: int, spent: float, number: int) -> _Tried:
-        """Fit a candidate unless that is done, and forecast the one of `count` shares of the sample with it."""
-        began, worker = time.perf_counter() - spent, self.worker.alone()
-        try:
-            done = (self.members.get if number else self.members.fit)(candidate, worker).fit
-            with log.progress(f"Forecasting validation with {candidate.name or 'the model'}"):
-                outputs = held_out.outputs(self.alone(candidate), number, count) if held_out else {}
-            if candidate.name and not all(np.isfinite(each).all() for each in outputs.values()):
-                raise InputError("Some of its predictions on validation are not finite.")
-        except InputError as error:
-            return _left_out(candidate, error)
-        seconds = time.perf_counter() - began
-        if number == count - 1:
-            outcome = candidate.name + (f", in {seconds:.0f} s" if count == 1 else "")
-            rounds.announce("Candidate", self.candidates.index(candidate) + 1, len(self.candidates), outcome, worker)
-        steps, resumed_from, throughput = done.progress.step, done.resumed_from, done.throughput
-        return _Tried(outputs=outputs, steps=steps, resumed_from=resumed_from, throughput=throughput, seconds=seconds)
-
-    def _weigh(self, held_out: HeldOut | None, results: dict[str, _Tried]) -> _Outcome:
+    def _weigh(self, held_out: HeldOut | None, results: dict[str, Tried]) -> _Outcome:
         for name, result in results.items():
             if "error" in result:
                 log.warning(f"Leaving out the candidate {name}. {result['error']}")
-        tried = [(each, results[each.name]) for each in self.candidates if "error" not in results[each.name]]
+        tried = [(each, results[each.name]) for each in self.candidates if "outputs" in results.get(each.name, {})]
         if not tried:
             raise InputError(results[self.candidates[-1].name]["error"])
         board = _leaderboard(held_out, tried)
@@ -199,30 +150,10 @@ class Learner:
         return Member(candidate.scope, network, own_scaling=Scaling(job, own, self._empty.scaling.tables))
 
 
-def _left_out(candidate: Candidate, error: InputError) -> _Tried:
-    """Return the result of a candidate that has failed. Only `auto` goes on without it."""
-    if not candidate.name or isinstance(error, AccessError):
-        raise error
-    return _Tried(error=str(error))
-
-
-def _gathered(tasks: dict[str, list[Task[_Tried]]]) -> dict[str, _Tried]:
-    """Return one result for each candidate: that of a task that has failed, or else those of all its tasks joined."""
-    found = {}
-    for name, own in tasks.items():
-        results = [task.result() for task in own]
-        failed = [each for each in results if "error" in each]
-        found[name] = (failed or results)[0].copy()
-        if not failed:
-            found[name]["outputs"] = joined([each["outputs"] for each in results])
-            found[name]["seconds"] = sum(each["seconds"] for each in results)
-    return found
-
-
-def _leaderboard(held_out: HeldOut | None, tried: Sequence[tuple[Candidate, _Tried]]) -> list[Standing]:
+def _leaderboard(held_out: HeldOut | None, tried: Sequence[tuple[Candidate, Tried]]) -> list[Standing]:
     """Return each candidate's loss and weight, in order. Without a validation part, the priors are the weights."""
     candidates, outputs = [each for each, _ in tried], [result["outputs"] for _, result in tried]
-    main, prior = next(iter(outputs[0].keys() - {"mean"}), ""), np.array([each.prior for each in candidates])
+    main, prior = main_output(outputs[0]), np.array([each.prior for each in candidates])
     weights = dict.fromkeys((main, "mean"), prior / prior.sum())
     weights |= weighing.weights(held_out, candidates, outputs) if held_out and len(tried) > 1 else {}
     board = []

@@ -47,14 +47,29 @@ class Members:
         if candidate.kind.pretrained and name not in self.sources:
             self.sources[name] = fetch(candidate.job, self.prepared.cache, worker.team)
 
-    def fit(self, candidate: Candidate, worker: Worker, own: Preprocessing | None = None) -> Fitted:
-        """Fit a candidate with the worker's team, or go on with an earlier fit. `own` is its preprocessing."""
-        if candidate.scope not in self._fitted:
-            with log.silenced(not worker.team.is_chief):
-                network, first = self._built(candidate, own)
-            folder, is_poor = self.checkpoints.under(candidate.scope), None if candidate.name else self.is_poor
-            done = fit(self.prepared, network, worker, folder, self.lanes, is_poor)
-            self._fitted[candidate.scope] = Fitted(network, first, done)
+    def fit(
+        self,
+        candidate: Candidate,
+        worker: Worker,
+        own: Preprocessing | None = None,
+        lags: Callable[[Network], bool] | None = None,
+    ) -> Fitted:
+        """Fit a candidate with the worker's team, or go on with an earlier fit.
+
+        `own` is its preprocessing. `lags` is asked after the first epoch whether to give up.
+        """
+        if candidate.scope in self._fitted:
+            return self._fitted[candidate.scope]
+        with log.silenced(not worker.team.is_chief):
+            network, first = self._built(candidate, own)
+
+        def is_poor(progress: Progress) -> bool:
+            if candidate.name:
+                return bool(lags and progress.epochs == 1 and lags(network))
+            return bool(self.is_poor and self.is_poor(progress))
+
+        done = fit(self.prepared, network, worker, self.checkpoints.under(candidate.scope), self.lanes, is_poor)
+        self._fitted[candidate.scope] = Fitted(network, first, done)
         return self._fitted[candidate.scope]
 
     def get(self, candidate: Candidate, worker: Worker, own: Preprocessing | None = None) -> Fitted:

@@ -69,12 +69,18 @@ class Refit:
     def tasks(self) -> list[Task[_Checked]]:
         """The refits that one worker does alone. A caller may run them early, beside other tasks."""
         everything = self.everything
-        return [self._round(each, everything).task(self._worker) for each in self._candidates if not each.in_step]
+        return [self._round(each, everything).task(self._worker) for each in self._candidates if not each.together]
+
+    def weighed_on_test(self) -> "Refit":
+        """Return the refit of another blend of the twin's candidates, the one that suits the test part."""
+        sample = self._sample("test", _NEWS_EXAMPLES)
+        assert sample
+        return Refit(self._learner, self._learner.weighed_anew(self._twin, sample))
 
     def model(self) -> Predictor | None:
         """Return the refitted model, or None if it fails its check. Its weights take the place of the twin's."""
         team, everything = self._worker.team, self.everything
-        results = [self._round(each, everything).take(self._worker) for each in self._candidates if each.in_step]
+        results = [self._round(each, everything).take(self._worker) for each in self._candidates if each.together]
         results += team.run("Refitting", self.tasks)
         if faults := [each["fault"] for each in results if each["fault"]]:
             if team.is_chief:
@@ -91,10 +97,9 @@ class Refit:
         return self._suited_to_news(model, sample, before) if sample else model
 
     def _suited_to_news(self, model: Predictor, sample: HeldOut, twins_loss: float) -> Predictor:
-        """Return the model with a blend that suits the news, and without the twin's corrections, if that gains much."""
+        """Return the model with a blend that suits the news, if that gains much."""
         team = self._worker.team
         suited = self._learner.weighed_anew(model, sample)
-        suited = replace(suited, correction=replace(suited.correction, widths=None, mean_factors=None))
         if team.from_chief(lambda: sample.mean_loss(suited)) > _LEARNT_NEWS * twins_loss:
             return model
         self.has_outgrown_twin = sample.part == self._part

@@ -17,6 +17,7 @@ from trainer.tensorflow_import import tf
 
 _LEAST_WEIGHT = 0.03  # A candidate with less is not worth its time in service.
 _LEAST_GAIN = {"quick": 0.005, "normal": 0.005, "best": 0}  # A costly candidate must lower the loss by this share.
+_COSTLY = {"quick": 1, "normal": 2, "best": 2}  # from this rank on, so trees count only where time matters most
 _OUTLYING = 0.99  # No example counts for more than the one at this quantile of the losses.
 
 
@@ -41,7 +42,7 @@ def weights(
     best, loss = weighed(prior)
     for place in np.argsort([-each.cost for each in candidates], kind="stable"):
         without = prior * (np.arange(len(prior)) != place)
-        if candidates[place].cost and without.any():
+        if candidates[place].cost >= _COSTLY[job.model.effort] and without.any():
             found, loss_without = weighed(without)
             if (loss_without < loss * (1 + _LEAST_GAIN[job.model.effort])).all():
                 prior, best, loss = without, found, loss_without

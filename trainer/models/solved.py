@@ -72,8 +72,9 @@ class Solved(keras.layers.Layer):  # type: ignore[misc]
         raise NotImplementedError
 
 
-def solve(model: Any, sample: Sample) -> None:
-    """Fit a model's solved layers, each with a seed of its own."""
-    for index, layer in enumerate(each for each in model._flatten_layers() if isinstance(each, Solved)):
-        layer.seed = layer.spec.job.train.seed + index
-        layer.solve(sample)
+def members_of(model: Any) -> list[Solved]:
+    """Return a model's solved layers, one for each member, each with a seed of its own."""
+    layers = [each for each in model._flatten_layers() if isinstance(each, Solved)]
+    for number, layer in enumerate(layers):
+        layer.seed = layer.spec.job.train.seed + number
+    return layers

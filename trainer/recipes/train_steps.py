@@ -55,8 +55,10 @@ def learn_and_publish(prepared: Prepared, opened: Opened, worker: Worker) -> Sum
     tested = _test(prepared, twin, run, worker, [*early, *([] if is_published else storing)])
     figures = samples.Figures(prepared, twin, tested.part, tested.evaluation) if team.is_chief else None
 
-    gate, refitted = Gate(prepared, trained, tested.scores, tested.baseline, team), None
+    gate, refitted, is_outdated = Gate(prepared, trained, tested.scores, tested.baseline, team), None, False
     if refit.is_wanted and (is_published or refit.has_news or gate.passes()):
+        is_outdated = job.kind.blends and tested.part == "test" and gate.against_baseline()[0] < 0
+        refit = refit.weighed_on_test() if is_outdated else refit
         refitted = refit.model()
         storing = [Task(partial(publish.store_model, run, refitted or twin, MODEL), title="export")]
         if refitted:
@@ -65,6 +67,8 @@ def learn_and_publish(prepared: Prepared, opened: Opened, worker: Worker) -> Sum
     if refitted and refit.has_outgrown_twin:
         gate.refitted = _scores_of_refit(prepared, refitted, run, worker)
     gained, standing = gate.against_baseline()
+    if refitted and is_outdated:
+        standing += " So the blend that serves has been weighed anew, on the test part."
     summary = _summary(prepared, opened, worker, trained, learnt, tested)
     summary |= Summary(below_baseline=standing if gained < 0 else None, refit=bool(refitted))
     summary |= Summary(drift=run.need("profile")["drift"], promotion=gate.promote())

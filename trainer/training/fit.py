@@ -1,9 +1,15 @@
 """This module fits a network to prepared data, resuming from any checkpoints. All workers call `fit` together."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypedDict
+
+import numpy as np
 
 from trainer.cluster import signals
+from trainer.cluster.tasks import Task
+from trainer.codec import Array
 from trainer.data.order import LANES
 from trainer.data.prepare import Prepared
 from trainer.errors import InputError
@@ -27,6 +33,10 @@ class Fit:
     throughput: Throughput
 
 
+class _Solution(TypedDict):
+    weights: list[Array]  # of one member
+
+
 def fit(
     prepared: Prepared,
     network: Network,
@@ -45,7 +55,7 @@ def fit(
     train = job.train if epochs is None else job.train.model_copy(update={"epochs": epochs})
     url = team.from_chief(checkpoints.newest_whole)
     if not url and network.spec.kind.solved:
-        url = team.from_chief(lambda: _solved(prepared, network, worker, checkpoints))
+        url = _solved(prepared, network, worker, checkpoints)
     checkpoint = _restored(url, network) if url else None
     step = checkpoint.progress.step if checkpoint else 0
     trains = bool(network.trainable.size and train.epochs)
@@ -90,8 +100,14 @@ def _restored(url: str, network: Network) -> Checkpoint:
     return checkpoint
 
 
-def _sample(prepared: Prepared, network: Network) -> solved.Sample:
-    """Return the training part as a sample, whose draws do not depend on the workers."""
+def _sample(prepared: Prepared, network: Network, number: int, members: int) -> solved.Sample:
+    """Return the part of the training data that one of these many members learns from.
+
+    Each has its own shards if there are enough, and its own seed.
+    """
+    if len(prepared.shards) >= members:
+        prepared = prepared.of_shards(range(number, len(prepared.shards), members))
+    prepared = replace(prepared, job=prepared.job.changed({"train.seed": prepared.job.train.seed + number}))
     view = network.view(prepared)
 
     def draw(most: int) -> Iterator[Batch]:
@@ -102,10 +118,23 @@ def _sample(prepared: Prepared, network: Network) -> solved.Sample:
 
 
 def _solved(prepared: Prepared, network: Network, worker: Worker, checkpoints: Checkpoints) -> str:
-    """Solve a network, store it as a checkpoint from which any worker can take it, and return that address."""
-    with log.progress(f"Fitting the {network.spec.kind.name}"):
-        solved.solve(network.model, _sample(prepared, network))
-    saver = Saver(checkpoints, worker.metrics)
-    saver.save(Checkpoint(Progress(), {"best": network.weights()}))
-    saver.wait()
-    return checkpoints.urls()[-1]
+    """Solve each member as a task, store all as a checkpoint that any worker can take, and return its address."""
+    members = solved.members_of(network.model)
+
+    def solve(number: int) -> _Solution:
+        members[number].solve(_sample(prepared, network, number, len(members)))
+        return _Solution(weights=[np.asarray(each) for each in members[number].get_weights()])
+
+    store = checkpoints.under("members").results if len(members) > 1 else None
+    tasks = [Task(partial(solve, number), store, str(number)) for number in range(len(members))]
+    solutions = worker.team.run(f"Fitting the {network.spec.kind.name}", tasks)
+
+    def save() -> str:
+        for member, solution in zip(members, solutions, strict=True):
+            member.set_weights(solution["weights"])
+        saver = Saver(checkpoints, worker.metrics)
+        saver.save(Checkpoint(Progress(), {"best": network.weights()}))
+        saver.wait()
+        return checkpoints.urls()[-1]
+
+    return worker.team.from_chief(save)

@@ -54,6 +54,13 @@ def forecast(network: Transformer, past: Any, future: Any, targets: int) -> Any:
     return tf.concat([first[:, :targets], tf.stop_gradient(rest)], 2)
 
 
+def both_ways(network: Transformer, past: Any, future: Any, targets: int) -> Any:
+    """Return the mean of the forecast and of that of the negated targets, negated again. It takes twice as long."""
+    signs, levels = np.where(np.arange(past.shape[1]) < targets, -1, 1)[:, None], network.sizes.levels
+    negated = forecast(network, past * signs, future, targets)
+    return (forecast(network, past, future, targets) - at_levels(negated, levels, [1 - each for each in levels])) / 2
+
+
 def _shares(levels: Sequence[float]) -> Array:
     """Return the probability that each level stands for, which reaches half way to each neighbouring level."""
     edges = np.array([0, *levels, 1])

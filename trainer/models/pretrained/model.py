@@ -37,6 +37,7 @@ class Chronos(keras.layers.Layer):  # type: ignore[misc]
         adapt = spec.model.adapt if train.epochs or train.warm_start else None
         self.published = Published(source.path, self._sizes, self._variates.count, trainable=adapt == "all")
         self.adapters = Adapters(self.published) if adapt == "lora" else None
+        self._forecast = horizon.both_ways if spec.model.effort == "best" and not adapt else horizon.forecast
         self.for_gpu = bool(tf.config.get_visible_devices("GPU"))  # off in the copy that is exported
         self.built = True
 
@@ -65,7 +66,7 @@ class Chronos(keras.layers.Layer):  # type: ignore[misc]
         past, future = self._variates(inputs)
 
         def forecast(past: Any, future: Any) -> Any:
-            values = horizon.forecast(network, past, future, self._variates.targets)
+            values = self._forecast(network, past, future, self._variates.targets)
             outputs = [horizon.at_levels(values, self._sizes.levels, self._levels)]
             outputs += [mean_under(values, self._sizes.levels)] if self._with_mean else []
             return tf.reshape(self._variates.scaled(tf.concat(outputs, -1)), (-1, *self._shape))

@@ -28,8 +28,9 @@ class Budget(NamedTuple):
     rows: int
 
 
-_BUDGETS = {"quick": Budget(60, 40_000), "normal": Budget(200, 120_000), "best": Budget(600, 400_000)}
-_CONTINUING_BUDGETS = _BUDGETS | {"normal": Budget(120, 80_000)}  # Windows overlap, so a larger budget gains little.
+MOST_ROWS = 250_000  # of one forest at the usual effort
+_BUDGETS = {"quick": Budget(60, 40_000), "normal": Budget(200, MOST_ROWS), "best": Budget(600, 400_000)}
+_CONTINUING_ROUNDS, _FEWEST_ROWS = 120, 80_000  # at the usual effort
 _READ_FOR_ROW = 1000  # the most input values that are read for each row of the budget
 _MOST_TREES, _MOST_VALUES = 4000, 30_000_000
 _ROWS_OF_EXAMPLE = 4  # about how many rows are taken from each example, if the budget does not allow all
@@ -61,7 +62,11 @@ class Trees(Solved):
         self.compressed = spec.job.continues_targets and spec.job.loss in _LOSSES
 
     def _budget_of(self, effort: str) -> Budget:
-        return (_CONTINUING_BUDGETS if self.spec.job.continues_targets else _BUDGETS)[effort]
+        if effort != "normal" or not self.spec.job.continues_targets:
+            return _BUDGETS[effort]
+        # Windows overlap, and a second copy of a value, from another origin, gains little.
+        values = int(self.spec.preprocessing.scalers["target"].count.sum())
+        return Budget(_CONTINUING_ROUNDS, min(max(values, _FEWEST_ROWS), MOST_ROWS))
 
     def _features(self, inputs: Mapping[str, Any]) -> features.Features:
         return features.of(self.spec, inputs)

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from trainer.codec import Array
-from trainer.models.trees import Budget, Trees, features, unless_even
+from trainer.models.trees import MOST_ROWS, Budget, Trees, features, unless_even
 
-_BUDGETS = {"quick": Budget(100, 60_000), "normal": Budget(240, 240_000), "best": Budget(600, 400_000)}
+_BUDGETS = {"quick": Budget(100, 60_000), "normal": Budget(240, MOST_ROWS), "best": Budget(600, 400_000)}
 _FEWEST_ROWS, _ROWS_OF_VALUE = 60_000, 3  # More copies of a value, each from another origin, gain little.
 _BAND_ROWS, _BAND_LEAVES, _BAND_ROUNDS = 30_000, 12, 30
 _WIDENING = 1.5  # The band is learnt from errors on training rows, which are smaller than those to come.
