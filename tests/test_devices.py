@@ -33,7 +33,7 @@ from trainer.serving.served import Served
 [cpu] = tf.config.list_physical_devices("CPU")
 tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 3)
 used, outputs = set(), Served._outputs
-Served._outputs = lambda self, columns: used.add(tf.identity(0.0).device[-5:]) or outputs(self, columns)
+Served._outputs = lambda self, *given: used.add(tf.identity(0.0).device[-5:]) or outputs(self, *given)
 trainer.predict(sys.argv[1], part="test").to_parquet(sys.argv[2])
 print(json.dumps([sorted(used), tf.config.threading.get_intra_op_parallelism_threads()]))
 """

@@ -59,6 +59,16 @@ def test_a_usual_sunday_is_issued_without_a_warning(tmp_path, sales):
             assert (issued["warnings"], issued["origin"]) == ([], f"{day(night):%F}")
 
 
+def test_a_copy_of_the_day_before_a_closed_one_is_stale(tmp_path):
+    sales = SALES.assign(sales=SALES.sales.mask(on_sundays(SALES), 0))
+    sales.loc[sales.day == day(7), "sales"] = sales.sales[sales.day == day(5)].to_numpy()
+    nights = Nights.trained(tmp_path, sales, **TREES)
+    for night in range(1, 8):
+        nights.deliver(night, sales=sales)
+    with pytest.raises(InputError, match=r"night-7\.csv.*stale"):
+        nights.issue()
+
+
 def test_a_refusal_stands_until_the_rows_are_accepted_and_then_they_count(tmp_path):
     sales = shops(1, DAYS + 30).assign(sales=lambda rows: rows.sales / 200)
     nights = Nights.trained(tmp_path, sales, **TREES)

@@ -56,14 +56,13 @@ def test_a_forecast_depends_neither_on_the_batch_nor_on_padding(source):
     assert np.isfinite(together).all()
 
 
-def test_both_ways_is_the_mean_of_the_reference_and_of_its_mirror_image(source, monkeypatch):
-    case = CASES["holes"]
-    _, plain, batch = model_and_batch(case, source)
+def test_both_ways_is_the_mean_of_the_forecast_and_of_its_mirror_image(source, monkeypatch):
+    case = CASES["holes"] | {"levels": (0.1, 0.5, 0.9)}
+    _, model, batch = model_and_batch(case, source)
+    plain, mirrored = model(batch).numpy(), -model({"features": -batch["features"]}).numpy()[..., ::-1]
+    assert np.abs(plain - mirrored).mean() > 0.1
     monkeypatch.setattr(pretrained, "horizon", SimpleNamespace(**vars(horizon) | {"forecast": horizon.both_ways}))
-    ours = model_and_batch(case, source)[1](batch).numpy()
-    mirrored = -plain({"features": -batch["features"]}).numpy()[..., ::-1]
-    assert largest_difference(case, mirrored.transpose(0, 2, 1, 3), REFERENCE["tiny_holes"]) > 0.01
-    assert_close(ours, (plain(batch).numpy() + mirrored) / 2, 1e-4)
+    assert_close(model_and_batch(case, source)[1](batch), (plain + mirrored) / 2, 1e-4)
 
 
 def test_an_export_gives_the_reference_quantiles_in_real_units_at_any_lead(source, tmp_path):

@@ -91,8 +91,9 @@ class Column:
         is_filler = (self._past != 0).all(1, keepdims=True) & (not self._is_target)
         yield replace(zero, evidence=np.where(is_filler, BROKEN / np.where(self.departure >= 1, 1, 2), zero.evidence))
         repeats = np.zeros_like(is_known)
-        for lag in {1, usual_season(recent.prepared.step)}:
-            repeats[:, lag:] |= values[:, lag:] == values[:, :-lag]
+        opened, lag = np.flatnonzero(is_sized.any(0)), usual_season(recent.prepared.step)
+        repeats[:, opened[1:]] = values[:, opened[1:]] == values[:, opened[:-1]]  # across any closed days
+        repeats[:, lag:] |= values[:, lag:] == values[:, :-lag]
         yield self._rare("stale", repeats & is_sized, is_known, wanted & is_sized[:, recent.old :])
         if self._is_target:
             is_low = np.abs(self.new) < self._smallest / 3
