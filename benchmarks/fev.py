@@ -84,7 +84,7 @@ def measure(folder: Path, names: str = " ".join(TASKS), effort: str = "normal", 
             task.rows.to_parquet(own / "rows.parquet")
             at = ",".join(each.isoformat() for each in origins)
             seconds += shardfit("backtest", own / "job.yaml", "--at", at, "--fit-once", "--to", own / "to.parquet")[1]
-            forecasts.append(pd.read_parquet(own / "to.parquet"))
+            forecasts.append(pd.read_parquet(own / "to.parquet").rename(columns={"series": "id", "time": "timestamp"}))
         scores = task.score(pd.concat(forecasts))
         figures[name] = scores | {"over_chronos": scores["sql"] / task.published["Chronos-2"], "cpu_seconds": seconds}
     return figures | {"geometric mean": np.exp(np.mean([np.log(each["over_chronos"]) for each in figures.values()]))}
