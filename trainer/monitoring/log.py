@@ -171,7 +171,7 @@ def _log_lines(phase: Phase, over: threading.Event) -> None:
             info(message, tasks_done=done, tasks_left=left)
             phase.tell(message)
         elif _phases[-1:] == [phase]:
-            share = f"{min(phase.done / phase.total, 1):.0%} after " if (phase.total or 0) > 1 else ""
+            share = f"{min(phase.done / phase.total, 1):.0%} after " if phase.total and phase.total > 1 else ""
             info(f"{phase.description}: {share}{seconds}" + (f", {phase.note}" if phase.note else ""))
 
 
