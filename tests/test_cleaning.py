@@ -11,7 +11,7 @@ from trainer.data.listing import reading_for
 from trainer.data.partition.bounds import clip
 from trainer.data.partition.missing_values import with_default
 from trainer.formats import read_source
-from trainer.models.scaling import Tables
+from trainer.models.scaling import Lookups
 from trainer.serving.cleaning import Cleaner, FlatColumns
 from trainer.serving.interface import Interface
 from trainer.tensorflow_import import tf
@@ -34,7 +34,7 @@ JOB = Job(
         "maximum": {"x": 1000},
     },
 )
-CLEANER = Cleaner(JOB, Interface.of(JOB), Tables())
+CLEANER = Cleaner(JOB, Interface.of(JOB), Lookups())
 
 
 @settings(max_examples=60)

@@ -1,5 +1,6 @@
 """DataFrames in and out, as in a notebook."""
 
+import json
 import logging
 import random
 import signal
@@ -10,7 +11,7 @@ import pytest
 
 import trainer
 from tests.stations import day, deliver, rows, settings
-from tests.support import assert_close, losses
+from tests.support import assert_close, losses, shardfit
 from trainer.tensorflow_import import tf
 
 TABLE = rows(0, 100).assign(station=lambda table: table.station.map({"A": 7, "B": 8, "C": 10}))
@@ -72,3 +73,14 @@ def test_arrays_and_generators_train_alike(tmp_path):
     first = trainer.train(job | {"output": tmp_path / "1"}, source=(x, x.sum(1)))
     assert losses(trainer.train(job | {"output": tmp_path / "2"}, source=generated)) == pytest.approx(losses(first))
     assert list(trainer.predict({"output": tmp_path / "1"}, {"a": [1], "b": [2]})) == ["line", "y"]
+
+
+def test_check_finds_in_a_frame_what_the_command_finds_in_its_file(tmp_path):
+    holed = TABLE.assign(flow=TABLE.flow.mask(TABLE.index == 50))
+    deliver(tmp_path, "a.csv", holed)
+    (tmp_path / "job.yaml").write_text(json.dumps(settings(tmp_path)))
+    printed = json.loads(shardfit("check", tmp_path / "job.yaml", "--json").stdout)
+    found = trainer.check(without_files(tmp_path), source=holed)
+    assert (found["rows"], found["series"]) == (300, 3)
+    assert found["columns"]["flow"]["missing_share"] == pytest.approx(1 / 300)
+    assert found | {"files": 1} == printed == trainer.check(tmp_path / "job.yaml")

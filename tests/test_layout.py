@@ -10,9 +10,9 @@ from trainer.scoring.metrics import METRICS, Scores
 
 # A package may import only those before it.
 ORDER = """
-    errors limits names codec compression tensorflow_import monitoring config storage formats cluster data features
-    drafting pipeline models training forecasts scoring learning serving runs report recipes commands arguments cli api
-    __main__
+    errors limits names words codec compression internals tensorflow_import monitoring config storage formats cluster
+    data features drafting pipeline models training forecasts scoring learning serving runs report recipes commands
+    arguments cli api __main__
 """.split()  # noqa: SIM905
 TREES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): ast.parse(path.read_text())
@@ -45,8 +45,12 @@ def test_no_modules_import_each_other_in_a_circle():
     )
 
 
-def test_network_and_columns_each_name_one_class():
-    for name, home in {"Network": "trainer.models.network", "Columns": "trainer.config.sections"}.items():
+def test_network_columns_and_tables_each_name_one_class():
+    for name, home in {
+        "Network": "trainer.models.network",
+        "Columns": "trainer.config.sections",
+        "Tables": "trainer.data.tables",
+    }.items():
         named = [
             module
             for module, tree in TREES.items()

@@ -8,7 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from trainer.api import backtest, dataset, issue, plot, predict, track, train, tune
+    from trainer.api import backtest, check, dataset, issue, plot, predict, track, train, tune
     from trainer.config import Job
     from trainer.errors import InputError, RetryableError
 
@@ -17,6 +17,7 @@ __all__ = [
     "Job",
     "RetryableError",
     "backtest",
+    "check",
     "dataset",
     "issue",
     "plot",

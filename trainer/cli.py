@@ -58,10 +58,11 @@ def _check(args: Namespace) -> None:
 
     result = check(job)
     print(json.dumps(result, indent=2, ensure_ascii=False) if args.json else text(result))
-    for warning in result["warnings"] if args.json else ():
-        log.warning(warning)
-    for error in result["errors"]:
-        raise InputError(error)
+    if args.json:
+        for warning in result["warnings"]:
+            log.warning(warning)
+    if result["errors"]:
+        raise InputError(result["errors"][0])
 
 
 def _preview(args: Namespace) -> None:
@@ -74,7 +75,9 @@ def _preview(args: Namespace) -> None:
 
 def _launch(args: Namespace, job: "Job") -> int:
     """Run the same command in `--workers` local processes, and return their exit status."""
-    given, flags = sys.argv[1:], ["--workers=1", *["--brief"] * getattr(args, "brief", False)]
+    given, flags = sys.argv[1:], ["--workers=1"]
+    if getattr(args, "brief", False):
+        flags.append("--brief")
     end = given.index("--") if "--" in given else len(given)
     if args.command != "predict":  # Fix the run id now, so that restarted workers resume the same run.
         from trainer.runs.run import Run, new_id
@@ -201,12 +204,11 @@ def _demo(args: Namespace) -> int:
 
 
 def _check_predict_flags(args: Namespace) -> None:
-    def given(*names: str) -> list[str]:
-        return ["--" + name.replace("_", "-") for name in names if getattr(args, name, None)]
-
-    for flag in given("part", "run_id", "plan", "samples", "explain") if args.issue else ():
+    misplaced = ("part", "run_id", "plan", "samples", "explain") if args.issue else ("force", "pushgateway")
+    flag = next(("--" + name.replace("_", "-") for name in misplaced if getattr(args, name, None)), None)
+    if flag and args.issue:
         raise InputError(f"--issue stores the coming forecast of the model in service; leave out {flag}, or --issue.")
-    for flag in () if args.issue else given("force", "pushgateway"):
+    if flag:
         raise InputError(f"{flag} is for issuing a forecast; add --issue, or leave it out.")
     if not (args.issue or args.to):
         raise InputError("Name a file with --to FILE, or store the forecast in the archive with --issue.")

@@ -29,6 +29,7 @@ from trainer.storage.entries import tidy
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from trainer.recipes.check import Checked
     from trainer.recipes.issue_steps import Issued
     from trainer.runs.pool import Track
     from trainer.runs.records import Backtest, Summary
@@ -78,6 +79,13 @@ def _owning(given: JobLike, source: object) -> Job:
     if job.output:
         own_output(job)
     return job
+
+
+def check(job: JobLike, *, source: object = None) -> "Checked":
+    """Read the job's files or the `source` as training would, and return what `shardfit check --json` prints."""
+    from trainer.recipes.check import check
+
+    return check(_job(job, source), source)
 
 
 def dataset(job: JobLike | None = None, part: Part = "train", *, source: object = None) -> Any:

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 
 from trainer.recipes.check import Checked, ColumnSummary
+from trainer.words import aligned, counted
 
 
 def text(result: Checked) -> str:
     """Return the result as paragraphs: the rows, a table of columns, the counts, and any warnings."""
     step = f", with a step of {result['step']}" if result["step"] else ""
-    files = f"{result['files']:,} file{'s' * (result['files'] != 1)}"
+    files = counted(result["files"], "file")
     dropped, filled = result["dropped"], result["filled"]
     parts = {
         f"{part}, from {result['split'][part]}" if part in result["split"] else part: count
@@ -52,8 +53,7 @@ def _table(columns: Mapping[str, ColumnSummary]) -> str:
     table = [("column", "role", "type", "range", "missing")]
     for name, column in columns.items():
         table.append((name, column["role"], column["type"], _extent(column), f"{column['missing_share']:.1%}"))
-    widths = [max(map(len, cells)) for cells in zip(*table, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+    return aligned(table)
 
 
 def _extent(column: ColumnSummary) -> str:

@@ -3,6 +3,7 @@
 import json
 
 from trainer.runs.history import Listed, moment
+from trainer.words import aligned
 
 _SHOWN_SCORES = ("mase", "mse", "mae", "median_nse", "auc", "accuracy")
 _SHOWN_CHANGES, _SHOWN_CHARACTERS = 6, 40
@@ -14,16 +15,17 @@ def table(runs: list[Listed]) -> str:
         return "No runs yet."
     names = dict.fromkeys([*(run["metric"] or "" for run in reversed(runs)), *_SHOWN_SCORES])
     scores = [name for name in names if any(run["scores"].get(name) is not None for run in runs)]
-    changes = any(run["changed"] for run in runs)
-    rows = [["", "run", "started (UTC)", "status", *scores, *["changed"] * changes, "outcome"]]
+    rows = [["", "run", "started (UTC)", "status", *scores, "changed", "outcome"]]
     for run in runs:
         started = f"{moment(run['started']):%Y-%m-%d %H:%M}" if run["started"] else "-"
         values = ["-" if run["scores"].get(name) is None else f"{run['scores'][name]:.4g}" for name in scores]
-        status = run["status"] + " (validation)" * (run["part"] == "validation")
-        cells = [run["run_id"], started, status, *values, *[_changes(run)] * changes, _outcome(run)]
-        rows.append(["*" * run["current"], *cells])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        status = f"{run['status']} (validation)" if run["part"] == "validation" else run["status"]
+        rows.append(
+            ["*" if run["current"] else "", run["run_id"], started, status, *values, _changes(run), _outcome(run)]
+        )
+    if not any(run["changed"] for run in runs):
+        rows = [[*cells, outcome] for *cells, _, outcome in rows]
+    return aligned(rows)
 
 
 def _changes(run: Listed) -> str:
@@ -33,7 +35,7 @@ def _changes(run: Listed) -> str:
         return text if len(text) <= _SHOWN_CHARACTERS else f"{text[: half - 3]}...{text[-half:]}"
 
     listed = [f"{key} {shown(each['before'])} -> {shown(each['now'])}" for key, each in run["changed"].items()]
-    more = f", and {len(listed) - _SHOWN_CHANGES} more in --json" * (len(listed) > _SHOWN_CHANGES)
+    more = f", and {len(listed) - _SHOWN_CHANGES} more in --json" if len(listed) > _SHOWN_CHANGES else ""
     return ", ".join(listed[:_SHOWN_CHANGES]) + more or "-"
 
 

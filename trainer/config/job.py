@@ -104,7 +104,7 @@ class Job(JobSettings):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        for fault in faults(self):
+        if fault := next(faults(self), None):
             raise ValueError(fault)
         return self
 

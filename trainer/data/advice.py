@@ -157,10 +157,13 @@ def _remedy(job: Job, name: str) -> str:
     steps = columns.fill.get(name)
     if name in columns.target:
         as_input = name in columns.inputs and not steps and not job.masks
-        carry = f" As an input, carry it forward with columns.fill: 24 (or {{{name}: 24}} for one)." * as_input
-        return f" The target {name} is never carried forward; if a missing one has a meaning, set {default}{carry}"
-    if name in columns.static or not job.window:
-        return " Keep such rows with columns.holes: mask." * (not job.window) + f" Give a value with {default}"
+        carry = f" As an input, carry it forward with columns.fill: 24 (or {{{name}: 24}} for one)."
+        advice = f" The target {name} is never carried forward; if a missing one has a meaning, set {default}"
+        return advice + carry if as_input else advice
+    if not job.window:
+        return f" Keep such rows with columns.holes: mask. Give a value with {default}"
+    if name in columns.static:
+        return f" Give a value with {default}"
     if not steps:
         return (
             f" Carry inputs forward with columns.fill: 24 (or {{{name}: 24}} for one), or give a value with {default}"

@@ -31,7 +31,7 @@ def check_not_read(job: Job, urls: Sequence[str], inputs: Sequence[str] = ()) ->
     for key, patterns in (patterns_of(job) | {"this command": inputs}).items():
         for pattern in patterns:
             if url := storage.first_found(pattern, urls):
-                there = " If an earlier result lies there, move it away too." * bool(storage.stat(url))
+                there = " If an earlier result lies there, move it away too." if storage.stat(url) else ""
                 raise InputError(
                     f"Cannot write to {url}: {key} reads {pattern}, so a file there is one of the data files. "
                     f"Choose a place outside that.{there}"

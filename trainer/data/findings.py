@@ -9,7 +9,6 @@ from trainer.errors import check_format
 from trainer.storage import layout
 
 FORMAT = 1  # of the stored decisions
-_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -58,9 +57,3 @@ class Decisions:
 
 def _url(output: str) -> str:
     return storage.join(output, layout.TRACKING, layout.DECISIONS)
-
-
-def some(names: list[str]) -> str:
-    """Return the first few of these names for a message, and how many more there are."""
-    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
-    return ", ".join(names[:_NAMED]) + more

@@ -98,7 +98,9 @@ def _one_each(name: str, pairs: list[pa.Table], series: Series) -> pa.Array:
     """Return each series' value of a column, and refuse a series that has several."""
     found = _distinct(pairs).sort_by([("series", "ascending"), ("value", "ascending")])
     whose, values = found["series"].combine_chunks(), found["value"].combine_chunks()
-    for row in np.flatnonzero(np.diff(whose.to_numpy()) == 0)[:1].tolist():
+    repeats = np.flatnonzero(np.diff(whose.to_numpy()) == 0)
+    if len(repeats):
+        row = int(repeats[0])
         raise InputError(
             f"forecast.totals names {name!r}, which changes within the series "
             f"{show_id(series.ids[whose[row].as_py()].as_py())}: it is {values[row].as_py()!r} and "

@@ -124,10 +124,11 @@ class Origins:
             raise InputError("Say how far apart the origins are, as in --every 1y.")
         if every is None:
             return self._between(self._split.test_from, last) + 1
-        if (number := parse_number(every)) and not step.dated:
+        number = parse_number(every)
+        if number and not step.dated:
             earlier = last - number
         else:
-            earlier = moment_of("--every", every + "steps" * bool(number), last + 1, step) - 1
+            earlier = moment_of("--every", f"{every}steps" if number else every, last + 1, step) - 1
         return max(self._between(earlier, last), 1)
 
     def learning(self, origin: int) -> Split:

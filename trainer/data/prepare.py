@@ -13,7 +13,7 @@ from trainer.codec import Array
 from trainer.config import PARTS, Job, Part
 from trainer.data import examples, hashing, split, summed_series
 from trainer.data.cache import Cache, Span
-from trainer.data.findings import Finding, some
+from trainer.data.findings import Finding
 from trainer.data.frame import Frame, Series
 from trainer.data.groups import Groups
 from trainer.data.listing import Listing
@@ -27,6 +27,7 @@ from trainer.data.statistics import Measurer, Statistics
 from trainer.data.tables import show_id
 from trainer.data.timeline import EARLIEST, Clock, Step
 from trainer.errors import InputError
+from trainer.words import first_few
 
 
 class RowCounts(TypedDict):
@@ -302,7 +303,7 @@ def _wild_findings(job: Job, data: Partitioned) -> list[Finding]:
         whose = f" in the series {show_id(each['series'])}" if each["series"] else ""
         when = f" at {data.step.show(each['time'])}" if job.columns.time else ""
         files = data.joins.files_of(each["column"], np.array([each["time"]]), data.cache)
-        named.append(f"{each['column']!r} is {each['value']:.7g}{whose}{when} ({some(files) or each['place']})")
+        named.append(f"{each['column']!r} is {each['value']:.7g}{whose}{when} ({first_few(files) or each['place']})")
     if count > len(newest):
         named.append(f"and {count - len(newest):,} more")
     what = "A wild value counts" if count == 1 else f"{count:,} wild values count"

@@ -273,10 +273,8 @@ def _monthly(local: Array, usual: int) -> Iterator[Monthly]:
     months = max(1, round(usual / MONTH))
     seen = tuple(int(each) for each in np.bincount((local // DAY + 3) % 7, minlength=7) > 0)
     plain = Monthly(months, _commonest(month_of(local) % months), (), _commonest(local % DAY))
-    rolled = [
-        replace(plain, roll=roll, weekdays=weekdays)
-        for weekdays, roll in product([plain.weekdays, *[seen] * (sum(seen) == 1)], (1, -1))
-    ]
+    weeks = [plain.weekdays, seen] if sum(seen) == 1 else [plain.weekdays]  # All dates may fall on one weekday.
+    rolled = [replace(plain, roll=roll, weekdays=weekdays) for weekdays, roll in product(weeks, (1, -1))]
     for rule in (plain, *rolled):
         planned = {day: replace(rule, days=(day,)).around(local[0], local[-1]) for day in _LIKELY_DAYS}
         days, left = [], local

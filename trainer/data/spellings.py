@@ -71,7 +71,7 @@ def warning(column: str, values: pa.Array, rows: pa.Array, what: str) -> str | N
     alike = table.group_by("group", use_threads=False).aggregate([("value", "list")])["value_list"]
     pairs = [(spellings[0], spellings[1]) for spellings in alike[:_SHOWN].to_pylist()]
     shown = "; ".join(f"{_quoted(usual, other)} and {_quoted(other, usual)}" for usual, other in pairs)
-    more = f"; and {len(alike) - _SHOWN:,} more" * (len(alike) > _SHOWN)
+    more = f"; and {len(alike) - _SHOWN:,} more" if len(alike) > _SHOWN else ""
     usual, other = pairs[0]
     return (
         f"The column {column!r} has values that differ only in spelling, and count as separate {what}: {shown}{more}. "

@@ -119,14 +119,11 @@ class Tables:
         over_time += [name for name in wanted if name not in taken]
         joined = [_table(job, files, columns.time, over_time, cache) for files in listing.joined]
         plan = _table(job, listing.plan, columns.time, columns.planned, cache) if listing.plan else None
-        for tables, names, way in (
-            (static * strict, wanted, "List those to take from it under columns.static."),
-            (joined * strict, over_time, "List those to take from it under columns.features or known_future."),
-            ([plan] if plan else [], columns.planned, "A plan can only change the columns.known_future and available."),
-        ):
-            for table in (table for table in tables if not table.columns):
-                has = f"none of the columns {', '.join(names)}" if names else "no column that the job takes"
-                raise InputError(f"The table {table.name} has {has}. {way}")
+        if strict:
+            _refuse_unused(static, wanted, "List those to take from it under columns.static.")
+            _refuse_unused(joined, over_time, "List those to take from it under columns.features or known_future.")
+        if plan:
+            _refuse_unused([plan], columns.planned, "A plan can only change the columns.known_future and available.")
         static, joined = ([each for each in tables if each.columns] for tables in (static, joined))
         if strict and columns.issued and not any(table.issued for table in joined):
             unused = ", ".join(repr(name) for table in joined for name in table.unused[:20]) or "none"
@@ -162,6 +159,14 @@ def _instants(files: Sequence[DataFile], time: Sequence[str]) -> dict[str, bool]
     """Return whether each of these columns holds instants, where the Delta schemas of all the files say the same."""
     said = dict(set.intersection(*({*file.instants.items()} for file in files))) if files else {}
     return {name: list(said.values())[places[0]] for name, places in candidates(list(said), time).items()}
+
+
+def _refuse_unused(tables: Sequence[Table], names: Sequence[str], way_out: str) -> None:
+    """Raise InputError for a table that has none of the wanted columns."""
+    for table in tables:
+        if not table.columns:
+            has = f"none of the columns {', '.join(names)}" if names else "no column that the job takes"
+            raise InputError(f"The table {table.name} has {has}. {way_out}")
 
 
 def _supplied_once(tables: Sequence[Table]) -> dict[str, Table]:

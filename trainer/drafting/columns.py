@@ -9,7 +9,7 @@ from trainer.data import leaks
 from trainer.drafting import roles
 from trainer.drafting.history import History
 from trainer.drafting.profile import ColumnSample, Profile
-from trainer.drafting.proposal import Draft, some
+from trainer.drafting.proposal import Draft
 from trainer.drafting.tables import TableColumns
 from trainer.errors import InputError
 from trainer.formats import totals
@@ -17,6 +17,7 @@ from trainer.formats.cells import matching
 from trainer.formats.values.numbers import number
 from trainer.formats.values.times import PARTS
 from trainer.monitoring import log
+from trainer.words import first_few
 
 INPUTS = ("features", "static", "known_future")
 _CALENDAR_NAMES = {*PARTS, "weekday", "dayofweek", "day_of_week", "dow"} - {"min"}
@@ -92,7 +93,9 @@ def _choose_target(draft: Draft, columns: ColumnSample, history: History | None)
                 )
             return
     wide = " If each of them is a series, add --set data.wide=series." if history and not draft.names("series") else ""
-    raise InputError(f"Cannot tell which column to predict: {some(names)}. Add --set columns.target=NAME.{wide}")
+    raise InputError(
+        f"Cannot tell which column to predict: {first_few(names, 12)}. Add --set columns.target=NAME.{wide}"
+    )
 
 
 def propose_inputs(draft: Draft, columns: ColumnSample, history: History | None, tables: TableColumns) -> None:
@@ -106,7 +109,8 @@ def propose_inputs(draft: Draft, columns: ColumnSample, history: History | None,
         reasons |= dict.fromkeys(twins, "the target in other units")
     if history and history.step.dated:
         reasons |= {name: "parts of the time" for name in reasons if name.lower() in _CALENDAR_NAMES}
-    placed = draft.names(*INPUTS, "keep", "target", "baseline", "available", *["weight"] * (history is None))
+    placing = [*INPUTS, "keep", "target", "baseline", "available"]
+    placed = draft.names(*placing, "weight") if history is None else draft.names(*placing)
     profiles, reasons = tables.profiles | profiles, tables.reasons | reasons | dict.fromkeys(tables.ahead)
     reasons = {name: reasons[name] for name in (*columns.profiles, *reasons) if name in reasons}  # in the files' order
     free = [name for name, reason in reasons.items() if not reason and name not in (*placed, *tables.static)]
@@ -136,8 +140,9 @@ def propose_inputs(draft: Draft, columns: ColumnSample, history: History | None,
     features = [name for name in reasons if name not in placed and (looks_back if name in targets else name in free)]
     remark = "Its own past." if looks_back else ""
     if looks_back and set(features) - set(targets):
-        plan = " To use a plan, add its rows with an empty target, and draft again." * (not draft.names("known_future"))
-        remark = f"Seen in the past only.{plan}"
+        remark = "Seen in the past only."
+        if not draft.names("known_future"):
+            remark += " To use a plan, add its rows with an empty target, and draft again."
     draft.propose("columns.features", features, remark)
     _list_left_out(draft, {**columns.unread, **reasons}, profiles)
     used = {name: profiles[name] for name in draft.names(*INPUTS, "target") if name in profiles}
@@ -159,7 +164,7 @@ def _list_left_out(draft: Draft, reasons: Mapping[str, str | None], profiles: Ma
     lines = [f"{reason}: {', '.join(names)}." for reason, names in groups.items()]
     draft.remarks["columns"] = " ".join([draft.remarks.get("columns", ""), *lines]).strip()
     for reason, names in groups.items():
-        log.warning(f"{reason}: {some(names)}.")
+        log.warning(f"{reason}: {first_few(names, 12)}.")
 
 
 def propose_reading(draft: Draft, used: Mapping[str, Profile], over_time: object) -> None:

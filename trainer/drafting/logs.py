@@ -13,9 +13,10 @@ from trainer.data.timeline import Step
 from trainer.drafting import roles
 from trainer.drafting.history import History
 from trainer.drafting.profile import ColumnSample
-from trainer.drafting.proposal import Draft, some
+from trainer.drafting.proposal import Draft
 from trainer.errors import InputError
 from trainer.monitoring import log
+from trainer.words import first_few
 
 _THINGS = {"shop", "store", "branch", "outlet", "site", "station", "location", "warehouse", "meter", "sensor", "device"}
 _THINGS |= {"machine", "item", "product", "article", "sku", "stock", "series"}
@@ -222,7 +223,7 @@ def finish_aggregate(draft: Draft, history: History) -> None:
         ways = {name: way for name, way in draft.get("data.aggregate").items() if name in used}
         ways |= {name: "last" for name in draft.names("target") if name not in ways}
         draft.section("data")["aggregate"] = ways
-        taken = some([f"the {way} of {name}" for name, way in ways.items()])
+        taken = first_few([f"the {way} of {name}" for name, way in ways.items()], 12)
         log.warning(f"Took {taken} in each step. For another way, add --set 'data.aggregate={{NAME: WAY}}'.")
     for name in draft.names("target"):
         if (

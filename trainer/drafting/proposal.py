@@ -1,6 +1,5 @@
 """A draft collects the proposed settings of a job beside those that the user has set."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -83,8 +82,3 @@ def validated(kind: type[_Section], settings: dict[str, Any], what: str = "Canno
         return kind.model_validate(settings)
     except ValidationError as error:
         raise InputError(f"{what}: {document.explain(error, kind)}") from None
-
-
-def some(names: Sequence[str]) -> str:
-    """Return the first 12 names for a message, with a count of the others."""
-    return ", ".join(names[:12]) + (f" and {len(names) - 12:,} more" if len(names) > 12 else "")

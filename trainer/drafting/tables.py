@@ -77,7 +77,8 @@ def table_columns(
             reason = "ids or free text" if is_name else roles.unused(name, profile, table.columns)
             reason = "a column of several static tables" if uses[name] > 1 else reason
             result.profiles[name], result.reasons[name] = profile, reason
-            result.static += [name] * (not reason)
+            if not reason:
+                result.static.append(name)
     for table in joined:
         if history:
             remark = "When each row of a joined table became known. An example sees only what was issued by its origin."

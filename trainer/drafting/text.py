@@ -18,7 +18,7 @@ def as_yaml(draft: Draft) -> str:
 
 
 def _lines(settings: Mapping[str, Any], draft: Draft, section: str = "") -> Iterator[str]:
-    indent = "  " * bool(section)
+    indent = "  " if section else ""
     for key, value in settings.items():
         yield from _comment(draft.remarks.get(f"{section}.{key}".lstrip("."), ""), indent)
         line = f"{indent}{_flow(key)}: {_flow(value)}"

@@ -24,6 +24,11 @@ class Field:
         """Return the shape for one example, without the axis of a list's items."""
         return tuple(size for size in (self.reach.steps, self.width) if size is not None)
 
+    @property
+    def full_shape(self) -> tuple[int | None, ...]:
+        """Return the shape for one example, with a last axis of any length for a list's items."""
+        return (*self.shape, None) if self.is_list else self.shape
+
 
 def numbers_of(job: Job, group: Group) -> tuple[str, ...]:
     """Return the number columns that a group packs into one tensor, in order."""

@@ -18,6 +18,7 @@ from trainer.data.prepare import Prepared
 from trainer.data.tables import show_id
 from trainer.forecasts import tables
 from trainer.monitoring import log
+from trainer.words import counted
 
 _NAMED = 3  # series or rows in a log line
 
@@ -131,8 +132,9 @@ class Coverage:
 
     def _message(self, reason: Reason) -> str:
         tally = self._tallies[reason]
-        what = f"{tally.count:,} {'series' if self._job.window else 'row' if tally.count == 1 else 'rows'}"
-        what += f" ({'; '.join(tally.named)}{'; ...' * (tally.count > len(tally.named))})"
+        what = f"{tally.count:,} series" if self._job.window else counted(tally.count, "row")
+        more = "; ..." if tally.count > len(tally.named) else ""
+        what += f" ({'; '.join(tally.named)}{more})"
         what = "the data" if self._job.window and not self._job.columns.series else what
         outcome = "No prediction" if reason.left_out else "Predicted"
         return f"{outcome} for {what}: {reason.naming(tally.columns)}. {reason.remedy}"

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from trainer import limits
 from trainer.errors import InputError, suggestion
+from trainer.words import first_few
 
 
 @functools.lru_cache(maxsize=1024)
@@ -53,7 +54,7 @@ def locate(
     found = candidates(names, wanted)
     for name in needed:
         if name not in found:
-            header = ", ".join(repr(each.strip()[:40]) for each in names[:40]) + ", ..." * (len(names) > 40)
+            header = first_few([repr(each.strip()[:40]) for each in names], 40)
             near = suggestion(name, (each.strip()[:200] for each in names))
             way = (remedies or {}).get(name, "") if found else advice
             raise InputError(f"{where} has no column {name!r}.{near} Its columns are {header}.{way}")

@@ -176,6 +176,6 @@ def _labels(where: str, names: Sequence[str], data: Data) -> dict[int, str]:
                     "correct it, set data.time_format, or name it under columns.keep."
                 )
     if not labels:
-        way = "give their spelling as data.time_format, or " * (data.wide == "time")
+        way = "give their spelling as data.time_format, or " if data.wide == "time" else ""
         raise InputError(f"{where} has no column for each {data.wide}; {way}remove data.wide.")
     return labels

@@ -147,7 +147,7 @@ class Learner:
         own = preprocessing.fit(replace(self.prepared, job=job))
         self.newcomers = candidate = Candidate("new series", NEWCOMERS, job)
         network = self.members.fit(candidate, self.worker, own).network
-        return Member(candidate.scope, network, own_scaling=Scaling(job, own, self._empty.scaling.tables))
+        return Member(candidate.scope, network, own_scaling=Scaling(job, own, self._empty.scaling.lookups))
 
 
 def _leaderboard(held_out: HeldOut | None, tried: Sequence[tuple[Candidate, Tried]]) -> list[Standing]:

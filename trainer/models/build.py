@@ -1,12 +1,11 @@
 """This module builds a network of any kind. A new kind needs its traits in `config/kinds.py`, and a line here."""
 
-import contextlib
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
-from unittest import mock
 
+from trainer import internals
 from trainer.models import ensemble, forecaster, lstm, mlp, own
 from trainer.models.linear import Linear
 from trainer.models.naive import SeasonalNaive
@@ -40,12 +39,14 @@ def build(spec: Spec, portable: bool = False) -> Network:
     keras.config.set_dtype_policy("float32" if portable else train.precision)
     try:
         builder = own.build if spec.kind.own else _BUILDERS[spec.kind.name]
-        with _seeded(train.seed):
+        with internals.own_seeds_for_keras():
+            random.seed(train.seed)
+            keras.utils.set_random_seed(train.seed)
             members = [builder(spec) for _ in range(spec.model.members)]
             model = ensemble.of(members, spec)
     finally:
         keras.config.set_dtype_policy(policy)
-    for layer in model._flatten_layers():
+    for layer in internals.layers_in(model):
         if hasattr(layer, "use_cudnn") and (portable or train.xla):  # XLA cannot compile the cuDNN op
             layer.use_cudnn = False
         elif isinstance(layer, keras.layers.LSTM | keras.layers.GRU):
@@ -66,23 +67,6 @@ def _without_cudnn_if_masked(layer: Any) -> None:
         return inner_loop(sequences, initial_state, mask, training)
 
     layer.inner_loop = checked
-
-
-@contextlib.contextmanager
-def _seeded(seed: int) -> Iterator[None]:
-    """Seed every random generator, and give Keras one of its own for the layers that are made in the block.
-
-    Keras would take their seeds from Python's shared generator. Any other thread may draw from that, as a cloud's
-    client does before a retry, and the first weights would then differ from run to run.
-    """
-    generator = random.Random()
-    with (
-        mock.patch("keras.src.random.seed_generator.python_random", generator),
-        mock.patch("keras.src.utils.rng_utils.random", generator),  # so that `set_random_seed` seeds it
-    ):
-        random.seed(seed)
-        keras.utils.set_random_seed(seed)
-        yield
 
 
 def portable(network: Network) -> Network:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from trainer import internals
 from trainer.codec import Weights
 from trainer.data.prepare import Prepared
 from trainer.models import ensemble, new_series, window_sizes
@@ -40,7 +41,7 @@ class Network:
         self.pieces = getattr(model, "pieces", None)
         self._variables = named_variables(model)
         self.trainable, self.state = Packed(self._with_role("trainable")), Packed(self._with_role("state"))
-        layers, names = model._flatten_layers(), {id(each): name for name, each in self.trainable.variables.items()}
+        layers, names = internals.layers_in(model), {id(each): name for name, each in self.trainable.variables.items()}
         self.lazy = {names[id(each.embeddings)]: each for each in layers if getattr(each, "lazy_input", None)}
         self.eager = Packed({name: each for name, each in self.trainable.variables.items() if name not in self.lazy})
         self._shared_seeds = {id(seed) for each in layers if isinstance(each, Dropout) for seed in each.variables}

@@ -72,7 +72,7 @@ def _gives_shares(spec: Spec, model: Any) -> bool:
     """
     generator, batch = np.random.RandomState(0), {}
     for name, field in spec.fields.items():
-        size = (_PROBES, *field.shape, *[2] * field.is_list)
+        size = (_PROBES, *field.shape, 2) if field.is_list else (_PROBES, *field.shape)
         values = (
             generator.randint(spec.categories[name], size=size) if name in spec.categories else generator.randn(*size)
         )

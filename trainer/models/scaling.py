@@ -17,8 +17,8 @@ from trainer.models.outputs import Outputs, rescaled
 from trainer.tensorflow_import import keras, tf
 
 
-class Tables:
-    """Tables make the lookup tables of one graph and keep them, since they must be saved with it."""
+class Lookups:
+    """Lookups make the lookup tables of one graph and keep them, since they must be saved with it."""
 
     def __init__(self) -> None:
         self.made: list[Any] = []
@@ -36,10 +36,10 @@ class Tables:
 class Scaling:
     """A Scaling turns raw columns into a network's inputs, and the network's outputs into real units."""
 
-    def __init__(self, job: Job, preprocessing: Preprocessing, tables: Tables | None = None) -> None:
-        self.job, self.preprocessing, self.tables = job, preprocessing, tables or Tables()
-        self._vocabularies = {name: self.tables.places(words) for name, words in preprocessing.vocabularies.items()}
-        self._series = self.tables.places(preprocessing.series["series"].to_pylist() if job.scaling.per_series else ())
+    def __init__(self, job: Job, preprocessing: Preprocessing, lookups: Lookups | None = None) -> None:
+        self.job, self.preprocessing, self.lookups = job, preprocessing, lookups or Lookups()
+        self._vocabularies = {name: self.lookups.places(words) for name, words in preprocessing.vocabularies.items()}
+        self._series = self.lookups.places(preprocessing.series["series"].to_pylist() if job.scaling.per_series else ())
 
     def with_effects(self, effects: Effects) -> "Scaling":
         """Return a scaling with the same lookup tables and these effects of special days: this one, if it has them."""

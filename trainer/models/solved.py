@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from trainer import internals
 from trainer.codec import Array
 from trainer.data import hashing
 from trainer.models.spec import Spec
@@ -74,7 +75,7 @@ class Solved(keras.layers.Layer):  # type: ignore[misc]
 
 def members_of(model: Any) -> list[Solved]:
     """Return a model's solved layers, one for each member, each with a seed of its own."""
-    layers = [each for each in model._flatten_layers() if isinstance(each, Solved)]
+    layers = [each for each in internals.layers_in(model) if isinstance(each, Solved)]
     for number, layer in enumerate(layers):
         layer.seed = layer.spec.job.train.seed + number
     return layers

@@ -71,7 +71,7 @@ class Spec:
         if kind.recent and job.continues_targets and not _has_lists_over_time(fields):
             fields = _shortened(fields, job, _recent_steps(job, preprocessing), kind)
         inputs = {
-            name: keras.Input((*each.shape, *[None] * each.is_list), dtype=each.dtype, ragged=each.is_list, name=name)
+            name: keras.Input(each.full_shape, dtype=each.dtype, ragged=each.is_list, name=name)
             for name, each in fields.items()
         }
         categories = {

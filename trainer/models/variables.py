@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from trainer import internals
 from trainer.codec import Array, Weights
 from trainer.tensorflow_import import tf
 
@@ -29,7 +30,7 @@ def named_variables(model: Any) -> dict[str, tuple[Any, Role]]:
 def _walk(layer: Any, path: str, role: Role) -> Iterator[tuple[str, Any, Role]]:
     if role != "source":
         role = "source" if getattr(layer, "from_source", False) else role if layer.trainable else "frozen"
-    children = layer._flatten_layers(include_self=False, recursive=False)
+    children = internals.children_of(layer)
     for name, child in zip(_unique([_stable_name(child) for child in children]), children, strict=True):
         yield from _walk(child, f"{path}{name}/", role)
     for variable in layer.variables:  # a child's were found first

@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
+from trainer import internals
 from trainer.data.examples import Reach
 from trainer.features.inputs import Field
 from trainer.pipeline.gather import Batch, unnest, values_per_example
@@ -24,7 +24,7 @@ def flat_fields(fields: Mapping[str, Field]) -> dict[str, Any]:
     """Return the specs of a batch's dense tensors. A list is padded and has its lengths, so a batch can be cut."""
     specs = {}
     for name, field in fields.items():
-        specs[name] = tf.TensorSpec((None, *field.shape, *[None] * field.is_list), field.dtype)
+        specs[name] = tf.TensorSpec((None, *field.full_shape), field.dtype)
         if field.is_list:
             specs[name + _LENGTHS] = tf.TensorSpec((None, *field.shape), "int32")
     return specs
@@ -33,9 +33,7 @@ def flat_fields(fields: Mapping[str, Field]) -> dict[str, Any]:
 def tensor_specs(fields: Mapping[str, Field]) -> dict[str, Any]:
     """Return the signature of a function that takes these fields, with lists as RaggedTensors."""
     return {
-        name: (tf.RaggedTensorSpec if each.is_list else tf.TensorSpec)(
-            (None, *each.shape, *[None] * each.is_list), each.dtype
-        )
+        name: (tf.RaggedTensorSpec if each.is_list else tf.TensorSpec)((None, *each.full_shape), each.dtype)
         for name, each in fields.items()
     }
 
@@ -198,15 +196,12 @@ class Sharded:
         """Return an iterator that gives each of the strategy's replicas its share of every step.
 
         Nothing here needs tf.data's autotuning, and its thread can miss the signal to stop. Dropping the iterator then
-        waits until the thread next wakes, for up to a minute. No option reaches the datasets that TensorFlow makes
-        for the devices, so the function that makes them is wrapped.
+        waits until the thread next wakes, for up to a minute.
         """
-        from tensorflow.python.data.ops import multi_device_iterator_ops as devices
-
-        untuned, make = tf.data.Options(), devices._create_device_dataset
+        untuned = tf.data.Options()
         untuned.autotune.enabled = False
         options = tf.distribute.InputOptions(experimental_per_replica_buffer_size=4)
-        with mock.patch.object(devices, "_create_device_dataset", lambda *given: make(*given).with_options(untuned)):
+        with internals.options_for_device_datasets(untuned):
             return iter(strategy.experimental_distribute_dataset(self.dataset, options))
 
     @property

@@ -8,7 +8,7 @@ import numpy as np
 from trainer.config import Job
 from trainer.data import advice, examples
 from trainer.data.leaks import find_leaks
-from trainer.data.listing import list_files
+from trainer.data.listing import list_files, list_tables
 from trainer.data.partition.pieces import empty
 from trainer.data.prepare import Prepared, RowCounts, prepare
 from trainer.features import preprocessing
@@ -35,9 +35,9 @@ class Checked(RowCounts):
     errors: list[str]  # what would stop training although the data could be read
 
 
-def check(job: Job) -> Checked:
-    """Prepare the job's data as training would, and return what was found."""
-    prepared = prepare(job, list_files(job))
+def check(job: Job, source: object = None) -> Checked:
+    """Prepare the job's files, or a Python `source`, as training would, and return what was found."""
+    prepared = prepare(job, list_files(job) if source is None else list_tables(job), source=source)
     errors = [advice.why_empty(prepared, part) for part in advice.empty_parts(prepared)[:1]]
     if not errors:
         preprocessing.fit(prepared)  # refuses scalers and classes that do not fit

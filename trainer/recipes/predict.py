@@ -263,8 +263,11 @@ def prepare_for(
         reading = reading.model_copy(update={"data": data, "split": parts})
     listing = Listing.from_json(team.from_chief(lambda: list_files(reading, plan).to_json()))
     listing = replace(listing, is_complete=not files)
-    for to in set(destinations) & {file.url for file in listing.all_files + trained.listing().files}:
-        raise InputError(f"{to} is one of the data files; write the predictions where data.files does not look.")
+    taken = set(destinations) & {file.url for file in listing.all_files + trained.listing().files}
+    if taken:
+        raise InputError(
+            f"{min(taken)} is one of the data files; write the predictions where data.files does not look."
+        )
     with log.progress("Reading the files"):
         prepared = prepare(reading, listing, team, resolved=Resolved(trained.step, split))
     for note in prepared.notes if team.is_chief else ():

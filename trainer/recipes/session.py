@@ -21,6 +21,7 @@ from trainer.monitoring.metrics import Metrics
 from trainer.runs import attempts
 from trainer.runs.run import Run, SupersededError, new_id
 from trainer.runs.start import Opened, check_run, open_run
+from trainer.words import counted
 
 if TYPE_CHECKING:
     from trainer.training.worker import Worker
@@ -77,7 +78,7 @@ class Session:
             prepared = prepare(self.job, listing, self.team)
         data, seconds = prepared.row_counts, time.time() - began
         counts = ", ".join(f"{count:,} {part}" for part, count in data["examples"].items())
-        files = f"{data['files']:,} file{'s' * (data['files'] != 1)}"
+        files = counted(data["files"], "file")
         message = f"Prepared {data['rows']:,} rows of {files} in {seconds:.1f} s: {counts} examples"
         if self.team.is_chief:
             log.info(message, seconds=seconds, **data)

@@ -104,7 +104,9 @@ def _series_scores(scores: Scores) -> Mapping[str, Mapping[str, object]]:
 def _worst_series(job: Job, table: pa.Table) -> dict[str, Mapping[str, object]]:
     order = ("accuracy", "ascending") if job.classifies else ("mae", "descending")
     rows = table.sort_by([order])[:_WORST_SERIES].to_pylist() if job.columns.series else []
-    return {row["series"] + f" · {row['target']}" * (len(job.columns.target) > 1): row for row in rows}
+    if len(job.columns.target) > 1:
+        return {f"{row['series']} · {row['target']}": row for row in rows}
+    return {row["series"]: row for row in rows}
 
 
 def _drifting(measured: Drift | None) -> dict[str, ColumnDrift]:

@@ -8,6 +8,7 @@ from trainer.runs.records import Backtest, Summary
 from trainer.runs.run import Run
 from trainer.scoring.evaluate import difference_text, paired, roughness_text
 from trainer.scoring.metrics import Scores, leading_scores, score_of
+from trainer.words import first_few
 
 _SHOWN = 5
 
@@ -43,7 +44,7 @@ def known_text(names: Sequence[str]) -> str:
     """Say that the scores rest on the final values of these known-future inputs, or nothing if there are none."""
     if not names:
         return ""
-    shown = ", ".join(names[:_SHOWN]) + (f" and {len(names) - _SHOWN:,} more" if len(names) > _SHOWN else "")
+    shown = first_few(names, _SHOWN)
     return f"The scores take {shown} as known exactly. For an input that is itself a forecast, see columns.issued."
 
 

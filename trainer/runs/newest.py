@@ -18,13 +18,14 @@ from trainer.codec import Array
 from trainer.config.times import DAY
 from trainer.data import hashing, spellings
 from trainer.data.cache import entry_name
-from trainer.data.findings import Finding, Span, some
+from trainer.data.findings import Finding, Span
 from trainer.data.like_times import like_times, on_holiday
 from trainer.data.prepare import Prepared
 from trainer.data.tables import show_id
 from trainer.forecasts.origins import FileNames, data_end
 from trainer.runs.recent import NO_FILE, Recent, at_places, names_of, times_of
 from trainer.runs.signs import BROKEN, SIGNS, SURE, Column, Marks
+from trainer.words import first_few
 
 _FORMAT = 2  # of a task's result
 _FEWEST_IN_FILE = 3  # A file with fewer values is judged only with the others at its times.
@@ -138,14 +139,14 @@ class Check:
     def _files(self, name: str, rows: pa.Table) -> str:
         """Name the files that have these values or, if they have not arrived, the newest that have any."""
         if urls := self._prepared.partitioned.joins.files_of(name, rows["time"].to_numpy(), self._prepared.cache):
-            return some(urls)
+            return first_few(urls)
         files = np.setdiff1d(rows["file"].to_numpy(), NO_FILE)
         if not len(files):
             every = pa.concat_tables(each["signs"] for each in self._results).filter(pc.field("file") != NO_FILE)
             times = every["time"].to_numpy()
             later = times[times >= rows["time"].to_numpy().min()].min(initial=times.max(initial=0))
             files = np.unique(every["file"].to_numpy()[times == later])
-        return some(sorted(FileNames(self._prepared).of(files).to_pylist())) or "The data"
+        return first_few(sorted(FileNames(self._prepared).of(files).to_pylist())) or "The data"
 
     def _respelt(self, shards: Sequence[_Ids]) -> Iterator[Finding]:
         """Find new ids in place of old ones: many at once, or one that is only spelt otherwise."""
@@ -170,7 +171,7 @@ class Check:
         ours, olds = new["id"][shown].as_py(), absent["id"].to_pylist()
         theirs = olds[twins[shown].as_py()] if twins[shown].is_valid else difflib.get_close_matches(ours, olds, 1, 0)[0]
         first, last = (int(each(times[at[rows]])) for each in (np.min, np.max))
-        files = some(sorted(FileNames(self._prepared).of(np.unique(new["file"].to_numpy()[rows])).to_pylist()))
+        files = first_few(sorted(FileNames(self._prepared).of(np.unique(new["file"].to_numpy()[rows])).to_pylist()))
         yield Finding(
             f"{files}: {step.show_span(first, last)}, new ids have taken the place of the usual ones, as "
             f"{show_id(ours)} has of {show_id(theirs)}. If they are the same series, map them with columns.recode.",

@@ -16,7 +16,7 @@ import numpy as np
 from trainer.cluster.team import Team
 from trainer.config.times import DAY, MILLION
 from trainer.data.examples import window_of
-from trainer.data.findings import Decisions, Finding, some
+from trainer.data.findings import Decisions, Finding
 from trainer.data.prepare import Prepared
 from trainer.data.tables import show_id
 from trainer.errors import InputError
@@ -29,6 +29,7 @@ from trainer.runs.newest import Check
 from trainer.runs.revisions import Moved, Revisions
 from trainer.runs.slices import Origin, Slices
 from trainer.runs.trained import Trained
+from trainer.words import first_few
 
 _RECENT_ISSUES = 15
 
@@ -105,7 +106,7 @@ class Night:
         newest = max(file.modified for file in files if file.url not in empty)
         just_come = [file.url for file in files if file.url in empty and file.modified >= newest]
         if len(just_come) >= steps_due:
-            yield Finding(f"{some(just_come)}: there are no rows, so the data still ends at {end}.")
+            yield Finding(f"{first_few(just_come)}: there are no rows, so the data still ends at {end}.")
             return
         if not self._stored:
             return
@@ -114,7 +115,7 @@ class Night:
         usual = (np.median(gaps) if len(gaps) else max(step.length, DAY)) if step.dated else DAY
         is_late = (time.time() - last.entry.modified) * MILLION > max(due * step.dated, usual) - usual / 2
         come = [file.url for file in reversed(files) if file.modified > last.entry.modified]
-        despite = f" Nothing newer is in {some(come)}." if come else ""
+        despite = f" Nothing newer is in {first_few(come)}." if come else ""
         if last.name == name_of(origin, step):
             if is_late:
                 yield Finding(f"The data is stale: it still ends at {end}, as it did at the last issue.{despite}")

@@ -173,7 +173,8 @@ def _check_shared_output(run: Run, team: Team) -> None:
 def _check_same_job(job: Job, team: Team) -> None:
     jobs = team.gather(_learning(job))
     for rank, other in enumerate(jobs):
-        for key, chiefs, theirs in differences(jobs[0], other):
+        if difference := next(differences(jobs[0], other), None):
+            key, chiefs, theirs = difference
             raise InputError(
                 f"{key} is {chiefs!r} on the chief and {theirs!r} on worker {rank}; give all the same job."
             )

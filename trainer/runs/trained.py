@@ -33,8 +33,9 @@ def training_end(split: Split, last_time: int) -> int:
 def task_of(job: Job) -> dict[str, str]:
     """Return what a job predicts, in words. A model of a job that differs in any of it answers another question."""
     columns, window = job.columns, job.window
+    kind = " (a category)" if job.classifies else ""
     return {
-        "target": ", ".join(repr(name) + " (a category)" * job.classifies for name in sorted(columns.target)),
+        "target": ", ".join(repr(name) + kind for name in sorted(columns.target)),
         "series key": ", ".join(map(repr, columns.series)) or "none",
         "columns.available": repr(columns.available) if columns.available else "none",
         "window's lead or horizon": f"lead {window.lead} and horizon {window.horizon}" if window else "none",

@@ -50,7 +50,8 @@ def _holds_out_what_it_learnt(prepared: Prepared, old: Trained) -> bool:
 def _obstacle(prepared: Prepared, old: Trained) -> str | None:
     """Return why the run cannot start from the old model, or None if it can."""
     job = prepared.job
-    for key, before, after in differences(_shape(old.job), _shape(job)):
+    if difference := next(differences(_shape(old.job), _shape(job)), None):
+        key, before, after = difference
         return f"{key} was {before!r}, and is now {after!r}"
     if own_code_changed(job, old.run):
         return f"the code of {job.kind.name} has been edited"

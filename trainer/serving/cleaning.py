@@ -12,7 +12,7 @@ from trainer.config import Job
 from trainer.data.examples import window_of
 from trainer.formats.values.numbers import LAST_COMMA, PLAIN, marker_values, number
 from trainer.formats.values.texts import HARD_SPACE, SPACE, plain_word
-from trainer.models.scaling import Tables
+from trainer.models.scaling import Lookups
 from trainer.serving.interface import Interface
 from trainer.tensorflow_import import tf
 
@@ -28,12 +28,12 @@ class FlatColumns:
 class Cleaner:
     """A Cleaner applies the missing markers, `recode`, the bounds, `fill` and `defaults` to a batch of raw columns."""
 
-    def __init__(self, job: Job, interface: Interface, tables: Tables) -> None:
+    def __init__(self, job: Job, interface: Interface, lookups: Lookups) -> None:
         self._job, self._fields = job, interface.fields
         self._recodes = {}
         for name, field in self._fields.items():
             if field.dtype == "string" and (changes := self._text_changes(name)):
-                self._recodes[name] = tables.places(list(changes)), list(changes.values())
+                self._recodes[name] = lookups.places(list(changes)), list(changes.values())
 
     def __call__(self, raw: FlatColumns) -> FlatColumns:
         """Return the batch as the data path would have prepared it."""

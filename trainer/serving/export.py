@@ -9,7 +9,7 @@ from typing import Any
 from trainer.models.network import Network
 from trainer.models.outputs import Outputs
 from trainer.models.predictor import Predictor
-from trainer.models.scaling import Tables
+from trainer.models.scaling import Lookups
 from trainer.models.variables import named_variables
 from trainer.pipeline.datasets import ragged, tensor_specs
 from trainer.serving.cleaning import Cleaner, FlatColumns
@@ -28,8 +28,8 @@ def export(predictor: Predictor, folder: Path) -> list[Pretrained]:
     Under `columns.holidays`, `serve_without_holidays(columns)` is the same as if no holiday lay ahead.
     """
     predictor, job = predictor.portable(), predictor.job
-    interface, tables = Interface.of(job), Tables()
-    cleaner = Cleaner(job, interface, tables)
+    interface, lookups = Interface.of(job), Lookups()
+    cleaner = Cleaner(job, interface, lookups)
 
     def serve_prepared(columns: Mapping[str, Any], holidays: bool) -> dict[str, Any]:
         outputs = predictor.function(dict(columns), tf.constant(holidays))
@@ -53,7 +53,7 @@ def export(predictor: Predictor, folder: Path) -> list[Pretrained]:
 
     module, by_column = tf.Module(), [tensor_specs(interface.fields)]
     module.weights = [each.value for member in predictor.members for each in member.network.model.variables]
-    module.tables = tables.made + predictor.scaling.tables.made
+    module.tables = lookups.made + predictor.scaling.lookups.made
     traced = tf.function(input_signature=by_column, autograph=False)
     module.serve, module.serve_prepared = traced(serve), traced(lambda columns: serve_prepared(columns, True))
     if job.columns.holidays:

@@ -16,6 +16,7 @@ from google.auth.credentials import AnonymousCredentials
 from google.cloud.storage import Client
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 
+from trainer import internals
 from trainer.errors import AccessError, InputError, ShardfitError
 from trainer.storage.retries import is_passing, request_timeout, retry
 
@@ -63,13 +64,14 @@ def _connect(emulator: str | None, process: int) -> Any:
         address = emulator if "://" in emulator else f"http://{emulator}"
         options = {"api_endpoint": address}
         connected = Client(project=None, credentials=AnonymousCredentials(), client_options=options)
-        connected._http.trust_env = False  # An emulator is never reached through a proxy.
     else:
         connected = Client(project=None)
-    if not connected._http.is_mtls:
+    session, token_session = internals.sessions_of(connected)
+    session.trust_env = not emulator  # An emulator is never reached through a proxy.
+    if not session.is_mtls:
         for scheme in ("http://", "https://"):
-            connected._http.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=_CONNECTIONS))
-    connected._http._auth_request.session.hooks["response"].append(_raise_if_passing)
+            session.mount(scheme, requests.adapters.HTTPAdapter(pool_maxsize=_CONNECTIONS))
+    token_session.hooks["response"].append(_raise_if_passing)
     return connected
 
 

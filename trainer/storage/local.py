@@ -146,7 +146,7 @@ class LocalStore:
 
     def children(self, folder: str, limit: int | None = None) -> list[str]:
         """Return at most `limit` of the names directly in a folder, unsorted. Those of sub-folders end in `/`."""
-        return [item.name + "/" * os.path.isdir(item) for item in _scan(folder)[:limit]]
+        return [f"{item.name}/" if os.path.isdir(item) else item.name for item in _scan(folder)[:limit]]
 
     def walk(self, folder: str, start: str = "", enter: Callable[[str], bool] | None = None) -> Iterator[Entry]:
         """Yield the files below a folder, following links, and skipping the sub-folders that `enter` refuses."""

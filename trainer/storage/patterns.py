@@ -12,7 +12,8 @@ from trainer.storage import strays
 from trainer.storage.entries import DataFile, Entry, is_remote, join, tidy
 from trainer.storage.globs import DATA_SUFFIX, WILDCARD, Glob, is_hidden
 from trainer.storage.operations import stat, store_of
-from trainer.storage.tables import Tables, live_files, possible_table
+from trainer.storage.tables import TableVersions, live_files, possible_table
+from trainer.words import first_few
 
 if TYPE_CHECKING:
     from trainer.storage.delta import Snapshot
@@ -79,7 +80,7 @@ def find_files(
     read a Delta table at one version.
     """
     excluded = tuple(tidy(url).rstrip("/") + "/" for url in exclude)
-    tables, searches = Tables(earlier), []
+    tables, searches = TableVersions(earlier), []
     for pattern in patterns:
         searches.append(found := _search(_Pattern(pattern), ready_marker, excluded, tables))
         if not (files := [file for file in found.files if not f"{file.url}/".startswith(excluded)]):
@@ -134,7 +135,7 @@ def _ready(searches: Sequence[_Found], marker: str | None, key: str) -> dict[str
                 late.add(file.url)
     if waiting := list(late - ready.keys()):
         message = (
-            f"{key}: {strays.listed(waiting)} came after the {marker} above, and must wait for the next. "
+            f"{key}: {first_few(sorted(waiting))} came after the {marker} above, and must wait for the next. "
             f"If the delivery is complete, write {marker} again."
         )
         if not ready:
@@ -192,7 +193,7 @@ def _walk(pattern: _Pattern, excluded: tuple[str, ...], possible_tables: set[str
         yield entry
 
 
-def _search(pattern: _Pattern, marker: str | None, excluded: tuple[str, ...], tables: Tables) -> _Found:
+def _search(pattern: _Pattern, marker: str | None, excluded: tuple[str, ...], tables: TableVersions) -> _Found:
     """List the files, strays and ready markers of one pattern. In a Delta table, only the live files count."""
     found, possible_tables = _Found(pattern), set[str | None]()
     for entry in [pattern.file] if pattern.file else _walk(pattern, excluded, possible_tables):
@@ -228,7 +229,8 @@ def _keep_live(found: _Found, table: "Snapshot") -> None:
     whole = pattern.takes(table.url)  # If so, partitions whose names begin with _ are read too.
     live = live_files(table, lambda url: whole or pattern.matches(url), inside)
     if others := [file.url for file in inside if DATA_SUFFIX.search(file.url) and not _OF_A_TABLE.search(file.url)]:
-        log.warning(f"Not reading {strays.listed(others)}: only its log says what is in the Delta table {table.url}.")
+        unread = first_few(sorted(others))
+        log.warning(f"Not reading {unread}: only its log says what is in the Delta table {table.url}.")
     found.files = [file for file in found.files if not file.url.startswith(start)] + live
     found.strays = [file for file in found.strays if not file.url.startswith(start)]
     found.tables.append(f"version {table.version} of the Delta table {table.url}")

@@ -271,9 +271,10 @@ def _cause(error: Exception) -> str:
     """Return a failure in one short line, without the query of any URL: it may hold a secret."""
     text, _, debug = str(error).partition("\n\nDebug source")
     if status := status_of(error):
-        details = ["token request"] * ("token request" in text)
+        details = ["token request"] if "token request" in text else []
         details += re.findall(r'(?:<(?:Code|Message)>|"error_description": ?")((?:[^<\n"\\]|\\")*)', text)
-        details += ["an upload failed, and undoing it needs s3:AbortMultipartUpload"] * bool(_ABORTING.search(text))
+        if _ABORTING.search(text):
+            details.append("an upload failed, and undoing it needs s3:AbortMultipartUpload")
         text = ": ".join([f"HTTP {status}", *details])
     elif reason := re.search(r'(?<=message: ")[^"]+|TimedOut', debug):
         text = re.sub(r"Error performing \w+ (\S+) in .*", rf"\1: {reason[0]}", text)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from trainer.errors import InputError
 from trainer.monitoring import log
 from trainer.storage.entries import Entry
+from trainer.words import first_few
 
 _PACKING = r"gz|gzip|zip|bz2|xz|zst|zstd|lz4|lzma|lzo|br|z|snappy|deflate|7z|rar|tar|tgz|tbz2|txz|gpg|pgp"
 _PACKED = re.compile(rf"(\.({_PACKING}))+$", re.IGNORECASE)
@@ -77,13 +78,9 @@ def check_strays(
             possible.append(url)
     if certain:
         raise InputError(
-            f"{key} would pass over {listed(certain)}. If that is data, unpack it or save it as CSV or Parquet, or "
-            f"name it in {key} if it is one of these already. If not, move it away, or begin its name with _."
+            f"{key} would pass over {first_few(sorted(certain))}. If that is data, unpack it or save it as CSV or "
+            f"Parquet, or name it in {key} if it is one of these already. If not, move it away, or begin its name "
+            "with _."
         )
     if possible:
-        log.warning(f"{key} does not read {listed(possible)}. If that is no data, begin its name with _.")
-
-
-def listed(urls: Sequence[str]) -> str:
-    """Return the first few of these files, for a message."""
-    return ", ".join(sorted(urls)[:5]) + f" and {len(urls) - 5:,} more" * (len(urls) > 5)
+        log.warning(f"{key} does not read {first_few(sorted(possible))}. If that is no data, begin its name with _.")

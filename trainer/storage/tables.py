@@ -30,8 +30,8 @@ def possible_table(url: str) -> str | None:
     return url[: signs[-1].start()] if signs else None
 
 
-class Tables:
-    """Tables finds out which of a job's folders are tables, and reads each at one version."""
+class TableVersions:
+    """TableVersions finds out which of a job's folders are tables, and reads each at one version."""
 
     def __init__(self, earlier: Iterable[DataFile]) -> None:
         """Pin each table that one of the `earlier` files is from to that file's version."""

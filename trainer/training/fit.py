@@ -22,6 +22,7 @@ from trainer.training.engine import check_memory, first_tensors
 from trainer.training.loop import Loop
 from trainer.training.progress import Progress, Throughput
 from trainer.training.worker import Worker
+from trainer.words import counted
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,9 @@ def fit(
     trains = bool(network.trainable.size and train.epochs)
     if team.is_chief and (trains or not job.kind.blends):  # a blend logs its other candidates itself
         message = f"Resumed at step {step}" if step else "Started"
-        message += f" on {team.size} worker{'s' * (team.size > 1)} with {worker.device}: {network.spec.kind.name}"
-        message += f", {network.trainable.size:,} weights to train" * trains
+        message += f" on {counted(team.size, 'worker')} with {worker.device}: {network.spec.kind.name}"
+        if trains:
+            message += f", {network.trainable.size:,} weights to train"
         log.info(message, step=step, device=worker.device)
         kube.post_event("Resumed" if step else "Started", message)
     throughput = _idle(worker)

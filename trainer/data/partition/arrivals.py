@@ -14,10 +14,11 @@ from trainer.codec import Array
 from trainer.config import Job
 from trainer.config.times import WEEK
 from trainer.data import hashing
-from trainer.data.findings import Finding, some
+from trainer.data.findings import Finding
 from trainer.data.like_times import like_times, on_holiday, other_years
 from trainer.data.partition.sketch import run_starts
 from trainer.data.timeline import Step
+from trainer.words import first_few
 
 ROWS = "rows"  # under data.aggregate, the column of how many rows of the files a row stands for
 DIGEST = "digest"  # and that of the sum of their hashes
@@ -125,9 +126,9 @@ class Gaps:
         if not len(self.absent):
             return []
         runs = np.split(self.absent, np.flatnonzero(~step.follows(self.absent)) + 1)
-        spans = some([step.show_span(int(each[0]), int(each[-1])) for each in runs[::-1]])
-        empty = f" There are no rows in {some(sorted(empty_files, reverse=True))}." if empty_files else ""
-        later = f" It goes on in {some(files)}." if (files := files_after(int(self.absent[-1]))) else ""
+        spans = first_few([step.show_span(int(each[0]), int(each[-1])) for each in runs[::-1]])
+        empty = f" There are no rows in {first_few(sorted(empty_files, reverse=True))}." if empty_files else ""
+        later = f" It goes on in {first_few(files)}." if (files := files_after(int(self.absent[-1]))) else ""
         text = (
             f"The log has next to no rows {spans}, where many are usual, so these steps count as unknown.{empty}"
             f"{later} Deliver the rest. If nothing happened then, set columns.holidays, or give the sums 0 in "

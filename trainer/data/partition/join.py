@@ -144,7 +144,7 @@ class Joined:
                 one, other = rows.slice(int(conflicts[0]) - 1, 2).select(["file", "line", "series", "time"]).to_pylist()
                 first, second = (f"{self.rows.parsed.urls[each['file']]}, line {each['line']}" for each in (one, other))
                 lacked = [each for each in job.columns.series if each not in self.table.by]
-                key = f" If they are for different series, name that column {' or '.join(lacked)}." * bool(lacked)
+                key = f" If they are for different series, name that column {' or '.join(lacked)}." if lacked else ""
                 raise InputError(
                     f"A joined table has two rows for {self.show(one['series'], one['time'], step)} that differ in "
                     f"{name!r}, at {first} and {second}. {self._way_out_of_double_matches(name)}{key}"

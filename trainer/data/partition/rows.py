@@ -12,7 +12,7 @@ from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.config import Job
 from trainer.data.cache import Cache
-from trainer.data.findings import Finding, some
+from trainer.data.findings import Finding
 from trainer.data.partition import aggregate, arrivals, copies, doubled, grid, sketch, stray_times
 from trainer.data.partition.bad_rows import check_bad_rows, report_bad_rows, skipped
 from trainer.data.partition.grid import Grid, PartialStep
@@ -25,6 +25,7 @@ from trainer.data.timeline import EARLIEST, Step
 from trainer.errors import InputError
 from trainer.formats import Reading
 from trainer.formats.values.zones import Zone
+from trainer.words import first_few
 
 _NAMED = 5  # stray rows that an error names
 _MOST_FILES = 1000  # No more are looked for, to be named.
@@ -79,7 +80,8 @@ class Rows:
         if team.is_chief:
             report_bad_rows(faulty)
         if not self.parsed.sketch:
-            raise InputError(f"There are no rows in {urls[0]}{' or any other file' * (len(urls) > 1)}.")
+            others = " or any other file" if len(urls) > 1 else ""
+            raise InputError(f"There are no rows in {urls[0]}{others}.")
         self._refuse_lost_columns()
         return count
 
@@ -108,11 +110,12 @@ class Rows:
             [each.filter((each["time"].to_numpy() >= first) & is_past(job, each)) for each in batches]
         )
         named = rows.sort_by([("file", "ascending"), ("line", "ascending")]).slice(0, _NAMED).to_pylist()
-        places = [
-            f"{parsed.urls[row['file']]}, line {row['line']}"
-            + f" (the series {show_id(row['series'])})" * bool(row["series"])
-            for row in named
-        ] + [f"and {len(rows) - _NAMED:,} more"] * (len(rows) > _NAMED)
+        places = []
+        for row in named:
+            series = f" (the series {show_id(row['series'])})" if row["series"] else ""
+            places.append(f"{parsed.urls[row['file']]}, line {row['line']}{series}")
+        if len(rows) > _NAMED:
+            places.append(f"and {len(rows) - _NAMED:,} more")
         raise InputError(
             f"Stray time: {parsed.urls[named[0]['file']]} has the time {shown_by.show(named[0]['time'])}, and the "
             f"other rows end at {shown_by.show(end)}. Every forecast would begin from it. Correct {'; '.join(places)}. "
@@ -174,12 +177,13 @@ class Rows:
                     f"The {which} step, {step.show(each.time)}, is left out with its {each.rows:,} rows, since {table} "
                     f"covers only a part of it: {each.why or f'it {ends} at {step.show(each.edge)}'}."
                 )
-                files = some(self.files_at(np.array([each.time]), cache))
+                files = first_few(self.files_at(np.array([each.time]), cache))
                 way = " If the step is whole, set data.outliers: keep." if each.why else ""
                 found.append(Finding(f"{text} They are in {files}.{way}", each.time))
         if len(times := self.off_step):
+            files = first_few(self.files_at(times[-_NAMED:], cache))
             text = (
-                f"{some(self.files_at(times[-_NAMED:], cache))}: the rows at {some(list(map(step.show, times[::-1])))} "
+                f"{files}: the rows at {first_few(list(map(step.show, times[::-1])))} "
                 "are left out, since few series have them, at times when the data is usually closed. To make such "
                 "times steps of all series, train with data.gaps: fill and a fixed window.step."
             )

@@ -164,8 +164,8 @@ def _given(block: bytes, data: Data) -> Header | None:
     rows = [row for row in rows if row.delimiter == delimiter]
     filled = [[cell for cell in row.names if cell.strip()] for row in rows]
     first = next((row for row, cells in zip(rows, filled, strict=True) if len(cells) > 1), None)
-    is_title = len(filled[0]) == 1 and re.search(
-        r"[^\W\d] ", rows[0].names[0].strip() + " " * (len(rows[0].names) == 1)
-    )
+    # A title is one cell with a word in it. In a row that is padded with empty cells, a space must follow the word.
+    word = r"[^\W\d]( |\Z)" if len(rows[0].names) == 1 else r"[^\W\d] "
+    is_title = len(filled[0]) == 1 and re.search(word, rows[0].names[0].strip())
     start = first.start if first and is_title and len(data.names) > 1 else 0
     return Header(data.names, delimiter, start, start)

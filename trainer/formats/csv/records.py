@@ -13,6 +13,7 @@ from trainer.formats.cells import REPORTED, Integers, Mask, mask, matching, show
 from trainer.formats.csv.header import Header
 from trainer.formats.reading import BadRow
 from trainer.formats.streams import line_ends, too_long
+from trainer.words import counted
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ class Tidier:
                 )
             if swallowing[row]:
                 return f"a quote joins {spans[row]} lines that each look like a row; remove or close it"
-            cells = f"{counts[row]} cell{'s' * int(counts[row] != 1)}"
+            cells = counted(int(counts[row]), "cell")
             way = "put quotes around a cell that holds" if counts[row] > self._width else "its cells are parted by"
             return (
                 f"the row {shown(texts, row)} has {cells} where {self._named} are expected; {way} {self._delimiter!r}"

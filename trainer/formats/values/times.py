@@ -297,7 +297,9 @@ class Times:
             text = column[row].as_py()
             between = (re.findall("[-/.]", text) or ["/"])[0]
             year = "%Y" if re.search(r"\d{4}", text) else "%y"
-            orders = [("%d", "%m", year), ("%m", "%d", year), *[("%y", "%m", "%d")] * spelt.year_first]
+            orders = [("%d", "%m", year), ("%m", "%d", year)]
+            if spelt.year_first:
+                orders.append(("%y", "%m", "%d"))
             formats = " or ".join(repr(between.join(order)) for order in orders)
             return faults.refuse(self._name, row, f"{text!r} {problem}; set data.time_format to {formats}")
 
@@ -363,7 +365,7 @@ def _swappable_dates(spelt: Spelt) -> list[str]:
     """Return the dates that can be read either way round, as clues to their order."""
     rows = spelt.swappable & spelt.day_first_valid & spelt.month_first_valid
     days = spelt.day_first[rows].astype("datetime64[us]").astype("datetime64[D]")
-    dot = "." * bool(spelt.dotted[rows].all())
+    dot = "." if spelt.dotted[rows].all() else ""
     return [f"{day}{dot}" for day in np.unique(days)]
 
 

@@ -160,15 +160,15 @@ class Typist:
             parsed, unread = column.finish(mark)
             if unread.any():
                 given = single(cells.columns[column.name], column.name, faults)
-                way = "; if it is no series, name it under columns.keep" * (
-                    self._reading.data.wide == "series" and column.name in cells.headers
-                )
+                is_series = self._reading.data.wide == "series" and column.name in cells.headers
+                way = "; if it is no series, name it under columns.keep" if is_series else ""
                 _report(column.name, given, unread, mark, way, faults)
             filled = ~unread & (np.abs(parsed) > 0)
             if column.signs is not None:
                 self._note_signs(column, ~unread, cells.columns[column.name], faults)
                 filled &= mask(pc.equal(column.signs, ""))
-            bare += [column.name] * bool(filled.any())
+            if filled.any():
+                bare.append(column.name)
             is_meter = column.name in self._reading.meters
             values[column.name] = (
                 pa.array(column.with_all_digits(parsed, mark)) if is_meter else pa.array(parsed, pa.float32())

@@ -49,7 +49,9 @@ class Trees(Solved):
         classes, levels = len(spec.preprocessing.classes), spec.model.quantiles
         self.rounds = max(1, min(self._budget.rounds, _MOST_TREES // (classes or len(levels) or 1)))
         self.outputs, self.learns_mean = spec.width, spec.preprocessing.learns_mean
-        self._levels: list[float | None] = [*(levels or [0.5]), *[None] * self.learns_mean]  # one for each booster
+        self._levels: list[float | None] = [*(levels or [0.5])]  # one for each booster
+        if self.learns_mean:
+            self._levels.append(None)
         trees = sum(map(self._rounds_for, self._levels)) * (classes if classes > 2 else 1)
         self.forest = Forest(trees, self.outputs)
         self.ranks = {

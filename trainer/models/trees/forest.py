@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from trainer import internals
 from trainer.codec import Array
 from trainer.tensorflow_import import keras, tf
 
@@ -72,11 +73,11 @@ class Forest(keras.layers.Layer):  # type: ignore[misc]
 
 def as_booster(model: Any, outputs: Sequence[int]) -> Booster:
     """Return a fitted `HistGradientBoosting` model as arrays. Its raw predictions go to these outputs."""
-    trees = [tree for of_round in model._predictors for tree in of_round]
+    trees, start = internals.boosted_trees(model)
     tables = {name: np.zeros((len(trees), *shape), np.float32) for name, shape in _SHAPES.items()}
-    for index, tree in enumerate(trees):
-        _copy(tree.nodes, *(each[index] for each in tables.values()))
-    ends = {"outputs": np.array(outputs, int), "start": model._baseline_prediction.ravel()}
+    for index, nodes in enumerate(trees):
+        _copy(nodes, *(each[index] for each in tables.values()))
+    ends = {"outputs": np.array(outputs, int), "start": start}
     return tables | ends | {"output": np.resize(ends["outputs"], len(trees))}
 
 
