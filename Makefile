@@ -38,7 +38,7 @@ benchmarks: dev
 
 # make test-cluster KUBE_CONTEXT=kind-kind IMAGE=shardfit:dev HOST_IP=172.18.0.1; see docs/kubernetes.md.
 test-cluster: dev
-	$(BIN)/pytest -o addopts= -v --durations=0 tests/cluster \
+	$(BIN)/pytest -o addopts= -v --durations=0 tests/kubernetes \
 		--kube-context="$(KUBE_CONTEXT)" --image="$(IMAGE)" --host-ip="$(HOST_IP)"
 
 manifests: tools

@@ -12,7 +12,7 @@ from typing import Any
 
 from benchmarks import generated, reading
 from benchmarks.harness import Figures
-from tests.servers import FaultyHandler, FaultyServer
+from tests.support.servers import FaultyHandler, FaultyServer
 
 
 class _Handler(FaultyHandler):

@@ -6,7 +6,7 @@ import re
 
 import hypothesis
 
-pytest_plugins = ["tests.servers", "tests.clouds"]
+pytest_plugins = ["tests.support.servers", "tests.support.clouds", "tests.support.logs"]
 
 # What steers shardfit, TensorFlow, Python's own output, or a cloud's client. oneDNN may be turned off, since
 # the tests must pass with any processor's rounding.

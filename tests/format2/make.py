@@ -1,6 +1,6 @@
 """Makes stored.tar.xz with the release that wrote format 2.
 
-Copy this folder and tests/shops.py into a checkout of b072fb9, and run `python -m tests.format2.make` there.
+Copy this folder and tests/support into a checkout of b072fb9, and run `python -m tests.format2.make` there.
 The archive has a drafted job on generated shops. Its output holds a blend in service with its twin, and a run, a
 backtest and a search that were each stopped part of the way. Beside it lies what that release predicted.
 """
@@ -47,7 +47,7 @@ def store():
     from trainer.monitoring.rounds import Rounds
 
     import trainer
-    from tests.shops import shops
+    from tests.support.shops import shops
     from trainer.training.checkpoints import Saver
 
     Path("shops").mkdir()

@@ -1,6 +1,7 @@
 """Makes stored.tar.xz with the release that wrote run format 3, archive format 1 and scores of format 2.
 
-Copy this folder into a checkout of b74908f, and run `python -m tests.format3.make` there.
+Copy this folder, tests/format2 and tests/support into a checkout of b74908f,
+and run `python -m tests.format3.make` there.
 The archive has a drafted job with totals on generated shops. Its output holds a blend in service with its twin, two
 issued origins with their scores, and a run, a backtest and a search that were each stopped part of the way. Beside it
 lies what that release predicted and tracked.
@@ -22,7 +23,7 @@ SMALL = ["model.kind=mlp", "model.units=4", "train.epochs=2", "tune.trials=2"]  
 
 def store():
     import trainer
-    from tests.shops import shops
+    from tests.support.shops import shops
     from trainer.data.origins import plan_of
     from trainer.drafting import draft
     from trainer.learning.rounds import Rounds
