@@ -106,7 +106,7 @@ def test_what_cannot_be_drafted_is_explained(tmp_path, lines, overrides, message
         draft([str(write(tmp_path, None, lines))], overrides)
 
 
-@needs_data("")
+@needs_data("camels_fr")
 @pytest.mark.parametrize(
     ("files", "series", "time", "missing", "types", "target"),
     [

@@ -259,8 +259,8 @@ def test_two_workers_train_lists_categories_and_series_scales_like_one(runs):
     job_file = Path(run.job.output).parent / "job.yaml"
     summary = json.loads(shardfit("train", job_file, "--workers", 2, "--set", "output=two").stdout)
     assert summary["workers"] == 2
-    assert_close(losses(summary), losses(run.summary), 1e-3)
-    assert summary["test"]["mse"] == pytest.approx(run.summary["test"]["mse"], rel=1e-3)
+    assert_close(losses(summary), losses(run.summary), 1e-6)
+    assert summary["test"]["mse"] == pytest.approx(run.summary["test"]["mse"], rel=1e-6)
 
 
 def built(function, **columns):

@@ -93,8 +93,9 @@ class Team:
         """
         todo = [task for task in tasks if task.kept is None]
         stores = {id(task.store): task.store for task in todo if task.store}
-        for store in stores.values() if self.is_chief else ():
-            store.mark_used([task.name for task in todo if task.store is store])
+        if self.is_chief:
+            for store in stores.values():
+                store.mark_used([task.name for task in todo if task.store is store])
         report = _Report(names=codec.digest([task.name for task in todo]), kept=[], errors=[], warnings=[])
         raised: dict[int, InputError] = {}
 
@@ -116,8 +117,9 @@ class Team:
             reports = self.gather(report)
         if any(each["names"] != report["names"] for each in reports):
             raise ShardfitError(f"The workers are out of step: they have different tasks for {what!r}.")
-        for warning in dict.fromkeys(text for each in reports for text in each["warnings"]) if self.is_chief else ():
-            log.warning(warning)
+        if self.is_chief:
+            for warning in dict.fromkeys(text for each in reports for text in each["warnings"]):
+                log.warning(warning)
         if errors := [error for each in reports for error in each["errors"]]:
             place, name, message = min(errors)
             raise _on_all_workers(raised.get(place) or error_named(name, message))

@@ -97,9 +97,10 @@ class Job(JobSettings):
     def _without_what_auto_chooses(self, serialize: SerializerFunctionWrapHandler) -> Any:
         """Leave out the unset keys that `auto` chooses, or they would count as set when the job is read again."""
         settings = serialize(self)
-        for section, keys in CHOSEN_BY_AUTO.items() if self.kind.blends else ():
-            for key in set(keys) - getattr(self, section).model_fields_set:
-                settings.get(section, {}).pop(key, None)
+        if self.kind.blends:
+            for section, keys in CHOSEN_BY_AUTO.items():
+                for key in set(keys) - getattr(self, section).model_fields_set:
+                    settings.get(section, {}).pop(key, None)
         return settings
 
     @model_validator(mode="after")

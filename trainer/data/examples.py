@@ -88,13 +88,14 @@ def holes(job: Job, frame: Frame, group: Group) -> dict[str, Array]:
 
     An input counts only under `columns.holes: drop`, and only if it is a number: a missing category is a value.
     """
-    found = {}
-    for name in columns_of(job, group) if group == "target" or job.columns.holes == "drop" else ():
-        if group == "target" or job.columns.type_of(name) == "number":
-            absent = missing(frame.target(name) if group == "target" else frame.column(name))
-            if absent.any():
-                found[name] = absent
-    return found
+    names = columns_of(job, group)
+    if group == "target":
+        masks = {name: missing(frame.target(name)) for name in names}
+    elif job.columns.holes == "drop":
+        masks = {name: missing(frame.column(name)) for name in names if job.columns.type_of(name) == "number"}
+    else:
+        return {}
+    return {name: absent for name, absent in masks.items() if absent.any()}
 
 
 def unbroken(job: Job, frame: Frame, ahead: int) -> Array:

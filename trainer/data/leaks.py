@@ -24,10 +24,11 @@ def find_leaks(prepared: Prepared) -> list[str]:
     sums = {
         (name, target): np.zeros(2) for name in names if columns.type_of(name) in kinds for target in columns.target
     }
-    for block in hashing.permutation(len(prepared.blocks), 0)[:_SAMPLED_BLOCKS].tolist() if sums else ():
-        frame = known.as_known(prepared.frame(block), examples.window_of(job).lead)
-        for name, target in sums:
-            sums[name, target] += measure(frame.column(name), frame.target(target), frame.series)
+    if sums:
+        for block in hashing.permutation(len(prepared.blocks), 0)[:_SAMPLED_BLOCKS].tolist():
+            frame = known.as_known(prepared.frame(block), examples.window_of(job).lead)
+            for name, target in sums:
+                sums[name, target] += measure(frame.column(name), frame.target(target), frame.series)
     return [
         f"The input {name!r} all but equals the target {target!r} ({unit} {total / weight:.3f}). "
         "Remove it, unless it is really known when the prediction is made."

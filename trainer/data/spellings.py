@@ -50,9 +50,10 @@ def suspects(read: Callable[[], Iterable[tuple[pa.Array, Array]]], most: int) ->
         simple = np.sort(simple[np.unique(exact, return_index=True)[1]])
         doubled = np.append(doubled, simple[1:][simple[1:] == simple[:-1]])
     found = [pa.table({"value": pa.array([], pa.string()), "rows": np.zeros(0)})]
-    for values, rows in read() if len(doubled) else ():
-        table = pa.table({"value": values, "rows": rows})
-        found.append(table.filter(np.isin(hashing.of_column(_simplified(values)), doubled)))
+    if len(doubled):
+        for values, rows in read():
+            table = pa.table({"value": values, "rows": rows})
+            found.append(table.filter(np.isin(hashing.of_column(_simplified(values)), doubled)))
     summed = pa.concat_tables(found).group_by("value", use_threads=False).aggregate([("rows", "sum")])
     return summed["value"].combine_chunks(), summed["rows_sum"].combine_chunks()
 

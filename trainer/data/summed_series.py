@@ -58,12 +58,13 @@ class Recent:
         """Yield, for each block of a shard, the rows' series, their steps before the data's end, and their values."""
         first, series = self.step.shift(np.array([self.last_time]), 1 - steps)[0], self.series(shard)
         for meta in self.partitions:
-            for span in meta["blocks"] if meta["shard"] == shard["number"] and meta["last"] >= first else ():
-                frame = Frame(self.cache.block(meta["entry"], span), series)
-                times, values = frame["time"], frame.unmasked(self.job.columns.target[0]).to_numpy()
-                rows = np.flatnonzero(frame["own"] & (times >= first) & ~np.isnan(values))
-                before = self.step.between(times[rows], np.full(len(rows), self.last_time))
-                yield frame.series[rows], before.clip(0, steps - 1), values[rows].astype(float)
+            if meta["shard"] == shard["number"] and meta["last"] >= first:
+                for span in meta["blocks"]:
+                    frame = Frame(self.cache.block(meta["entry"], span), series)
+                    times, values = frame["time"], frame.unmasked(self.job.columns.target[0]).to_numpy()
+                    rows = np.flatnonzero(frame["own"] & (times >= first) & ~np.isnan(values))
+                    before = self.step.between(times[rows], np.full(len(rows), self.last_time))
+                    yield frame.series[rows], before.clip(0, steps - 1), values[rows].astype(float)
 
     def run(self, team: Team, name: object, work: Sequence[Callable[[], R]]) -> Iterator[R]:
         """Do the work as tasks, which the cache keeps under this name for as long as the rows stay the same."""

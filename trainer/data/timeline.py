@@ -67,11 +67,12 @@ class Step:
         if not distances:
             return cls(DAY if dated else MILLION, dated)
         usual = min(distances, key=lambda distance: (-distances[distance], distance))
-        for months in (1, 2, 3, 4, 6, 12) if dated else ():
-            near = [count for distance, count in distances.items() if abs(distance - months * MONTH) <= _MONTH_SLACK]
-            # Many distances of exactly 28 or 30 days are a fixed step.
-            if sum(near) >= distances[usual] and (len(near) > 1 or sum(near) <= 2):
-                return cls(months * MONTH, dated, months)
+        if dated:
+            for months in (1, 2, 3, 4, 6, 12):
+                near = [count for each, count in distances.items() if abs(each - months * MONTH) <= _MONTH_SLACK]
+                # Many distances of exactly 28 or 30 days are a fixed step.
+                if sum(near) >= distances[usual] and (len(near) > 1 or sum(near) <= 2):
+                    return cls(months * MONTH, dated, months)
         return cls(usual, dated)
 
     def to_json(self) -> dict[str, Any]:

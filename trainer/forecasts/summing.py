@@ -52,15 +52,16 @@ class Totals:
             parts |= {"unknown": unknown * 1.0, "unknown_size": unknown * np.abs(expected)}
         ours = np.flatnonzero(np.abs(examples.origins - self.origin) <= self._prepared.step.slack)
         self.late += len(forecast) - len(ours)
-        for members in groups.members.values() if len(ours) else ():
-            rows = ours[members[examples.series[ours]] >= 0]
-            totals = members[examples.series[rows]]
-            order = np.argsort(totals, kind="stable")
-            starts = np.flatnonzero(run_starts(totals[order]))
-            for name, values in parts.items():
-                if name not in self._sums:
-                    self._sums[name] = np.zeros((len(groups), *values.shape[1:]), values.dtype)
-                self._sums[name][totals[order[starts]]] += np.add.reduceat(values[rows[order]], starts)
+        if len(ours):
+            for members in groups.members.values():
+                rows = ours[members[examples.series[ours]] >= 0]
+                totals = members[examples.series[rows]]
+                order = np.argsort(totals, kind="stable")
+                starts = np.flatnonzero(run_starts(totals[order]))
+                for name, values in parts.items():
+                    if name not in self._sums:
+                        self._sums[name] = np.zeros((len(groups), *values.shape[1:]), values.dtype)
+                    self._sums[name][totals[order[starts]]] += np.add.reduceat(values[rows[order]], starts)
 
     def state(self) -> Summed:
         """Return the sums of the totals that have any series, for the totals of all the shards to `absorb`."""
@@ -138,15 +139,16 @@ class Summing:
 
     def of_totals(self, for_scores: bool = False) -> Iterator[Forecast]:
         """Yield the totals once `totals` has absorbed the sums of all the tasks."""
-        for forecast, paths in self.totals.forecasts(for_scores) if self.totals else ():
-            if paths is not None:
-                outputs = {"quantiles": self._quantiles(paths.copy())} | forecast.outputs
-                forecast = replace(forecast, outputs=outputs, levels=self._levels)
-            if SUMMABLE_PARTS in forecast.outputs:  # The effects are sums. A median is none, so the rest is usual.
-                parts = forecast.outputs[SUMMABLE_PARTS].copy()
-                parts[..., 0] = forecast.value - parts[..., 1:].sum(-1)
-                forecast = replace(forecast, outputs=forecast.outputs | {PARTS: parts})
-            yield self._with_sums(forecast, paths)
+        if self.totals:
+            for forecast, paths in self.totals.forecasts(for_scores):
+                if paths is not None:
+                    outputs = {"quantiles": self._quantiles(paths.copy())} | forecast.outputs
+                    forecast = replace(forecast, outputs=outputs, levels=self._levels)
+                if SUMMABLE_PARTS in forecast.outputs:  # The effects are sums. A median is none, so the rest is usual.
+                    parts = forecast.outputs[SUMMABLE_PARTS].copy()
+                    parts[..., 0] = forecast.value - parts[..., 1:].sum(-1)
+                    forecast = replace(forecast, outputs=forecast.outputs | {PARTS: parts})
+                yield self._with_sums(forecast, paths)
 
     def _with_sums(self, forecast: Forecast, paths: Array | None) -> Forecast:
         outputs = dict(forecast.outputs)

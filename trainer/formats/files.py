@@ -109,8 +109,9 @@ def read_table(
         if isinstance(table, CsvTable):
             where = f"{url}, by data.names," if reading.data.names else f"{url}, line {table.header_line},"
             advice = "" if reading.data.names else _NO_HEADER
-            for row in table.header.below if table.header else ():
-                notes.omit("rows of units or other headings", repr(row[:60]), 1)
+            if table.header:
+                for row in table.header.below:
+                    notes.omit("rows of units or other headings", repr(row[:60]), 1)
 
         def cells_of(columns: Mapping[str, int], numbers: Collection[str]) -> Iterator[Cells]:
             label = {totals.FIRST: 0} if is_csv(url) and 0 not in columns.values() else {}

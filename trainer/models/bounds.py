@@ -53,9 +53,10 @@ class Within:
 
     def _kept(self, values: Any) -> Any:
         """Clip one output to the bounds, after making sure that a running total never falls from step to step."""
-        for back in 2 ** np.arange((values.shape[1] - 1).bit_length()) if self.rising is not None else ():
-            earlier = tf.concat([values[:, :back], values[:, :-back]], 1)
-            values = tf.where(self.rising & (earlier > values), earlier, values)
+        if self.rising is not None:
+            for back in 2 ** np.arange((values.shape[1] - 1).bit_length()):
+                earlier = tf.concat([values[:, :back], values[:, :-back]], 1)
+                values = tf.where(self.rising & (earlier > values), earlier, values)
         low, high = self.ends[..., :1], self.ends[..., 1:]
         return tf.where(values < low, low, tf.where(values > high, high, values))
 

@@ -89,13 +89,14 @@ class Network:
     def with_mean(self, weights: Weights) -> Weights:
         """Widen weights that were learnt without an output for the mean. The new output starts as the median."""
         width, levels, widened = self.spec.width, self.job.model.quantiles or (0.5,), dict(weights)
-        for name in weights.keys() & self._stored.keys() if self.preprocessing.learns_mean else ():
-            old, shape = weights[name], tuple(self._stored[name].shape)
-            if shape and old.shape[-1] * width == shape[-1] * (width - 1):  # a layer that gives the outputs
-                steps = old.reshape(*old.shape[:-1], -1, width - 1)
-                widened[name] = steps[..., [*range(width - 1), levels.index(0.5)]].reshape(*old.shape[:-1], -1)
-            elif len(shape) == 2 and old.shape == (shape[0] - 1, shape[1]):  # a layer that takes the outputs
-                widened[name] = np.pad(old, [(0, 1), (0, 0)])
+        if self.preprocessing.learns_mean:
+            for name in weights.keys() & self._stored.keys():
+                old, shape = weights[name], tuple(self._stored[name].shape)
+                if shape and old.shape[-1] * width == shape[-1] * (width - 1):  # a layer that gives the outputs
+                    steps = old.reshape(*old.shape[:-1], -1, width - 1)
+                    widened[name] = steps[..., [*range(width - 1), levels.index(0.5)]].reshape(*old.shape[:-1], -1)
+                elif len(shape) == 2 and old.shape == (shape[0] - 1, shape[1]):  # a layer that takes the outputs
+                    widened[name] = np.pad(old, [(0, 1), (0, 0)])
         return widened
 
     def split_used(self, used: Any, codes: Sequence[Any]) -> list[Any]:

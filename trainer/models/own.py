@@ -123,9 +123,10 @@ def _arguments(model: Any, spec: Spec) -> Any:
     Where holes are masked, an unknown number is 0, and inputs such as `features_known` tell which are known.
     """
     inputs, flags = dict(spec.inputs), {}
-    for name, field in spec.fields.items() if spec.job.takes_holes else ():
-        if field.column is None:
-            inputs[name], flags[f"{name}_known"] = unmasked(inputs[name])
+    if spec.job.takes_holes:
+        for name, field in spec.fields.items():
+            if field.column is None:
+                inputs[name], flags[f"{name}_known"] = unmasked(inputs[name])
     only = next(iter(inputs.values())) if len(inputs) == 1 else None
     taken = getattr(model, "input", None)
     names = (

@@ -52,9 +52,10 @@ class Scaling:
     def series(self, columns: Mapping[str, Any]) -> Any:
         """Return each example's place among the run's series, or None if all series are scaled alike."""
         parts = []
-        for name in self.job.columns.series if self.job.scaling.per_series else ():
-            part = columns[name] if columns[name].shape.rank == 1 else columns[name][:, 0]
-            parts.append(part if part.dtype == tf.string else tf.as_string(tf.cast(part, tf.int64)))
+        if self.job.scaling.per_series:
+            for name in self.job.columns.series:
+                part = columns[name] if columns[name].shape.rank == 1 else columns[name][:, 0]
+                parts.append(part if part.dtype == tf.string else tf.as_string(tf.cast(part, tf.int64)))
         return self._series(tf.strings.join(parts, SEPARATOR)) if parts else None
 
     def is_new(self, series: Any) -> Any:

@@ -67,8 +67,9 @@ class Rolling:
         """Take all rounds, and write the forecasts and the report. Return the result on the chief, and else None."""
         job, times, team = self.job, self.origins.times, self.worker.team
         last = apply_split(job, self.data, self.origins.testing(times[-1]), team)
-        for note in last.notes if team.is_chief else ():
-            log.warning(note)
+        if team.is_chief:
+            for note in last.notes:
+                log.warning(note)
         self.worker.metrics.rounds.set(len(times))
         sources, folder = rounds.sources_of(job, self.data.cache, team), self.run.checkpoints.under("fits").results
         fits = [

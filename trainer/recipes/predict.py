@@ -270,6 +270,7 @@ def prepare_for(
         )
     with log.progress("Reading the files"):
         prepared = prepare(reading, listing, team, resolved=Resolved(trained.step, split))
-    for note in prepared.notes if team.is_chief else ():
-        log.warning(note)
+    if team.is_chief:
+        for note in prepared.notes:
+            log.warning(note)
     return prepared

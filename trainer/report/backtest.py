@@ -95,11 +95,12 @@ def _samples(prepared: Prepared, origins: Origins, run: Run, pooled: Evaluation)
 def _rows_of(prepared: Prepared, run: Run, chosen: list[int]) -> dict[int, dict[Role, Array]]:
     """Return the rows of each of these series in the stored forecasts, with times by the local clock."""
     kept: dict[int, dict[Role, list[Array]]] = {series: {} for series in chosen}
-    for columns in predictions.read(run.url(FORECASTS)) if chosen else ():
-        for series, pieces in kept.items():
-            theirs = pc.equal(ids_in(columns), prepared.series.ids[series])
-            for role, column in columns.items():
-                pieces.setdefault(role, []).append(_local(column.filter(theirs)))
+    if chosen:
+        for columns in predictions.read(run.url(FORECASTS)):
+            for series, pieces in kept.items():
+                theirs = pc.equal(ids_in(columns), prepared.series.ids[series])
+                for role, column in columns.items():
+                    pieces.setdefault(role, []).append(_local(column.filter(theirs)))
     return {series: {role: np.concatenate(each) for role, each in pieces.items()} for series, pieces in kept.items()}
 
 

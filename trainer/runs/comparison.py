@@ -203,9 +203,10 @@ def _hashes(prepared: Prepared, keys: Array, examples: Examples) -> Array:
 
 def _among(prepared: Prepared, chosen: Chosen, wanted: Array) -> Chosen:
     """Yield those of the chosen examples whose places are among the `wanted`, which are sorted."""
-    for frame, origins in chosen if len(wanted) else ():
-        places = _places(prepared, frame, origins)
-        yield frame, origins[wanted[np.searchsorted(wanted[:-1], places)] == places]
+    if len(wanted):
+        for frame, origins in chosen:
+            places = _places(prepared, frame, origins)
+            yield frame, origins[wanted[np.searchsorted(wanted[:-1], places)] == places]
 
 
 def _sorted(pieces: list[Array]) -> Array:

@@ -56,11 +56,12 @@ def levels_of(prepared: Prepared, origin: int, columns: ByRole) -> dict[str, Lev
 def totals_in(prepared: Prepared, origin: int, columns: ByRole) -> dict[str, Level]:
     """Return the forecasts of each level of totals, as yet without members."""
     horizon, levels = pc.max(columns["step",]).as_py(), {}
-    for name in columns["level",].unique().to_pylist() if ("level",) in columns else ():
-        if name != SERIES_LEVEL:
-            rows = rows_at(columns, name)
-            ids = _labels(prepared, _firsts(rows, horizon), _grouped_by(rows))
-            levels[name] = Level(ids, _forecast(prepared, origin, rows, horizon), None, np.zeros(0, np.int64))
+    if ("level",) in columns:
+        for name in columns["level",].unique().to_pylist():
+            if name != SERIES_LEVEL:
+                rows = rows_at(columns, name)
+                ids = _labels(prepared, _firsts(rows, horizon), _grouped_by(rows))
+                levels[name] = Level(ids, _forecast(prepared, origin, rows, horizon), None, np.zeros(0, np.int64))
     return levels
 
 

@@ -81,14 +81,15 @@ class Pool:
             for level, sums in record["levels"].items():
                 self._counts.update(sums["counts"] if is_first else {})
                 scorers, ids = self.scorers.setdefault(level, {}), pa.array(sums["ids"], pa.string())
-                for name, state in sums["states"].items() if is_first or level == SERIES_LEVEL else ():
-                    self._baselines[record["baseline"]] = None
-                    [rows], totals = state["rows"], {key: each * is_first for key, each in state["totals"].items()}
-                    if is_ours and level == SERIES_LEVEL:
-                        ours = is_ours(ids)[rows["series"]]
-                        rows = {key: each[ours] for key, each in rows.items()}
-                    own = State(rows=[rows], totals=totals, classes=state["classes"])
-                    scorers[name] = _merged(scorers.get(name), self._basis(ids), own)
+                if is_first or level == SERIES_LEVEL:
+                    for name, state in sums["states"].items():
+                        self._baselines[record["baseline"]] = None
+                        [rows], totals = state["rows"], {key: each * is_first for key, each in state["totals"].items()}
+                        if is_ours and level == SERIES_LEVEL:
+                            ours = is_ours(ids)[rows["series"]]
+                            rows = {key: each[ours] for key, each in rows.items()}
+                        own = State(rows=[rows], totals=totals, classes=state["classes"])
+                        scorers[name] = _merged(scorers.get(name), self._basis(ids), own)
         return self
 
     def extend(self, other: "Pool") -> None:

@@ -127,11 +127,12 @@ class Run:
         """Return the run's job. Formats 1 and 2 stored every default, so there a default counts as unset for `auto`."""
         record = self.need("job")
         job = Job.model_validate(record["job"])
-        for name, keys in CHOSEN_BY_AUTO.items() if record["format"] < 3 else ():
-            section = getattr(job, name)
-            section.model_fields_set.difference_update(
-                key for key in keys if getattr(section, key) == type(section).model_fields[key].default
-            )
+        if record["format"] < 3:
+            for name, keys in CHOSEN_BY_AUTO.items():
+                section = getattr(job, name)
+                section.model_fields_set.difference_update(
+                    key for key in keys if getattr(section, key) == type(section).model_fields[key].default
+                )
         return job
 
     def read_table(self, name: str) -> pa.RecordBatch:

@@ -93,8 +93,9 @@ class Scoring:
             assert summing.totals
             totals = {MODEL: summing.totals}
             for task, (_, its_origin) in zip(self.tasks, self._portions, strict=True):
-                for name, summed in task.result()["totals"].items() if its_origin == origin else ():
-                    totals.setdefault(name, Totals(prepared, origin)).absorb(summed)
+                if its_origin == origin:
+                    for name, summed in task.result()["totals"].items():
+                        totals.setdefault(name, Totals(prepared, origin)).absorb(summed)
             for name, each in totals.items():
                 of_baseline = (forecast for forecast, _ in each.forecasts(for_scores=True))
                 _add_totals(evaluation, prepared, name, summing.of_totals(True) if name == MODEL else of_baseline)

@@ -230,9 +230,10 @@ class Assembler:
             files[repeats] == files[repeats - 1],
             (times[repeats] >= partition.start) & (times[repeats] < partition.stop),
         )
-        for name in self.reading.values if self.job.data.duplicates == "error" else ():
-            if len(conflicts := repeats[differ(rows[VALUE + name], repeats)]):
-                raise self._conflict(rows, int(conflicts[0]), name, int(in_file.sum()))
+        if self.job.data.duplicates == "error":
+            for name in self.reading.values:
+                if len(conflicts := repeats[differ(rows[VALUE + name], repeats)]):
+                    raise self._conflict(rows, int(conflicts[0]), name, int(in_file.sum()))
         refuse_unordered(self.parsed, rows, repeats, self.reading.values, self._show)
         changes["duplicates"] += int(own.sum())
         changes["repeated_in_file"] += int((own & in_file).sum())

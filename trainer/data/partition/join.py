@@ -139,17 +139,22 @@ class Joined:
     def _refuse_double_matches(self, job: Job, rows: pa.RecordBatch, step: Step) -> None:
         """Refuse two different rows for one key and time, unless the job takes the later and that can be told."""
         repeats = np.flatnonzero(~np.logical_or.reduce([sketch.run_starts(each) for each in self._identities(rows)]))
-        for name in self.table.columns if len(repeats) and job.data.duplicates == "error" else ():
-            if len(conflicts := repeats[differ(rows[VALUE + name], repeats)]):
-                one, other = rows.slice(int(conflicts[0]) - 1, 2).select(["file", "line", "series", "time"]).to_pylist()
-                first, second = (f"{self.rows.parsed.urls[each['file']]}, line {each['line']}" for each in (one, other))
-                lacked = [each for each in job.columns.series if each not in self.table.by]
-                key = f" If they are for different series, name that column {' or '.join(lacked)}." if lacked else ""
-                raise InputError(
-                    f"A joined table has two rows for {self.show(one['series'], one['time'], step)} that differ in "
-                    f"{name!r}, at {first} and {second}. {self._way_out_of_double_matches(name)}{key}"
-                )
+        if len(repeats) and job.data.duplicates == "error":
+            for name in self.table.columns:
+                if len(conflicts := repeats[differ(rows[VALUE + name], repeats)]):
+                    raise self._conflict(job, rows.slice(int(conflicts[0]) - 1, 2), name, step)
         refuse_unordered(self.rows.parsed, rows, repeats, self.table.columns, partial(self.show, step=step))
+
+    def _conflict(self, job: Job, pair: pa.RecordBatch, name: str, step: Step) -> InputError:
+        """Return the error for a pair of rows of one key and time that differ in the column `name`."""
+        one, other = pair.select(["file", "line", "series", "time"]).to_pylist()
+        first, second = (f"{self.rows.parsed.urls[each['file']]}, line {each['line']}" for each in (one, other))
+        lacked = [each for each in job.columns.series if each not in self.table.by]
+        key = f" If they are for different series, name that column {' or '.join(lacked)}." if lacked else ""
+        return InputError(
+            f"A joined table has two rows for {self.show(one['series'], one['time'], step)} that differ in "
+            f"{name!r}, at {first} and {second}. {self._way_out_of_double_matches(name)}{key}"
+        )
 
     def _way_out_of_double_matches(self, name: str) -> str:
         merge = f"name {name} in data.aggregate to make one of them."
@@ -419,13 +424,14 @@ class Joins:
     def version_warnings(self) -> Iterator[str]:
         """Yield a warning for each table that seems to have versions, of which the job lets every origin see one."""
         data = self.data.job.data
-        for each in self.tables if self.data.job.window and (data.duplicates == "last" or data.aggregate) else ():
-            if each.like_issued and not each.is_plan:
-                yield (
-                    f"The table {each.table.name} has the column {each.like_issued!r}. If that says when each row "
-                    "became known, set columns.issued, or the model learns and is scored on values from after its "
-                    "origins."
-                )
+        if self.data.job.window and (data.duplicates == "last" or data.aggregate):
+            for each in self.tables:
+                if each.like_issued and not each.is_plan:
+                    yield (
+                        f"The table {each.table.name} has the column {each.like_issued!r}. If that says when each row "
+                        "became known, set columns.issued, or the model learns and is scored on values from after its "
+                        "origins."
+                    )
 
     def plan_warnings(self, series: Iterable[pa.Array]) -> Iterator[str]:
         """Yield a warning for each part of the plan that changes nothing. `series` has the ids of each shard."""
@@ -438,12 +444,13 @@ class Joins:
             unmatched = np.unique(np.concatenate([rows["key"].unique() for rows in each.pieces.loaded(pieces)]))
             for ids in series:
                 unmatched = unmatched[~np.isin(unmatched, table.keys_of(self.data.job, ids))]
-            for rows in each.pieces.loaded(pieces) if len(unmatched) else ():
-                unknown = rows["series"].filter(np.isin(rows["key"].to_numpy(), unmatched))
-                count, shown = (
-                    count + len(unknown),
-                    set(sorted({*shown, *unknown.unique()[:_SHOWN].to_pylist()})[:_SHOWN]),
-                )
+            if len(unmatched):
+                for rows in each.pieces.loaded(pieces):
+                    unknown = rows["series"].filter(np.isin(rows["key"].to_numpy(), unmatched))
+                    count, shown = (
+                        count + len(unknown),
+                        set(sorted({*shown, *unknown.unique()[:_SHOWN].to_pylist()})[:_SHOWN]),
+                    )
             if count:
                 names = ", ".join(map(table.show, sorted(shown)))
                 yield f"{count:,} rows of the plan are for no series of the data, such as those of {names}."

@@ -80,12 +80,13 @@ class Masker:
         absent, like = self.gaps.absent_rows(self.step, rows, plans)
         is_past = rows["time"].to_numpy()[absent] <= self.last_target
         marked = np.bincount(absent[is_past], minlength=len(rows)) > 0
-        for name in self.summed if is_past.any() else ():
-            values = rows[VALUE + name].to_numpy().copy()
-            values[marked] = (
-                arrivals.stand_ins(values, like[is_past]) if wild.needs_stand_in(self.job, name) else np.nan
-            )
-            rows = with_columns(rows, {VALUE + name: values, arrivals.ABSENT + name: marked})
+        if is_past.any():
+            for name in self.summed:
+                values = rows[VALUE + name].to_numpy().copy()
+                values[marked] = (
+                    arrivals.stand_ins(values, like[is_past]) if wild.needs_stand_in(self.job, name) else np.nan
+                )
+                rows = with_columns(rows, {VALUE + name: values, arrivals.ABSENT + name: marked})
         return rows
 
     def _neighbours(self, name: str, rows: pa.RecordBatch, later: pa.RecordBatch, follows: Array) -> Array:

@@ -195,12 +195,13 @@ class PieceWriter:
 
     def _store_held(self) -> None:
         held, self._held = self._held, []
-        for piece in _by_route(held) if held else ():
-            span = self._pack.add(piece, "lz4")
-            bounds, reach = _bounds(piece["time"]), int(reach_of(piece).max())
-            self._contents["pieces"].append(
-                Piece(span=span, size=piece.nbytes, times=bounds, routes=_bounds(piece["route"]), reach=reach)
-            )
+        if held:
+            for piece in _by_route(held):
+                span = self._pack.add(piece, "lz4")
+                bounds, reach = _bounds(piece["time"]), int(reach_of(piece).max())
+                self._contents["pieces"].append(
+                    Piece(span=span, size=piece.nbytes, times=bounds, routes=_bounds(piece["route"]), reach=reach)
+                )
 
     def _has_target(self, rows: pa.RecordBatch) -> Array:
         return _has_any(self._job.columns.target, rows)

@@ -116,8 +116,9 @@ def index_times(
     if team.is_chief:
         cache.mark_used(used)
     shards, times = list(team.run("Indexing the times", tasks)), _NO_TIMES
-    for each in shards if wants_times else ():
-        times = _with_times(times, cache.batch(each["entry"], each["times"]))
+    if wants_times:
+        for each in shards:
+            times = _with_times(times, cache.batch(each["entry"], each["times"]))
     counted = [each.to_numpy() for each in times.columns] if wants_times else [None, None]
     return TimeIndex(cache, bits, shards if wants_starts else (), counted[0], counted[1])
 

@@ -58,13 +58,14 @@ class CsvTable:
         self._url, self._data, self.header = url, data, header
         self._blocks = blocks_of(content, url, data.model_copy(update={"skip_rows": 0}) if header else data, characters)
         self.header_line = self.rows_line = 1
-        for block, line, count in () if header else self._blocks:
-            if found := find_header(block, data, wanted, needed):
-                above = count_lines(block[: found.end])
-                self.header, self.rows_line = found, line + above
-                self.header_line = line + count_lines(block[: found.start])
-                self._blocks = itertools.chain([(block[found.end :], line + above, count - above)], self._blocks)
-                break
+        if not header:
+            for block, line, count in self._blocks:
+                if found := find_header(block, data, wanted, needed):
+                    above = count_lines(block[: found.end])
+                    self.header, self.rows_line = found, line + above
+                    self.header_line = line + count_lines(block[: found.start])
+                    self._blocks = itertools.chain([(block[found.end :], line + above, count - above)], self._blocks)
+                    break
 
     @property
     def names(self) -> tuple[str, ...]:
