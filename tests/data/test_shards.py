@@ -227,8 +227,8 @@ class Work:
     def _count(self, patch, owner, name, unit, size):
         call = getattr(owner, name)
 
-        def counted(*given):
-            result = call(*given)
+        def counted(*given, **named):
+            result = call(*given, **named)
             (self.serial if self._task is None else self._task)[unit] += size(result)
             return result
 

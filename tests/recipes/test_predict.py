@@ -288,4 +288,5 @@ def test_train_predicts_from_the_model_in_service(series, tmp_path):
         "rows": 54,
         "run_id": "worse",
         "not_predicted": 0,
+        "warnings": [],
     }
