@@ -5,10 +5,12 @@ The result is the *twin*: the model before any refit, which has not seen the hel
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypedDict
 
 import numpy as np
 
+from trainer.cluster.tasks import Task
 from trainer.config.kinds import NEWCOMERS
 from trainer.errors import InputError
 from trainer.features import preprocessing
@@ -108,10 +110,11 @@ class Learner:
 
         The old blend's corrections of the band and the mean do not hold for the new one, and are left out.
         """
-        alone = [self.alone(each, predictor.scaling) for each in self.candidates]
+        tasks = [Task(partial(sample.outputs, self.alone(each, predictor.scaling))) for each in self.candidates]
+        outputs = self.worker.team.run("Weighing the candidates anew", tasks)
 
         def board() -> list[Standing]:
-            tried = [Tried(outputs=sample.outputs(each), seconds=0) for each in alone]
+            tried = [Tried(outputs=each, seconds=0) for each in outputs]
             return _leaderboard(sample, list(zip(self.candidates, tried, strict=True)))
 
         members = [*self._members(self.worker.team.from_chief(board)), *self._empty.members]

@@ -46,7 +46,7 @@ class Refit:
         self._learner, self._twin, self._worker = learner, twin, learner.worker
         self._part = scored_part(learner.prepared)
         self.has_outgrown_twin = False  # whether `model` has learnt news, so that the twin's scores do not speak for it
-        self._news = self._worker.team.from_chief(self._find_news) if learner.prepared.job.train.refit else None
+        self._news = self._find_news() if learner.prepared.job.train.refit else None
         scopes = {member.scope for member in twin.members}
         if self._news:  # A candidate that validation found useless may be the one that learns the news.
             scopes |= {each.scope for each in learner.candidates}
@@ -111,11 +111,14 @@ class Refit:
         return suited
 
     def _find_news(self) -> _News | None:
+        """Return the news of the test part or, if that has none, of the validation part."""
         parts: list[Part] = ["test", "validation"]
-        for part in parts:
-            if (sample := self._sample(part, _NEWS_EXAMPLES)) and (columns := news_in(sample)):
-                return _News(part=part, columns=columns)
-        return None
+        found = self._worker.team.run("Looking for news", [Task(partial(self._news_of, part)) for part in parts])
+        return next((each for each in found if each["columns"]), None)
+
+    def _news_of(self, part: Part) -> _News:
+        sample = self._sample(part, _NEWS_EXAMPLES)
+        return _News(part=part, columns=news_in(sample) if sample else [])
 
     def _epochs(self, candidate: Candidate) -> int:
         """Return the epochs that were best for the twin or, since they say nothing of news, all that it was given."""

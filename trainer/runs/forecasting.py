@@ -87,8 +87,6 @@ class Forecasting:
         stem = entry_name("forecasts", _FORMAT, run.id, graph and graph.version, settings, data, others)
         cut = portions(prepared, self._examples(), self._asked.samples or 1)
         tasks = [Task(partial(self._forecast, each), cache, f"{stem}-{number}") for number, each in enumerate(cut)]
-        if team.is_chief:
-            cache.mark_used([task.name for task in tasks])
         team.run("Predicting", tasks)
         self._portions = list(zip(cut, tasks, strict=True))
 
