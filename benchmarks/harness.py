@@ -11,7 +11,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "examples"
 Figures = dict[str, Any]
 

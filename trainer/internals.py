@@ -1,7 +1,7 @@
 """This is the only module that uses a private name of a library, and each function says why it must.
 
-`tests/test_internals.py` fails when one of these names changes. The libraries are imported on use, since most commands
-need none of them.
+`tests/package/test_internals.py` fails when one of these names changes. The libraries are imported on use, since most
+commands need none of them.
 """
 
 import contextlib

@@ -5,6 +5,7 @@ import graphlib
 import re
 from typing import get_args
 
+from benchmarks import harness
 from tests.support import ROOT
 from trainer.config.sections import Promotion
 from trainer.scoring.metrics import METRICS, Scores
@@ -70,3 +71,7 @@ def test_the_job_and_the_summary_know_the_table_of_metrics():
 def test_no_test_imports_another():
     importing = re.compile(r"^(from|import) tests\b.*\btest_", re.MULTILINE)
     assert [path.name for path in (ROOT / "tests").rglob("*.py") if importing.search(path.read_text())] == []
+
+
+def test_the_benchmarks_find_the_examples():
+    assert (harness.EXAMPLES / "rivers.yaml").is_file()

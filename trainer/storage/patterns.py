@@ -13,7 +13,6 @@ from trainer.storage.entries import DataFile, Entry, is_remote, join, tidy
 from trainer.storage.globs import DATA_SUFFIX, WILDCARD, Glob, is_hidden
 from trainer.storage.operations import stat, store_of
 from trainer.storage.tables import TableVersions, live_files, possible_table
-from trainer.words import first_few
 
 if TYPE_CHECKING:
     from trainer.storage.delta import Snapshot
@@ -135,7 +134,7 @@ def _ready(searches: Sequence[_Found], marker: str | None, key: str) -> dict[str
                 late.add(file.url)
     if waiting := list(late - ready.keys()):
         message = (
-            f"{key}: {first_few(sorted(waiting))} came after the {marker} above, and must wait for the next. "
+            f"{key}: {strays.listed(waiting)} came after the {marker} above, and must wait for the next. "
             f"If the delivery is complete, write {marker} again."
         )
         if not ready:
@@ -229,8 +228,7 @@ def _keep_live(found: _Found, table: "Snapshot") -> None:
     whole = pattern.takes(table.url)  # If so, partitions whose names begin with _ are read too.
     live = live_files(table, lambda url: whole or pattern.matches(url), inside)
     if others := [file.url for file in inside if DATA_SUFFIX.search(file.url) and not _OF_A_TABLE.search(file.url)]:
-        unread = first_few(sorted(others))
-        log.warning(f"Not reading {unread}: only its log says what is in the Delta table {table.url}.")
+        log.warning(f"Not reading {strays.listed(others)}: only its log says what is in the Delta table {table.url}.")
     found.files = [file for file in found.files if not file.url.startswith(start)] + live
     found.strays = [file for file in found.strays if not file.url.startswith(start)]
     found.tables.append(f"version {table.version} of the Delta table {table.url}")

@@ -78,9 +78,13 @@ def check_strays(
             possible.append(url)
     if certain:
         raise InputError(
-            f"{key} would pass over {first_few(sorted(certain))}. If that is data, unpack it or save it as CSV or "
-            f"Parquet, or name it in {key} if it is one of these already. If not, move it away, or begin its name "
-            "with _."
+            f"{key} would pass over {listed(certain)}. If that is data, unpack it or save it as CSV or Parquet, or "
+            f"name it in {key} if it is one of these already. If not, move it away, or begin its name with _."
         )
     if possible:
-        log.warning(f"{key} does not read {first_few(sorted(possible))}. If that is no data, begin its name with _.")
+        log.warning(f"{key} does not read {listed(possible)}. If that is no data, begin its name with _.")
+
+
+def listed(urls: Sequence[str]) -> str:
+    """Return the first few of these files, for a message."""
+    return first_few(sorted(urls), 5)
