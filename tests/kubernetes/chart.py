@@ -5,11 +5,11 @@ import os
 import re
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from tests.support import ROOT
+
 CHART = ROOT / "helm/shardfit"
 DASHBOARD = json.loads((CHART / "files/dashboard.json").read_text())
 PATH = f"{ROOT / '.tools/bin'}{os.pathsep}{os.environ['PATH']}"

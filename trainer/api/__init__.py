@@ -17,9 +17,8 @@ from trainer.api.frames import as_frame, plan_file, reading_source, source_file
 from trainer.config import PARTS, Job, Part, document
 from trainer.config.sections import Columns, Window
 from trainer.data import advice
-from trainer.data.listing import list_files, list_tables
 from trainer.data.order import Order
-from trainer.data.prepare import prepare
+from trainer.data.prepare import prepare_alone
 from trainer.errors import InputError
 from trainer.features import preprocessing
 from trainer.pipeline.stream import Stream
@@ -104,7 +103,7 @@ def dataset(job: JobLike | None = None, part: Part = "train", *, source: object 
     if part not in PARTS:
         raise InputError(f"There is no part {part!r}; choose one of {', '.join(PARTS)}.")
     job = _job(job, source)
-    prepared = prepare(job, list_files(job) if source is None else list_tables(job), source=source)
+    prepared = prepare_alone(job, source)
     advice.require_examples(prepared, ("train",))
     if not prepared.counts(part).any():
         raise InputError(advice.why_empty(prepared, part))

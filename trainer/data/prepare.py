@@ -16,7 +16,7 @@ from trainer.data.cache import Cache, Span
 from trainer.data.findings import Finding
 from trainer.data.frame import Frame, Series
 from trainer.data.groups import Groups
-from trainer.data.listing import Listing
+from trainer.data.listing import Listing, list_files, list_tables
 from trainer.data.partition import wild
 from trainer.data.partition.padding import Padding
 from trainer.data.partition.versions import VERSIONS
@@ -237,6 +237,11 @@ def prepare(
     return apply_split(
         job, partitioned, resolved.split if resolved else resolve_split(job, partitioned), team, not resolved
     )
+
+
+def prepare_alone(job: Job, source: object = None) -> Prepared:
+    """List and prepare the job's files, or a Python `source` in their place, in this one process."""
+    return prepare(job, list_files(job) if source is None else list_tables(job), source=source)
 
 
 def resolve_split(job: Job, data: Partitioned) -> Split:

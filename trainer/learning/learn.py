@@ -5,7 +5,7 @@ The result is the *twin*: the model before any refit, which has not seen the hel
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TypedDict
 
 import numpy as np
@@ -18,6 +18,7 @@ from trainer.learning import calibration, copula, weighing
 from trainer.learning.candidates import Candidate, candidates
 from trainer.learning.held_out import HeldOut
 from trainer.learning.members import Members
+from trainer.learning.news import News, find_news
 from trainer.learning.records import Standing
 from trainer.learning.tryout import Tried, Tryout, main_output
 from trainer.models.bounds import Bounds
@@ -93,6 +94,11 @@ class Learner:
         board = sorted(outcome["board"], key=lambda row: row["validation"] or 0) if job.kind.blends else []
         origin = next((each.network.spec.source.origin for each in members if each.network.spec.source), None)
         return Learnt(predictor, done, board, origin)
+
+    @cached_property
+    def news(self) -> News | None:
+        """What the held-out rows hold and the training part never did, if anything."""
+        return find_news(self.prepared, self.members.preprocessing, self.worker.team)
 
     def alone(self, candidate: Candidate, scaling: Scaling | None = None) -> Predictor:
         """Return a predictor of this fitted candidate alone, apart from any member for new series."""

@@ -3,16 +3,43 @@
 A twin knows nothing of it. So its weights, its corrections and its scores may not suit the model that is refitted.
 """
 
+from functools import partial
+from typing import TypedDict
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from trainer.cluster.tasks import Task
+from trainer.cluster.team import Team
 from trainer.codec import Array
+from trainer.config import Part
 from trainer.data.examples import Group, columns_of, window_of
-from trainer.features.preprocessing import UNSEEN
+from trainer.data.prepare import Prepared
+from trainer.features.preprocessing import UNSEEN, Preprocessing
 from trainer.learning.held_out import HeldOut
 
 _SHARE = 0.02  # of a column's values; fewer are outliers
+NEWS_EXAMPLES = 2000  # in the sample of a part
+
+
+class News(TypedDict):
+    """News names a held-out part, and the columns in which it holds what training never did."""
+
+    part: Part
+    columns: list[str]
+
+
+def find_news(prepared: Prepared, preprocessing: Preprocessing, team: Team) -> News | None:
+    """Return the news of the test part or, if that has none, of the validation part. All workers must call it."""
+
+    def of_part(part: Part) -> News:
+        sample = HeldOut.of(prepared, preprocessing, part, NEWS_EXAMPLES)
+        return News(part=part, columns=news_in(sample) if sample else [])
+
+    parts: list[Part] = ["test", "validation"]
+    found = team.run("Looking for news", [Task(partial(of_part, part)) for part in parts])
+    return next((each for each in found if each["columns"]), None)
 
 
 def news_in(sample: HeldOut) -> list[str]:

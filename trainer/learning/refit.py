@@ -13,7 +13,7 @@ from trainer.features.effects import learning
 from trainer.learning.candidates import Candidate
 from trainer.learning.held_out import HeldOut
 from trainer.learning.learn import Learner
-from trainer.learning.news import news_in
+from trainer.learning.news import NEWS_EXAMPLES
 from trainer.learning.rounds import Round
 from trainer.models.bounds import Bounds
 from trainer.models.network import Network
@@ -27,16 +27,11 @@ from trainer.training.worker import Worker
 
 _FAR_FROM_TWIN = 2  # A refitted model fails if its held-out loss exceeds its twin's by more than this factor.
 _LEARNT_NEWS = 0.8  # News matters if the refit lowers the loss on it to this share of the twin's, or less.
-_CHECKED_EXAMPLES, _NEWS_EXAMPLES = 256, 2000
+_CHECKED_EXAMPLES = 256
 
 
 class _Checked(TypedDict):
     fault: str | None
-
-
-class _News(TypedDict):
-    part: Part
-    columns: list[str]
 
 
 class Refit:
@@ -46,7 +41,7 @@ class Refit:
         self._learner, self._twin, self._worker = learner, twin, learner.worker
         self._part = scored_part(learner.prepared)
         self.has_outgrown_twin = False  # whether `model` has learnt news, so that the twin's scores do not speak for it
-        self._news = self._find_news() if learner.prepared.job.train.refit else None
+        self._news = learner.news if learner.prepared.job.train.refit else None
         scopes = {member.scope for member in twin.members}
         if self._news:  # A candidate that validation found useless may be the one that learns the news.
             scopes |= {each.scope for each in learner.candidates}
@@ -73,7 +68,7 @@ class Refit:
 
     def weighed_on_test(self) -> "Refit":
         """Return the refit of another blend of the twin's candidates, the one that suits the test part."""
-        sample = self._sample("test", _NEWS_EXAMPLES)
+        sample = self._sample("test", NEWS_EXAMPLES)
         assert sample
         return Refit(self._learner, self._learner.weighed_anew(self._twin, sample))
 
@@ -86,7 +81,7 @@ class Refit:
             if team.is_chief:
                 log.warning(f"The refitted model failed its check, so its twin serves. {faults[0]}")
             return None
-        sample = self._sample(self._news["part"], _NEWS_EXAMPLES) if self._news else None
+        sample = self._sample(self._news["part"], NEWS_EXAMPLES) if self._news else None
         before = team.from_chief(lambda: sample.mean_loss(self._twin)) if sample else 0
         for each in self._candidates:
             restore(self._fitted[each.scope].network, self._worker, self._folder(each))
@@ -109,16 +104,6 @@ class Refit:
             words = f"The refitted model has learnt values of {columns} that its twin never saw."
             log.info(f"{words} It blends {blend}." if model.job.kind.blends else words)
         return suited
-
-    def _find_news(self) -> _News | None:
-        """Return the news of the test part or, if that has none, of the validation part."""
-        parts: list[Part] = ["test", "validation"]
-        found = self._worker.team.run("Looking for news", [Task(partial(self._news_of, part)) for part in parts])
-        return next((each for each in found if each["columns"]), None)
-
-    def _news_of(self, part: Part) -> _News:
-        sample = self._sample(part, _NEWS_EXAMPLES)
-        return _News(part=part, columns=news_in(sample) if sample else [])
 
     def _epochs(self, candidate: Candidate) -> int:
         """Return the epochs that were best for the twin or, since they say nothing of news, all that it was given."""

@@ -8,9 +8,8 @@ import numpy as np
 from trainer.config import Job
 from trainer.data import advice, examples
 from trainer.data.leaks import find_leaks
-from trainer.data.listing import list_files, list_tables
 from trainer.data.partition.pieces import empty
-from trainer.data.prepare import Prepared, RowCounts, prepare
+from trainer.data.prepare import Prepared, RowCounts, prepare_alone
 from trainer.features import preprocessing
 
 
@@ -37,7 +36,7 @@ class Checked(RowCounts):
 
 def check(job: Job, source: object = None) -> Checked:
     """Prepare the job's files, or a Python `source`, as training would, and return what was found."""
-    prepared = prepare(job, list_files(job) if source is None else list_tables(job), source=source)
+    prepared = prepare_alone(job, source)
     errors = [advice.why_empty(prepared, part) for part in advice.empty_parts(prepared)[:1]]
     if not errors:
         preprocessing.fit(prepared)  # refuses scalers and classes that do not fit

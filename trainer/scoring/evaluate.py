@@ -11,6 +11,7 @@ from trainer.scoring.baseline import given_name
 from trainer.scoring.difference import difference
 from trainer.scoring.metrics import Scores, always_defined, deciding, gain, metric_of
 from trainer.scoring.scorer import Basis, Scorer, State
+from trainer.words import counted
 
 MODEL = "model"
 PAIRED = "model, where columns.baseline has a value"
@@ -112,7 +113,7 @@ def roughness_text(job: Job, scores: Scores) -> str:
     if (count := scores.get("examples", FEW_EXAMPLES)) >= FEW_EXAMPLES:
         return ""
     way = " Raise split.max_examples to score more." if count == job.split.max_examples else ""
-    return f"These scores are rough, since they rest on only {count:,} example{'s' if count > 1 else ''}.{way}"
+    return f"These scores are rough, since they rest on only {counted(count, 'example')}.{way}"
 
 
 def difference_text(baseline: Scores | None) -> str:
