@@ -32,7 +32,8 @@ class Pace:
             self._examples, self._seconds = self._examples + steps.own_examples, self._seconds + seconds
             self._waited += steps.waited
             metrics.input_wait.inc(steps.waited)
-            metrics.examples_per_second.set(steps.own_examples / seconds)
+            if steps.own_examples:  # An epoch's last batch may be too short to reach this worker.
+                metrics.examples_per_second.set(steps.own_examples / seconds)
             for _ in range(steps.count):
                 metrics.step_seconds.observe(seconds / steps.count)
         if self._profile and self._calls == _PROFILED_CALLS[0]:
