@@ -6,10 +6,26 @@ commands need none of them.
 
 import contextlib
 import random
+import sys
 from collections.abc import Iterator
 from typing import Any
 
 from trainer.codec import Array
+
+
+@contextlib.contextmanager
+def keras_left_unimported() -> Iterator[None]:
+    """Keep TensorFlow from importing Keras in the block, which takes nearly as long as importing TensorFlow itself.
+
+    It imports this one module, for SavedModels that hold an optimizer, and goes on if that fails.
+    """
+    name = "keras.src.optimizers"
+    sys.modules.setdefault(name, None)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if sys.modules[name] is None:
+            del sys.modules[name]
 
 
 def layers_in(layer: Any) -> list[Any]:

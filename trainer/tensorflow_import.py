@@ -1,8 +1,12 @@
 """Import TensorFlow and Keras from this module, which configures them and silences their start-up messages."""
 
+import importlib
 import logging
 import os
 import sys
+from typing import Any
+
+from trainer import internals
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
@@ -17,8 +21,8 @@ try:
     if os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3":
         with open(os.devnull, "wb") as _nowhere:
             os.dup2(_nowhere.fileno(), 2)
-    import keras
-    import tensorflow as tf
+    with internals.keras_left_unimported():
+        import tensorflow as tf
 
     tf.config.list_physical_devices()
 finally:
@@ -29,4 +33,11 @@ if os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3":
     tf.get_logger().setLevel(logging.CRITICAL)
     logging.getLogger("absl").setLevel(logging.ERROR)
 
-__all__ = ["keras", "tf"]
+__all__ = ["tf"]
+
+
+def __getattr__(name: str) -> Any:
+    """Import Keras on first use, since a stored model forecasts without it."""
+    if name != "keras":
+        raise AttributeError(name)
+    return importlib.import_module("keras")

@@ -16,7 +16,7 @@ from trainer import InputError, RetryableError, storage
 from trainer.data.listing import list_files
 from trainer.data.prepare import prepare
 from trainer.errors import AccessError, out_of_resources
-from trainer.models.outputs import on_devices
+from trainer.pipeline.datasets import on_devices
 from trainer.pipeline.gather import choosing, in_sample, sample_of, scan, scan_part
 from trainer.pipeline.views import SERIES, RawView
 from trainer.runs import publish

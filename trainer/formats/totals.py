@@ -62,7 +62,8 @@ def without_total_rows(
     names = sorted(cells.columns.keys() & set(summed))
     if times := [columns[name] for name in time if name in columns]:
         rows = labelled(times[0], ANY_SUMMARY)
-        if (timeless := ~rows & (_is_empty(times[0]) | _is_empty(times[-1]))).any():
+        timeless = ~rows & np.logical_or.reduce([_is_empty(each) for each in times[:1] + times[1:][-1:]])
+        if timeless.any():
             labels, values = _labels(texts, len(rows)), _numbers(cells, names, data)
             dated = ~(rows | timeless)
             is_name = mask(pc.is_in(labels, labels.filter(dated).unique())) & ~matching(labels, _BARE)

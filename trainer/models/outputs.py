@@ -8,15 +8,13 @@
 | logits, shares | One for each class | What a network gives for a category, and what is made of that |
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from trainer.cluster.team import threaded
 from trainer.data.examples import window_of
 from trainer.models.spec import Spec
-from trainer.pipeline.gather import Batch, joined
 from trainer.tensorflow_import import tf
 
 Outputs = dict[str, Any]  # tensors or arrays
@@ -44,16 +42,3 @@ def rescaled(outputs: Outputs, gain: Any, offset: Any = None) -> Outputs:
         return outputs
     added = 0.0 if offset is None else offset[..., None]
     return {name: values * gain[..., None] + added for name, values in outputs.items()}
-
-
-def on_devices(function: Callable[[Batch], Outputs], batch: Batch, devices: Sequence[str | None]) -> Outputs:
-    """Return a function's outputs as arrays, with the batch shared among the devices. No share is empty."""
-    count = len(next(iter(batch.values())))
-    size = -(-count // len(devices))
-
-    def share(index: int) -> Batch:
-        with tf.device(devices[index] if len(devices) > 1 else None):
-            outputs = function({name: each[index * size : (index + 1) * size] for name, each in batch.items()})
-        return {name: np.asarray(each) for name, each in outputs.items()}
-
-    return joined(list(threaded(share, range(-(-count // size)), len(devices))))

@@ -18,9 +18,9 @@ from trainer.models.changes import without_changes
 from trainer.models.correction import Correction
 from trainer.models.dependence import Dependence
 from trainer.models.network import Network
-from trainer.models.outputs import Outputs, mean_under, on_devices, rescaled
+from trainer.models.outputs import Outputs, mean_under, rescaled
 from trainer.models.scaling import Scaling
-from trainer.pipeline.datasets import as_tensors, tensor_specs
+from trainer.pipeline.datasets import as_tensors, on_devices, tensor_specs
 from trainer.pipeline.gather import Batch
 from trainer.tensorflow_import import tf
 

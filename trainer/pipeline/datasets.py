@@ -1,15 +1,16 @@
 """This module wraps a stream as a tf.data pipeline: one for a Python caller, and one that a strategy shards."""
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from trainer import internals
+from trainer.cluster.team import threaded
 from trainer.data.examples import Reach
 from trainer.features.inputs import Field
-from trainer.pipeline.gather import Batch, unnest, values_per_example
+from trainer.pipeline.gather import Batch, joined, unnest, values_per_example
 from trainer.pipeline.stream import Stream
 from trainer.pipeline.views import REAL
 from trainer.tensorflow_import import tf
@@ -46,6 +47,19 @@ def as_tensors(batch: Batch, fields: Mapping[str, Field]) -> dict[str, Any]:
         else tf.constant(batch[name], each.dtype)
         for name, each in fields.items()
     }
+
+
+def on_devices(function: Callable[[Batch], Mapping[str, Any]], batch: Batch, devices: Sequence[str | None]) -> Batch:
+    """Return a function's outputs as arrays, with the batch shared among the devices. No share is empty."""
+    count = len(next(iter(batch.values())))
+    size = -(-count // len(devices))
+
+    def share(index: int) -> Batch:
+        with tf.device(devices[index] if len(devices) > 1 else None):
+            outputs = function({name: each[index * size : (index + 1) * size] for name, each in batch.items()})
+        return {name: np.asarray(each) for name, each in outputs.items()}
+
+    return joined(list(threaded(share, range(-(-count // size)), len(devices))))
 
 
 def flatten(batch: Batch, fields: Mapping[str, Field]) -> Batch:

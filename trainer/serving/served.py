@@ -13,8 +13,7 @@ from trainer.data.examples import window_of
 from trainer.errors import InputError
 from trainer.forecasts import explaining
 from trainer.models.dependence import Dependence
-from trainer.models.outputs import on_devices
-from trainer.pipeline.datasets import as_tensors
+from trainer.pipeline.datasets import as_tensors, on_devices
 from trainer.pipeline.gather import Batch
 from trainer.serving import stored
 from trainer.serving.interface import BOUNDS, DESCRIPTION, Interface

@@ -13,9 +13,9 @@ from trainer.data.prepare import Prepared
 from trainer.errors import DivergedError, RetryableError
 from trainer.models.loss import Loss
 from trainer.models.network import Network
-from trainer.models.outputs import Outputs, on_devices
+from trainer.models.outputs import Outputs
 from trainer.monitoring import kube, log
-from trainer.pipeline.datasets import Sharded, as_tensors
+from trainer.pipeline.datasets import Sharded, as_tensors, on_devices
 from trainer.pipeline.gather import Batch, in_sample, sample_of, scan, values_per_example
 from trainer.pipeline.stream import Stream
 from trainer.pipeline.views import SERIES

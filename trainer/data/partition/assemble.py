@@ -119,9 +119,9 @@ class Assembler:
     ) -> pa.RecordBatch:
         """Return the rows as blocks hold them, and add to `changes` what was done to them."""
         rows = self._no_rows() if rows is None else rows
-        rows = self._ordered(rows)
-        is_later = rows["time"].to_numpy() >= partition.stop
-        later, rows = rows.filter(is_later), rows.filter(~is_later) if is_later.any() else rows
+        order = self._order(rows)
+        is_later = rows["time"].to_numpy()[order] >= partition.stop
+        later, rows = rows.take(order[is_later]), rows.take(order[~is_later])
         if self.job.window and self.job.columns.time:
             rows = self._without_duplicates(rows, partition, changes)
             times = rows["time"].to_numpy()
@@ -162,7 +162,7 @@ class Assembler:
 
     def deduplicated(self, partition: Partition, changes: Changes, rows: pa.RecordBatch) -> pa.RecordBatch:
         """Return some of a partition's rows without their duplicates, which are counted in `changes`."""
-        return self._without_duplicates(self._ordered(rows), partition, changes)
+        return self._without_duplicates(rows.take(self._order(rows)), partition, changes)
 
     @property
     def _summed(self) -> list[str]:
@@ -179,10 +179,10 @@ class Assembler:
         types |= {VALUE + name: ARROW_TYPES[kind] for name, kind in self.reading.values.items()}
         return pa.RecordBatch.from_pylist([], pa.schema(types))
 
-    def _ordered(self, rows: pa.RecordBatch) -> pa.RecordBatch:
-        """Sort the rows by series and time, or by value. Equal rows keep the order of their files and lines."""
+    def _order(self, rows: pa.RecordBatch) -> Array:
+        """Return the rows' indexes by series and time, or by value. Equal rows stay in the order of their lines."""
         if not self.job.window:
-            return rows.take(np.argsort(rows["route"].to_numpy(), kind="stable"))
+            return np.argsort(rows["route"].to_numpy(), kind="stable")
         coded = pc.dictionary_encode(rows["series"])
         ranks = pc.rank(coded.dictionary).to_numpy().astype(np.min_scalar_type(len(coded.dictionary)))
         series = ranks[coded.indices.to_numpy()]
@@ -190,7 +190,7 @@ class Assembler:
         times = rows["time"].to_numpy()
         if self.job.columns.time and ((np.diff(times[order]) < 0) & ~run_starts(series[order])[1:]).any():
             order = np.lexsort((times, series))
-        return rows.take(order)
+        return order
 
     def _place(self, rows: pa.RecordBatch, row: int) -> str:
         """Return a row's file and line, for a message."""

@@ -238,7 +238,7 @@ def _by_route(batches: list[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     batches.clear()
     bits = min(_ROUTE_BITS, (rows.nbytes // _ROUTED_BYTES).bit_length())
     buckets = layout.shards_of(rows["route"].to_numpy(), bits).astype(np.uint8)
-    counts, most = np.bincount(buckets), max(2 * _PIECE_BYTES * len(rows) // rows.nbytes, 1)
+    counts, most = np.bincount(buckets), max(2 * _ROUTED_BYTES * len(rows) // rows.nbytes, 1)
     order = np.argsort(buckets, kind="stable") if counts.max() < len(rows) else None
     for end, count in zip(np.cumsum(counts).tolist(), counts.tolist(), strict=True):
         for first in range(end - count, end, most):
