@@ -264,7 +264,8 @@ def _convert(args: Namespace) -> None:
 
 
 def _runs(args: Namespace) -> None:
-    output = str((job := _job(args)).output)
+    job = _job(args)
+    output = str(job.output)
     from trainer.commands import runs
     from trainer.runs import history, registry
 

@@ -4,9 +4,12 @@ import importlib
 import logging
 import os
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trainer import internals
+
+if TYPE_CHECKING:
+    import keras
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
@@ -33,7 +36,7 @@ if os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3":
     tf.get_logger().setLevel(logging.CRITICAL)
     logging.getLogger("absl").setLevel(logging.ERROR)
 
-__all__ = ["tf"]
+__all__ = ["keras", "tf"]
 
 
 def __getattr__(name: str) -> Any:

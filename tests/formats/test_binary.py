@@ -11,7 +11,7 @@ import pytest
 
 from tests.support.readers import read_path, read_text
 from trainer.errors import InputError
-from trainer.formats.framing import read_records
+from trainer.formats.tfrecord import read_records
 from trainer.tensorflow_import import tf
 
 CSV = """id,day,x,kind,scores,tags

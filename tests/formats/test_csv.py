@@ -17,7 +17,6 @@ from tests.support import DATA, needs_data
 from tests.support.readers import read_path, read_text
 from trainer.config import Data
 from trainer.errors import InputError
-from trainer.formats import column_names, first_column
 from trainer.formats.csv.delimited import CsvTable
 from trainer.formats.csv.header import leading_rows
 
@@ -125,12 +124,6 @@ def test_constants_are_typed_like_cells_and_yield_to_real_columns(tmp_path):
     )
     assert rows.values == {"x": [1], "size": [2.5], "kind": [None], "y": [None], "tags": [[]]}
     assert (rows.series, str(rows.time[0])) == (["007"], "2020-01-02 00:00:00")
-
-
-def test_column_names_finds_those_that_are_there(tmp_path):
-    (path := tmp_path / "f.csv").write_text("Sites\nID;Area\n1;2\n")
-    assert column_names(path, "f.csv", Data(), ["id", "area", "slope"]) == {"id", "area"}
-    assert first_column(path, "f.csv", Data(), ["area"]) == "ID"
 
 
 @pytest.mark.parametrize(("delimiter", "end"), [(",", "\n"), (";", "\r\n")])

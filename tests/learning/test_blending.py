@@ -12,8 +12,8 @@ from tests.support.solved import outputs, solved
 from trainer.forecasts.forecast import Examples
 from trainer.learning import calibration, weighing
 from trainer.learning.candidates import Candidate
-from trainer.models.blending import blended
 from trainer.models.correction import Correction
+from trainer.models.outputs import blended
 from trainer.tensorflow_import import tf
 
 LEVELS = (0.1, 0.5, 0.9)

@@ -58,7 +58,7 @@ def test_candidates_that_lag_are_given_up_early_and_others_are_tried_in_full(tmp
     assert (epochs, shares, "pretrained" in board) == ((3, 4, True) if lag == np.inf else (1, 1, False))
     if lag == np.inf:  # The shares are put together in the sample's order.
         sample = HeldOut.of(learner.prepared, learner.members.preprocessing, "validation")
-        whole = sample.mean_loss(learner.alone(named["pretrained"]))
+        whole = sample.mean_loss(learner.alone(learner.network(named["pretrained"])))
         assert board["pretrained"]["validation"] == pytest.approx(whole, rel=1e-4)
 
 

@@ -10,7 +10,7 @@ import trainer
 from tests.support import DATA, NO_SPLIT, needs_data, write_job
 from tests.support.solved import outputs, solved, unsolved
 from trainer.models import past
-from trainer.models.solved import Sample
+from trainer.models.solved import TrainingSample
 from trainer.models.trees.drivers import Drivers
 from trainer.models.trees.forest import LEAVES, Forest, as_booster
 from trainer.pipeline.datasets import as_tensors
@@ -60,7 +60,7 @@ def test_a_model_of_windows_gives_what_its_boosters_give_on_their_rows(tmp_path)
     )
     network, inputs, target = unsolved(job, "trees")
     trees = network.model.layers[-1]
-    rows, labels, spreads, weights = trees.table(Sample.of(inputs | {"target": target}))
+    rows, labels, spreads, weights = trees.table(TrainingSample.of(inputs | {"target": target}))
     boosters = trees.boosters(rows, labels, spreads, weights)
     trees.forest.take([as_booster(*each) for each in boosters], np.zeros(2))
     known = ~np.isnan(target)

@@ -21,7 +21,7 @@ from trainer.recipes.predict import predict
 from trainer.report import page as report
 from trainer.report import plots, samples
 from trainer.report.curves import Curve
-from trainer.report.samples import Caption, Sample, ranks_of
+from trainer.report.samples import Caption, Panel, ranks_of
 from trainer.scoring.evaluate import scored_part
 from trainer.scoring.scorer import Basis, Scorer
 
@@ -85,7 +85,7 @@ def sample(text="A27", count=400, time=None):
     flow = np.exp(np.sin(np.arange(count) / 20))
     time = np.datetime64("2014-01-01") + np.arange(count) + 30 * (np.arange(count) > 100) if time is None else time
     observed = np.where(np.arange(count) % 7 == 3, np.nan, flow + np.random.default_rng(0).normal(0, 0.15, count))
-    return Sample(
+    return Panel(
         Caption(text, "best", ("nse", 0.93)), Curve(time, observed), [Curve(time, flow, np.outer(flow, [0.8, 1.2]))]
     )
 
@@ -219,7 +219,7 @@ def test_each_shape_of_job_has_its_figures(tmp_path, settings, figures, coming):
         run[part], run["baseline"] = evaluation.summaries()
         run["importance"] = importance(prepared, network, part)
         assert set(run["importance"]) == set(job.columns.inputs)
-    found = samples.Figures(prepared, network, part, evaluation).with_coming(network)
+    found = samples.of_run(prepared, network, network, part, evaluation)
     assert (len(found), sum(bool(each.coming) for each in found)) == (figures, coming)
     assert all(each.coming.time[0] == each.observed.time[-1] + job.window.lead for each in found if each.coming)
     page = report.render(job, run, found, evaluation and evaluation.model.table())

@@ -30,7 +30,8 @@ def plan_file(job: Job, plan: object, folder: str) -> str:
     """Return the path or URL of a plan. A plan that is given as data is first written into `folder`."""
     if isinstance(plan, str | os.PathLike):
         return tidy(os.path.expanduser(plan))
-    write_source(plan, reading_for(job), job.columns.planned, (), path := Path(folder, "plan.parquet"))
+    path = Path(folder, "plan.parquet")
+    write_source(plan, reading_for(job), job.columns.planned, (), path)
     return str(path)
 
 

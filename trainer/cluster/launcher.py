@@ -41,11 +41,8 @@ def _gpus() -> list[str]:
     """Return the ids of the visible GPUs, without loading TensorFlow."""
     if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         return [gpu for gpu in visible.split(",") if gpu and gpu != "-1"]
-    return (
-        [str(index) for index in range(len(os.listdir(folder)))]
-        if os.path.isdir(folder := "/proc/driver/nvidia/gpus")
-        else []
-    )
+    folder = "/proc/driver/nvidia/gpus"
+    return [str(index) for index in range(len(os.listdir(folder)))] if os.path.isdir(folder) else []
 
 
 def _environments(workers: int, scratch: str) -> list[dict[str, str]]:

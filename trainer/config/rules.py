@@ -94,7 +94,8 @@ def _beside_faults(job: JobSettings) -> Iterator[str]:
         yield f"columns.baseline, {columns.baseline!r}, is the model's rival; remove it from the inputs."
     if columns.baseline and len(columns.target) > 1:
         yield "columns.baseline forecasts one target, and the job has several; train one job for each."
-    if columns.baseline and columns.type_of(columns.baseline) != (kind := columns.type_of(columns.target[0])):
+    kind = columns.type_of(columns.target[0])
+    if columns.baseline and columns.type_of(columns.baseline) != kind:
         yield f"columns.baseline must be read like the target; set columns.types.{columns.baseline} to {kind}."
 
 
@@ -106,7 +107,8 @@ def _bound_faults(columns: Columns) -> Iterator[str]:
     for name, (lowest, highest) in columns.bounds.items():
         if lowest > highest:
             yield f"columns.minimum.{name} is {lowest:g}, above columns.maximum.{name}; change one of them."
-        if _is_finite(default := columns.defaults.get(name, "")) and not lowest <= float(default) <= highest:
+        default = columns.defaults.get(name, "")
+        if _is_finite(default) and not lowest <= float(default) <= highest:
             beyond = "below columns.minimum" if float(default) < lowest else "above columns.maximum"
             yield f"columns.defaults.{name} is {default}, {beyond}.{name}; change one of them."
 

@@ -9,17 +9,18 @@ import pyarrow as pa
 
 from trainer.codec import Array
 from trainer.config import PARTS, Job, Part
-from trainer.data import hashing, known, spellings
+from trainer.data import known, spellings
 from trainer.data.frame import id_parts
 from trainer.data.partition.assemble import is_log, log_advice
 from trainer.data.partition.versions import FURTHEST
 from trainer.data.prepare import Prepared
+from trainer.data.sample import some_blocks
 from trainer.data.tables import show_id
 from trainer.errors import InputError
 
 _WORRYING_LOSS = 0.2
 _WORRYING_CLIPPED = 0.1
-_WORRYING_IN_TIME, _SAMPLED_BLOCKS = 0.5, 32
+_WORRYING_IN_TIME = 0.5
 _FEWEST_LEVELS = 32  # A series needs this many float32 values between its lowest and its highest.
 _EXACT_INTEGERS, _EXACT_THOUSANDTHS = 1 << 24, 1 << 14  # float32 keeps them apart up to here
 
@@ -66,7 +67,7 @@ def _version_warnings(prepared: Prepared) -> Iterator[str]:
         return
     needed = {name: window.lead if name in columns.known_future else 1 - window.length for name in names}
     given, in_time = Counter[str](), Counter[str]()
-    for frame in prepared.frames(hashing.sample(len(prepared.blocks), _SAMPLED_BLOCKS, 0).tolist(), padded=False):
+    for frame in prepared.frames(some_blocks(prepared).tolist(), padded=False):
         for name in names:
             leads = known.first_known(frame, name)[frame["own"] & (frame["time"] >= prepared.split.start)]
             given[name] += int((leads > -FURTHEST).sum())

@@ -103,8 +103,8 @@ def unbroken(job: Job, frame: Frame, ahead: int) -> Array:
 
     An origin is returned only by the block that owns the last of those rows.
     """
-    own = frame["ends" if job.masks else "own"]
-    return np.flatnonzero(own & (frame["run"] >= job.window.length + ahead) if job.window else own) - ahead
+    ends = frame["ends"]
+    return np.flatnonzero(ends & (frame["run"] >= job.window.length + ahead) if job.window else ends) - ahead
 
 
 def known_steps(job: Job, frame: Frame, origins: Array) -> Array:

@@ -63,6 +63,7 @@ class Frame:
         """Hold rows of one shard, which has these `series`. They begin at the index `first` of all series."""
         self.shard, self._first = shard, first
         self._columns = dict(zip(rows.schema.names, rows.columns, strict=True))
+        self._columns.setdefault("ends", self._columns["own"])  # Only padding has windows that end on other rows.
         self._series = series
         self._length = len(rows)
 
@@ -109,6 +110,10 @@ class Frame:
     def target(self, name: str) -> pa.Array:
         """Return a target as it was observed, with no value carried forward."""
         return self._columns[TARGET + name]
+
+    def observed(self, name: str) -> pa.Array:
+        """Return a target as `target` does, and any other column as `column` does."""
+        return self.target(name) if TARGET + name in self._columns else self.column(name)
 
     def unmasked(self, name: str) -> pa.Array:
         """Return a target with its wild values, as they were delivered."""

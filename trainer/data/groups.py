@@ -42,7 +42,8 @@ class Groups:
         for names in job.forecast.totals:
             parts = [values[name].fill_null("") for name in names] or [pa.repeat("", len(series))]
             joined = pc.binary_join_element_wise(*parts, SEPARATOR)
-            ids.append(distinct := pc.unique(joined).sort())
+            distinct = pc.unique(joined).sort()
+            ids.append(distinct)
             members[level_name(names)] = len(levels) + pc.index_in(joined, distinct).to_numpy()
             members[level_name(names)][sums] = -1 - np.arange(len(sums))  # so that no two share a total
             levels += [level_name(names)] * len(distinct)

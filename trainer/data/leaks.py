@@ -1,16 +1,17 @@
 """This module finds leaks: inputs that the model sees on the target's own row, and that all but equal the target."""
 
 from collections.abc import Collection, Mapping
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from trainer.codec import Array
-from trainer.data import examples, hashing, known
+from trainer.data import examples, known
 from trainer.data.partition.pieces import missing
 from trainer.data.prepare import Prepared
+from trainer.data.sample import Sample, some_blocks
 
-_SAMPLED_BLOCKS = 32
 _GIVES_AWAY, _SAME = 0.995, 0.9995  # enough for a warning, and to leave a column out of a draft
 _FEWEST_ROWS = 8  # A series or a category with fewer rows does not count.
 
@@ -21,14 +22,15 @@ def find_leaks(prepared: Prepared) -> list[str]:
     names = columns.known_future if examples.window_of(job).lead else columns.inputs
     kinds = ("number", "category") if job.classifies else ("number",)
     measure, unit = (_agreement, "agreement") if job.classifies else (_correlation, "correlation")
+    if not (inputs := [name for name in names if columns.type_of(name) in kinds]):
+        return []
+    as_known = partial(known.as_known, ahead=examples.window_of(job).lead)
+    rows = Sample.of(prepared, some_blocks(prepared), [*inputs, *columns.target], as_known=as_known)
     sums = {
-        (name, target): np.zeros(2) for name in names if columns.type_of(name) in kinds for target in columns.target
+        (name, target): measure(rows.columns[name], rows.columns[target], rows.series)
+        for name in inputs
+        for target in columns.target
     }
-    if sums:
-        for block in hashing.permutation(len(prepared.blocks), 0)[:_SAMPLED_BLOCKS].tolist():
-            frame = known.as_known(prepared.frame(block), examples.window_of(job).lead)
-            for name, target in sums:
-                sums[name, target] += measure(frame.column(name), frame.target(target), frame.series)
     return [
         f"The input {name!r} all but equals the target {target!r} ({unit} {total / weight:.3f}). "
         "Remove it, unless it is really known when the prediction is made."

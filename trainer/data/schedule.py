@@ -263,7 +263,8 @@ def _fiscal(local: Array) -> Schedule | None:
     for days, first in product(_YEAR_STARTS, range(max(len(local) - 2 * count, 0), len(local) - count + 1)):
         year = local[first : first + count]
         month, weeks = int(month_of(year[0] - days * DAY)) % 12, tuple(((year - year[0]) // WEEK).tolist())
-        planned = (rule := Fiscal(month, days, int(year[0] % WEEK), weeks)).around(local[0], local[-1])
+        rule = Fiscal(month, days, int(year[0] % WEEK), weeks)
+        planned = rule.around(local[0], local[-1])
         if np.array_equal(planned[(planned >= local[0]) & (planned <= local[-1])], local):
             return rule
     return None

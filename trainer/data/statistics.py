@@ -135,7 +135,8 @@ class Measurer:
     def measure(self, team: Team) -> Statistics:
         """Measure the partitions and the shards that the cache lacks, as tasks, and merge the results."""
         job, cache, built = self.job, self.data.cache, self.data.partitions
-        tasks = [Task(partial(self._one, meta, entry := self._entry(meta)), cache, entry) for meta in built]
+        entries = {self._entry(meta): meta for meta in built}
+        tasks = [Task(partial(self._one, meta, entry), cache, entry) for entry, meta in entries.items()]
         merges = []
         for shard in self.data.shards:
             own = [task for task, meta in zip(tasks, built, strict=True) if meta["shard"] == shard["number"]]
@@ -282,7 +283,7 @@ class Measurer:
         job = self.job
         described: dict[str, ColumnStatistics] = {}
         for name in dict.fromkeys(job.columns.inputs + job.columns.target):
-            column = frame.target(name) if name in job.columns.target else frame.column(name)
+            column = frame.observed(name)
             described[name] = {
                 "missing": int((empty(column) & own).sum()),
                 "lost": lost[name],
@@ -303,7 +304,7 @@ class Measurer:
 
     def _counts(self, frame: Frame, name: str, row_parts: Array) -> pa.RecordBatch:
         """Return each value of a category, with the number of times that it occurs in each part."""
-        column = frame.target(name) if name in self.job.columns.target else frame.column(name)
+        column = frame.observed(name)
         if pa.types.is_list(column.type):
             column, row_parts = (column.flatten(), np.repeat(row_parts, pc.list_value_length(column).to_numpy()))
         counted = (row_parts < OUTSIDE) & ~missing(column)

@@ -208,7 +208,8 @@ class StepFinder:
         if not self.dated or step.months or self.times[-1] - self.times[0] < 18 * DAY:
             return None
         clocks = self.zone if self._by_clock(DAY, True) else NO_ZONE
-        rule = schedule.fit(self.times, usual := self._usual(), clocks, self.holidays)
+        usual = self._usual()
+        rule = schedule.fit(self.times, usual, clocks, self.holidays)
         # Series that take turns, one on Mondays and one on Thursdays, have a longer step than their schedule.
         if not rule or not 0.7 * usual <= step.length <= 1.25 * rule.spacing:
             return None

@@ -12,14 +12,14 @@ from typing import Any
 from trainer import storage
 from trainer.config import Job, Window, document
 from trainer.data.file_order import in_order
-from trainer.drafting import availability, logs, row_times, sampling, sums, tables, training
+from trainer.drafting import logs, offers, row_times, sampling, tables, training
 from trainer.drafting.columns import INPUTS, propose_inputs, propose_target
 from trainer.drafting.naming import job_name
 from trainer.drafting.profile import ColumnSample
 from trainer.drafting.proposal import Draft, validated
-from trainer.drafting.series import Rows, propose_series
+from trainer.drafting.series import propose_series
 from trainer.drafting.text import as_yaml
-from trainer.drafting.trial import try_out
+from trainer.drafting.trial import RawData, try_out
 from trainer.errors import InputError
 from trainer.formats.names import candidates, locate
 from trainer.formats.sources import WHERE
@@ -35,7 +35,7 @@ def draft(patterns: Sequence[str], overrides: Sequence[str]) -> str:
     job = Draft(settings)
     rows = _complete(job, None)
     prepared = try_out(validated(Job, job.settings), rows.unread)
-    availability.offer(job, prepared)
+    offers.offer_availability(job, prepared)
     planned = prepared.partitioned.only_planned
     if len(planned) and not rows.unread and training.take_new_series(job, len(planned)):
         try_out(validated(Job, job.settings), rows.unread)
@@ -49,7 +49,7 @@ def draft_settings(settings: Mapping[str, Any], source: object = None) -> dict[s
     return job.settings
 
 
-def _complete(job: Draft, source: object) -> Rows:
+def _complete(job: Draft, source: object) -> RawData:
     """Propose all that the job lacks, and return the rows that were read for it."""
     static = tables.sample_tables(job, job.data.static, "data.static")
     joined = tables.sample_tables(job, job.data.join, "data.join")
@@ -61,10 +61,10 @@ def _complete(job: Draft, source: object) -> Rows:
         stretches = sampling.stretches(files)
         columns = sampling.of_files([stretch[0] for stretch in stretches], job)
         read = [file for stretch in stretches for file in stretch]
-        rows = Rows(read, None, frozenset(file.url for file in set(files) - set(read)))
+        rows = RawData(read, None, frozenset(file.url for file in set(files) - set(read)))
         _propose_output(job)
     else:
-        columns, rows = sampling.of_source(source, job), Rows([], source)
+        columns, rows = sampling.of_source(source, job), RawData([], source)
     elsewhere = [name for table in joined for name in table.columns.profiles]
     _spell_as_given(job, columns, rows.files[0].url if rows.files else WHERE, elsewhere)
     history = propose_series(job, columns, rows, tables.shared_names(static + joined, columns))
@@ -81,7 +81,7 @@ def _complete(job: Draft, source: object) -> Rows:
         logs.finish_aggregate(job, history)
         training.propose_window(job, history)
         training.propose_split(job, history)
-        sums.remark_on_totals(job)
+        offers.offer_totals(job)
     training.propose_model(job, columns, history)
     job.settings = _in_order(job.settings, Job)
     validated(Job, job.settings)
@@ -104,7 +104,8 @@ def _in_order(settings: dict[str, Any], kind: Any) -> dict[str, Any]:
 
 def _propose_output(job: Draft) -> None:
     name = job.settings.setdefault("name", job_name(job.data.files))
-    if job.settings.setdefault("output", output := f"output/{name}") == output:
+    output = f"output/{name}"
+    if job.settings.setdefault("output", output) == output:
         job.remarks["output"] = "A folder, or a bucket's address. Local paths are relative to this file."
 
 

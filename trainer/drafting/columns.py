@@ -52,7 +52,7 @@ def propose_target(draft: Draft, columns: ColumnSample, history: History | None)
         _choose_target(draft, columns, history)
     for name in draft.names("target"):
         told = any(
-            name in given for key in ("types", "recode") if isinstance(given := draft.get(f"columns.{key}"), dict)
+            name in each for each in map(draft.get, ("columns.types", "columns.recode")) if isinstance(each, dict)
         )
         if name in columns.profiles and roles.is_spoilt(columns.profiles[name]) and not told:
             raise InputError(

@@ -4,16 +4,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import pyarrow as pa
 
 from trainer.codec import Array
-from trainer.config import Job
 from trainer.config.times import WEEK
-from trainer.data import hashing
-from trainer.data.listing import Listing
-from trainer.data.partition.pieces import missing
+from trainer.data.partition.pieces import as_numbers
 from trainer.data.partition.sketch import run_starts
-from trainer.data.prepare import prepare
+from trainer.data.prepare import Prepared
+from trainer.data.sample import Sample, newest_blocks
 from trainer.data.steps import StepChange, last_change, sampled_step
 from trainer.data.timeline import Step
 
@@ -35,27 +32,27 @@ class History:
     is_whole: bool = True  # whether all the files were read
 
     @classmethod
-    def read(cls, job: Job, listing: Listing, source: object) -> "History":
-        """Prepare the job's rows, and keep the newest of some series."""
-        prepared, names = prepare(job, listing, source=source), job.columns.features
-        most, rows = _CELLS // (len(names) + 4), 0
-        parts: list[list[Array]] = []
+    def of(cls, prepared: Prepared) -> "History":
+        """Keep the newest rows of some series, with all features."""
+        columns, start = prepared.job.columns, prepared.split.start
         newest = np.argsort(prepared.statistics.series["first_seen"].to_numpy(), kind="stable")[-_NEWEST:]
-        for block in np.argsort(-prepared.block_times, kind="stable"):
-            frame = prepared.frame(block)
-            kept = frame["own"] & ((frame.series < _SERIES) | np.isin(frame.series, newest))
-            kept &= frame["time"] >= prepared.split.start
-            values = (_as_floats(frame.column(name).filter(kept)) for name in names)
-            parts.append([frame.series[kept], frame["time"][kept], *values])
-            if (rows := rows + int(kept.sum())) > most:
-                break
-        columns = [np.concatenate(each) for each in zip(*parts, strict=True)]
-        order = np.lexsort(columns[1::-1])
-        series, times, *values_ = (each[order] for each in columns)
-        categories = frozenset(name for name in names if job.columns.type_of(name) == "category")
-        weight = max(len(prepared.series) / _SERIES, 1)
-        by_name, has_duplicates = dict(zip(names, values_, strict=True)), bool(prepared.row_counts["duplicate_rows"])
-        return cls(prepared.step, weight, series, times, by_name, categories, has_duplicates)
+        rows = Sample.of(
+            prepared,
+            newest_blocks(prepared),
+            columns.features,
+            lambda frame: ((frame.series < _SERIES) | np.isin(frame.series, newest)) & (frame["time"] >= start),
+            enough=_CELLS // (len(columns.features) + 4),
+        )
+        order = np.lexsort((rows.times, rows.series))
+        return cls(
+            step=prepared.step,
+            weight=max(len(prepared.series) / _SERIES, 1),
+            series=rows.series[order],
+            times=rows.times[order],
+            values={name: as_numbers(column)[order] for name, column in rows.columns.items()},
+            categories=frozenset(name for name in columns.features if columns.type_of(name) == "category"),
+            has_duplicates=bool(prepared.row_counts["duplicate_rows"]),
+        )
 
     @cached_property
     def _same_series(self) -> Array:
@@ -192,10 +189,3 @@ class History:
         peaks = (alike[1:-1] > alike[:-2]) & (alike[1:-1] >= alike[2:]) & (alike[1:-1] > 0.25 + len(series) ** -0.5)
         peaks &= alike[1:-1] > 0.8 * alike[1:-1][peaks].max(initial=0)
         return int(lags[1:-1][peaks][0]) if peaks.any() else None
-
-
-def _as_floats(column: pa.Array) -> Array:
-    """Return a column as float32, with a hash in place of each category, and NaN where a value is missing."""
-    if pa.types.is_floating(column.type):
-        return np.asarray(column.to_numpy())
-    return np.where(missing(column), np.nan, hashing.of_column(column) >> np.uint64(40)).astype(np.float32)

@@ -19,7 +19,8 @@ def job_name(patterns: Sequence[str]) -> str:
     shared = tuple(os.path.commonprefix(paths))  # noqa: RUF071 - these are lists of levels.
     levels = [*shared, *(level for path in paths for level in path[len(shared) :])]
     levels = levels or [os.path.basename(os.getcwd())]
-    if len(levels) <= _MOST_WORDS and 0 < len(name := _words(levels)) <= _LONGEST:
+    name = _words(levels)
+    if len(levels) <= _MOST_WORDS and 0 < len(name) <= _LONGEST:
         return name
     name = _words((shared or levels)[-2:])[-_LONGEST + 7 :].strip("-")
     return f"{name or 'job'}-{codec.digest(paths)[:6]}"

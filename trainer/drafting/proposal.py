@@ -51,9 +51,10 @@ class Draft:
 
     def propose_by_column(self, path: str, values: dict[str, Any], remark: str = "") -> None:
         """Propose entries of a map by column, such as `columns.types`, and keep those that it has already."""
+        given = self.get(path)
         if not self.has(path):
             self.propose(path, values, remark)
-        elif isinstance(given := self.get(path), dict) and values:
+        elif isinstance(given, dict) and values:
             for name, value in values.items():
                 both = isinstance(value, dict) and isinstance(given.get(name), dict)
                 given[name] = value | given[name] if both else given.get(name, value)

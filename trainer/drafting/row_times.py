@@ -2,23 +2,17 @@
 
 import numpy as np
 
-from trainer.config import Job
-from trainer.data import hashing
-from trainer.data.listing import Listing
-from trainer.data.prepare import prepare
+from trainer.data.sample import Sample, some_blocks
 from trainer.drafting import keys
 from trainer.drafting.columns import INPUTS
 from trainer.drafting.profile import ColumnSample
-from trainer.drafting.proposal import Draft, validated
-from trainer.drafting.series import Rows
+from trainer.drafting.proposal import Draft
+from trainer.drafting.trial import RawData
 from trainer.errors import InputError
 from trainer.features.calendar import cycles_seen
-from trainer.monitoring import log
-
-_BLOCKS = 32
 
 
-def propose_calendar(draft: Draft, columns: ColumnSample, rows: Rows) -> None:
+def propose_calendar(draft: Draft, columns: ColumnSample, rows: RawData) -> None:
     """Propose a column of dates as the time, if every row has one and they span a cycle, such as a week."""
     time = draft.names("time") if draft.has("columns.time") else _dates(draft, columns)
     if not time:
@@ -37,19 +31,13 @@ def _dates(draft: Draft, columns: ColumnSample) -> tuple[str, ...]:
     return time if is_free and not any(profiles[name].missing_share for name in time) else ()
 
 
-def _cycles(draft: Draft, time: tuple[str, ...], rows: Rows) -> list[str]:
+def _cycles(draft: Draft, time: tuple[str, ...], rows: RawData) -> list[str]:
     """Return the cycles that the times show, or none if the times cannot be read."""
     target = draft.names("target")[0]
-    settings = {
-        "data": draft.data.model_dump(mode="json") | {"static": (), "join": ()},
-        "columns": {"time": time, "target": target, "types": {target: "category"}, "calendar": "weekday"},
-        "split": {"validation": 0, "test": 0},
-    }
+    columns = {"time": time, "target": target, "types": {target: "category"}, "calendar": "weekday"}
     try:
-        with log.silenced():
-            prepared = prepare(validated(Job, settings), Listing(rows.files), source=rows.source)
+        prepared = rows.under(draft.data, columns)
     except InputError:
         return []
-    blocks = hashing.sample(len(prepared.blocks), _BLOCKS, 0).tolist()
-    times = np.unique(np.concatenate([frame["time"] for frame in prepared.frames(blocks)]))
+    times = np.unique(Sample.of(prepared, some_blocks(prepared)).times)
     return cycles_seen(int(np.diff(times).min()), int(np.ptp(times))) if len(times) > 1 else []

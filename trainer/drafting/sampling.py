@@ -77,7 +77,9 @@ def _numbered(file: int, runs: Iterable[Mapping[str, pa.Array]], draft: Draft, f
             if first and not start:
                 propose_wide(draft, cells)
             cells = as_long(draft, cells)
-            yield _Run(file, np.arange(start, start := start + len(next(iter(cells.values())))), cells)
+            rows = len(next(iter(cells.values())))
+            yield _Run(file, np.arange(start, start + rows), cells)
+            start += rows
 
 
 def _without_totals(cells: Mapping[str, pa.Array]) -> Mapping[str, pa.Array]:

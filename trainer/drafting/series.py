@@ -5,9 +5,8 @@ import sys
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from trainer.config import Job, Window
+from trainer.config import Window
 from trainer.config.times import DAY, WEEK
-from trainer.data.listing import Listing
 from trainer.data.steps import StepChange
 from trainer.data.timeline import Step
 from trainer.drafting import keys, logs
@@ -16,19 +15,10 @@ from trainer.drafting.history import History
 from trainer.drafting.logs import Spacing
 from trainer.drafting.profile import ColumnSample
 from trainer.drafting.proposal import Draft, validated
+from trainer.drafting.trial import RawData
 from trainer.errors import InputError
 from trainer.formats.values.times import REPEAT_FLAG
 from trainer.monitoring import log
-from trainer.storage import DataFile
-
-
-@dataclass(frozen=True)
-class Rows:
-    """Rows names the files, or the Python source, that a job is drafted from."""
-
-    files: list[DataFile]
-    source: object
-    unread: frozenset[str] = frozenset()  # the URLs of the other files, if there are too many to read
 
 
 @dataclass(frozen=True)
@@ -40,7 +30,7 @@ class _Survey:
     history: History | None = None
 
 
-def propose_series(job: Draft, columns: ColumnSample, rows: Rows, hinted: Collection[str]) -> History | None:
+def propose_series(job: Draft, columns: ColumnSample, rows: RawData, hinted: Collection[str]) -> History | None:
     """Propose the time, the series and the step, and return the history, or None for plain rows.
 
     The `hinted` columns are keys of other tables, and so are likely to tell the series.
@@ -134,11 +124,12 @@ def _after_change(job: Draft, survey: _Survey, change: StepChange) -> tuple[_Sur
     way = f" To use them too, add --set window.step={coarse}." if fine.length <= DAY else ""
     log.warning(f"{change.describe(step)}, so the earlier rows are left out.{way}")
     job.propose("window.step", str(change.after), "The newest rows are so far apart.")
-    job.propose("split.start", start := step.show(change.time), f"Before this, the step was {change.before}.")
+    start = step.show(change.time)
+    job.propose("split.start", start, f"Before this, the step was {change.before}.")
     return replace(survey, spacing=Spacing("regular", change.after)), start
 
 
-def _survey(job: Draft, columns: ColumnSample, rows: Rows, hinted: Collection[str]) -> _Survey:
+def _survey(job: Draft, columns: ColumnSample, rows: RawData, hinted: Collection[str]) -> _Survey:
     """Find the columns that tell the series, and how the rows are spaced in time."""
     time, taken = job.names("time"), job.names("target", "features", "known_future", "available")
     series: tuple[str, ...] | None = job.names("series")
@@ -171,7 +162,7 @@ def _survey(job: Draft, columns: ColumnSample, rows: Rows, hinted: Collection[st
 
 
 def _read_history(
-    job: Draft, columns: ColumnSample, rows: Rows, strict: bool, start: str | None = None
+    job: Draft, columns: ColumnSample, rows: RawData, strict: bool, start: str | None = None
 ) -> History | None:
     """Read the rows under a job that takes every usable column as a feature. Return None if no column is usable."""
     if not (used := single_valued(job, columns)):
@@ -185,19 +176,14 @@ def _read_history(
         if isinstance(section.get(key), dict)
     }
     target = (job.names("target") if job.data.wide else list(used))[:1]
-    data = trial.data.model_dump(mode="json") | {"static": (), "join": (), "max_bad_rows": sys.maxsize}
-    data["outliers"] = "keep"  # the true target is not known yet
+    # No value counts as wild, since the true target is not known yet.
+    lenient: dict[str, object] = {"max_bad_rows": sys.maxsize, "outliers": "keep"}
     if ways := job.data.aggregate:
-        data["aggregate"] = dict.fromkeys(target, "last") | {name: way for name, way in ways.items() if name in used}
-    data["duplicates"] = "error" if ways else data["duplicates"] if strict else "last"
-    settings = {
-        "data": data,
-        "columns": {key: job.names(key) for key in ("series", "time", "keep") if key != "keep" or job.data.wide}
-        | {"target": target, "features": list(used)}
-        | by_column,
-        "window": {"length": 1, "step": job.get("window.step")},
-        "split": {"validation": 0, "test": 0, "start": start},
-    }
-    with log.silenced():  # what is skipped here is said, or refused, when the finished job reads it
-        history = History.read(validated(Job, settings), Listing(rows.files), rows.source)
+        lenient["aggregate"] = dict.fromkeys(target, "last") | {name: way for name, way in ways.items() if name in used}
+    if ways or not strict:
+        lenient["duplicates"] = "error" if ways else "last"
+    keys = {key: job.names(key) for key in ("series", "time", "keep") if key != "keep" or job.data.wide}
+    roles = keys | {"target": target, "features": list(used)} | by_column
+    window = {"length": 1, "step": job.get("window.step")}
+    history = History.of(rows.under(trial.data.model_copy(update=lenient), roles, start, window=window))
     return replace(history, is_whole=not rows.unread)

@@ -9,19 +9,17 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from trainer import storage
-from trainer.config import Job
 from trainer.data.file_order import in_order
-from trainer.data.listing import Listing
 from trainer.data.tables import LIKE_ISSUED, table_settings
 from trainer.data.timeline import Step
 from trainer.drafting import logs, roles, sampling
 from trainer.drafting.history import History
 from trainer.drafting.profile import ColumnSample, Profile
-from trainer.drafting.proposal import Draft, validated
+from trainer.drafting.proposal import Draft
+from trainer.drafting.trial import RawData
 from trainer.errors import InputError
 from trainer.formats.names import candidates
 from trainer.formats.values.dates import Spelt
-from trainer.monitoring import log
 from trainer.storage import DataFile
 
 _FEWEST_NAMES = 10  # A text that differs in every row of a static table with this many rows is a name.
@@ -143,21 +141,16 @@ def _steps_ahead(draft: Draft, table: Sampled, usable: dict[str, Profile], data:
     header, files = list(table.columns.profiles), [file for each in sampling.stretches(table.files) for file in each]
     is_by_file = draft.names("series") == ("_file",) and not candidates(header[:1], draft.names("time", "issued"))
     keys = header[:1] if is_by_file else list(candidates(header, draft.names("series")))
-    lenient = {"static": (), "join": (), "gaps": "drop", "duplicates": "last", "max_bad_rows": sys.maxsize}
-    settings = {
-        "data": table_settings(draft.data).model_dump(mode="json") | lenient,
-        "columns": {
-            "series": [*keys, *candidates(header, draft.names("issued"))],  # Each issue has one row for a time.
-            "time": draft.names("time"),
-            "target": names[0],
-            "features": names,
-            "types": {name: usable[name].holds for name in names},
-        },
-        "window": {"length": 1},
-        "split": {"validation": 0, "test": 0},
+    lenient = {"gaps": "drop", "duplicates": "last", "max_bad_rows": sys.maxsize}
+    columns = {
+        "series": [*keys, *candidates(header, draft.names("issued"))],  # Each issue has one row for a time.
+        "time": draft.names("time"),
+        "target": names[0],
+        "features": names,
+        "types": {name: usable[name].holds for name in names},
     }
-    with log.silenced():
-        history = History.read(validated(Job, settings), Listing(files), None)
+    settings = table_settings(draft.data).model_copy(update=lenient)
+    history = History.of(RawData(files).under(settings, columns, window={"length": 1}))
     if history.step.dated != data.step.dated:
         raise InputError(f"The times in {files[0].url} and in the data are not both dates, or both numbers.")
     step, end = data.step, data.last_known(draft.names("target")[0])

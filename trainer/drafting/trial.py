@@ -1,16 +1,39 @@
-"""A finished draft is tried on its data as `check` would, so that `init` prints no job that is refused."""
+"""Drafts are tried on their data as `check` would: provisional ones, and then the finished one."""
 
 import os
-from collections.abc import Collection
-from dataclasses import replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 
-from trainer.config import Job
+from trainer.config import Data, Job
 from trainer.data import advice
-from trainer.data.listing import list_files
+from trainer.data.listing import Listing, list_files
 from trainer.data.prepare import Prepared, prepare
+from trainer.drafting.proposal import validated
 from trainer.errors import InputError
 from trainer.features import preprocessing
 from trainer.monitoring import log
+from trainer.storage import DataFile
+
+
+@dataclass(frozen=True)
+class RawData:
+    """RawData names the files, or the Python source, that a job is drafted from."""
+
+    files: list[DataFile]
+    source: object = None
+    unread: frozenset[str] = frozenset()  # the URLs of the other files, if there are too many to read
+
+    def under(
+        self, data: Data, columns: Mapping[str, object], start: str | None = None, **sections: object
+    ) -> Prepared:
+        """Prepare the rows from `start` on under a provisional job, which has no tables and no held-out parts."""
+        settings = {
+            "data": data.model_dump(mode="json") | {"static": (), "join": ()},
+            "columns": columns,
+            "split": {"validation": 0, "test": 0, "start": start},
+        }
+        with log.silenced():  # What is skipped here is said, or refused, when the finished job reads it.
+            return prepare(validated(Job, settings | sections), Listing(self.files), source=self.source)
 
 
 def try_out(job: Job, unread: Collection[str]) -> Prepared:

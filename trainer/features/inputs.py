@@ -37,13 +37,13 @@ def numbers_of(job: Job, group: Group) -> tuple[str, ...]:
 
 def raw_fields(job: Job, groups: tuple[Group, ...] = INPUT_GROUPS) -> dict[str, Field]:
     """Return a field for each column of these groups, by name, with its values as the files hold them."""
-    return {
-        name: Field(reach_of(job, group), dtype, None, kind.endswith("list"), group, name)
-        for group in groups
-        for name in (job.columns.planned if group == "known_future" else columns_of(job, group))
-        for kind in [job.columns.type_of(name)]
-        for dtype in ["float32" if kind.startswith("number") else "string"]
-    }
+    fields = {}
+    for group in groups:
+        for name in job.columns.planned if group == "known_future" else columns_of(job, group):
+            kind = job.columns.type_of(name)
+            dtype = "float32" if kind.startswith("number") else "string"
+            fields[name] = Field(reach_of(job, group), dtype, None, kind.endswith("list"), group, name)
+    return fields
 
 
 def time_input(job: Job) -> str:

@@ -33,7 +33,8 @@ def usual_season(step: Step) -> int:
         return 1
     if step.months:
         return max(12 // step.months, 1)
-    if isinstance(rule := step.schedule, Monthly):
+    rule = step.schedule
+    if isinstance(rule, Monthly):
         return max(12 * len(rule.days) // rule.months, 1)
     if isinstance(rule, Fiscal):
         return len(rule.weeks)

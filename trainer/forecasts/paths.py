@@ -49,7 +49,8 @@ class Paths:
                 totals, which = np.unique(totals, return_inverse=True)
                 scores += (self._drawn(self._normal, totals) * np.float32(share**0.5))[which]
         values = Marginals(forecast, self._dependence.tails)(scores)
-        if any(whole := self._dependence.whole):
+        whole = self._dependence.whole
+        if any(whole):
             rounded = np.floor(values + self._drawn(self._uniform, hashing.mix(own)) * np.float32(0.999))
             values = rounded if all(whole) else np.where(np.array(whole)[:, None], rounded, values)
         return values

@@ -139,7 +139,8 @@ class Predictions:
 
 def write(pieces: Iterable[ByRole], to: str, described: bool = False) -> None:
     """Write these rows in the format of the extension of `to`. `described` lets `read` take a Parquet file."""
-    first = next(pieces := iter(pieces))
+    pieces = iter(pieces)
+    first = next(pieces)
     names = column_names(list(first))
     schema = pa.table(list(first.values()), names, metadata=describing(first) if described else None).schema
     with tempfile.TemporaryDirectory(prefix="shardfit-") as folder:
@@ -151,7 +152,8 @@ def write(pieces: Iterable[ByRole], to: str, described: bool = False) -> None:
 def read(url: str) -> Iterator[dict[Role, pa.Array]]:
     """Yield the columns of a Parquet file that `Predictions` wrote, some rows at a time."""
     with tempfile.TemporaryDirectory(prefix="shardfit-") as folder:
-        storage.download(url, path := Path(folder, "stored"))
+        path = Path(folder, "stored")
+        storage.download(url, path)
         file = pq.ParquetFile(path)
         for piece in file.iter_batches(_PIECE_ROWS):
             described = zip(_described(file.schema_arrow).items(), piece.columns, strict=True)

@@ -4,9 +4,8 @@ Each format is first cut into `Cells`, and `values/` then types the cells of all
 `files.py`. `reading.py` defines what a reader is asked for and what it returns.
 """
 
-from trainer.formats.files import column_names, read_file
+from trainer.formats.files import read_file
 from trainer.formats.reading import ARROW_TYPES, SEPARATOR, BadRow, Chunk, Kind, Reading
-from trainer.formats.sample import first_column
 from trainer.formats.sources import read_source
 
 __all__ = [
@@ -16,8 +15,6 @@ __all__ = [
     "Chunk",
     "Kind",
     "Reading",
-    "column_names",
-    "first_column",
     "read_file",
     "read_source",
 ]

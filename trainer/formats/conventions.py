@@ -85,7 +85,8 @@ class Conventions:
         if self._answers is None:
             whole = self.survey()
             self._answers = _answers(whole, [whole])
-        self.expect(question, taken := self._answers.get(question, guess), refusal)
+        taken = self._answers.get(question, guess)
+        self.expect(question, taken, refusal)
         return taken
 
     def totals_among(self, found: Mapping[str, Tally]) -> set[str]:

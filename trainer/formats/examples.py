@@ -1,4 +1,4 @@
-"""Arrow columns are written as serialised `tf.train.Example` messages here, a batch at a time."""
+"""Typed rows are written as serialised `tf.train.Example` messages here, a batch at a time."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -8,10 +8,36 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
-from trainer.formats.cells import is_list
+from trainer.formats.cells import Cells, Faults, is_list
+from trainer.formats.reading import Chunk, Reading
+from trainer.formats.values import lists
+from trainer.formats.values.texts import as_text, single
 from trainer.tensorflow_import import tf
 
 _ITEMS = 1 << 19  # encoded at once, the padding of short lists included
+
+
+def stored_columns(chunk: Chunk, cells: Cells, reading: Reading) -> dict[str, pa.Array]:
+    """Return the columns to store for a chunk's rows.
+
+    Numbers are float32. All else keeps its cells' text, as do meters, which need more digits, and recoded columns,
+    which must not be recoded twice.
+    """
+    kept = ~chunk.left_out
+    unused = Faults("", cells)  # the chunk has the account of the bad rows
+    columns = {}
+    for name, column in cells.columns.items():
+        kind = "text" if name in reading.series + reading.time else reading.values[name]
+        if kind.startswith("number") and name not in (*reading.recode, *reading.meters):
+            columns[name] = chunk.values[name]
+        elif kind.endswith("list"):
+            data, numeric = reading.data, kind == "number_list"
+            items = lists.split(column, name, numeric, data.list_separator, data.missing, unused)
+            every = np.ones(len(items.rows), bool)
+            columns[name] = items.gather(as_text(items.values), every, len(column)).filter(kept)
+        else:
+            columns[name] = as_text(single(column, name, unused)).filter(kept)
+    return columns
 
 
 def _descriptors() -> bytes:

@@ -4,17 +4,16 @@ import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 
 from trainer.config import Data
+from trainer.errors import InputError
 from trainer.formats import totals
 from trainer.formats.cells import Cells, Table
 from trainer.formats.conventions import Conventions
 from trainer.formats.csv.delimited import CsvTable
-from trainer.formats.forecast_files import refuse_forecasts
 from trainer.formats.names import candidates, locate
 from trainer.formats.reading import Chunk, Reading
 from trainer.formats.streams import Content
@@ -54,11 +53,6 @@ def open_table(path: Content, url: str, data: Data, wanted: Collection[str], nee
     from trainer.formats.tfrecord import RecordTable
 
     return RecordTable(path, url, wanted)
-
-
-def column_names(path: Path, url: str, data: Data, expected: Collection[str]) -> set[str]:
-    """Return those of the `expected` columns that the file has."""
-    return set(candidates(open_table(path, url, data, expected, expected).names, expected))
 
 
 def read_file(
@@ -136,3 +130,14 @@ def read_table(
     typist = Typist(url, reading, runs, conventions)
     for cells in runs(numbers, conventions):
         yield typist.chunk(cells), cells
+
+
+def refuse_forecasts(url: str, names: Sequence[str], reading: Reading, wanted: Collection[str]) -> None:
+    """Refuse a file whose columns begin as those of `predict` do, unless the job uses its `step`."""
+    keys = reading.series if len(reading.series) > 1 else ("series",)
+    leading = [*keys, "time", "step", reading.target]
+    if list(names[: len(leading)]) == leading and "step" not in wanted:
+        raise InputError(
+            f"{url} has the columns of a forecast ({', '.join(names[: len(leading)])}), and would be read as actual "
+            "values. Move it out of the data. If it does hold actual values, list step under columns.keep."
+        )

@@ -100,7 +100,8 @@ class Part:
         with path.open("r+b" if path.exists() else "wb") as file:
             file.seek(start)
             for first in range(start, stop, 2 * PART_BYTES):
-                file.write(piece := self.read(first, min(2 * PART_BYTES, stop - first)))
+                piece = self.read(first, min(2 * PART_BYTES, stop - first))
+                file.write(piece)
         return piece
 
 

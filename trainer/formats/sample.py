@@ -24,8 +24,8 @@ _VALUE = re.compile(rf"[-+]?[$€£¥]?[\d.,]*\d([\d.,]|\s\d{{3}})*([eE][-+]?\d+
 
 
 @dataclass(frozen=True)
-class Sample:
-    """A Sample holds the first cells of a file, and the settings that a job needs to read them."""
+class FirstLook:
+    """A FirstLook holds the first cells of a file, and the settings that a job needs to read them."""
 
     cells: Cells
     later: Iterator[Cells]  # the rest of the file, while it is open
@@ -33,7 +33,7 @@ class Sample:
     repeated: list[str] = field(default_factory=list)  # names that several columns have, none of which is read
 
 
-def sample(path: Path, url: str, data: Data) -> Sample | None:
+def sample(path: Path, url: str, data: Data) -> FirstLook | None:
     """Return the first few megabytes of a file's named columns, or None if it has no rows."""
     settings: dict[str, Any] = {}
     if not is_csv(url):
@@ -64,13 +64,7 @@ def sample(path: Path, url: str, data: Data) -> Sample | None:
         cells.columns.update({name: _unwrapped(column) for name, column in cells.columns.items()})
         runs = iter(())  # whether a feature is a list could change from run to run
     twice = [name for name, count in uses.items() if name and count > 1]
-    return Sample(cells, runs, settings, twice)
-
-
-def first_column(path: Path, url: str, data: Data, expected: list[str]) -> str:
-    """Return the name of the file's first named column. `expected` helps to tell its header from a title."""
-    names = open_table(path, url, data, expected, expected).names
-    return next((name.strip() for name in names if name.strip()), "")
+    return FirstLook(cells, runs, settings, twice)
 
 
 def _usual_names(stack: list[Header]) -> list[str]:

@@ -117,12 +117,14 @@ def of_classes(held_out: HeldOut, shares: Array) -> Correction:
 
     def objective(given: Array) -> tuple[float, Array]:
         with tf.GradientTape() as tape:
-            tape.watch(tensor := tf.constant(given, tf.float32))
+            tensor = tf.constant(given, tf.float32)
+            tape.watch(tensor)
             loss = tf.reduce_mean(held_out.loss({"logits": tf.exp(tensor[0]) * logs + tensor[1:]}))
             loss += _CLASS_PULL * tf.reduce_sum(tf.square(tensor)) / count
         return float(loss), tape.gradient(loss, tensor).numpy().astype(float)
 
-    best = minimize(objective, unchanged := np.zeros(1 + shares.shape[-1]), jac=True, method="L-BFGS-B")
+    unchanged = np.zeros(1 + shares.shape[-1])
+    best = minimize(objective, unchanged, jac=True, method="L-BFGS-B")
     gain = count * (objective(unchanged)[0] - best.fun)
     found = (best.x * (1 - shares.shape[-1] / max(gain, shares.shape[-1]))).round(2)
     return Correction(sharpness=float(np.exp(found[0])), class_offsets=found[1:].astype(np.float32))

@@ -119,4 +119,5 @@ def _under(section: str, settings: Mapping[str, object]) -> dict[str, object]:
 def _is_written(job: Job, path: str) -> bool:
     """Say whether the job sets this key itself, and does not leave it to the default."""
     name, key = path.split(".")
-    return key in (section := getattr(job, name)).model_fields_set and getattr(section, key) is not None
+    section = getattr(job, name)
+    return key in section.model_fields_set and getattr(section, key) is not None

@@ -3,7 +3,7 @@
 The result is the *twin*: the model before any refit, which has not seen the held-out rows.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TypedDict
@@ -24,7 +24,7 @@ from trainer.learning.tryout import Tried, Tryout, main_output
 from trainer.models.bounds import Bounds
 from trainer.models.network import Network
 from trainer.models.predictor import Member, Predictor, blend
-from trainer.models.pretrained.source import Origin
+from trainer.models.pretrained.source import Provenance
 from trainer.models.scaling import Scaling
 from trainer.models.trees import newcomers
 from trainer.monitoring import log
@@ -49,7 +49,7 @@ class Learnt:
     predictor: Predictor
     fit: Fit  # of the candidate that took the most steps
     leaderboard: list[Standing]
-    pretrained: Origin | None
+    pretrained: Provenance | None
 
 
 class Learner:
@@ -63,7 +63,6 @@ class Learner:
         bounds = Bounds.learn(self.prepared, members.preprocessing.usual_steps)
         self._empty = Predictor(Scaling(self._job, members.preprocessing), bounds, [], worker.devices)
         self.newcomers: Candidate | None = None  # the trees for series without a past, once they are fitted
-        self._alone: dict[tuple[Network, Scaling], Predictor] = {}
 
     def learn(self) -> Learnt:
         """Fit the candidates on the training part, weigh and calibrate them on validation, and return the model."""
@@ -74,12 +73,12 @@ class Learner:
         held_out = HeldOut.of(self.prepared, self.members.preprocessing, "validation") if is_needed else None
         if job.takes_new_series and job.continues_targets:
             self._empty = replace(self._empty, members=[self._for_newcomers()])
-        tried = Tryout(self.candidates, self.members, held_out, self.worker, self._predictor_of).run()
+        tried = Tryout(self.candidates, self.members, held_out, self.worker, self.alone).run()
         outcome = team.from_chief(lambda: self._weigh(held_out, tried))
 
         named = {each.name: each for each in self.candidates}
         self.candidates = [named[row["model"]] for row in outcome["board"]]
-        members = self._members(outcome["board"])
+        members = self._members(outcome["board"], self.network)
         by_scope = {named[name].scope: each for name, each in tried.items()}
         blended = blend(job, members, [by_scope[each.scope]["outputs"] for each in members]) if team.is_chief else {}
         outputs = {name: each.numpy() for name, each in blended.items()}
@@ -92,45 +91,46 @@ class Learner:
         longest = self.members.get(named[outcome["longest"]], self.worker).fit
         done = Fit(longest.progress, outcome["resumed_from"], outcome["throughput"])
         board = sorted(outcome["board"], key=lambda row: row["validation"] or 0) if job.kind.blends else []
-        origin = next((each.network.spec.source.origin for each in members if each.network.spec.source), None)
-        return Learnt(predictor, done, board, origin)
+        pretrained = next((each.network.spec.source.provenance for each in members if each.network.spec.source), None)
+        return Learnt(predictor, done, board, pretrained)
 
     @cached_property
     def news(self) -> News | None:
         """What the held-out rows hold and the training part never did, if anything."""
         return find_news(self.prepared, self.members.preprocessing, self.worker.team)
 
-    def alone(self, candidate: Candidate, scaling: Scaling | None = None) -> Predictor:
-        """Return a predictor of this fitted candidate alone, apart from any member for new series."""
-        return self._predictor_of(self.members.get(candidate, self.worker).network, scaling)
+    def network(self, candidate: Candidate) -> Network:
+        """Return the twin's network of a candidate that some worker has fitted."""
+        return self.members.get(candidate, self.worker).network
 
-    def _predictor_of(self, network: Network, scaling: Scaling | None = None) -> Predictor:
-        scaling = scaling or self._empty.scaling
-        if (network, scaling) not in self._alone:
-            members = [Member("", network), *self._empty.members]
-            self._alone[network, scaling] = replace(self._empty, scaling=scaling, members=members)
-        return self._alone[network, scaling]
+    def alone(self, network: Network, scaling: Scaling | None = None) -> Predictor:
+        """Return a predictor of this network alone, apart from any member for new series."""
+        members = [Member("", network), *self._empty.members]
+        return replace(self._empty, scaling=scaling or self._empty.scaling, members=members, is_traced=False)
 
-    def weighed_anew(self, predictor: Predictor, sample: HeldOut) -> Predictor:
-        """Return the predictor with the blend that suits another sample, from the networks as they are now.
+    def weighed_anew(self, predictor: Predictor, sample: HeldOut, network: Callable[[Candidate], Network]) -> Predictor:
+        """Return the predictor with the blend of each candidate's `network` that suits another sample.
 
         The old blend's corrections of the band and the mean do not hold for the new one, and are left out.
         """
-        tasks = [Task(partial(sample.outputs, self.alone(each, predictor.scaling))) for each in self.candidates]
+        tasks = [
+            Task(partial(sample.outputs, self.alone(network(each), predictor.scaling))) for each in self.candidates
+        ]
         outputs = self.worker.team.run("Weighing the candidates anew", tasks)
 
         def board() -> list[Standing]:
             tried = [Tried(outputs=each, seconds=0) for each in outputs]
             return _leaderboard(sample, list(zip(self.candidates, tried, strict=True)))
 
-        members = [*self._members(self.worker.team.from_chief(board)), *self._empty.members]
+        members = self._members(self.worker.team.from_chief(board), network)
+        members += [each for each in predictor.members if each.own_scaling]
         correction = replace(predictor.correction, widths=None, mean_factors=None)
         return replace(predictor, members=members, correction=correction)
 
-    def _members(self, board: Sequence[Standing]) -> list[Member]:
+    def _members(self, board: Sequence[Standing], network: Callable[[Candidate], Network]) -> list[Member]:
         """Return the candidates that have any weight as the members of a blend."""
         return [
-            Member(each.scope, self.members.get(each, self.worker).network, row["weight"], row.get("mean_weight", 0))
+            Member(each.scope, network(each), row["weight"], row.get("mean_weight", 0))
             for each, row in zip(self.candidates, board, strict=True)
             if row["weight"] or row.get("mean_weight")
         ]

@@ -24,7 +24,6 @@ class Fitted:
     """Fitted is a candidate's network after its fit."""
 
     network: Network
-    first_weights: Weights  # the weights before training, from which a refit starts too
     fit: Fit
 
 
@@ -61,7 +60,7 @@ class Members:
         if candidate.scope in self._fitted:
             return self._fitted[candidate.scope]
         with log.silenced(not worker.team.is_chief):
-            network, first = self._built(candidate, own)
+            network = self.untrained(candidate, own)
 
         def is_poor(progress: Progress) -> bool:
             if candidate.name:
@@ -69,25 +68,25 @@ class Members:
             return bool(self.is_poor and self.is_poor(progress))
 
         done = fit(self.prepared, network, worker, self.checkpoints.under(candidate.scope), self.lanes, is_poor)
-        self._fitted[candidate.scope] = Fitted(network, first, done)
+        self._fitted[candidate.scope] = Fitted(network, done)
         return self._fitted[candidate.scope]
 
     def get(self, candidate: Candidate, worker: Worker, own: Preprocessing | None = None) -> Fitted:
         """Return a candidate that this worker or another has fitted."""
         if candidate.scope not in self._fitted:
             with log.silenced():  # Whoever fitted it has said all there is.
-                network, first = self._built(candidate, own)
+                network = self.untrained(candidate, own)
             done = restore(network, worker, self.checkpoints.under(candidate.scope))
-            self._fitted[candidate.scope] = Fitted(network, first, done)
+            self._fitted[candidate.scope] = Fitted(network, done)
         return self._fitted[candidate.scope]
 
-    def _built(self, candidate: Candidate, own: Preprocessing | None) -> tuple[Network, Weights]:
-        """Return a candidate's network before training, and a copy of its weights if a refit will need them."""
+    def untrained(self, candidate: Candidate, own: Preprocessing | None) -> Network:
+        """Return a new network for a candidate. Its first weights are the same each time."""
         source = self.sources[candidate.job.model.source] if candidate.kind.pretrained else None
         with log.progress(f"Loading the {candidate.kind.name} model"):
             network = build(Spec.of(candidate.job, candidate.kind, own or self.preprocessing, source))
         self._start_warm(network, candidate.scope)
-        return network, network.weights() if self.prepared.job.train.refit else {}
+        return network
 
     def _start_warm(self, network: Network, scope: str) -> None:
         prefix = f"{scope}/" if scope else ""

@@ -1,4 +1,4 @@
-"""This module fits a twin's networks anew on all rows, for as many epochs as were best, and checks the result."""
+"""This module fits new networks like a twin's on all rows, for as many epochs as were best, and checks the result."""
 
 from dataclasses import replace
 from functools import cached_property, partial
@@ -47,6 +47,7 @@ class Refit:
             scopes |= {each.scope for each in learner.candidates}
         kept = [each for each in (*learner.candidates, learner.newcomers) if each and each.scope in scopes]
         self._fitted = {each.scope: learner.members.get(each, learner.worker) for each in kept}
+        self._refitted: dict[str, Network] = {}  # by scope
         changing = [each for each in kept if each.kind.solved or self._epochs(each)]
         self._candidates = sorted(changing, key=lambda each: (each.kind.solved, -each.cost))
 
@@ -70,10 +71,10 @@ class Refit:
         """Return the refit of another blend of the twin's candidates, the one that suits the test part."""
         sample = self._sample("test", NEWS_EXAMPLES)
         assert sample
-        return Refit(self._learner, self._learner.weighed_anew(self._twin, sample))
+        return Refit(self._learner, self._learner.weighed_anew(self._twin, sample, self._learner.network))
 
     def model(self) -> Predictor | None:
-        """Return the refitted model, or None if it fails its check. Its weights take the place of the twin's."""
+        """Return the refitted model, or None if it fails its check. The twin stays as it is."""
         team, everything = self._worker.team, self.everything
         results = [self._round(each, everything).take(self._worker) for each in self._candidates if each.together]
         results += team.run("Refitting", self.tasks)
@@ -81,21 +82,27 @@ class Refit:
             if team.is_chief:
                 log.warning(f"The refitted model failed its check, so its twin serves. {faults[0]}")
             return None
-        sample = self._sample(self._news["part"], NEWS_EXAMPLES) if self._news else None
-        before = team.from_chief(lambda: sample.mean_loss(self._twin)) if sample else 0
         for each in self._candidates:
-            restore(self._fitted[each.scope].network, self._worker, self._folder(each))
+            restore(self._network(each), self._worker, self._folder(each))
         bounds = Bounds.learn(everything, self._learner.members.preprocessing.usual_steps)
-        model = self._twin  # Keeping it spares a new graph.
-        if (bounds, self._scaling) != (model.bounds, model.scaling):
-            model = replace(model, bounds=bounds, scaling=self._scaling)
-        return self._suited_to_news(model, sample, before) if sample else model
+        model = replace(self._twin.with_networks(self._refitted), bounds=bounds, scaling=self._scaling)
+        sample = self._sample(self._news["part"], NEWS_EXAMPLES) if self._news else None
+        return self._suited_to_news(model, sample) if sample else model
 
-    def _suited_to_news(self, model: Predictor, sample: HeldOut, twins_loss: float) -> Predictor:
+    def _network(self, candidate: Candidate) -> Network:
+        """Return a candidate's new network, or the twin's if more rows would not change it."""
+        twins = self._fitted[candidate.scope].network
+        if candidate in self._candidates and candidate.scope not in self._refitted:
+            own = twins.preprocessing if candidate is self._learner.newcomers else self._scaling.preprocessing
+            with log.silenced():  # The twin's has said all there is.
+                self._refitted[candidate.scope] = self._learner.members.untrained(candidate, own)
+        return self._refitted.get(candidate.scope, twins)
+
+    def _suited_to_news(self, model: Predictor, sample: HeldOut) -> Predictor:
         """Return the model with a blend that suits the news, if that gains much."""
         team = self._worker.team
-        suited = self._learner.weighed_anew(model, sample)
-        if team.from_chief(lambda: sample.mean_loss(suited)) > _LEARNT_NEWS * twins_loss:
+        suited = self._learner.weighed_anew(model, sample, self._network)
+        if team.from_chief(lambda: sample.mean_loss(suited) > _LEARNT_NEWS * sample.mean_loss(self._twin)):
             return model
         self.has_outgrown_twin = sample.part == self._part
         if team.is_chief and self._news:
@@ -138,25 +145,19 @@ class Refit:
         return Round(partial(self._refit, candidate, everything), self._folder(candidate).results, 0)
 
     def _refit(self, candidate: Candidate, everything: Prepared, worker: Worker) -> _Checked:
-        """Fit one network anew into its checkpoints, and return what is wrong with it. The twin stays as it is."""
-        learner, fitted = self._learner, self._fitted[candidate.scope]
-        held_out, network = self._held_out, fitted.network
+        """Fit a candidate's new network into its checkpoints, and return what is wrong with it."""
+        learner, held_out, network = self._learner, self._held_out, self._network(candidate)
         assert held_out
-        twin = checked = self._twin  # The trees for new series cannot forecast alone, and have their own scaling.
-        if candidate is not learner.newcomers:
-            twin, checked = learner.alone(candidate), learner.alone(candidate, self._scaling)
-            spec = replace(network.spec, preprocessing=self._scaling.preprocessing)
-            network = Network(network.model, spec, network.own_loss)  # the same weights, with other batches
-        before, twins_weights = worker.team.from_chief(lambda: held_out.mean_loss(twin)), network.weights()
         try:
-            network.assign(fitted.first_weights)
             epochs = self._epochs(candidate)
             fit(everything, network, worker, self._folder(candidate), learner.members.lanes, epochs=epochs)
-            after = worker.team.from_chief(lambda: held_out.mean_loss(checked))
         except DivergedError as error:
             return _Checked(fault=str(error))
-        finally:
-            network.assign(twins_weights)
+        if candidate is learner.newcomers:  # These trees cannot forecast alone.
+            models = self._twin, self._twin.with_networks({candidate.scope: network})
+        else:
+            models = learner.alone(learner.network(candidate)), learner.alone(network, self._scaling)
+        before, after = worker.team.from_chief(lambda: [held_out.mean_loss(each) for each in models])
         if after <= _FAR_FROM_TWIN * before + 1e-3:
             return _Checked(fault=None)
         return _Checked(fault=f"Its loss on the {held_out.part} part is {after:.4g}, against its twin's {before:.4g}.")

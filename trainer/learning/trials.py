@@ -50,7 +50,8 @@ class Search:
             self.worker.team.from_chief(self.checkpoints.delete)
             for trial in self._trials:  # also those that other workers or attempts took
                 self.worker.metrics.note_score(trial["score"], METRICS[trial["metric"]].better)
-        if (best := min(self._trials, key=search.cost))["error"]:
+        best = min(self._trials, key=search.cost)
+        if best["error"]:
             raise InputError(f"Every trial failed. The first: {best['error']}")
         return best
 

@@ -127,7 +127,8 @@ class Tryout:
         if self._leader is None:
             return False
         ours = self._leader.copy()
-        ours[::count] = outputs[name := main_output(outputs)]
+        name = main_output(outputs)
+        ours[::count] = outputs[name]
         return bool(self._losses(name, ours)[::count].sum() > _LAG * self._losses(name, self._leader)[::count].sum())
 
     @cached_property

@@ -12,7 +12,7 @@ import numpy as np
 from trainer.codec import Array
 from trainer.learning.candidates import Candidate
 from trainer.learning.held_out import HeldOut
-from trainer.models.blending import blended
+from trainer.models.outputs import blended
 from trainer.tensorflow_import import tf
 
 _LEAST_WEIGHT = 0.03  # A candidate with less is not worth its time in service.
@@ -78,13 +78,16 @@ def weigh(outputs: Array, losses: Callable[[Any], Any], prior: Array, strength: 
     counts = _counts(np.array([losses(each) for each in outputs]))
 
     def objective(logits: Array) -> tuple[float, Array]:
-        weights = np.exp(logs := logits - np.logaddexp.reduce(logits))
+        logs = logits - np.logaddexp.reduce(logits)
+        weights = np.exp(logs)
         with tf.GradientTape() as tape:
-            tape.watch(blend := tf.constant(np.tensordot(weights.astype(np.float32), outputs, 1)))
+            blend = tf.constant(np.tensordot(weights.astype(np.float32), outputs, 1))
+            tape.watch(blend)
             each = counts * losses(blend)
         loss = float(np.sum(each, dtype=np.float64)) + 1e-12
         by_weight = np.tensordot(outputs, tape.gradient(each, blend), outputs.ndim - 1) / loss
-        by_weight = by_weight + strength * (divergences := logs - np.log(prior))
+        divergences = logs - np.log(prior)
+        by_weight = by_weight + strength * divergences
         return np.log(loss) + strength * weights @ divergences, weights * (by_weight - weights @ by_weight)
 
     found = minimize(objective, np.log(prior), jac=True, method="L-BFGS-B", options={"maxfun": 40, "ftol": 1e-8})

@@ -133,7 +133,8 @@ class Bounds:
         low = tf.where(is_floor, 0.0, -np.inf)
         rules = certainties.rules(self.job, self.seasons)
         for key, needed in learnt.needed.items():
-            holds = (claim := rules[key](history, columns)).evidence >= needed
+            claim = rules[key](history, columns)
+            holds = claim.evidence >= needed
             low = tf.maximum(low, tf.where(holds, claim.low, -np.inf))
             high = tf.minimum(high, tf.where(holds, claim.high, np.inf))
             rising = tf.reduce_all(holds, 1, keepdims=True) if key == certainties.RISING else rising

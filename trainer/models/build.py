@@ -7,8 +7,8 @@ from typing import Any
 
 from trainer import internals
 from trainer.models import ensemble, forecaster, lstm, mlp, own
+from trainer.models.continuation import SeasonalNaive
 from trainer.models.linear import Linear
-from trainer.models.naive import SeasonalNaive
 from trainer.models.network import Network
 from trainer.models.pretrained import model as pretrained
 from trainer.models.smoothing import Smoothing

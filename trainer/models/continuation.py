@@ -1,4 +1,4 @@
-"""This module holds what the classical forecasters share: seasonal naive, smoothing and linear."""
+"""This module holds what the classical forecasters share, and the simplest of them: the seasonal naive."""
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
@@ -9,7 +9,7 @@ import numpy as np
 from trainer.codec import Array
 from trainer.data.examples import window_of
 from trainer.models import past
-from trainer.models.solved import Sample, Solved
+from trainer.models.solved import Solved, TrainingSample
 from trainer.models.spec import Spec
 from trainer.tensorflow_import import tf
 
@@ -45,7 +45,7 @@ class Continuation(Solved):
         )
         return tf.reshape(tf.transpose(values, (0, 2, 1, 3)), (-1, *self.spec.output_shape))
 
-    def solve(self, sample: Sample) -> None:
+    def solve(self, sample: TrainingSample) -> None:
         """Learn the offsets of the quantiles and the mean from the errors on a sample of windows."""
         if not (levels := self.spec.model.quantiles):
             return
@@ -62,7 +62,9 @@ class Continuation(Solved):
             offsets = np.pad(offsets, [(0, 0), (0, 1)], constant_values=of_means[known].sum() / units[known].sum())
         self.offsets.assign(offsets)
 
-    def applied(self, function: Callable[[Any], Any], sample: Sample, most: int) -> Iterator[tuple[list[Array], Array]]:
+    def applied(
+        self, function: Callable[[Any], Any], sample: TrainingSample, most: int
+    ) -> Iterator[tuple[list[Array], Array]]:
         """Yield, batch by batch, `function` of the targets' past, and the values that followed.
 
         Those values are [batch, target, horizon]. The sample has at most `most` windows, counting one for each target.
@@ -70,3 +72,16 @@ class Continuation(Solved):
         spec, sample = self.spec, sample.at_most(most // len(self.spec.job.columns.target))
         for batch, results in sample.applied(spec, lambda each: function(past.of_targets(spec.preprocessing, each))):
             yield results, batch["target"].transpose(0, 2, 1)
+
+
+class SeasonalNaive(Continuation):
+    """A SeasonalNaive forecasts each step as the last known value at the same place in the season."""
+
+    def forecast(self, history: Any) -> tuple[Any, Any, Any]:
+        """Return the last season, repeated, and the window's spread. An unknown place takes the latest value."""
+        season = self.spec.season
+        level, spread = past.level_and_spread(history, self.spec.recent_steps, past.zero_of(self.spec))
+        cycle = past.latest(tf.linalg.matrix_transpose(past.by_season(history, season)))[..., 0]
+        cycle = past.otherwise(cycle, past.otherwise(past.latest(history), level))
+        point = tf.gather(cycle, (past.steps_ahead(self.spec) - 1) % season, axis=-1)
+        return point, point, spread

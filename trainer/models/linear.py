@@ -7,7 +7,7 @@ import numpy as np
 from trainer.data.examples import window_of
 from trainer.models import past
 from trainer.models.continuation import Continuation
-from trainer.models.solved import Sample
+from trainer.models.solved import TrainingSample
 from trainer.models.spec import Spec
 from trainer.tensorflow_import import tf
 
@@ -41,7 +41,7 @@ class Linear(Continuation):
         point = level + spread * tf.matmul(normal, tf.convert_to_tensor(self.kernel))
         return point, point, spread
 
-    def solve(self, sample: Sample) -> None:
+    def solve(self, sample: TrainingSample) -> None:
         """Fit the weights by reweighted least squares, and then the quantiles' offsets."""
         pairs = [
             (normal, (observed - level) / spread)

@@ -86,7 +86,8 @@ class Loss:
         if name == "mean":  # The error is squared, except where it is far larger than any change in the past.
             errors = tf.abs(target - values) / units[..., 1:]
             return _MEAN_SHARE * tf.where(errors < _BREAK, errors**2, _BREAK * (2 * errors - _BREAK))
-        errors = (target - values) / (units := units[..., :1])
+        units = units[..., :1]
+        errors = (target - values) / units
         if name == "quantiles":
             levels = tf.constant(self._job.model.quantiles, tf.float32)
             return tf.reduce_mean(tf.maximum(levels * errors, (levels - 1) * errors), -1, keepdims=True)

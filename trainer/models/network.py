@@ -71,7 +71,8 @@ class Network:
         for name, value in weights.items():
             if name not in self._stored:
                 return f"the model no longer has the weight {name}"
-            if value.shape != (shape := tuple(self._stored[name].shape)):
+            shape = tuple(self._stored[name].shape)
+            if value.shape != shape:
                 return f"the weight {name} had the shape {value.shape}, and now has {shape}"
         absent = [name for name in self._with_role("trainable", "state") if name not in weights]
         return f"the model has a new weight, {absent[0]}" if absent else None

@@ -8,7 +8,8 @@
 | logits, shares | One for each class | What a network gives for a category, and what is made of that |
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from trainer.models.spec import Spec
 from trainer.tensorflow_import import tf
 
 Outputs = dict[str, Any]  # tensors or arrays
+# Only this share of the variance between members is added to the band, since their own bands hold the rest.
+_DISAGREEMENT = 0.6
 
 
 def named(spec: Spec, given: Any) -> Outputs:
@@ -42,3 +45,20 @@ def rescaled(outputs: Outputs, gain: Any, offset: Any = None) -> Outputs:
         return outputs
     added = 0.0 if offset is None else offset[..., None]
     return {name: values * gain[..., None] + added for name, values in outputs.items()}
+
+
+def blended(name: str, outputs: Iterable[Any], weights: Iterable[float], levels: Sequence[float]) -> Any:
+    """Return the blend of the members' outputs of this name. The weights add up to 1."""
+    shares = [(float(weight), each) for weight, each in zip(weights, outputs, strict=True) if weight]
+    mean = tf.add_n([weight * tf.convert_to_tensor(each) for weight, each in shares])
+    if name != "quantiles" or len(shares) == 1:
+        return mean
+
+    def squared(values: Any) -> Any:
+        return tf.square(tf.cast(values, tf.float64))
+
+    place, scores = levels.index(0.5), [NormalDist().inv_cdf(level) for level in levels]
+    median = mean[..., place, None]
+    variance = tf.add_n([weight * squared(each[..., place, None] - median) for weight, each in shares])
+    distance = tf.sqrt(squared(mean - median) + _DISAGREEMENT * squared(scores) * variance)
+    return median + tf.sign(scores) * tf.cast(distance, tf.float32)

@@ -12,13 +12,12 @@ from trainer.config import Job
 from trainer.data.examples import INPUT_GROUPS, window_of
 from trainer.features.inputs import given_fields
 from trainer.models import availability, build
-from trainer.models.blending import blended
 from trainer.models.bounds import Bounds
 from trainer.models.changes import without_changes
 from trainer.models.correction import Correction
 from trainer.models.dependence import Dependence
 from trainer.models.network import Network
-from trainer.models.outputs import Outputs, mean_under, rescaled
+from trainer.models.outputs import Outputs, blended, mean_under, rescaled
 from trainer.models.scaling import Scaling
 from trainer.pipeline.datasets import as_tensors, on_devices, tensor_specs
 from trainer.pipeline.gather import Batch
@@ -51,6 +50,7 @@ class Predictor:
     correction: Correction = field(default_factory=Correction)
     threshold: float | None = None  # the least probability at which the second of two classes is predicted
     dependence: Dependence | None = None  # how the errors are correlated, for a forecast with quantiles
+    is_traced: bool = True  # Tracing the graph takes longer than a few batches take without it.
 
     @property
     def job(self) -> Job:
@@ -76,7 +76,8 @@ class Predictor:
 
         With `holidays=False`, no step ahead is a holiday or lies near one. The past keeps its holidays.
         """
-        function, fields, flag = self.function, given_fields(self.job), tf.constant(holidays)
+        function = self.function if self.is_traced else self._outputs
+        fields, flag = given_fields(self.job), tf.constant(holidays)
         return on_devices(lambda share: function(as_tensors(share, fields), flag), columns, self.devices)
 
     def weights(self) -> Weights:
@@ -86,6 +87,11 @@ class Predictor:
             for member in self.members
             for name, values in member.network.weights().items()
         }
+
+    def with_networks(self, networks: Mapping[str, Network]) -> "Predictor":
+        """Return a predictor that has these networks, by scope, in place of its members' own."""
+        members = [replace(each, network=networks.get(each.scope, each.network)) for each in self.members]
+        return replace(self, members=members)
 
     def portable(self) -> "Predictor":
         """Return a predictor that runs on any CPU in float32: this one, if it does."""

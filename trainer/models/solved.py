@@ -18,8 +18,8 @@ _BATCH, _VALUES = 1024, 1 << 25
 
 
 @dataclass(frozen=True)
-class Sample:
-    """A Sample is a seeded choice of scaled examples. They come a batch at a time, so it need not fit in memory."""
+class TrainingSample:
+    """A TrainingSample is a seeded choice of scaled examples. They come in batches, so it need not fit in memory."""
 
     size: int
     width: int  # the values in one example
@@ -68,7 +68,7 @@ class Solved(keras.layers.Layer):  # type: ignore[misc]
         """Return `spec.output_shape` with a batch axis."""
         return (None, *self.spec.output_shape)
 
-    def solve(self, sample: Sample) -> None:
+    def solve(self, sample: TrainingSample) -> None:
         """Learn from as many of the examples as the model needs."""
         raise NotImplementedError
 

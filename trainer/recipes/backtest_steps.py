@@ -168,7 +168,8 @@ class Rolling:
         return result
 
     def _outcome(self, scored: _Origin) -> str:
-        score = score_of(scored["scores"]["model"], metric := metric_of(self.job))
+        metric = metric_of(self.job)
+        score = score_of(scored["scores"]["model"], metric)
         self.worker.metrics.note_score(score, METRICS[metric].better)
         return f"from {scored['origin']}, {metric} {'undefined' if score is None else f'{score:.4g}'}"
 

@@ -10,6 +10,7 @@ from trainer.data import advice, examples
 from trainer.data.leaks import find_leaks
 from trainer.data.partition.pieces import empty
 from trainer.data.prepare import Prepared, RowCounts, prepare_alone
+from trainer.data.sample import newest_blocks
 from trainer.features import preprocessing
 
 
@@ -53,14 +54,13 @@ def check(job: Job, source: object = None) -> Checked:
 
 def _not_yet_known(prepared: Prepared) -> Counter[str]:
     """Count the empty cells of each target and feature in the rows after the last target, which hold the plan."""
-    columns, counts = prepared.job.columns, Counter[str]()
-    if not prepared.job.window or not columns.time:
-        return counts
-    for frame in map(prepared.frame, np.flatnonzero(prepared.block_times > prepared.last_time).tolist()):
-        future = frame["own"] & (frame["time"] > prepared.last_time)
-        for name in dict.fromkeys(columns.target + columns.features):
-            column = frame.target(name) if name in columns.target else frame.column(name)
-            counts[name] += int((empty(column) & future).sum())
+    columns, counts, last = prepared.job.columns, Counter[str](), prepared.last_time
+    if prepared.job.window and columns.time:
+        for frame in prepared.frames(newest_blocks(prepared, last + 1).tolist(), padded=False):
+            future = frame["own"] & (frame["time"] > last)
+            counts.update(
+                {name: int(empty(frame.observed(name))[future].sum()) for name in columns.target + columns.features}
+            )
     return counts
 
 

@@ -14,7 +14,6 @@ from trainer.errors import InputError
 from trainer.formats import Reading
 from trainer.formats.conventions import Conventions, Evidence, log_omissions, pooled, settle
 from trainer.formats.files import read_with_cells
-from trainer.formats.stored import stored_columns
 from trainer.formats.tallies import totals_among
 from trainer.monitoring import log
 from trainer.storage import DataFile
@@ -33,7 +32,8 @@ def convert(job: Job, to: str) -> dict[str, int]:
     with tempfile.TemporaryDirectory(prefix="shardfit-convert-") as folder:
         scratch = Path(folder, "shard.tfrecord")
         for url, file in shards.items():
-            rows[url] = _write(file, reading, conventions := Conventions(file.url, {}), scratch, faulty)
+            conventions = Conventions(file.url, {})
+            rows[url] = _write(file, reading, conventions, scratch, faulty)
             evidence[url] = conventions.evidence
             if not evidence[url]["doubts"]:  # otherwise it waits until the other files settle its spelling
                 _store(scratch, url)
@@ -42,7 +42,8 @@ def convert(job: Job, to: str) -> dict[str, int]:
         for url, file in shards.items():
             answers = settle(evidence[url], totals, overall)
             if answers or evidence[url]["doubts"]:
-                rows[url] = _write(file, reading, conventions := Conventions(file.url, answers), scratch, [])
+                conventions = Conventions(file.url, answers)
+                rows[url] = _write(file, reading, conventions, scratch, [])
                 evidence[url] = conventions.evidence
                 _store(scratch, url)
     log_omissions(evidence.values())
@@ -90,7 +91,7 @@ def _features(url: str) -> set[str] | None:
 
 def _write(file: DataFile, reading: Reading, conventions: Conventions, shard: Path, faulty: list[BadRows]) -> int:
     """Write one file's shard, and return its number of rows. Add the file to `faulty` if it has bad rows."""
-    from trainer.formats.examples import serialised
+    from trainer.formats.examples import serialised, stored_columns
     from trainer.tensorflow_import import tf
 
     rows, constants = 0, {**file.folders, "_file": file.name}

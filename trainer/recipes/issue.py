@@ -36,9 +36,11 @@ def issue(job: Job, options: Options, team: Team | None = None) -> Issued:
             check_destination(job, destination, options.files)
         with in_service(job, team) as (trained, version):
             read = partial(prepare_for, trained, job, options.files, destinations=destinations, team=team)
-            night = Night(trained, prepared := read(), team)
+            prepared = read()
+            night = Night(trained, prepared, team)
             if accepted := night.decide(options.force):  # They count as true now, so none of them is masked.
-                night = Night(trained, prepared := read(), team)
+                prepared = read()
+                night = Night(trained, prepared, team)
             issuer = Issuer(trained, version, prepared, started)
             store = partial(issuer.store, accepted=accepted, to=options.to)
             issued = forecast(trained, prepared, Asked(baseline=issuer.baseline), options.left_out, team, store, night)

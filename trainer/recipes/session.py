@@ -151,7 +151,8 @@ def follow(
     if run := finished_run(job, options, folder):
         return run
     with session(job, options, folder) as joined:
-        if isinstance(opened := open_run(job, joined.run, joined.team, arguments=arguments), Opened):
+        opened = open_run(job, joined.run, joined.team, arguments=arguments)
+        if isinstance(opened, Opened):
             result = recipe(joined, opened)
             joined.team.from_chief(lambda: joined.run.finish_with(result or {}))
             joined.team.from_chief(lambda: joined.run.files.clear("shares"))

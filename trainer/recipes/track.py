@@ -87,6 +87,7 @@ def plot(
             columns = predictions.columns_of(written["to"])
         figure = page.figure_of(prepared, archive, stored, levels_of(prepared, end, columns), series, target)
         if to:
-            figure.savefig(path := Path(folder, "figure"), format=to[-3:].lower(), dpi=150)
+            path = Path(folder, "figure")
+            figure.savefig(path, format=to[-3:].lower(), dpi=150)
             storage.upload(path, to)
     return figure

@@ -53,7 +53,6 @@ def learn_and_publish(prepared: Prepared, opened: Opened, worker: Worker) -> Sum
     # Workers that would wait for the scores refit meanwhile, in case the gate lets the model in.
     early = refit.tasks if refit.is_wanted and team.size > 1 and not is_published else []
     tested = _test(prepared, twin, run, worker, [*early, *([] if is_published else storing)])
-    figures = samples.Figures(prepared, twin, tested.part, tested.evaluation) if team.is_chief else None
 
     gate, refitted, is_outdated = Gate(prepared, trained, tested.scores, tested.baseline, team), None, False
     if refit.is_wanted and (is_published or refit.has_news or gate.passes()):
@@ -76,8 +75,7 @@ def learn_and_publish(prepared: Prepared, opened: Opened, worker: Worker) -> Sum
     def page() -> str:
         from trainer.report.page import render  # only the chief needs matplotlib
 
-        assert figures
-        shown = figures.with_coming(refitted or twin)
+        shown = samples.of_run(prepared, twin, refitted or twin, tested.part, tested.evaluation)
         return render(job, summary, shown, tested.evaluation and tested.evaluation.model.table())
 
     if team.is_chief:
@@ -121,6 +119,7 @@ def _summary(
 ) -> Summary:
     job, run, team, twin = prepared.job, opened.run, worker.team, learnt.predictor
     part, scores, baseline = tested.part, tested.scores, tested.baseline
+    own_loss = twin.members[0].network.own_loss
     summary: Summary = {
         "format": FORMAT,
         "name": job.name,
@@ -133,7 +132,7 @@ def _summary(
         "warm_start": trained.warm_start,
         "cold_start": trained.cold_start,
         "data": prepared.row_counts,
-        "loss": own_loss.name if (own_loss := twin.members[0].network.own_loss) else job.loss,
+        "loss": own_loss.name if own_loss else job.loss,
         "best_epoch": learnt.fit.progress.best_epoch,
         "history": learnt.fit.progress.history,
         "throughput": learnt.fit.throughput,

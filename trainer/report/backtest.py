@@ -14,7 +14,7 @@ from trainer.forecasts.table import Role, ids_in
 from trainer.report.curves import Curve
 from trainer.report.layout import Breakdown, template
 from trainer.report.page import ScoreTables, figure
-from trainer.report.samples import Sample, located, observed, ranks_of
+from trainer.report.samples import Panel, located, observed, ranks_of
 from trainer.report.text import known_text
 from trainer.runs.records import Backtest
 from trainer.runs.run import FORECASTS, Run
@@ -67,7 +67,7 @@ def _how(origins: Origins) -> str:
     return f"The origins {chosen}. The model was trained {trained}."
 
 
-def _samples(prepared: Prepared, origins: Origins, run: Run, pooled: Evaluation) -> list[Sample]:
+def _samples(prepared: Prepared, origins: Origins, run: Run, pooled: Evaluation) -> list[Panel]:
     """Return the best, the median and the worst series to draw, each with its forecasts from the origins."""
     job, target = prepared.job, prepared.job.columns.target[0]
     ids = pooled.model.basis.ids
@@ -78,7 +78,7 @@ def _samples(prepared: Prepared, origins: Origins, run: Run, pooled: Evaluation)
     for series, columns in _rows_of(prepared, run, list(captions)).items():
         time, value = columns["time",], columns["value", target]
         if not job.window:
-            found.append(Sample(captions[series], Curve(time, columns["actual", target]), [Curve(time, value)]))
+            found.append(Panel(captions[series], Curve(time, columns["actual", target]), [Curve(time, value)]))
             continue
         quantiles = [each for role, each in columns.items() if role[:2] == ("quantile", target)]
         band = np.stack([quantiles[0], quantiles[-1]], -1) if len(quantiles) > 1 else None
@@ -88,7 +88,7 @@ def _samples(prepared: Prepared, origins: Origins, run: Run, pooled: Evaluation)
             Curve(time[rows], value[rows], None if band is None else band[rows], None if mean is None else mean[rows])
             for rows in (runs[at] for at in np.unique(np.linspace(0, len(runs) - 1, _ORIGINS).astype(int)))
         ]
-        found.append(Sample(captions[series], past[series], curves))
+        found.append(Panel(captions[series], past[series], curves))
     return found
 
 

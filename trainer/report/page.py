@@ -9,7 +9,7 @@ import pyarrow as pa
 from trainer.config import Job
 from trainer.report import plots
 from trainer.report.layout import Breakdown, Comparison, compare, template
-from trainer.report.samples import RANKED_EXAMPLES, Sample
+from trainer.report.samples import RANKED_EXAMPLES, Panel
 from trainer.report.text import bias_text, known_text
 from trainer.runs import drift
 from trainer.runs.records import ColumnDrift, Drift, Summary
@@ -61,7 +61,7 @@ class ScoreTables:
         )
 
 
-def render(job: Job, summary: Summary, samples: Sequence[Sample], by_series: pa.Table | None = None) -> str:
+def render(job: Job, summary: Summary, samples: Sequence[Panel], by_series: pa.Table | None = None) -> str:
     """Return the HTML of a run's page, with its scores, sample series, loss curves, verdict and drift."""
     history, scores = summary["history"], summary.get("test") or summary.get("validation") or Scores()
     compared = summary["promotion"].get("compared")
@@ -80,7 +80,7 @@ def render(job: Job, summary: Summary, samples: Sequence[Sample], by_series: pa.
     )
 
 
-def figure(job: Job, sample: Sample) -> str:
+def figure(job: Job, sample: Panel) -> str:
     """Draw a series over time or, for plain rows, its predictions against its values."""
     if not job.window:
         return plots.scatter(sample.observed.values, sample.predicted[0].values)

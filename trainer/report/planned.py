@@ -3,7 +3,10 @@
 import numpy as np
 import pyarrow as pa
 
+from trainer.codec import Array
+from trainer.data.frame import Frame
 from trainer.data.prepare import Prepared
+from trainer.data.sample import Sample, newest_blocks
 from trainer.forecasts.table import places
 from trainer.report.curves import Curve
 
@@ -18,15 +21,15 @@ def curves(whole: Prepared, ids: pa.Array, first: int, last: int) -> dict[str, C
     columns = whole.job.columns
     if not (names := [name for name in columns.planned if not columns.type_of(name).endswith("list")][:_MOST]):
         return {}
-    prepared, pieces = whole.holding(ids), []
-    wanted = places(ids, prepared.series.ids)
-    for frame in prepared.frames(np.flatnonzero(prepared.block_times >= first).tolist(), padded=False):
-        times = frame["time"]
-        rows = pa.table([times, *map(frame.column, names)], ["time", *map(str, range(len(names)))])
-        pieces.append(rows.filter(frame["own"] & np.isin(frame.series, wanted) & (times >= first) & (times <= last)))
-    table, clock, found = pa.concat_tables(pieces), prepared.clock.stepping(prepared.step), {}
-    for index, name in enumerate(names):
-        known = pa.table({"time": table["time"], "value": pa.array(table[index + 1].to_numpy(), from_pandas=True)})
+    prepared = whole.holding(ids)
+    wanted, clock, found = places(ids, prepared.series.ids), prepared.clock.stepping(prepared.step), {}
+
+    def is_shown(frame: Frame) -> Array:
+        return np.asarray(np.isin(frame.series, wanted) & (frame["time"] >= first) & (frame["time"] <= last))
+
+    rows = Sample.of(prepared, np.sort(newest_blocks(prepared, first)), names, is_shown)
+    for name, column in rows.columns.items():
+        known = pa.table({"time": rows.times, "value": pa.array(np.asarray(column), from_pandas=True)})
         if columns.type_of(name) == "number":
             merged = known.group_by("time").aggregate([("value", "mean")]).rename_columns({"value_mean": "value"})
         else:

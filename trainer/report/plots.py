@@ -164,7 +164,8 @@ def scatter(observed: Array, predicted: Array) -> str:
     axes = _axes(5, 4)
     shown = hashing.sample(len(observed), _MOST_POINTS, 0)
     axes.plot(observed[shown], predicted[shown], ".", color=_MODEL, alpha=0.4, markersize=5, markeredgewidth=0)
-    if (known := observed[np.isfinite(observed)]).size:
+    known = observed[np.isfinite(observed)]
+    if known.size:
         ends = [known.min(), known.max()]
         axes.plot(ends, ends, color=_OBSERVED, linewidth=0.9, label="a perfect prediction")
     axes.set(xlabel="observed", ylabel="predicted")

@@ -12,6 +12,8 @@ from trainer.config import Job, Part
 from trainer.data.examples import window_of
 from trainer.data.frame import Frame
 from trainer.data.prepare import Prepared
+from trainer.data.sample import Sample, newest_blocks
+from trainer.data.timeline import LATEST
 from trainer.forecasts import making
 from trainer.forecasts.forecast import Forecast
 from trainer.forecasts.origins import chooser
@@ -40,8 +42,8 @@ class Caption:
 
 
 @dataclass(frozen=True)
-class Sample:
-    """A Sample holds what one figure shows. For a job without a window, the curves' times mean nothing."""
+class Panel:
+    """A Panel holds what one figure shows. For a job without a window, the curves' times mean nothing."""
 
     caption: Caption
     observed: Curve
@@ -86,20 +88,16 @@ def located(prepared: Prepared, ids: pa.Array, captions: Mapping[int, Caption]) 
     return holding, {place: each for place, each in zip(places, captions.values(), strict=True) if place is not None}
 
 
-class Figures:
-    """Figures holds what a run's report draws. It takes the twin's forecasts at once, since a refit changes it."""
-
-    def __init__(self, prepared: Prepared, twin: Predictor, part: Part | None, evaluation: Evaluation | None) -> None:
-        ids = evaluation.model.basis.ids if evaluation else prepared.shard(0).series.ids
-        ranked = ranks_of(prepared.job, ids, evaluation.model if evaluation else None)
-        self._prepared, self._captions = located(prepared, ids, ranked)
-        self._earlier = held_out(self._prepared, twin, part, list(self._captions)) if part and ranked else []
-
-    def with_coming(self, served: making.Model) -> list[Sample]:
-        """Return the figures, with the coming forecasts of the model that serves."""
-        prepared, window = self._prepared, self._prepared.job.window
-        ahead = coming(prepared, served, list(self._captions)) if window and window.lead and self._captions else []
-        return samples(prepared, self._captions, self._earlier, ahead)
+def of_run(
+    prepared: Prepared, twin: Predictor, served: making.Model, part: Part | None, evaluation: Evaluation | None
+) -> list[Panel]:
+    """Return what a run's report draws: the twin's forecasts of a held-out part, and the served model's coming ones."""
+    job, scorer = prepared.job, evaluation.model if evaluation else None
+    ids = scorer.basis.ids if scorer else prepared.shard(0).series.ids
+    prepared, captions = located(prepared, ids, ranks_of(job, ids, scorer))
+    earlier = held_out(prepared, twin, part, list(captions)) if part and captions else []
+    ahead = coming(prepared, served, list(captions)) if window_of(job).lead and captions else []
+    return samples(prepared, captions, earlier, ahead)
 
 
 def held_out(prepared: Prepared, predictor: Predictor, part: Part, chosen: Sequence[int]) -> list[Forecast]:
@@ -136,13 +134,13 @@ def coming(prepared: Prepared, model: making.Model, chosen: Sequence[int]) -> li
 
 def samples(
     prepared: Prepared, captions: Mapping[int, Caption], earlier: Sequence[Forecast], ahead: Sequence[Forecast]
-) -> list[Sample]:
+) -> list[Panel]:
     """Return a figure for each series that has forecasts: held-out ones, or those of the steps ahead."""
     forecasts = {series: [_of_series(each, series) for each in (earlier, ahead)] for series in captions}
     forecasts = {series: pair for series, pair in forecasts.items() if any(pair)}
     if not prepared.job.window:
         return [
-            Sample(captions[series], Curve(times, each.examples.actual[:, 0, 0]), [Curve(times, each.value[:, 0, 0])])
+            Panel(captions[series], Curve(times, each.examples.actual[:, 0, 0]), [Curve(times, each.value[:, 0, 0])])
             for series, (each, _) in forecasts.items()
             if each and each.examples.actual is not None and (times := each.examples.origins) is not None
         ]
@@ -152,7 +150,7 @@ def samples(
         prepared, {series: int(prepared.step.shift(np.array([last]), -steps)[0]) for series, last in lasts.items()}
     )
     return [
-        Sample(
+        Panel(
             captions[series],
             past[series],
             [_curve(prepared, before)] if before else [],
@@ -169,17 +167,15 @@ def shown_steps(job: Job) -> int:
 
 def observed(prepared: Prepared, starts: Mapping[int, int]) -> dict[int, Curve]:
     """Return the first target's values for each series in `starts`, from the time given there on."""
-    pieces = [(np.zeros(0, np.int32), np.zeros(0, np.int64), np.zeros(0, np.float32))]
-    blocks = np.flatnonzero(prepared.block_times >= min(starts.values())).tolist() if starts else []
-    for frame in prepared.frames(blocks, padded=False):
-        rows = frame["own"] & np.isin(frame.series, list(starts)) & (frame["time"] < prepared.split.end)
-        values = frame.target(prepared.job.columns.target[0]).to_numpy()
-        pieces.append((frame.series[rows], frame["time"][rows], values[rows]))
-    series, times, values = map(np.concatenate, zip(*pieces, strict=True))
-    chosen = {
-        each: (series == each) & (times >= start) & (times <= prepared.last_time) for each, start in starts.items()
+    target, last = prepared.job.columns.target[0], min(prepared.split.end - 1, prepared.last_time)
+    blocks = np.sort(newest_blocks(prepared, min(starts.values(), default=LATEST)))
+    rows = Sample.of(
+        prepared, blocks, [target], lambda frame: np.isin(frame.series, list(starts)) & (frame["time"] <= last)
+    )
+    chosen = {each: (rows.series == each) & (rows.times >= start) for each, start in starts.items()}
+    return {
+        each: Curve(prepared.clock.local(rows.times[own]), rows.numbers(target)[own]) for each, own in chosen.items()
     }
-    return {each: Curve(prepared.clock.local(times[rows]), values[rows]) for each, rows in chosen.items()}
 
 
 def _of_series(forecasts: Iterable[Forecast], series: int) -> Forecast | None:

@@ -54,7 +54,8 @@ class Footer:
 
 def dumps(issue: Issue, pieces: Iterable[ByRole]) -> bytes:
     """Return the bytes of the file of a forecast, which comes some rows at a time."""
-    columns = next(pieces := iter(pieces))
+    pieces = iter(pieces)
+    columns = next(pieces)
     metadata = {_KEY.decode(): codec.dumps({"format": FORMAT} | asdict(issue))} | predictions.describing(columns)
     names = _names(list(columns))
     schema = pa.table(list(columns.values()), names, metadata=metadata).schema

@@ -37,7 +37,8 @@ def note_failure(run: Run, error: BaseException) -> None:
     url, known = run.url("attempt.json"), out_of_resources(error) or error
     with suppress(ShardfitError):
         stored = storage.read_versioned(url) if run.attempt else None
-        if stored and (record := codec.loads(stored[0]))["attempt"] == run.attempt:
+        record = codec.loads(stored[0]) if stored else {}
+        if stored and record["attempt"] == run.attempt:
             if isinstance(known, InputError):  # Nothing retries that, so the next attempt is a person's.
                 record.pop("resumed_at", None)
             storage.swap(url, storage.json_bytes(record | {"error": str(known)}), stored[1])

@@ -183,7 +183,8 @@ def _mean_error(scores: Scores) -> float:
 def _is_open(compared: Compared) -> bool:
     """Say whether the noise is wide, and hides which model is the better."""
     apart = abs(_mean_error(compared["new"]) / _mean_error(compared["current"]) - 1)
-    return (noise := compared.get("noise")) is None or noise > max(apart, _WIDE_NOISE)
+    noise = compared.get("noise")
+    return noise is None or noise > max(apart, _WIDE_NOISE)
 
 
 def _places(prepared: Prepared, frame: Frame, origins: Array) -> Array:

@@ -5,7 +5,7 @@ held against the usual one: the largest that an equally long stretch of the trai
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NotRequired, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -17,9 +17,9 @@ from trainer.data import hashing
 from trainer.data.frame import Frame
 from trainer.data.partition.pieces import missing
 from trainer.data.prepare import Prepared
+from trainer.data.sample import Sample
 from trainer.forecasts.origins import last_times
 from trainer.formats import SEPARATOR
-from trainer.runs.distributions import Distribution, describe, distances
 from trainer.runs.records import ColumnDrift, Drift, SomeSeries
 from trainer.runs.trained import Trained, training_end
 
@@ -32,43 +32,44 @@ _BLOCKS = 128
 _VALUES = 1 << 22  # of all columns together
 _STRETCHES = 500
 _NAMED = 20
+_LEVELS = np.linspace(0, 1, 401)
 
 
-@dataclass(frozen=True)
-class _Sample:
-    """A sample holds some rows' times, and their values of every input and target."""
+class Distribution(TypedDict):
+    """A Distribution sums up a column: by quantiles if it holds numbers, and by shares if it holds categories."""
 
-    times: Array
-    columns: dict[str, pa.Array]
+    missing_share: float
+    quantiles: NotRequired[list[float]]  # of numbers
+    range: NotRequired[list[float]]  # of all the numbers, where the quantiles are a sample's
+    shares: NotRequired[dict[str, float]]  # of the commonest categories
 
-    @classmethod
-    def of(cls, prepared: Prepared, blocks: Array, chosen: Callable[[Frame], Array]) -> "_Sample":
-        targets = prepared.job.columns.target
-        names = list(dict.fromkeys(prepared.job.columns.inputs + targets))
-        blocks = blocks[hashing.permutation(len(blocks), 0)[:_BLOCKS]]
-        times = [np.zeros(0, np.int64)]
-        pieces: dict[str, list[pa.Array]] = {name: [] for name in names}
-        for block, frame in zip(blocks.tolist(), prepared.frames(blocks.tolist(), padded=False), strict=True):
-            rows = np.flatnonzero(frame["own"] & chosen(frame))
-            rows = rows[hashing.permutation(len(rows), block)[: max(_VALUES // len(names) // len(blocks), 16)]]
-            times.append(frame["time"][rows])
-            for name in names:
-                pieces[name].append((frame.target(name) if name in targets else frame.column(name)).take(rows))
-        return cls(np.concatenate(times), {name: pa.concat_arrays(each) for name, each in pieces.items() if each})
 
-    def values(self, name: str) -> tuple[pa.Array, Array]:
-        """Return a column's values, or its lists' items, and the row of each."""
-        column = self.columns[name]
-        if pa.types.is_list(column.type):
-            return column.flatten(), pc.list_parent_indices(column).to_numpy()
-        return column, np.arange(len(column))
+def _sample(prepared: Prepared, blocks: Array, chosen: Callable[[Frame], Array]) -> Sample:
+    """Return some of the chosen rows of these blocks, with every input and target."""
+    names = dict.fromkeys(prepared.job.columns.inputs + prepared.job.columns.target)
+    blocks = blocks[hashing.sample(len(blocks), _BLOCKS, 0)]
+    most = max(_VALUES // len(names) // max(len(blocks), 1), 16)  # of each block
+
+    def thinned(frame: Frame) -> Array:
+        rows = np.flatnonzero(frame["own"] & chosen(frame))
+        return np.isin(np.arange(len(frame)), rows[hashing.sample(len(rows), most, 0)])
+
+    return Sample.of(prepared, blocks, names, thinned)
+
+
+def _items(sample: Sample, name: str) -> tuple[pa.Array, Array]:
+    """Return a column's values, or its lists' items, and the row of each."""
+    column = sample.columns[name]
+    if pa.types.is_list(column.type):
+        return column.flatten(), pc.list_parent_indices(column).to_numpy()
+    return column, np.arange(len(column))
 
 
 def profile(prepared: Prepared) -> dict[str, object]:
     """Return the training part's `end` and the distribution of each of its `columns`, to measure drift by."""
     job, blocks = prepared.job, np.flatnonzero(prepared.counts("train"))
-    sample = _Sample.of(prepared, blocks, lambda frame: prepared.split.parts(frame) == 0)
-    columns = {name: describe(sample.values(name)[0], job.columns.max_categories) for name in sample.columns}
+    sample = _sample(prepared, blocks, lambda frame: prepared.split.parts(frame) == 0)
+    columns = {name: describe(_items(sample, name)[0], job.columns.max_categories) for name in sample.columns}
     for (_, name), moments in prepared.statistics.moments.items():
         if name in columns and name not in job.scaling.log:  # the whole part's, where the quantiles are the sample's
             columns[name]["range"] = [float(moments.low), float(moments.high)]
@@ -85,11 +86,11 @@ def measure(prepared: Prepared, old: Trained) -> Drift:
         stretches = _stretches(prepared, earlier, newest)
         for name, before in stored["columns"].items():
             if name in newest.columns and prepared.job.columns.type_of(name) == old.job.columns.type_of(name):
-                values, rows = earlier.values(name)
+                values, rows = _items(earlier, name)
                 counted = stretches[rows] >= 0
                 usual = distances(values.filter(counted), stretches[rows][counted], before)
                 known = old.preprocessing.vocabularies.get(name, old.preprocessing.classes)
-                columns[name] = _column(newest.values(name)[0], before, usual, [*known, *before.get("shares", ())])
+                columns[name] = _column(_items(newest, name)[0], before, usual, [*known, *before.get("shares", ())])
     appeared, vanished = _changed_series(prepared, old)
     return Drift(
         run_id=old.run.id,
@@ -106,36 +107,36 @@ def _has_later_rows(prepared: Prepared, old: Trained) -> bool:
     return bool(comparable) and prepared.last_time > old.last_time
 
 
-def _newest(prepared: Prepared, old: Trained) -> tuple[str, _Sample]:
+def _newest(prepared: Prepared, old: Trained) -> tuple[str, Sample]:
     """Return which rows count as the newest, in words, and a sample of them."""
     if _has_later_rows(prepared, old):
         blocks = np.flatnonzero(prepared.block_times > old.last_time)
-        sample = _Sample.of(
+        sample = _sample(
             prepared, blocks, lambda frame: (frame["time"] > old.last_time) & (frame["time"] <= prepared.last_time)
         )
         return f"the rows after {prepared.step.show(old.last_time)}", sample
     known = {(file.url, file.version) for file in old.listing().files}
     if fresh := [file.url for file in prepared.listing.files if (file.url, file.version) not in known]:
         hashes = hashing.of_texts(fresh)
-        sample = _Sample.of(prepared, np.arange(len(prepared.blocks)), lambda frame: np.isin(frame["file"], hashes))
+        sample = _sample(prepared, np.arange(len(prepared.blocks)), lambda frame: np.isin(frame["file"], hashes))
         return "the rows of new or changed files", sample
     blocks = np.flatnonzero(prepared.counts("validation") + prepared.counts("test"))
-    sample = _Sample.of(prepared, blocks, lambda frame: np.isin(prepared.split.parts(frame), (1, 2)))
+    sample = _sample(prepared, blocks, lambda frame: np.isin(prepared.split.parts(frame), (1, 2)))
     return "the validation and test parts", sample
 
 
-def _earlier(prepared: Prepared, old: Trained, end: int) -> _Sample:
+def _earlier(prepared: Prepared, old: Trained, end: int) -> Sample:
     """Sample today's rows from the time that the old model trained on or, without times, from its files."""
     blocks = np.flatnonzero(sum(map(prepared.counts, PARTS)))
     if prepared.job.columns.time:
         start = old.split.start
-        return _Sample.of(prepared, blocks, lambda frame: (frame["time"] >= start) & (frame["time"] < end))
+        return _sample(prepared, blocks, lambda frame: (frame["time"] >= start) & (frame["time"] < end))
     known = {(file.url, file.version) for file in old.listing().files}
     hashes = hashing.of_texts([file.url for file in prepared.listing.files if (file.url, file.version) in known])
-    return _Sample.of(prepared, blocks, lambda frame: np.isin(frame["file"], hashes))
+    return _sample(prepared, blocks, lambda frame: np.isin(frame["file"], hashes))
 
 
-def _stretches(prepared: Prepared, earlier: _Sample, newest: _Sample) -> Array:
+def _stretches(prepared: Prepared, earlier: Sample, newest: Sample) -> Array:
     """Return each earlier row's stretch, or -1. A stretch is as long as the newest data: in time, or else in rows."""
     if not len(earlier.times):
         return np.zeros(0, int)
@@ -205,3 +206,47 @@ def _changed_series(prepared: Prepared, old: Trained) -> tuple[SomeSeries, SomeS
 def _with(some: SomeSeries, ids: pa.Array) -> SomeSeries:
     names = pc.replace_substring(ids.sort()[:_NAMED], SEPARATOR, "/").to_pylist()
     return SomeSeries(count=some["count"] + len(ids), names=sorted([*some["names"], *names])[:_NAMED])
+
+
+def describe(column: pa.Array, most_categories: int) -> Distribution:
+    """Return the distribution of a column, with the shares of at most `most_categories` categories."""
+    absent = missing(column)
+    known = column.filter(~absent)
+    share = float(absent.mean()) if len(absent) else 0.0
+    if pa.types.is_floating(column.type):
+        quantiles = np.quantile(known.to_numpy(), _LEVELS, method="inverted_cdf").tolist() if len(known) else []
+        return {"missing_share": share, "quantiles": quantiles}
+    counts = pc.value_counts(known).sort("descending", by="counts")[:most_categories]
+    shares = {row["values"]: row["counts"] / len(known) for row in counts.to_pylist()}
+    return {"missing_share": share, "shares": shares}
+
+
+def distances(column: pa.Array, groups: Array, reference: Distribution) -> Array:
+    """Return the distance from the reference, from 0 to 1, of each group of rows that has a value.
+
+    It is the Kolmogorov-Smirnov distance for numbers, and the total variation distance for categories.
+    """
+    known = ~missing(column)
+    column, groups = column.filter(known), np.unique(groups[known], return_inverse=True)[1]
+    if not len(column) or not (reference.get("quantiles") or reference.get("shares")):
+        return np.zeros(0)
+    if "shares" in reference:
+        values, shares = pa.array(reference["shares"], pa.string()), list(reference["shares"].values())
+        cells = pc.index_in(column, values).fill_null(len(values)).to_numpy()
+        overlap = np.minimum(_shares(cells, groups, len(values) + 1), [*shares, 0]).sum(1)
+        return np.asarray(np.maximum(1 - overlap, 0))
+    points = np.unique(reference["quantiles"])
+
+    def cumulative(values: Array, groups: Array) -> Array:
+        """Return each group's cumulative shares, at each point and in each stretch before, between and after them."""
+        cells = np.searchsorted(points, values, "left") + np.searchsorted(points, values, "right")
+        return np.cumsum(_shares(cells, groups, 2 * len(points) + 1), 1)
+
+    expected = cumulative(np.array(reference["quantiles"]), np.zeros(len(reference["quantiles"]), int))
+    return np.asarray(np.minimum(np.abs(cumulative(column.to_numpy(), groups) - expected).max(1), 1))
+
+
+def _shares(cells: Array, groups: Array, width: int) -> Array:
+    """Return the share of each group's rows in each cell, as [group, cell]."""
+    counts = np.bincount(groups * width + cells, minlength=(groups.max() + 1) * width).reshape(-1, width)
+    return np.asarray(counts / counts.sum(1, keepdims=True))

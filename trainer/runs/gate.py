@@ -156,7 +156,8 @@ class Gate:
         share = f" by {abs(gained / theirs):.2%}" if gained and theirs else ""
         standing = "better" if gained > 0 else "worse" if gained < 0 else "not better"
         reason = f"Its {metric} is {standing} than {rival}'s{share}, on the same {count:,} examples"
-        if metric != (wanted := metric_of(job)):
+        wanted = metric_of(job)
+        if metric != wanted:
             is_undefined = None in (score_of(compared["new"], wanted), score_of(compared["current"], wanted))
             reason += (
                 f" ({wanted} {'is not defined for both' if is_undefined else 'would heed only the largest series'})"

@@ -75,10 +75,12 @@ def _job(output: str, run_id: str) -> Job | None:
 
 def _describe(output: str, run_id: str, now: registry.Current | None) -> Listed | None:
     """Return a run's entry in the list, or None for a folder that is not a run."""
-    if not is_id(run_id) or not (run := Run(output, run_id)).exists():
+    run = Run(output, run_id) if is_id(run_id) else None
+    if not run or not run.exists():
         return None
     try:
-        stored = storage.parse_json(storage.read(url := run.url("summary.json")), url)
+        url = run.url("summary.json")
+        stored = storage.parse_json(storage.read(url), url)
     except storage.NotFoundError:
         stored = {"status": "unfinished"}
     except storage.DamagedJsonError:

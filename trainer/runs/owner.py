@@ -15,14 +15,16 @@ def latest_job(output: str) -> Job | None:
     """Return the job of the model in service, or else of the last finished run, if there is one."""
     current, last = registry.current(output), read_record(storage.join(output, LAST_FINISHED))
     for run_id in filter(None, [current.run_id if current else None, (last or {}).get("run_id")]):
-        if (run := Run(output, run_id)).read("job"):
+        run = Run(output, run_id)
+        if run.read("job"):
             return run.job()
     return None
 
 
 def _owner(output: str) -> str | None:
     """Return the owner's name. An output that does not state it belongs to the job that it last served."""
-    if (record := storage.read_json(url := storage.join(output, OWNER))) is None:
+    url = storage.join(output, OWNER)
+    if (record := storage.read_json(url)) is None:
         latest = latest_job(output)
         return latest.name if latest else None
     if not isinstance(record, dict) or "name" not in record:

@@ -12,7 +12,7 @@ from trainer.data import hashing
 from trainer.data.examples import window_of
 from trainer.data.frame import Frame
 from trainer.data.like_times import like_times, on_holiday, other_years
-from trainer.data.partition.pieces import missing
+from trainer.data.partition.pieces import as_numbers
 from trainer.data.prepare import Prepared
 from trainer.forecasts.origins import data_end
 
@@ -118,8 +118,5 @@ def at_places(values: Array, places: Array, otherwise: float) -> Array:
 def _numbers(prepared: Prepared, frame: Frame, name: str, since: int) -> Array:
     """Return a frame's column as numbers. A new target stays as it came, since masking must not hide another unit."""
     is_target = name in prepared.job.columns.target
-    column = frame.target(name) if is_target else frame.column(name)
-    if not pa.types.is_floating(column.type):
-        return np.where(missing(column), np.nan, hashing.of_column(column) >> np.uint64(40))
-    wild = frame.wild(name)
-    return np.where(np.isnan(wild), column.to_numpy(), np.where(is_target & (frame["time"] > since), wild, np.inf))
+    values, wild = as_numbers(frame.observed(name)), frame.wild(name)
+    return np.where(np.isnan(wild), values, np.where(is_target & (frame["time"] > since), wild, np.inf))

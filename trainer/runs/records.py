@@ -5,7 +5,7 @@ from typing import Literal, NotRequired, TypedDict
 
 from trainer.data.prepare import RowCounts
 from trainer.learning.records import Standing
-from trainer.models.pretrained.source import Origin
+from trainer.models.pretrained.source import Provenance
 from trainer.scoring.metrics import Scores
 from trainer.training.progress import Epoch, Throughput
 
@@ -79,7 +79,7 @@ class Summary(TypedDict, total=False):
     data: RowCounts
     delta_versions: dict[str, int | None]  # by each table's folder; only of a job that reads Delta tables
     loss: str
-    pretrained: Origin  # only of a model that has such weights
+    pretrained: Provenance  # only of a model that has such weights
     leaderboard: list[Standing]  # of auto, best first
     best_epoch: int
     history: list[Epoch]

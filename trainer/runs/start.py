@@ -95,7 +95,8 @@ def note_finished(run: Run) -> None:
 def _same_as_last(job: Job, listing: Listing, output: str) -> str | None:
     """Return the id of the last finished run, if it had this job, data and code."""
     record = read_record(storage.join(output, LAST_FINISHED))
-    if not record or not (stored := (last := Run(output, record["run_id"])).read("job")):
+    last = Run(output, record["run_id"]) if record else None
+    if not last or not (stored := last.read("job")):
         return None
     listings = listing, Listing.from_json(last.need("files"))
     ours, theirs = ([(file.url, file.version) for file in each.all_files] for each in listings)

@@ -99,7 +99,8 @@ class Trained:
     def series_by_shard(self, bits: int) -> Iterator[pa.Table]:
         """Yield the key, the id and the last time of the series that the run read, for each shard of so many bits."""
         with tempfile.TemporaryDirectory() as folder:
-            storage.download(self.run.url("series.parquet"), path := Path(folder, "series"))
+            path = Path(folder, "series")
+            storage.download(self.run.url("series.parquet"), path)
             batches, held = pq.ParquetFile(path).iter_batches(), _SERIES.empty_table()
             for number in range(1 << bits):  # The file is sorted by key.
                 while not (shards_of(held["key"].to_numpy()[-1:], bits) > number).any() and (

@@ -63,7 +63,8 @@ def simple_baselines(prepared: Prepared, classes: list[str]) -> dict[str, Baseli
         values = np.repeat(means[examples.series, :, None], window.horizon, -1)
         for way in ways:
             assert examples.past is not None
-            np.copyto(values, known := way(examples.past), where=~np.isnan(known))
+            known = way(examples.past)
+            np.copyto(values, known, where=~np.isnan(known))
         if examples.unavailable is not None:
             np.copyto(values, 0, where=examples.unavailable[:, None])
         return Forecast(examples, {"point": values.transpose(0, 2, 1)[..., None]})

@@ -23,7 +23,8 @@ def difference(model: Scorer, baseline: Scorer) -> Difference:
     counts, own = model.state()["totals"][BY_TIME]
     by_time = counts, own - baseline.state()["totals"][BY_TIME][1]
     by_series = ours["n"].sum(1), (ours[term] - theirs[term]).sum(1)
-    if not counts.sum() or not np.isfinite(value := by_time[1].sum() / counts.sum()):
+    value = by_time[1].sum() / counts.sum() if counts.sum() else np.nan
+    if not np.isfinite(value):
         return Difference(metric=metric, value=None, low=None, high=None)
     margins: list[float] = []
     for (sizes, sums), fewest in ((by_time, _FEWEST), (by_series, _ENOUGH)):

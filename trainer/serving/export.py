@@ -68,7 +68,7 @@ def _pretrained(network: Network) -> list[Pretrained]:
     """Return the network's variables that still hold the weights from `model.source`, if there are any."""
     variables = [(each.name, each) for each, role in named_variables(network.model).values() if role == "source"]
     source = network.spec.source
-    return [Pretrained(source.path, source.origin["sha256"], variables)] if source and variables else []
+    return [Pretrained(source.path, source.provenance["sha256"], variables)] if source and variables else []
 
 
 def _by_signature(predictor: Predictor, interface: Interface, outputs: Outputs) -> dict[str, Any]:

@@ -117,8 +117,8 @@ def _cut(folder: Path, pretrained: Sequence[Pretrained], shared: storage.OwnFile
 
         for each in pretrained:
             for (_, value), stretch in zip(each.variables, _share(each, shared), strict=True):
-                data = np.asarray(value).tobytes()
-                start = done if variables[done : done + len(data)] == data else variables.find(data, done)
+                data = np.asarray(value).data.cast("B")
+                start = done if _holds(variables, done, data) else variables.find(data, done)
                 if start >= 0:
                     keep(start)
                     stretches.append(stretch)
@@ -137,9 +137,9 @@ def _share(pretrained: Pretrained, shared: storage.OwnFiles) -> list[_Stretch]:
         begin = 8 + int.from_bytes(file[:8], "little")  # A safetensors file opens with the size of its header.
         header = json.loads(file[8:begin])
         for name, value in pretrained.variables:
-            data = np.asarray(value).tobytes()
+            data = np.asarray(value).data.cast("B")
             start = begin + header.get(name, {"data_offsets": [0]})["data_offsets"][0]
-            is_published = file[start : start + len(data)] == data
+            is_published = _holds(file, start, data)
             places.append((is_published, start if is_published else len(computed), len(data)))
             computed += b"" if is_published else data
     names = {
@@ -151,6 +151,11 @@ def _share(pretrained: Pretrained, shared: storage.OwnFiles) -> list[_Stretch]:
     if computed and not storage.stat(shared.url(names[False])):
         storage.write(shared.url(names[False]), bytes(computed))
     return [_Stretch(names[is_published], start, size) for is_published, start, size in places]
+
+
+def _holds(file: mmap.mmap, start: int, data: memoryview) -> bool:
+    """Say whether the file has these bytes at this offset, without copying either."""
+    return file.find(data, start, start + len(data)) == start
 
 
 @contextmanager

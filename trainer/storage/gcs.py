@@ -6,18 +6,16 @@ import os
 import re
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 import google_crc32c
 from google.api_core import exceptions as api_errors
 
 from trainer.errors import InputError
-from trainer.storage.encoding import undo_gzip_encoding
-from trainer.storage.entries import ChangedError, Entry, NotFoundError, content_type, too_short
+from trainer.storage.buckets import BucketStore, Downloaded
+from trainer.storage.entries import Entry, NotFoundError, content_type, too_short
 from trainer.storage.gcs_client import client, once, retried
-from trainer.storage.local import scratch_copy
 from trainer.storage.retries import UPLOAD_CHUNK, DamagedTransferError
 
 _LISTED = "items(name,size,generation,updated),prefixes,nextPageToken"
@@ -103,8 +101,8 @@ def _send(url: str, source: BinaryIO, writer: str | None = None, generation: int
         raise _no_bucket(bucket) from None
 
 
-class BucketStore:
-    """A BucketStore is the `Store` for Google Cloud Storage."""
+class GoogleStore(BucketStore):
+    """A GoogleStore is the `Store` for Google Cloud Storage."""
 
     def __init__(self) -> None:
         self._known_buckets: set[str] = set()
@@ -183,14 +181,11 @@ class BucketStore:
 
         return retried("read", url, attempt)
 
-    def _download(self, url: str, target: BinaryIO, generation: int | None = None) -> Any:
-        """Fill `target` and return the blob, or None if the object or that generation is missing.
+    def _download(self, url: str, target: BinaryIO, version: str | None = None) -> Downloaded | None:
+        generation = int(version) if version else None
+        begun = None  # A retry goes on from the bytes that have arrived of this generation.
 
-        A retry goes on from the bytes that have arrived.
-        """
-        begun = None
-
-        def attempt() -> Any:
+        def attempt() -> Downloaded | None:
             nonlocal begun
             blob = self._look_up(url, generation)
             if blob is None or generation not in (None, blob.generation):
@@ -202,20 +197,9 @@ class BucketStore:
                 _receive(blob, target)
             except api_errors.NotFound:
                 raise DamagedTransferError("it was replaced during the download") from None
-            return blob
+            return Downloaded(str(blob.generation), blob.content_encoding)
 
         return retried("read", url, attempt)
-
-    def read_versioned(self, url: str) -> tuple[bytes, str] | None:
-        """Return an object's bytes and its generation, or None if it is missing."""
-        data = io.BytesIO()
-        blob = self._download(url, data)
-        return (data.getvalue(), str(blob.generation)) if blob else None
-
-    def download(self, url: str, target: BinaryIO) -> None:
-        """Copy an object's stored bytes into `target`, and verify their checksum."""
-        if self._download(url, target) is None:
-            raise NotFoundError.at(url)
 
     def write(self, url: str, source: BinaryIO) -> None:
         """Upload all of `source`, replacing any object at `url`."""
@@ -248,18 +232,3 @@ class BucketStore:
                 bucket.delete_blob(name, **once())
 
         retried("delete", url, attempt)
-
-    @contextmanager
-    def fetched(self, entry: Entry) -> Iterator[Path]:
-        """Yield a temporary copy of the entry's generation, or raise ChangedError if that is gone."""
-
-        def fill(path: Path) -> None:
-            with path.open("w+b") as file:
-                blob = self._download(entry.url, file, int(entry.version))
-            if blob is None:
-                raise ChangedError.since(entry, self.stat(entry.url))
-            if blob.content_encoding == "gzip":
-                undo_gzip_encoding(path, entry.url)
-
-        with scratch_copy(entry.url, fill) as path:
-            yield path

@@ -62,18 +62,6 @@ def replacing(path: Path, scratch: Path | None = None) -> Iterator[BinaryIO]:
             raise
 
 
-@contextmanager
-def scratch_copy(url: str, fill: Callable[[Path], None]) -> Iterator[Path]:
-    """Yield a temporary file that `fill` writes. Its name ends as the URL does, since readers go by the suffixes."""
-    with explained("write", "a temporary folder"):
-        scratch = tempfile.TemporaryDirectory(prefix="shardfit-")
-    with scratch as folder:
-        path = Path(folder, url.rpartition("/")[2][-60:])
-        with explained(f"copy {url} to", path):
-            fill(path)
-        yield path
-
-
 def _create(path: Path) -> int:
     """Open or create a file, making its folders again if a concurrent `delete` removes them as empty."""
     for _ in range(_CREATE_ATTEMPTS):

@@ -26,9 +26,9 @@ def _buckets(scheme: str) -> Store:
     It is imported only now, since clients import slowly and most jobs need one or none.
     """
     if scheme == "gs":
-        from trainer.storage.gcs import BucketStore
+        from trainer.storage.gcs import GoogleStore
 
-        return BucketStore()
+        return GoogleStore()
     from trainer.storage.s3_azure import ObjectStore
 
     return ObjectStore()
@@ -121,9 +121,10 @@ def swap(url: str, data: bytes, version: str | None, scratch: str | None = None)
     another writer has replaced it by then, the result is False. On a disk, the lock and the half-written
     file lie beside the file, or in the folder `scratch`.
     """
-    if scratch and isinstance(store := store_of(url), LocalStore):
+    store = store_of(url)
+    if scratch and isinstance(store, LocalStore):
         return store.swap(url, data, version, Path(scratch))
-    return store_of(url).swap(url, data, version)
+    return store.swap(url, data, version)
 
 
 def delete(url: str) -> None:

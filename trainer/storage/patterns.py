@@ -42,7 +42,8 @@ class _Pattern:
 
     def takes(self, folder: str) -> bool:
         """Say whether the pattern takes all data files in this folder."""
-        return (path := self.below(folder)) is not None and self.glob.takes(path)
+        path = self.below(folder)
+        return path is not None and self.glob.takes(path)
 
     def nearly_matches(self, url: str) -> bool:
         """Say whether a file would match if it had another suffix."""
@@ -81,7 +82,8 @@ def find_files(
     excluded = tuple(tidy(url).rstrip("/") + "/" for url in exclude)
     tables, searches = TableVersions(earlier), []
     for pattern in patterns:
-        searches.append(found := _search(_Pattern(pattern), ready_marker, excluded, tables))
+        found = _search(_Pattern(pattern), ready_marker, excluded, tables)
+        searches.append(found)
         if not (files := [file for file in found.files if not f"{file.url}/".startswith(excluded)]):
             raise InputError(f"{key}: no file matches {pattern}. {_why_none(found, excluded)}")
         found.files = files

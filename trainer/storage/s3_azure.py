@@ -1,20 +1,17 @@
 """This is the store for S3, for services that speak its protocol, and for Azure Blob Storage."""
 
-import io
 import itertools
 import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from pathlib import Path
+from contextlib import suppress
 from typing import TYPE_CHECKING, BinaryIO
 
 from obstore import exceptions
 
-from trainer.storage.encoding import undo_gzip_encoding
-from trainer.storage.entries import ChangedError, Entry, NotFoundError, content_type, too_short
+from trainer.storage.buckets import BucketStore, Downloaded
+from trainer.storage.entries import Entry, NotFoundError, content_type, too_short
 from trainer.storage.globs import is_hidden
-from trainer.storage.local import scratch_copy
 from trainer.storage.retries import UPLOAD_CHUNK, DamagedTransferError
 from trainer.storage.s3_azure_client import Client, retried, split, status_of
 
@@ -35,7 +32,7 @@ def _entry(url: str, meta: "ObjectMeta") -> Entry:
     return Entry(f"{scheme}://{bucket}/{meta['path']}", meta["size"], _version(meta), modified.timestamp())
 
 
-class ObjectStore:
+class ObjectStore(BucketStore):
     """An ObjectStore is the `Store` for s3:// and az:// URLs. A file's version is its ETag."""
 
     def __init__(self) -> None:
@@ -129,10 +126,8 @@ class ObjectStore:
 
         return retried("read", url, attempt)
 
-    def _download(self, url: str, target: BinaryIO, version: str | None = None) -> tuple[str, str | None] | None:
-        """Fill `target` and return the version and the encoding, or None if the object or that version is missing."""
-
-        def attempt(client: Client, _: str) -> tuple[str, str | None] | None:
+    def _download(self, url: str, target: BinaryIO, version: str | None = None) -> Downloaded | None:
+        def attempt(client: Client, _: str) -> Downloaded | None:
             found = self._get(client, url)
             if found is None or version not in (None, _version(found.meta)):
                 return None
@@ -141,20 +136,9 @@ class ObjectStore:
             target.writelines(found.stream(1 << 20))
             if target.tell() != meta["size"]:
                 raise DamagedTransferError(f"only {target.tell():,} of {meta['size']:,} bytes arrived")
-            return _version(meta), encoding
+            return Downloaded(_version(meta), encoding)
 
         return retried("read", url, attempt)
-
-    def read_versioned(self, url: str) -> tuple[bytes, str] | None:
-        """Return an object's bytes and its ETag, or None if it is missing."""
-        data = io.BytesIO()
-        found = self._download(url, data)
-        return (data.getvalue(), found[0]) if found else None
-
-    def download(self, url: str, target: BinaryIO) -> None:
-        """Copy an object's stored bytes into `target`, and verify their count."""
-        if self._download(url, target) is None:
-            raise NotFoundError.at(url)
 
     def write(self, url: str, source: BinaryIO) -> None:
         """Upload all of `source`, in parts if it is large, replacing any object at `url`."""
@@ -194,18 +178,3 @@ class ObjectStore:
                 client.delete(name)
 
         retried("delete", url, attempt)
-
-    @contextmanager
-    def fetched(self, entry: Entry) -> Iterator[Path]:
-        """Yield a temporary copy of the entry's version, or raise ChangedError if that is gone."""
-
-        def fill(path: Path) -> None:
-            with path.open("w+b") as file:
-                found = self._download(entry.url, file, entry.version)
-            if found is None:
-                raise ChangedError.since(entry, self.stat(entry.url))
-            if found[1] == "gzip":
-                undo_gzip_encoding(path, entry.url)
-
-        with scratch_copy(entry.url, fill) as path:
-            yield path

@@ -64,7 +64,8 @@ def _learn_region(bucket: str) -> bool:
     from botocore import UNSIGNED, config
 
     with _connecting:
-        session = _aws_session(variables := _variables("s3"), os.getpid())
+        variables = _variables("s3")
+        session = _aws_session(variables, os.getpid())
         limits = {"connect_timeout": request_timeout(), "read_timeout": request_timeout()}
         client = session.create_client(
             "s3",
@@ -166,7 +167,8 @@ def _variables(scheme: str) -> _Settings:
 
 def _connect(scheme: str, bucket: str, timeout: float) -> Client:
     with _connecting:
-        found = _CLOUDS[scheme].settings(variables := _variables(scheme))
+        variables = _variables(scheme)
+        found = _CLOUDS[scheme].settings(variables)
         if scheme == "s3" and bucket in _regions:
             found["region"] = _regions[bucket]
         # A Secret made from a file ends in a line break.

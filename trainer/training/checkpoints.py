@@ -96,7 +96,8 @@ class Results:
     def load(self, name: str) -> bytes | None:
         """Return a result without its format. Return None if there is none, or if it is too old to state one."""
         try:
-            stored = storage.read(url := storage.join(self.url, f"{name}.json"))
+            url = storage.join(self.url, f"{name}.json")
+            stored = storage.read(url)
         except storage.NotFoundError:
             return None
         stated = re.match(rb'\{\s*"format": (\d+),', stored)

@@ -152,7 +152,8 @@ class Engine:
             done = time_after(totals)
             return step + 1, totals, waited + time_after(done, *local(following[REAL])) - done, following
 
-        with tf.control_dependencies([asked := tf.timestamp()]):
+        asked = tf.timestamp()
+        with tf.control_dependencies([asked]):
             batch = next(batches)
         first = (bounds[0], tf.zeros(5, tf.float64), time_after(*local(batch[REAL])) - asked, batch)
         return tf.while_loop(lambda step, *_: step < bounds[1], one, first, parallel_iterations=1)[1:3]

@@ -102,7 +102,7 @@ def _restored(url: str, network: Network) -> Checkpoint:
     return checkpoint
 
 
-def _sample(prepared: Prepared, network: Network, number: int, members: int) -> solved.Sample:
+def _sample(prepared: Prepared, network: Network, number: int, members: int) -> solved.TrainingSample:
     """Return the part of the training data that one of these many members learns from.
 
     Each has its own shards if there are enough, and its own seed.
@@ -116,7 +116,7 @@ def _sample(prepared: Prepared, network: Network, number: int, members: int) -> 
         for batch in scan_part(prepared, view, "train", most=most):
             yield window_sizes.divided_batch(network.preprocessing, batch)
 
-    return solved.Sample(int(prepared.counts("train").sum()), values_per_example(view.fields), draw)
+    return solved.TrainingSample(int(prepared.counts("train").sum()), values_per_example(view.fields), draw)
 
 
 def _solved(prepared: Prepared, network: Network, worker: Worker, checkpoints: Checkpoints) -> str:

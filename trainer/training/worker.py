@@ -35,7 +35,8 @@ class Worker:
         with signals.deferred(), translate_tf_errors(team):  # this takes SIGTERM back from the strategy
             devices.configure()
             found = devices.count_gpus(gpus, team)
-            if len(set(counts := team.gather(found))) > 1:
+            counts = team.gather(found)
+            if len(set(counts)) > 1:
                 raise InputError(f"The workers have different numbers of GPUs ({counts}); give each the same.")
             own = tf.config.list_logical_devices("GPU" if found else "CPU") if team.size == 1 else []
             worker = cls(team, _strategy(tuple(device.name for device in own), found > 0), metrics, profile)

@@ -31,6 +31,10 @@ _FEW_SERIES = 100  # Among fewer, a single one may make up much of the total.
 _MANY_ROWS = 12  # Where this many are usual, a step is not empty by chance.
 _LIKE_STEPS, _MOST_STEPS = 4, 3000  # A series' step is set beside so many like ones, if they are within so many steps.
 _FLAG_VALUES = 8  # A column with more values than this tells of no closure.
+_FEWEST_BEFORE = 8  # It takes this many earlier times to show what is usual.
+_MOST_TIMES = 32  # At most this many times can be stray.
+_SEVERAL, _MANY = 3, 5  # rows at a usual time
+_GAP, _GAP_AFTER_MANY = 4.5, 1.5  # times the longest earlier gap: in general, and where many series end together
 
 
 class Tally(TypedDict):
@@ -128,7 +132,8 @@ class Gaps:
         runs = np.split(self.absent, np.flatnonzero(~step.follows(self.absent)) + 1)
         spans = first_few([step.show_span(int(each[0]), int(each[-1])) for each in runs[::-1]])
         empty = f" There are no rows in {first_few(sorted(empty_files, reverse=True))}." if empty_files else ""
-        later = f" It goes on in {first_few(files)}." if (files := files_after(int(self.absent[-1]))) else ""
+        files = files_after(int(self.absent[-1]))
+        later = f" It goes on in {first_few(files)}." if files else ""
         text = (
             f"The log has next to no rows {spans}, where many are usual, so these steps count as unknown.{empty}"
             f"{later} Deliver the rest. If nothing happened then, set columns.holidays, or give the sums 0 in "
@@ -168,3 +173,24 @@ def stand_ins(values: Array, like: Array) -> Array:
     """Return the value at each absent row's last like row that has a sale, for a model that takes no holes."""
     earlier = np.where(like < 0, 0, np.nan_to_num(values[like]))
     return np.asarray(earlier[np.arange(len(like)), (earlier != 0).argmax(1)])
+
+
+def find(last: Tally, earlier: Array) -> tuple[int, int] | None:
+    """Return the time at which the other rows end and the first stray time, or None if no row is stray.
+
+    Stray times have far fewer rows than is usual, and follow a gap unlike any among the `last` or the `earlier` times.
+    """
+    times, counts = last["times"], last["rows"]
+    for first in range(max(len(times) - _MOST_TIMES, _FEWEST_BEFORE), len(times)):
+        usual, end = np.median(counts[:first][-_MOST_TIMES:]), times[first - 1]
+        longest = float(max(np.diff(each).max(initial=0) for each in (times[:first], earlier[earlier < times[first]])))
+        # A whole delivery may follow a closure, but not one that is longer than all that came before.
+        widest = max(100 * longest, end - min(times[0], earlier[0]))
+        if counts[first:].max() <= max(usual / 4, 1):
+            if usual >= _MANY and counts[first - 1] > usual / 2:
+                widest = _GAP_AFTER_MANY * longest
+            else:  # A lone series may come back after a pause, and each row makes that likelier.
+                widest = min(widest, _GAP * longest * (1 if usual >= _SEVERAL else len(times) - first) ** 2)
+        if times[first] - end > widest:
+            return int(end), int(times[first])
+    return None

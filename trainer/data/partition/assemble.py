@@ -296,7 +296,8 @@ class Assembler:
         added |= {VALUE + name: without_nulls(added[VALUE + name]) for name in self.reading.values}
         added |= {"series": starts["series"].take(series[new]), "key": keys[new], "time": times[new]}
         added |= {"file": np.full(count, -1, np.int32), "line": np.zeros(count, np.int64)}
-        return self._ordered(pa.concat_batches([rows, pa.record_batch(added)]))
+        rows = pa.concat_batches([rows, pa.record_batch(added)])
+        return rows.take(self._order(rows))
 
     def _on_every_step(self, rows: pa.RecordBatch, partition: Partition) -> pa.RecordBatch:
         """Return a row for each step from a series' first time to the data's last. An added row has file -1."""

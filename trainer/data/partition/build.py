@@ -200,9 +200,10 @@ class Partitioner:
         if not job.window and spill.rows > 2 * target:
             size = max(target // self._block_rows, 1) * self._block_rows
             for rows in copies.slices(spill, size):
+                changes = no_changes()
                 yield (
                     -(-spill.rows // size),
-                    assembler.assemble(partition, rows, changes := no_changes(), join),
+                    assembler.assemble(partition, rows, changes, join),
                     changes,
                 )
             return

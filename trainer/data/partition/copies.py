@@ -59,7 +59,8 @@ def slices(spill: Spill, size: int) -> Iterator[pa.RecordBatch]:
     starts, earlier = np.cumsum(counts) - counts, Occurrences()
 
     def placed(batch: pa.RecordBatch) -> tuple[pa.RecordBatch, Array]:
-        copies = earlier.of(keys := batch["route"].to_numpy())
+        keys = batch["route"].to_numpy()
+        copies = earlier.of(keys)
         which = routes.searchsorted(keys)
         return with_columns(batch, {"copy": copies, "copies": counts[which]}), (starts[which] + copies) // size
 

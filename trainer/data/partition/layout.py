@@ -120,15 +120,14 @@ def by_time(
     stops, peeks = starts + (1 << shift), np.zeros_like(starts)
     ends = (np.abs(stops) < 1 << 61) & bool(judged)
     peeks[ends] = step.shift(stops[ends], 1) + step.slack - stops[ends]
-    return [
-        Partition(start, start + (1 << shift), read, bits, bucket, overlap, peek)
-        for start, read, overlap, peek, count in zip(
-            *(each.tolist() for each in (starts, reads, overlaps, peeks, rows)), strict=True
-        )
-        if count
-        for bits in [max(_log2(count / target), fewest_bits)]
-        for bucket in range(1 << bits)
-    ]
+    partitions = []
+    for start, read, overlap, peek, count in zip(
+        *(each.tolist() for each in (starts, reads, overlaps, peeks, rows)), strict=True
+    ):
+        if count:
+            bits, stop = max(_log2(count / target), fewest_bits), start + (1 << shift)
+            partitions += [Partition(start, stop, read, bits, bucket, overlap, peek) for bucket in range(1 << bits)]
+    return partitions
 
 
 def with_rows(times: sketch.Histogram, more: Array, count: int) -> sketch.Histogram:

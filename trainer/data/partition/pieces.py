@@ -71,6 +71,13 @@ def empty(column: pa.Array) -> Array:
     return missing(column)
 
 
+def as_numbers(column: pa.Array) -> Array:
+    """Return a column as float32, with a hash in place of each category, and NaN where a value is missing."""
+    if pa.types.is_floating(column.type):
+        return np.asarray(column.to_numpy())
+    return np.where(missing(column), np.nan, hashing.of_column(column) >> np.uint64(40)).astype(np.float32)
+
+
 def without_nulls(column: pa.Array) -> pa.Array:
     """Return the column with NaN for a missing number, and an empty list for a missing one. Text keeps its nulls."""
     if not column.null_count or pa.types.is_string(column.type):

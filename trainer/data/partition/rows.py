@@ -13,7 +13,7 @@ from trainer.codec import Array
 from trainer.config import Job
 from trainer.data.cache import Cache
 from trainer.data.findings import Finding
-from trainer.data.partition import aggregate, arrivals, copies, doubled, grid, sketch, stray_times
+from trainer.data.partition import aggregate, arrivals, copies, doubled, grid, sketch
 from trainer.data.partition.bad_rows import check_bad_rows, report_bad_rows, skipped
 from trainer.data.partition.grid import Grid, PartialStep
 from trainer.data.partition.parse import Parsed, ParsedFiles, Parser
@@ -65,7 +65,8 @@ class Rows:
             return cls(job, reading, parsed, dated)
         zone = StepFinder.of(job, parsed.sketch, dated, trained).zone.name
         if not steps.zone and zone not in ("", "UTC"):
-            parsed = parse(Parser(job, reading, cache, steps := replace(steps, zone=zone), again=True))
+            steps = replace(steps, zone=zone)
+            parsed = parse(Parser(job, reading, cache, steps, again=True))
         assert parsed.stamps
         if grid.scatter_around(parsed.stamps, steps.step(dated)):
             steps = replace(steps, nearest=True)
@@ -102,7 +103,7 @@ class Rows:
         job, parsed = self.job, self.parsed
         if job.data.outliers == "keep" or not job.columns.time or not parsed.tally or not parsed.sketch:
             return
-        if not (found := stray_times.find(parsed.tally, sketch.latest(parsed.sketch))):
+        if not (found := arrivals.find(parsed.tally, sketch.latest(parsed.sketch))):
             return
         (end, first), pieces = found, Pieces(parsed.units, cache)
         batches = pieces.loaded(np.flatnonzero(pieces.times[:, 1] >= first))

@@ -153,8 +153,9 @@ def with_earlier(
     for name, sources in offered.items():
         own = Versions.first_of(sources)
         own = replace(own, values=clip(job, name, own.values)[0])
-        if job.columns.type_of(name).startswith("number") and (numbers := numbers_in(own.values)[0]).min(initial=0) < 0:
-            changes["negative"][name] = float(numbers.min()), "A version in data.join"
+        lowest = numbers_in(own.values)[0].min(initial=0) if job.columns.type_of(name).startswith("number") else 0
+        if lowest < 0:
+            changes["negative"][name] = float(lowest), "A version in data.join"
         is_plan = job.masks and name in job.columns.planned  # a hole in the plan stays unknown
         filled[name] = own.carried(step, rows, job.columns.fill.get(name, 0), 0 if is_plan else window.reach)
     # No window lies further from a row than these bounds, so versions beyond them cannot be told apart.

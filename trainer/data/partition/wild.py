@@ -145,7 +145,8 @@ def stand_ins(values: Array, firsts: Array, rows: Array, limits: Array) -> Array
     lags = min(int(counts.max()), _LONGEST_SEASON)
     found, done = [], 0
     for past in _pasts(values, rows, counts, lags + _LIKENED_STEPS, _CELLS // _LIKENED_STEPS):
-        past[np.abs(past) > limits[done : (done := done + len(past)), None]] = np.nan
+        past[np.abs(past) > limits[done : done + len(past), None]] = np.nan
+        done += len(past)
         stretches = np.lib.stride_tricks.sliding_window_view(past, _LIKENED_STEPS, 1)
         errors = np.abs(stretches[:, 1:] - stretches[:, :1])  # [row, lag, step]
         compared = np.count_nonzero(~np.isnan(errors), 2)

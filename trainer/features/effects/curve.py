@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from trainer.codec import Array
 from trainer.config.times import DAY, MILLION
-from trainer.data import hashing, known
+from trainer.data import known
+from trainer.data.partition.pieces import missing
 from trainer.data.prepare import Prepared
+from trainer.data.sample import Sample, some_blocks
 from trainer.data.schedule import month_of
 from trainer.features.calendar import CalendarInputs
 from trainer.features.effects.days import weekday_of
@@ -20,8 +23,8 @@ _KNOT_DAYS, _KNOT_STEPS = 42, 10  # The trend bends no more often than either.
 
 
 @dataclass(frozen=True)
-class Rows:
-    """Rows are a sample of the training rows that have a value of one target."""
+class TargetRows:
+    """TargetRows are a sample of the training rows that have a value of one target."""
 
     series: Array
     seconds: Array
@@ -29,21 +32,22 @@ class Rows:
     inputs: Array  # [row, n]: other numbers that may explain the values
 
     @classmethod
-    def of(cls, prepared: Prepared, target: str) -> "Rows":
+    def of(cls, prepared: Prepared, target: str) -> "TargetRows":
         """Read a seeded sample of the first shard's blocks."""
-        job, shard, found = prepared.job, prepared.shard(0), []
+        job, shard = prepared.job, prepared.shard(0)
         names = numbers_of(job, "known_future") + (() if job.continues_targets else numbers_of(job, "features"))
-        blocks = hashing.sample(len(shard.blocks), _ROWS // shard.block_rows, job.train.seed)
-        for block in shard.frames(blocks.tolist(), padded=False):
-            frame = known.as_trained_on(job, shard.step, shard.split, block)
-            values = frame.target(target).to_numpy()
-            inputs = np.reshape([frame.column(name).to_numpy() for name in names[:_INPUTS]], (-1, len(frame))).T
-            kept = frame["own"] & (shard.split.parts(frame) == 0) & ~np.isnan(values)
-            found.append([each[kept] for each in (frame.series, frame["time"] // MILLION, values, inputs)])
-        series, seconds, values, inputs = map(np.concatenate, zip(*found, strict=True))
+        rows = Sample.of(
+            shard,
+            some_blocks(shard, _ROWS // shard.block_rows, job.train.seed),
+            [target, *names[:_INPUTS]],
+            lambda frame: (shard.split.parts(frame) == 0) & ~missing(frame.target(target)),
+            partial(known.as_trained_on, job, shard.step, shard.split),
+        )
+        values = rows.numbers(target)
+        inputs = np.reshape([rows.numbers(name) for name in names[:_INPUTS]], (len(names[:_INPUTS]), len(values))).T
         closes = ~((inputs == 0) & (values != 0)[:, None]).any(0)  # An input such as `open` explains its own zeros.
         kept = ~(inputs[:, closes] == 0).any(1)
-        return cls(series[kept], seconds[kept], values[kept], inputs[kept])
+        return cls(rows.series[kept], rows.times[kept] // MILLION, values[kept], inputs[kept])
 
     @property
     def take_factors(self) -> bool:
@@ -57,8 +61,8 @@ class Rows:
 
 
 @dataclass(frozen=True)
-class Curve:
-    """A Curve is one target, pooled over the series, with a row for each day that names a step."""
+class PooledCurve:
+    """A PooledCurve is one target, pooled over the series, with a row for each day that names a step."""
 
     days: Array
     logs: Array  # [day]: the logarithm of the value over what is usual for its weekday or month
@@ -66,7 +70,7 @@ class Curve:
     controls: Array  # [day, n]: the trend, the seasons and the other inputs
 
     @classmethod
-    def of(cls, rows: Rows, calendar: CalendarInputs, hours: int) -> "Curve | None":
+    def of(cls, rows: TargetRows, calendar: CalendarInputs, hours: int) -> "PooledCurve | None":
         """Return the curve, or None if it is mostly 0. A day has 24 `hours`, or 1 if they are not told apart."""
         local = calendar.local(rows.seconds)
         days, day = np.unique(local // 86_400, return_inverse=True)

@@ -10,7 +10,7 @@ from trainer.config.times import DAY, WEEK
 from trainer.data.prepare import Prepared
 from trainer.features.calendar import CalendarInputs
 from trainer.features.effects import Difference, Effects, days, deviations
-from trainer.features.effects.curve import Curve, Rows
+from trainer.features.effects.curve import PooledCurve, TargetRows
 from trainer.features.effects.days import SpecialDays
 from trainer.features.effects.search import Search
 from trainer.features.season import usual_season
@@ -27,10 +27,10 @@ def learn(prepared: Prepared, for_own_model: bool = False) -> Effects:
     calendar = CalendarInputs.of(prepared)
     if job.classifies or job.kind.own or for_own_model or not (candidates := _candidates(job, calendar)):
         return Effects(calendar)
-    samples = {name: Rows.of(prepared, name) for name in job.columns.target}
+    samples = {name: TargetRows.of(prepared, name) for name in job.columns.target}
     samples = {name: rows for name, rows in samples.items() if rows.take_factors}
     hours = 24 if job.window and step.length < DAY else 1
-    curves = {name: curve for name, rows in samples.items() if (curve := Curve.of(rows, calendar, hours))}
+    curves = {name: curve for name, rows in samples.items() if (curve := PooledCurve.of(rows, calendar, hours))}
     effects = _shared(curves, calendar, candidates)
     if job.window and len(curves) == len(job.columns.target):
         has_monthday = any(not each.days.region for each in effects.shared)
@@ -42,7 +42,7 @@ def learn(prepared: Prepared, for_own_model: bool = False) -> Effects:
     return replace(effects, differences=differences, week=usual_season(step) if step.length == DAY else 1)
 
 
-def _shared(curves: Mapping[str, Curve], calendar: CalendarInputs, candidates: Sequence[SpecialDays]) -> Effects:
+def _shared(curves: Mapping[str, PooledCurve], calendar: CalendarInputs, candidates: Sequence[SpecialDays]) -> Effects:
     """Return the effects that all series share. No date says which end of a week it names, so both ends are tried."""
     namings = [calendar]
     if calendar.days > 1 and calendar.months != 1:
@@ -61,7 +61,9 @@ def _candidates(job: Job, calendar: CalendarInputs) -> list[SpecialDays]:
     return found + [replace(each, workdays=True) for each in found]
 
 
-def _differences(rows: Rows, effects: Effects, target: str, candidates: Sequence[SpecialDays]) -> Iterator[Difference]:
+def _differences(
+    rows: TargetRows, effects: Effects, target: str, candidates: Sequence[SpecialDays]
+) -> Iterator[Difference]:
     """Yield the days on which series deviate from the shared effects, each in the same way again and again.
 
     A series' deviation at the odd occurrences is compared with that at the even ones.

@@ -11,7 +11,7 @@ import numpy as np
 from trainer.codec import Array
 from trainer.features.calendar import CalendarInputs
 from trainer.features.effects import Effect
-from trainer.features.effects.curve import Curve
+from trainer.features.effects.curve import PooledCurve
 from trainer.features.effects.days import SpecialDays
 
 _TRIES, _FEWEST_SPARE = 150, 12  # the most candidates to try, and the steps that must be left to measure the noise
@@ -22,7 +22,7 @@ _OCCURRENCE_DAYS = 35  # Days that are this near to each other belong to one occ
 class Search:
     """A Search adds the best of the candidates to one curve's regression, one after another."""
 
-    def __init__(self, curve: Curve, calendar: CalendarInputs, candidates: Sequence[SpecialDays]) -> None:
+    def __init__(self, curve: PooledCurve, calendar: CalendarInputs, candidates: Sequence[SpecialDays]) -> None:
         self._curve, self._candidates, self._periods = curve, candidates, calendar.periods(curve.days)
         self._chosen: list[SpecialDays] = []
         errors = _unexplained(curve.logs, curve.controls)

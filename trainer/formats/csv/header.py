@@ -146,8 +146,9 @@ def rows_at(block: bytes, start: int, data: Data, remark: bool = False) -> Itera
             continue
         if names:
             yield Header(tuple(names), delimiter, start, end)
-        if names and remark and (first := names[0].removeprefix(data.comment or "#")).strip():
-            yield Header((first, *names[1:]), delimiter, start, end)
+            first = names[0].removeprefix(data.comment or "#")
+            if remark and first.strip():
+                yield Header((first, *names[1:]), delimiter, start, end)
 
 
 def _given(block: bytes, data: Data) -> Header | None:

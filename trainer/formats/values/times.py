@@ -138,7 +138,8 @@ class Times:
         faults.add(self._flag, ~flags & ~among(words, _FLAG_UNSET), lambda row: f"{shown(column, row)} {problem}")
         if flags.any() and not self._local:
             problem = "marks an hour that the clocks repeat; set data.timezone to their zone, such as America/Chicago"
-            raise faults.refuse(self._flag, row := int(flags.argmax()), f"{shown(column, row)} {problem}")
+            row = int(flags.argmax())
+            raise faults.refuse(self._flag, row, f"{shown(column, row)} {problem}")
         return flags
 
     def _instants(
@@ -441,7 +442,8 @@ def holds_dates(texts: pa.Array) -> bool:
     if not _most(matching(sample, r"^[-+]?(\d+|[\d,]*\.\d*|[\d.]*,\d*)([eE][-+]?\d+)?$"), sample):
         return bool(matching(sample, r"\d\D+\d|[a-zA-Z].*\d").any()) or not matching(sample, numbers.PLAIN).any()
     digits = r"^(1[89]|2[01])\d\d(\d\d){1,5}$"
-    if not _most(fits := matching(sample, digits), sample):
+    fits = matching(sample, digits)
+    if not _most(fits, sample):
         return False
     # 202001 and 2020010100 pass for counters and Unix times too, so there every one must be a date.
     valid = Spelt.of(sample.filter(fits)).day_first_valid

@@ -30,7 +30,7 @@ class Chronos(keras.layers.Layer):  # type: ignore[misc]
 
     def __init__(self, spec: Spec, source: Source) -> None:
         # Stored weights carry this name, so they are never loaded on top of another source's weights.
-        super().__init__(name=f"source-{source.origin['sha256'][:12]}", autocast=False)
+        super().__init__(name=f"source-{source.provenance['sha256'][:12]}", autocast=False)
         self._sizes, self._variates, self._shape = source.architecture, Variates(spec), spec.output_shape
         self._levels, self._with_mean = spec.model.quantiles or (0.5,), spec.preprocessing.learns_mean
         train = spec.job.train

@@ -37,8 +37,8 @@ _WAY_OUT = (
 )
 
 
-class Origin(TypedDict):
-    """An Origin is what a run records about where its pretrained weights came from."""
+class Provenance(TypedDict):
+    """A Provenance is what a run records about where its pretrained weights came from."""
 
     source: str
     revision: str | None  # the hub's commit
@@ -47,7 +47,7 @@ class Origin(TypedDict):
 
 
 class _Entry(TypedDict):
-    origin: Origin
+    origin: Provenance
     config: str
     size: int
 
@@ -56,7 +56,7 @@ class _Entry(TypedDict):
 class Source:
     """A Source is a set of pretrained weights on this machine, ready to load."""
 
-    origin: Origin
+    provenance: Provenance
     architecture: Architecture
     path: Path  # of the weights, on this machine
 
@@ -111,7 +111,7 @@ def _cached(job: Job, cache: Cache) -> _Entry:
         files = _Hub(source) if job.model.source_is_id else _Folder(source, cache.scratch)
         config = _config(files.get(_CONFIG), source)
         weights = _checked(files.get(_WEIGHTS), Architecture.model_validate_json(config), source)
-        origin = Origin(source=source, revision=files.revision, sha256=_sha256(weights), license=_license(files))
+        origin = Provenance(source=source, revision=files.revision, sha256=_sha256(weights), license=_license(files))
         entry = _Entry(origin=origin, config=config, size=weights.stat().st_size)
         # The entry is written first, so that the weights are never pruned as unused.
         storage.write(storage.join(cache.root, f"{name}.json"), codec.dumps(entry))
@@ -136,7 +136,8 @@ class _Folder:
         self._url, self._scratch = url, scratch
 
     def get(self, name: str) -> Path | None:
-        if not storage.stat(url := storage.join(self._url, name)):
+        url = storage.join(self._url, name)
+        if not storage.stat(url):
             return None
         if not storage.is_remote(url):
             return Path(url)

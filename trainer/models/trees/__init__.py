@@ -13,7 +13,7 @@ from trainer.codec import Array
 from trainer.data.examples import window_of
 from trainer.models.changes import onsets
 from trainer.models.loss import is_relative
-from trainer.models.solved import Sample, Solved
+from trainer.models.solved import Solved, TrainingSample
 from trainer.models.spec import Spec
 from trainer.models.trees import features
 from trainer.models.trees.forest import LEAVES, Forest, as_booster
@@ -104,7 +104,7 @@ class Trees(Solved):
         results = tf.TensorArray(tf.float32, chunks, infer_shape=False, element_shape=(None, self.outputs))
         return tf.while_loop(lambda index, _: index < chunks, one, (0, results), parallel_iterations=1)[1].concat()
 
-    def solve(self, sample: Sample) -> None:
+    def solve(self, sample: TrainingSample) -> None:
         """Fit the boosters."""
         import sklearn.ensemble  # noqa: F401  (its threads can be limited only once it is loaded)
         from threadpoolctl import threadpool_limits
@@ -115,7 +115,7 @@ class Trees(Solved):
         is_unseen = ~np.isin(np.arange(self.outputs), labels) & self.spec.job.classifies
         self.forest.take(boosters, is_unseen * float(_UNSEEN_LOGIT))
 
-    def table(self, sample: Sample) -> tuple[Array, Array, Array, Array]:
+    def table(self, sample: TrainingSample) -> tuple[Array, Array, Array, Array]:
         """Return a seeded sample of rows with their labels, spreads and weights, and store the categories' ranks."""
         job, generator = self.spec.job, np.random.RandomState(self.seed)
         budget, pieces = self._budget.rows, []
@@ -140,7 +140,8 @@ class Trees(Solved):
         labels = np.arcsinh(labels) if self.compressed else labels
         for column, ranks in zip(rows.T, self.ranks.values(), strict=False):
             codes = column.astype(int)
-            ranks.assign(order := _ranks(codes, ranks.shape[0], labels, len(self.spec.preprocessing.classes)))
+            order = _ranks(codes, ranks.shape[0], labels, len(self.spec.preprocessing.classes))
+            ranks.assign(order)
             column[:] = np.where(order > 0, order, np.nan)[codes]
         rows[:, np.isnan(rows).all(0)] = 0  # the library refuses a column without values
         _round_to_bins(rows)
@@ -208,7 +209,8 @@ def _round_to_bins(rows: Array) -> None:
     It splits half way between two values, so the rounding changes no row's side.
     """
     for column in rows.T:
-        ordered = np.sort(column[is_finite := np.isfinite(column)])
+        is_finite = np.isfinite(column)
+        ordered = np.sort(column[is_finite])
         if len(np.unique(ordered)) > _BINS:
             kept = np.unique(ordered[((np.arange(_BINS) + 0.5) / _BINS * len(ordered)).astype(int)]).astype(float)
             column[is_finite] = kept[np.searchsorted((kept[1:] + kept[:-1]) / 2, column[is_finite])]

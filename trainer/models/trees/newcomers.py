@@ -7,7 +7,7 @@ import numpy as np
 
 from trainer.config import Job
 from trainer.data import hashing
-from trainer.models.solved import Sample
+from trainer.models.solved import TrainingSample
 from trainer.models.spec import Spec
 from trainer.models.trees import Trees
 from trainer.pipeline.gather import joined
@@ -51,7 +51,7 @@ class NewcomerTrees(Trees):
         zero = self.spec.preprocessing.applied["target"].zero[:, None]
         return width + 0.1 * tf.reduce_mean(tf.abs(values - zero), -1, keepdims=True) + 1e-6
 
-    def solve(self, sample: Sample) -> None:
+    def solve(self, sample: TrainingSample) -> None:
         """Measure the margins on series that a first fit leaves out, and then fit the trees on all series."""
         examples = joined(list(sample.draw(sample.at_most(_EXAMPLES).size)))
         levels, series = self.spec.model.quantiles, np.unique(examples[SERIES])
@@ -60,7 +60,8 @@ class NewcomerTrees(Trees):
         if len(levels) > 1 and len(series) >= _HELD_OUT:
             held = np.isin(examples[SERIES], series[hashing.permutation(len(series), self.seed)][::_HELD_OUT])
             kept, left_out = (
-                Sample.of({name: each[rows] for name, each in examples.items()}, self.seed) for rows in (~held, held)
+                TrainingSample.of({name: each[rows] for name, each in examples.items()}, self.seed)
+                for rows in (~held, held)
             )
             super().solve(kept)
             tried = left_out.at_most(_HELD_OUT_EXAMPLES).applied(self.spec, lambda inputs: [self.call(inputs)])
@@ -70,5 +71,5 @@ class NewcomerTrees(Trees):
             for index, level in enumerate(levels):  # A band is only ever widened, since few series may be held out.
                 side = np.sign(level - 0.5)
                 margins[index] = side * max(side * np.nanquantile(errors[..., index], level), 0)
-        super().solve(Sample.of(examples, self.seed))
+        super().solve(TrainingSample.of(examples, self.seed))
         self.margins.assign(margins)
