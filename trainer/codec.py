@@ -6,6 +6,7 @@ Reading either form never runs code.
 import base64
 import hashlib
 import json
+from dataclasses import is_dataclass
 from typing import Any
 
 import numpy as np
@@ -50,8 +51,12 @@ def loads(data: bytes) -> Any:
 
 
 def digest(*values: object) -> str:
-    """Return a hash of the values as 32 hex digits, which is the same in every process and release."""
-    return hashlib.sha256(json.dumps(values, default=_encode, sort_keys=True).encode()).hexdigest()[:32]
+    """Return a hash of the values as 32 hex digits, the same in every process and release. They may be dataclasses."""
+
+    def encode(value: object) -> object:
+        return vars(value) if is_dataclass(value) else _encode(value)
+
+    return hashlib.sha256(json.dumps(values, default=encode, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def dump_tensors(tensors: Weights, metadata: dict[str, str]) -> bytes:

@@ -33,7 +33,10 @@ Meta = TypeVar("Meta", bound=Mapping[str, object])
 
 
 def entry_name(kind: str, *inputs: object) -> str:
-    """Return the name of the entry that these inputs decide. `storage/layout.py` must list its `kind`."""
+    """Return the name of the entry that these inputs decide. `storage/layout.py` must list its `kind`.
+
+    More than a few inputs are given as one named tuple, which says what each is.
+    """
     name = f"{kind}/{codec.digest(FORMAT, *inputs)}"
     storage.OwnFiles("cache", layout.CACHE).url(f"{name}.json")
     return name
@@ -85,6 +88,7 @@ class Cache:
         self._settings, self._alone = job.cache, alone
         self._refused = False
         self._unshared: set[str] = set()  # the entries in the scratch folder
+        self._marks: set[str] = set()
         self._copies: OrderedDict[str, int] = OrderedDict()  # local file name: size, oldest use first
         self._copied = 0
         self._tables: OrderedDict[tuple[str, int], pa.RecordBatch] = OrderedDict()
@@ -201,7 +205,9 @@ class Cache:
     def mark_used(self, names: Sequence[str]) -> None:
         """Shield these entries from any run's pruning, for `cache.keep`."""
         url = storage.join(self.root, "uses", f"{codec.digest(names)}.json")
-        self._share(lambda: storage.write(url, codec.dumps(names)))
+        if url not in self._marks:  # A bucket takes about one write a second to an object.
+            self._marks.add(url)
+            self._share(lambda: storage.write(url, codec.dumps(names)))
 
     def prune(self, since: float) -> int:
         """Delete what no run has used within `cache.keep` before the time `since`, and return the number of files."""

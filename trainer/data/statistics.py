@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -83,6 +83,18 @@ class _OfShard(TypedDict):
     longest: int
     lead_in: int  # the rows before the first whole window of each series
     ends: dict[str, int]
+
+
+class _Inputs(NamedTuple):
+    """_Inputs holds all that decides a partition's statistics, so its hash names the cache entry."""
+
+    partition: str
+    static_tables: list[str]
+    settings: dict[str, object]
+    per_series: list[tuple[str, str]]
+    split: list[object]
+    last_target: int  # This and the next are moved into the partition's range of time.
+    lately: int
 
 
 @dataclass(frozen=True)
@@ -215,18 +227,18 @@ class Measurer:
         ]
 
     def _entry(self, meta: Built) -> str:
-        job = self.job
-        settings = [
-            job.columns.model_dump(),
-            job.window and job.window.model_dump(),
-            job.scaling.log,
-            measured(job, per_series=True),
-        ]
-        revised = known.revised_until(job, self.data.step, meta["last"]) if self.data.joins.versioned else meta["last"]
-        split = self.split.identity(meta["overlap"], revised)
-        last = min(max(self.data.last_time, meta["overlap"] - 1), meta["last"])
-        lately = min(max(self._lately, meta["overlap"] - 1), meta["last"])
-        return entry_name("statistics", _FORMAT, meta["entry"], settings, split, self.data.static.entries, last, lately)
+        job, first, last = self.job, meta["overlap"], meta["last"]
+        revised = known.revised_until(job, self.data.step, last) if self.data.joins.versioned else last
+        inputs = _Inputs(
+            partition=meta["entry"],
+            static_tables=self.data.static.entries,
+            settings=job.model_dump(include={"columns": True, "window": True, "scaling": {"log"}}),
+            per_series=measured(job, per_series=True),
+            split=self.split.identity(first, revised),
+            last_target=min(max(self.data.last_time, first - 1), last),
+            lately=min(max(self._lately, first - 1), last),
+        )
+        return entry_name("statistics", _FORMAT, inputs)
 
     @property
     def _lately(self) -> int:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TypedDict
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -48,6 +48,21 @@ class _Made(TypedDict):
     moved: Moved
 
 
+class _Inputs(NamedTuple):
+    """_Inputs holds all that decides a forecast, so its hash begins the names of the cache entries."""
+
+    run_id: str
+    model: str | None  # the version of its graph's file
+    job: dict[str, object]
+    asked: Asked
+    step: list[object]
+    clock: str
+    shards: list[str]  # the entries of their series and statistics
+    only_planned: list[str]
+    summed: list[str]
+    issued_before: str | None
+
+
 @dataclass
 class Joined:
     """Joined holds what all the tasks have made."""
@@ -75,16 +90,19 @@ class Forecasting:
         """Forecast all portions. All workers call this."""
         prepared, cache, run = self._prepared, self._prepared.cache, self._trained.run
         graph = storage.stat(storage.join(run.model_url(self._asked.part in PARTS), registry.GRAPH))
-        data = [each["entry"] for each in (*prepared.shards, *prepared.statistics.shards)]
-        others = [each.to_pylist() for each in (prepared.partitioned.only_planned, prepared.partitioned.summed)]
-        settings = [
-            prepared.job.model_dump(mode="json"),
-            vars(self._asked),
-            prepared.step.identity(),
-            repr(prepared.clock),
-            self._revised and self._revised.before.identity,
-        ]
-        stem = entry_name("forecasts", _FORMAT, run.id, graph and graph.version, settings, data, others)
+        inputs = _Inputs(
+            run_id=run.id,
+            model=graph.version if graph else None,
+            job=prepared.job.model_dump(mode="json"),
+            asked=self._asked,
+            step=prepared.step.identity(),
+            clock=repr(prepared.clock),
+            shards=[each["entry"] for each in (*prepared.shards, *prepared.statistics.shards)],
+            only_planned=prepared.partitioned.only_planned.to_pylist(),
+            summed=prepared.partitioned.summed.to_pylist(),
+            issued_before=self._revised.before.identity if self._revised else None,
+        )
+        stem = entry_name("forecasts", _FORMAT, inputs)
         cut = portions(prepared, self._examples(), self._asked.samples or 1)
         tasks = [Task(partial(self._forecast, each), cache, f"{stem}-{number}") for number, each in enumerate(cut)]
         team.run("Predicting", tasks)

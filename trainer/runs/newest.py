@@ -54,7 +54,7 @@ class Check:
 
     def __init__(self, prepared: Prepared, since: int, team: Team) -> None:
         self._prepared, self._since, self._times = prepared, since, times_of(prepared, since)
-        decided = [vars(each) for each in prepared.listing.decisions.accepted]
+        decided = prepared.listing.decisions.accepted
         stem = entry_name("newest", _FORMAT, [each["entry"] for each in prepared.shards], self._times, since, decided)
         places = range(len(prepared.shards) if self._times[0] <= since < self._times[-1] else 0)
         self._tasks = [Task(partial(self._count, at), prepared.cache, f"{stem}-{at}") for at in places]

@@ -2,14 +2,16 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from trainer.cluster.tasks import Task
 from trainer.cluster.team import Team
+from trainer.codec import Array
 from trainer.config import Job
 from trainer.data import hashing
 from trainer.data.cache import Cache, Span, entry_name
@@ -28,11 +30,16 @@ from trainer.data.partition.versions import VERSIONS
 from trainer.data.steps import StepFinder
 from trainer.data.timeline import EARLIEST, LATEST, Step
 from trainer.errors import InputError
-from trainer.formats import Reading
+from trainer.formats import Kind, Reading
 
 _FILL_FREE_ROWS = 1_000_000
 _FILL_FACTOR = 1000
 _FORMAT = 12  # of a partition's entry
+_SETTINGS = {  # those of the job that a partition's content depends on
+    "data": {"duplicates", "gaps", "aggregate"},
+    "columns": {"target", "features", "static", "known_future", "fill", "defaults", "minimum", "maximum", "available"},
+    "window": {"length", "min_length", "lead", "horizon"},
+}
 
 
 class Built(Changes):
@@ -51,6 +58,22 @@ class Built(Changes):
     overlap: int  # the first time that it holds
     last: int  # the last time that it holds
     slices: int  # its number of cache entries: one, unless it holds very many copies of a row
+
+
+class _Inputs(NamedTuple):
+    """_Inputs holds all that decides a partition's content, so its hash names the cache entry."""
+
+    partition: Partition
+    units: list[tuple[str, bool]]  # the entries that feed it, and whether the split gives each to a part as a whole
+    tables: list[object]
+    step: list[object]
+    left_out: list[int]
+    masked: list[object]
+    starts: list[Array]  # the keys and first times of the series that it adds rows for
+    ends: list[int]  # the data's last time and last target, if they lie within it and its rows depend on them
+    kinds: Mapping[str, Kind]
+    block_rows: int
+    settings: dict[str, object]
 
 
 def _slice_entry(entry: str, number: int) -> str:
@@ -201,11 +224,7 @@ class Partitioner:
             size = max(target // self._block_rows, 1) * self._block_rows
             for rows in copies.slices(spill, size):
                 changes = no_changes()
-                yield (
-                    -(-spill.rows // size),
-                    assembler.assemble(partition, rows, changes, join),
-                    changes,
-                )
+                yield -(-spill.rows // size), assembler.assemble(partition, rows, changes, join), changes
             return
         if not spill.rows:
             rows = None
@@ -222,36 +241,23 @@ class Partitioner:
         yield 1, rows, changes
 
     def _entry(self, partition: Partition, pieces: Pieces, assembler: Assembler) -> str:
-        """Return the name of a partition's cache entry, which is a hash of all that decides its content."""
-        job, columns = self.job, self.job.columns
-        filling = None
-        if assembler.adds_rows(partition):
-            starts = assembler.starts_in(partition)
-            filling = [starts["key"].to_numpy(), starts["time"].to_numpy(), min(assembler.last, partition.stop)]
-            filling.append(job.data.gaps)
-        return entry_name(
-            "partitions",
-            _FORMAT,
-            astuple(partition),
-            [(meta["entry"], meta["url"] in self.held) for meta in pieces.units_feeding(partition)],
-            self.joins.identity(partition),
-            assembler.step.identity(partition.overlap, partition.stop),
-            [
-                filling,
-                min(assembler.last_target, partition.stop)
-                if columns.defaults or job.masks or job.data.aggregate
-                else None,
-            ],
-            [
-                self.rows.identity(partition.overlap, partition.stop + partition.peek),
-                min(assembler.last, partition.stop) if job.data.aggregate else None,
-            ],
-            job.window and job.masks and [job.window.length, job.takes_new_series, min(assembler.last, partition.stop)],
-            [job.window and job.window.span, job.data.duplicates, self._block_rows, self.reading.values],
-            columns.model_dump(include={"target", "features", "static", "known_future", "fill", "defaults"}),
-            [columns.minimum, columns.maximum, columns.available],
-            assembler.masker.identity(partition),
+        """Return the name of a partition's cache entry."""
+        job, adds_rows = self.job, assembler.adds_rows(partition)
+        heeds_ends = adds_rows or job.masks or job.data.aggregate or job.columns.defaults
+        inputs = _Inputs(
+            partition=partition,
+            units=[(meta["entry"], meta["url"] in self.held) for meta in pieces.units_feeding(partition)],
+            tables=self.joins.identity(partition),
+            step=assembler.step.identity(partition.overlap, partition.stop),
+            left_out=self.rows.identity(partition.overlap, partition.stop + partition.peek),
+            masked=assembler.masker.identity(partition),
+            starts=[assembler.starts_in(partition)[name].to_numpy() for name in ("key", "time")] if adds_rows else [],
+            ends=[min(end, partition.stop) for end in (assembler.last, assembler.last_target)] if heeds_ends else [],
+            kinds=self.reading.values,
+            block_rows=self._block_rows,
+            settings=job.model_dump(include=_SETTINGS),
         )
+        return entry_name("partitions", _FORMAT, inputs)
 
     @property
     def _block_rows(self) -> int:

@@ -319,13 +319,13 @@ class Joins:
 
     def identity(self, partition: Partition) -> list[object]:
         """Return all about the tables that affects this partition, for the name of its cache entry."""
-        window = self.data.job.window
         return [
             [
                 [unit["entry"] for unit in each.pieces.units_feeding(each.range_for(self.data.job, partition))],
                 [each.table.by, each.is_plan, min(max(self.end, partition.overlap - 1), partition.stop)],
                 each.rows.identity(partition.overlap, partition.stop),
-                each.table.issued and window and [each.ways, window.reach],
+                each.table.issued,
+                each.ways,
             ]
             for each in self.tables
         ]

@@ -47,7 +47,7 @@ class Masker:
         start, stop = partition.overlap, partition.stop
         return [
             [(name, wild.needs_stand_in(self.job, name)) for name in (*self._watched, *self.summed)],
-            [vars(each) for each in self.accepted if each.first < stop and each.last >= start],
+            [each for each in self.accepted if each.first < stop and each.last >= start],
             self.gaps.within(start, stop),
         ]
 

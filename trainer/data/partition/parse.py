@@ -3,10 +3,11 @@
 import tempfile
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import astuple, dataclass, fields
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from trainer import codec, storage
 from trainer.cluster.tasks import Task
@@ -51,6 +52,17 @@ class Parsed(Stored, Unit):
     lines_above: int
 
 
+class _Inputs(NamedTuple):
+    """_Inputs holds all that decides what a file is parsed to, so its hash begins the names of the cache entries."""
+
+    reading: dict[str, object]
+    targets: tuple[str, ...]
+    features: list[str] | None  # None without a window
+    routed_by: list[str]
+    steps: grid.Grid | None
+    ways: Mapping[str, str]
+
+
 @dataclass(frozen=True)
 class ParsedFiles:
     """ParsedFiles lists the cache entries that hold the rows of some files, with digests of their times."""
@@ -82,20 +94,16 @@ class Parser:
         self._named = {name.lower() for name in reading.columns()[0]}
         self._head: tuple[DataFile, bytes] | None = None
         self._uncuttable: set[str] = set()
-        settings = {
-            each.name: getattr(reading, each.name) for each in fields(reading) if each.name not in _ONLY_CHECKED
-        }
-        settings["data"] = reading.data.model_dump(exclude=_NOT_PARSED_BY)
-        self._stem = entry_name(
-            "files",
-            _FORMAT,
-            settings,
-            bool(job.window),
-            job.columns.target,
-            job.window and sorted({*job.columns.target, *job.columns.features}),
-            identifying(job, reading),
-            steps and [astuple(steps), self._ways],
+        settings = {name: value for name, value in vars(reading).items() if name not in _ONLY_CHECKED}
+        inputs = _Inputs(
+            reading=settings | {"data": reading.data.model_dump(exclude=_NOT_PARSED_BY)},
+            targets=job.columns.target,
+            features=sorted({*job.columns.target, *job.columns.features}) if job.window else None,
+            routed_by=identifying(job, reading),
+            steps=steps,
+            ways=self._ways if steps else {},
         )
+        self._stem = entry_name("files", _FORMAT, inputs)
 
     def source(self, url: str, chunks: Iterable[Chunk]) -> ParsedFiles:
         """Parse the rows of a Python source."""
@@ -110,34 +118,40 @@ class Parser:
 
     def files(self, files: Sequence[DataFile], held: Collection[str], team: Team) -> ParsedFiles:
         """Parse the files that the cache lacks. `held` has the urls that the split gives to a part as a whole."""
-        urls = [file.url for file in files]
-        share = partial(self._parse, files, team)
         planned = team.from_chief(lambda: self._plan(files, held))
-        by_file: dict[int, list[Parsed | None]] = defaultdict(list)  # by a unit's first file
-        for unit, meta in zip(planned, share([(unit, {}) for unit in planned]), strict=True):
-            by_file[unit["files"][0]].append(meta)
-        uncut = [index for index, parts in by_file.items() if not _fit_together(parts)]
-        wholes = [units.whole(self._stem, {index: self._id(files[index])}, [index]) for index in uncut]
-        by_file |= {index: [meta] for index, meta in zip(uncut, share([(unit, {}) for unit in wholes]), strict=True)}
-        parsed = [meta for parts in by_file.values() for meta in parts if meta]
-
-        misread = _misread(parsed)
-        again = [(_with_answers(parsed[place], answers), answers) for place, answers in misread.items()]
-        for place, meta in zip(misread, share(again), strict=True):
-            if not meta:
-                raise InputError(f"{parsed[place]['url']} changed while it was read. Start a new run.")
-            parsed[place] = meta
+        parsed = self._with_settled_spellings(self._parse_units(planned, files, team), files, team)
         if team.is_chief and not self._again:
             log_omissions(meta["evidence"] for meta in parsed)
         _number_lines(parsed)
         return ParsedFiles(
-            urls,
+            [file.url for file in files],
             parsed,
             sketch.merged(meta["sketch"] for meta in parsed),
             grid.merged(meta["stamps"] for meta in parsed),
             arrivals.merged(meta["tally"] for meta in parsed),
             files,
         )
+
+    def _parse_units(self, planned: Sequence[Unit], files: Sequence[DataFile], team: Team) -> list[Parsed]:
+        """Parse each unit, and then parse a file whole if its parts do not fit together."""
+        by_file: dict[int, list[Parsed | None]] = defaultdict(list)  # by a unit's first file
+        for unit, meta in zip(planned, self._parse(files, team, [(unit, {}) for unit in planned]), strict=True):
+            by_file[unit["files"][0]].append(meta)
+        uncut = [index for index, parts in by_file.items() if not _fit_together(parts)]
+        wholes = [units.whole(self._stem, {index: self._id(files[index])}, [index]) for index in uncut]
+        for index, meta in zip(uncut, self._parse(files, team, [(unit, {}) for unit in wholes]), strict=True):
+            by_file[index] = [meta]
+        return [meta for parts in by_file.values() for meta in parts if meta]
+
+    def _with_settled_spellings(self, parsed: list[Parsed], files: Sequence[DataFile], team: Team) -> list[Parsed]:
+        """Return the units, after parsing again those that guessed a spelling which the other files refute."""
+        misread, settled = _misread(parsed), list(parsed)
+        again = [(_with_answers(parsed[place], answers), answers) for place, answers in misread.items()]
+        for place, meta in zip(misread, self._parse(files, team, again), strict=True):
+            if not meta:
+                raise InputError(f"{parsed[place]['url']} changed while it was read. Start a new run.")
+            settled[place] = meta
+        return settled
 
     def _constants(self, file: DataFile) -> Constants:
         """Return the columns that the job takes from a file's path: `_file`, and folders named like `key=value`."""
