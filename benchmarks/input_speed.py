@@ -65,7 +65,6 @@ def measure(folder: Path, turns: int = 3, only: str = "", over_window: int = 3) 
 
 def _stream(series: int, rows: int, window: dict[str, int]) -> Figures:
     from trainer import Job
-    from trainer.data.listing import list_files
     from trainer.data.order import Order
     from trainer.data.prepare import prepare
     from trainer.features import preprocessing
@@ -75,7 +74,7 @@ def _stream(series: int, rows: int, window: dict[str, int]) -> Figures:
     with tempfile.TemporaryDirectory() as name:
         generated.write_file(Path(name, "data/all.csv"), range(series), range(rows))
         job, began = Job.load(generated.write_job(Path(name), window=window)), time.process_time()
-        prepared = prepare(job, list_files(job))
+        prepared = prepare(job)
         order = Order(prepared.counts("train"), generated.BATCH, seed=0)
         stream = Stream(prepared, ScaledView(prepared, preprocessing.fit(prepared)), "train", order)
         middle = time.process_time()

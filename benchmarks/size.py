@@ -56,12 +56,11 @@ def growth(folder: Path, small: int = 2_000_000, large: int = 20_000_000, only: 
 
 def _preparing(path: Path) -> Figures:
     from trainer import Job
-    from trainer.data.listing import list_files
     from trainer.data.prepare import prepare
     from trainer.features import preprocessing
 
     job, began = Job.load(path), time.perf_counter()
-    prepared = prepare(job, list_files(job))
+    prepared = prepare(job)
     preprocessing.fit(prepared)
     return {"rows": prepared.row_counts["rows"], "seconds": time.perf_counter() - began}
 

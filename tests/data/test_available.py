@@ -9,7 +9,6 @@ import trainer
 from tests.support import assert_close, write_job
 from tests.support.nights import SALES, SETTINGS, Nights, day
 from tests.support.shops import shops
-from trainer.data.listing import list_files
 from trainer.data.prepare import prepare
 from trainer.drafting import draft
 from trainer.errors import InputError
@@ -37,7 +36,7 @@ def job_of(folder, frame, files=None, columns=None, **sections):
 
 def left_out(job):
     """The series that get a forecast, and the messages about the others."""
-    prepared = prepare(job, list_files(job))
+    prepared = prepare(job)
     choosing, found = chooser(prepared, None), []
     for frame in prepared.frames(choosing.blocks):
         found += prepared.series.ids.take(frame.series[choosing.choose(frame)]).to_pylist()

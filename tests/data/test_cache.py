@@ -8,7 +8,6 @@ import pytest
 
 from tests.support import write_job
 from trainer import RetryableError, storage
-from trainer.data.listing import list_files
 from trainer.data.partition import layout
 from trainer.data.prepare import prepare
 from trainer.recipes.preview import preview
@@ -21,7 +20,7 @@ def shard(times, sites="abcd"):
 
 
 def prepared_of(job):
-    return prepare(job, list_files(job))
+    return prepare(job)
 
 
 def entries(folder, kind):

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from tests.support import NO_SPLIT, oracle, write_job
-from trainer.data.listing import list_files
 from trainer.data.order import Order
 from trainer.data.partition import layout
 from trainer.data.prepare import prepare
@@ -20,7 +19,7 @@ from trainer.recipes.preview import preview
 
 
 def prepared_of(job):
-    return prepare(job, list_files(job))
+    return prepare(job)
 
 
 def in_order(examples):

@@ -8,7 +8,6 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 
 from tests.support import NO_SPLIT, write_job
-from trainer.data.listing import list_files
 from trainer.data.prepare import prepare
 from trainer.errors import InputError
 
@@ -20,7 +19,7 @@ def values(folder, files=None, name="y", **data):
     job = write_job(
         folder, files, data={"duplicates": "last", **data}, columns=columns, window={"length": 1}, split=NO_SPLIT
     )
-    return prepare(job, list_files(job)).frame(0).column(name).to_pylist()
+    return prepare(job).frame(0).column(name).to_pylist()
 
 
 def delivered(first, second, folder="data", name="y"):

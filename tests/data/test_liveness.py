@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 from tests.support import NO_SPLIT, write_job
-from trainer.data.listing import list_files
 from trainer.data.partition import layout
 from trainer.data.prepare import prepare
 from trainer.forecasts.origins import chooser
@@ -19,7 +18,7 @@ def forecast_series(folder, days_by_name, plans=()):
     columns = {"series": "id", "time": "t", "target": "y", "features": "y", "known_future": ["deal"] * bool(plans)}
     files = {"data/a.csv": pd.concat(tables).assign(deal=1).to_csv(index=False)}
     job = write_job(folder, files, columns=columns, window={"length": 90, "min_length": 1}, split=NO_SPLIT)
-    prepared = prepare(job, list_files(job))
+    prepared = prepare(job)
     choosing = chooser(prepared, None)
     chosen = [frame.series[choosing.choose(frame)] for frame in map(prepared.frame, choosing.blocks)]
     return set(prepared.series.ids.take(np.concatenate(chosen)).to_pylist()), choosing.coverage()

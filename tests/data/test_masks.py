@@ -8,7 +8,6 @@ import pytest
 
 import trainer
 from tests.support import NO_SPLIT, assert_close, losses, shardfit, write_job
-from trainer.data.listing import list_files
 from trainer.data.partition import layout
 from trainer.data.prepare import prepare
 from trainer.recipes.check import check
@@ -143,7 +142,7 @@ def test_without_masks_a_series_that_left_the_plan_is_not_forecast_with_its_last
 def test_a_long_window_over_short_series_fills_neither_the_cache_nor_a_block(tmp_path):
     table = pd.DataFrame({"id": np.repeat(np.arange(300), 5), "t": np.tile(np.arange(5), 300), "y": np.arange(1500)})
     job = job_of(tmp_path, table, {"known_future": None}, {"length": 512, "horizon": 1}, split=NO_SPLIT)
-    prepared = prepare(job, list_files(job))
+    prepared = prepare(job)
     assert prepared.row_counts["examples"]["train"] == 300 * 4
     assert sum(len(prepared.cache.block(*block)) for block in prepared.blocks) < 1.1 * len(table)
     assert max(len(prepared.frame(block)) for block in range(len(prepared.blocks))) == prepared.block_rows < 9000

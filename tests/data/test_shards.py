@@ -129,7 +129,7 @@ def test_shards_score_alike_whether_or_not_their_series_are_kept(trained, many_s
     model = Watched(Trained.load(Run(job.output, "0")))
 
     def scores():
-        return evaluate(prepare(job, list_files(job)), model, "test").summaries()
+        return evaluate(prepare(job), model, "test").summaries()
 
     many_shards.setattr(scorer, "_KEPT_SERIES", kept)
     many = scores()
@@ -159,7 +159,7 @@ def test_mase_divides_by_each_series_own_change_over_a_season_whatever_the_block
         split={"test": str(days[1000].date())},
     )
     found = {}
-    for shard in prepare(job, list_files(job)).each_shard():
+    for shard in prepare(job).each_shard():
         found |= zip(map(int, shard.series.ids.to_pylist()), scales.basis(shard, "test").scales[:, 0], strict=True)
     wide = table.pivot(index="day", columns="id", values="y").reindex(days[:1000])
     assert found == pytest.approx(wide.diff(365).abs().mean().to_dict(), rel=1e-5)

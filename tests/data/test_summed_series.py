@@ -6,7 +6,6 @@ import pytest
 
 from tests.support import NO_SPLIT, write_job
 from trainer.data import summed_series
-from trainer.data.listing import list_files
 from trainer.data.partition import layout
 from trainer.data.prepare import prepare
 from trainer.forecasts.forecast import Examples, Forecast
@@ -30,7 +29,7 @@ def prepared_of(folder, table, keys=("shop",), totals=((),), file_by=None, **dat
     columns = {"series": list(keys), "time": "day", "target": "sold", "features": "sold"}
     forecast = {"totals": list(map(list, totals))}
     job = write_job(folder, files, data=data, columns=columns, window={"length": 2}, forecast=forecast, split=NO_SPLIT)
-    return prepare(job, list_files(job))
+    return prepare(job)
 
 
 def sums_of(prepared):
@@ -97,7 +96,7 @@ def test_a_wide_table_with_a_sum_of_any_name(tmp_path):
     columns = {"series": "shop", "time": "day", "target": "sold", "features": "sold"}
     sections = {"window": {"length": 2}, "forecast": {"totals": [[]]}, "split": NO_SPLIT}
     job = write_job(tmp_path, files, data={"wide": "series"}, columns=columns, **sections)
-    assert sums_of(prepare(job, list_files(job))) == {"Germany"}
+    assert sums_of(prepare(job)) == {"Germany"}
 
 
 @pytest.mark.parametrize("seed", range(3))

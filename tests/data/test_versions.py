@@ -12,7 +12,6 @@ from tests.support import NO_SPLIT, write_job
 from trainer import InputError, Job
 from trainer.data import advice
 from trainer.data.leaks import find_leaks
-from trainer.data.listing import list_files
 from trainer.data.order import Order
 from trainer.data.partition import layout, pieces, routing
 from trainer.data.partition.versions import leads_of
@@ -131,7 +130,7 @@ def test_a_network_is_trained_on_the_same_versions_that_are_scored(tmp_path, win
     tables = {"data/0.csv": sales.assign(y=np.arange(80.0)), "weather/0.csv": versions_of(draw, DAYS, 900)}
     columns = {"series": "shop", "known_future": ["heat", "sky"], "types": {"sky": "category"}, "calendar": ["weekday"]}
     job = job_of(tmp_path, tables, columns=columns, window={"length": 3, "horizon": 3} | window)
-    prepared = prepare(job, list_files(job))
+    prepared = prepare(job)
     view, counts = ScaledView(prepared, preprocessing.fit(prepared)), prepared.counts("train")
     scanned, order = joined(list(scan_part(prepared, view, "train"))), Order(counts, 64, 1)
     streamed = Stream(prepared, view, "train", order).take(range(order.steps), range(64))
@@ -177,7 +176,7 @@ def test_no_later_version_moves_a_scaler(tmp_path):
     known = weather[weather["issued"] < "2024-06-02"].sort_values("issued").groupby("t")["heat"].last()[:"2024-06-01"]
     tables["weather/0.csv"] = weather.assign(heat=weather["heat"].mask(weather["issued"] >= "2024-06-02", 500))
     job = job_of(tmp_path, tables, window={"length": 7}, split=split)
-    assert prepare(job, list_files(job)).statistics.moments["known_future", "heat"].mean == pytest.approx(known.mean())
+    assert prepare(job).statistics.moments["known_future", "heat"].mean == pytest.approx(known.mean())
 
 
 def test_scores_have_the_errors_of_the_forecast_weather_and_predict_sees_all_that_has_arrived(tmp_path):
@@ -284,7 +283,7 @@ def test_a_refusal_names_the_way_out_and_never_the_last_row(tmp_path, change, co
 def test_a_job_that_ignores_the_versions_or_has_none_in_time_is_warned(tmp_path):
     def warnings(*arguments, **settings):
         job = job_of(tmp_path, *arguments, window={"length": 2, "min_length": 1}, **settings)
-        return " ".join(advice.warnings(prepare(job, list_files(job))) + find_leaks(prepare(job, list_files(job))))
+        return " ".join(advice.warnings(prepare(job)) + find_leaks(prepare(job)))
 
     tables = load_and_weather(60)
     assert not warnings(tables)
@@ -314,4 +313,4 @@ def test_memory_is_planned_for_the_versions(tmp_path, monkeypatch):
     )
     tables = {"data/0.csv": pd.DataFrame({"t": hours, "y": 1}), "weather/0.csv": weather}
     job = job_of(tmp_path, tables, window={"length": 2, "horizon": 2})
-    assert max(each["rows"] for each in prepare(job, list_files(job)).partitioned.partitions) * 32 * 44 < 200_000
+    assert max(each["rows"] for each in prepare(job).partitioned.partitions) * 32 * 44 < 200_000

@@ -8,7 +8,6 @@ import trainer
 from benchmarks.reading import preparing
 from tests.support import DATA, NO_SPLIT, needs_data, write_job
 from tests.support.shops import shops
-from trainer.data.listing import list_files
 from trainer.data.partition import layout
 from trainer.data.prepare import prepare
 from trainer.drafting import draft
@@ -35,7 +34,7 @@ def job_of(folder, *frames, columns=None, window=None, **sections):
 
 def prepared_of(*arguments, **sections):
     job = job_of(*arguments, **sections)
-    return prepare(job, list_files(job))
+    return prepare(job)
 
 
 def one(values):
@@ -148,7 +147,7 @@ def test_two_workers_mask_what_one_does(tmp_path):
     job = job_of(tmp_path, rows[:100], rows[100:])
     preparing(tmp_path / "job.yaml", [{}, {}])
     written = set((tmp_path / "output/cache/partitions").iterdir())
-    assert masked_rows(prepare(job, list_files(job))) == {("s00", "2024-01-31"), ("s01", "2024-02-29")}
+    assert masked_rows(prepare(job)) == {("s00", "2024-01-31"), ("s01", "2024-02-29")}
     assert set((tmp_path / "output/cache/partitions").iterdir()) == written
 
 
@@ -177,7 +176,7 @@ def public(name, files, series, time, target):
 def test_no_public_value_is_masked(tmp_path, files, series, time, target):
     columns = {"series": series, "time": time, "target": target, "features": target}
     job = write_job(tmp_path, data={"files": str(DATA / files)}, columns=columns, window={"length": 2})
-    assert prepare(job, list_files(job)).row_counts["outliers"] == 0
+    assert prepare(job).row_counts["outliers"] == 0
 
 
 def night(count, moves, days=60):

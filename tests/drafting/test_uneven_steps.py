@@ -11,7 +11,6 @@ from tests.support import NO_SPLIT, write_job
 from tests.support.drafts import drafted, sales
 from tests.support.logs import rows_of
 from trainer import InputError
-from trainer.data.listing import list_files
 from trainer.data.prepare import prepare
 from trainer.data.timeline import Step
 from trainer.recipes.check import check
@@ -20,7 +19,7 @@ AHEAD = 6
 
 
 def times_ahead(job):
-    prepared = prepare(job, list_files(job))
+    prepared = prepare(job)
     assert Step.from_json(prepared.step.to_json()).schedule == prepared.step.schedule
     times = prepared.step.shift(np.full(AHEAD, prepared.last_time), np.arange(1, AHEAD + 1))
     return pd.to_datetime(times, unit="us").tolist()

@@ -13,7 +13,6 @@ import trainer
 from tests.support import write_job
 from trainer.config.holidays import holiday_names
 from trainer.config.sections import Columns
-from trainer.data.listing import list_files
 from trainer.data.prepare import prepare
 from trainer.drafting import draft
 from trainer.features.calendar import CalendarInputs
@@ -65,7 +64,7 @@ def learnt(folder, rows, **columns):
     files = {"data/a.csv": rows[names].to_csv(index=False)}
     split = {"validation": "2025-01-01", "test": 0}
     job = write_job(folder, files, columns=COLUMNS | columns, window={"length": 4}, split=split)
-    return learning.learn(prepare(job, list_files(job)))
+    return learning.learn(prepare(job))
 
 
 def seconds(times):

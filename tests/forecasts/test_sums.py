@@ -12,7 +12,6 @@ from scipy import stats
 import trainer
 from tests.support import assert_close, shardfit, write_job
 from tests.support.shops import shops
-from trainer.data.listing import list_files
 from trainer.data.prepare import prepare
 from trainer.errors import InputError
 from trainer.features import preprocessing
@@ -71,7 +70,7 @@ def test_a_distribution_has_its_mean_and_keeps_to_its_floor(seed):
 @pytest.mark.parametrize(("decay", "common", "regional"), [(0, 0, 0), (0.8, 0.1, 0.3), (0.5, 0.4, 0)])
 def test_the_bands_of_sums_are_those_of_the_true_dependence(tmp_path, decay, common, regional):
     job = written(tmp_path, chain(40, 60), forecast={"running_sum": True, "totals": [[], ["region"]]})
-    prepared, draw = prepare(job, list_files(job)), np.random.RandomState(0)
+    prepared, draw = prepare(job), np.random.RandomState(0)
     regions, sizes = prepared.groups.members["region"] - 1, draw.uniform(1, 3, 40)
     steps = decay ** np.abs(np.arange(7)[:, None] - np.arange(7))
     series = common + regional * (regions[:, None] == regions) + (1 - common - regional) * np.eye(40)
@@ -108,7 +107,7 @@ def test_a_series_paths_depend_on_nothing_but_itself(tmp_path):
     forecast, dependence = forecast_of(quantiles, quantiles.mean(-1), low=0), Dependence([0.2] * 5, {"total": 0.3})
 
     def paths(job, forecast):
-        summing = Summing(prepare(job, list_files(job)), replace(dependence, whole=[True]), None, samples=50)
+        summing = Summing(prepare(job), replace(dependence, whole=[True]), None, samples=50)
         return Forecast.joined(list(summing.of_series([forecast]))).outputs["paths"]
 
     whole = paths(job, forecast)
@@ -136,7 +135,7 @@ def test_a_series_paths_depend_on_nothing_but_itself(tmp_path):
 def test_what_cannot_be_summed_or_weighed_is_refused_before_training(tmp_path, change, sections, message):
     with pytest.raises(InputError, match=message):
         job = written(tmp_path, change(chain(4, 60)), columns=JOB["columns"] | sections, model={"kind": "trees"})
-        prepare(job, list_files(job))
+        prepare(job)
 
 
 @pytest.fixture(scope="module")
@@ -302,7 +301,7 @@ def test_weights_without_a_mean_go_on_with_one_that_starts_as_the_median(tmp_pat
     networks, draw = [], np.random.RandomState(0)
     for forecast in ({}, {"running_sum": True}):
         job = written(tmp_path, chain(4, 60), model=model, columns=columns, forecast=forecast)
-        learnt = preprocessing.fit(prepared := prepare(job, list_files(job)))
+        learnt = preprocessing.fit(prepared := prepare(job))
         networks.append(build(Spec.of(job, job.kind, learnt)))
     old, new = networks
     old.assign({name: each + 0.1 * draw.randn(*each.shape) for name, each in old.weights().items()})

@@ -4,7 +4,6 @@ import pandas as pd
 import pytest
 
 from tests.support import NO_SPLIT, write_job
-from trainer.data.listing import list_files
 from trainer.data.partition import units
 from trainer.data.prepare import prepare
 from trainer.errors import InputError
@@ -36,7 +35,7 @@ def deliver(folder, suffix, having, **columns):
 def coupons(folder, defaults, **data):
     columns = {"time": "t", "target": "y", "features": ["y", "coupon"], "defaults": defaults}
     job = write_job(folder, data=data, columns=columns, window={"length": 1}, split=NO_SPLIT)
-    return prepare(job, list_files(job)).frame(0).column("coupon").to_pylist()
+    return prepare(job).frame(0).column("coupon").to_pylist()
 
 
 @pytest.mark.parametrize("groups", [1, 32])

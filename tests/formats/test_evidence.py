@@ -7,10 +7,10 @@ from datetime import date, datetime
 import pandas as pd
 import pytest
 
-from tests.support.readers import gathered, job_rows, read_text, reading_of
+from tests.support.readers import gathered, job_rows, read_source, read_text, reading_of
 from trainer import InputError
 from trainer.data.partition import units
-from trainer.formats import clues, read_source
+from trainer.formats import clues
 
 
 class Today(date):

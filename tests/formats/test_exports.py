@@ -5,10 +5,9 @@ from datetime import datetime
 import pandas as pd
 import pytest
 
-from tests.support.readers import gathered, job_rows, read_text, reading_of
+from tests.support.readers import gathered, job_rows, read_source, read_text, reading_of
 from trainer import InputError
 from trainer.data.partition import units
-from trainer.formats import read_source
 
 NUMBERS = {"x": "number", "y": "number"}
 

@@ -161,11 +161,11 @@ def test_a_new_file_is_the_only_one_fetched_and_the_later_delivery_wins(tmp_path
     monkeypatch.setattr(units, "GROUPS", 2)
     files = {f"data/{t:02}.csv": f"id,t,y\na,{t},{t}\n" for t in range(20)}
     job = write_job(tmp_path, files, **SERIES, data={"duplicates": "last"})
-    prepare(job, list_files(job))
+    prepare(job)
     (tmp_path / "data/04b.csv").write_text("id,t,y\na,4,-4\na,5,-5\n")
     fetched, fetch = [], storage.fetched
     monkeypatch.setattr(storage, "fetched", lambda file: fetched.append(file.name) or fetch(file))
-    assert prepare(job, list_files(job)).frame(0).target("y").to_pylist()[3:7] == [3, -4, 5, 6]
+    assert prepare(job).frame(0).target("y").to_pylist()[3:7] == [3, -4, 5, 6]
     assert fetched == ["04b"]
 
 
@@ -181,7 +181,7 @@ def test_a_new_file_is_the_only_one_fetched_and_the_later_delivery_wins(tmp_path
 def test_the_later_file_is_the_one_that_people_number_later(tmp_path, names):
     files = {f"data/{name}": f"id,t,y\na,{n},{n}\na,{n + 1},{n}\n" for n, name in enumerate(names)}
     job = write_job(tmp_path, files, **SERIES, data={"duplicates": "last"})
-    assert prepare(job, list_files(job)).frame(0).target("y").to_pylist() == [*range(len(names)), len(names) - 1]
+    assert prepare(job).frame(0).target("y").to_pylist() == [*range(len(names)), len(names) - 1]
 
 
 @pytest.fixture
@@ -247,7 +247,7 @@ def test_copies_of_a_row_are_held_a_few_at_a_time_and_keep_their_order(tmp_path,
     files = {f"data/{number}.csv": text for number in range(10)}
     table = {"columns": {"features": "t", "target": "y"}, "split": NO_SPLIT}
     job = write_job(tmp_path / "whole", files, **table)
-    expected = rows_of(prepare(job, list_files(job)))
+    expected = rows_of(prepare(job))
 
     sizes, ordered = [], Assembler._ordered
     monkeypatch.setattr(Assembler, "_ordered", lambda self, rows: sizes.append(len(rows)) or ordered(self, rows))
@@ -256,7 +256,7 @@ def test_copies_of_a_row_are_held_a_few_at_a_time_and_keep_their_order(tmp_path,
     monkeypatch.setattr(routing, "_BUFFER_BYTES", 1)
     job = write_job(tmp_path / "sliced", files, **table)
     for _ in ("cold", "cached"):
-        assert rows_of(prepare(job, list_files(job))) == expected
+        assert rows_of(prepare(job)) == expected
     job = write_job(tmp_path / "series", files, **SERIES)
-    assert prepare(job, list_files(job)).row_counts["duplicate_rows"] == 10_000 - 21
+    assert prepare(job).row_counts["duplicate_rows"] == 10_000 - 21
     assert max(sizes) <= 3000

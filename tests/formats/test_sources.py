@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tests.support.readers import gathered, reading_of
+from tests.support.readers import gathered, read_source, reading_of
 from trainer.errors import InputError
-from trainer.formats import read_source
 from trainer.formats.as_dataset import rows_dataset
 from trainer.tensorflow_import import tf
 

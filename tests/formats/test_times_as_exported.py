@@ -11,7 +11,7 @@ import pytest
 from tests.support import NO_SPLIT, write_job
 from tests.support.drafts import drafted
 from trainer import InputError
-from trainer.data.listing import list_files
+from trainer.api.frames import briefly_reading
 from trainer.data.prepare import prepare
 from trainer.drafting import draft
 from trainer.formats import parquet
@@ -22,7 +22,8 @@ NEW_YORK = {"timezone": "America/New_York"}
 
 def values_of(job, name, source=None):
     """A column of the prepared rows, by instant."""
-    prepared = prepare(job, list_files(job), source=source)
+    with briefly_reading(job, source) as reading:
+        prepared = prepare(reading)
     frames = list(map(prepared.frame, range(len(prepared.blocks))))
     parts = [pd.Series(each.column(name).to_numpy(), each["time"])[each["own"]] for each in frames]
     return {pd.Timestamp(time, unit="us", tz="UTC"): value for time, value in pd.concat(parts).items()}

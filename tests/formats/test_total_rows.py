@@ -6,7 +6,6 @@ import pytest
 
 from tests.support import NO_SPLIT, write_job
 from tests.support.readers import job_rows
-from trainer.data.listing import list_files
 from trainer.data.partition import units
 from trainer.data.prepare import prepare
 from trainer.formats import parts
@@ -31,7 +30,7 @@ def kept(folder, files, suffix="csv"):
         getattr(rows, f"to_{suffix}")(folder / f"data/{number}.{suffix}", index=False)
     columns = {"target": "y", "features": ["store", "open"], "types": {"store": "category"}}
     job = write_job(folder, columns=columns, split=NO_SPLIT)
-    prepared = prepare(job, list_files(job))
+    prepared = prepare(job)
     frames = map(prepared.frame, range(len(prepared.blocks)))
     pairs = (zip(each.column("store").to_pylist(), each.target("y").to_pylist(), strict=True) for each in frames)
     return sorted(pair for each in pairs for pair in each)
@@ -86,7 +85,7 @@ def test_a_total_is_found_again_when_the_rest_of_its_rows_arrive(tmp_path):
     assert len(kept(tmp_path, [rows[:6], total_of(rows, "Total")])) == 7
     rows[6:].to_csv(tmp_path / "data/rest.csv", index=False)
     job = write_job(tmp_path, columns={"target": "y", "features": ["store", "open"], "types": {"store": "category"}})
-    assert prepare(job, list_files(job)).row_counts["rows"] == 12
+    assert prepare(job).row_counts["rows"] == 12
 
 
 def test_a_wide_tables_column_is_a_total_in_all_files_or_in_none(tmp_path):

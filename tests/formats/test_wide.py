@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from tests.support import NO_SPLIT, write_job
-from tests.support.readers import gathered
+from tests.support.readers import gathered, read_source
 from trainer import InputError
 from trainer.config import Data
-from trainer.formats import Reading, read_file, read_source, wide
+from trainer.formats import Reading, read_file, wide
 from trainer.recipes.convert import convert
 from trainer.recipes.preview import preview
 

@@ -17,7 +17,6 @@ from trainer.cluster.network import joined
 from trainer.cluster.spec import ClusterSpec
 from trainer.cluster.team import Team
 from trainer.data import hashing
-from trainer.data.listing import list_files
 from trainer.data.prepare import prepare
 from trainer.drafting import draft
 from trainer.errors import DivergedError
@@ -45,7 +44,7 @@ def drafted(folder, table, *settings):
 
 
 def learner_of(job):
-    prepared, worker = prepare(job, list_files(job)), Worker.start(Team(), 0, Metrics())
+    prepared, worker = prepare(job), Worker.start(Team(), 0, Metrics())
     return learn.Learner(
         members.Members(prepared, preprocessing.fit(prepared), Checkpoints(f"{job.output}/checkpoints")), worker
     )

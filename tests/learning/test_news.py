@@ -6,7 +6,6 @@ import pytest
 
 import trainer
 from tests.support.stations import BAD, Snapshot, day, deliver, in_service, job_at, train
-from trainer.data.listing import list_files
 from trainer.data.prepare import prepare
 from trainer.errors import RetryableError
 from trainer.features import preprocessing
@@ -102,6 +101,6 @@ def test_news_lets_in_no_model_that_has_learnt_nothing(before):
 def test_what_counts_as_news(tmp_path, coupon, settings, expected):
     deliver(tmp_path, "sales.csv", sales(360).assign(coupon=coupon, sold=lambda table: table.sold % 7))
     job = job_at(tmp_path, **changed(**settings))
-    prepared = prepare(job, list_files(job))
+    prepared = prepare(job)
     test, validation = (HeldOut.of(prepared, preprocessing.fit(prepared), part) for part in ("test", "validation"))
     assert (news_in(test), news_in(validation)) == (expected, [])

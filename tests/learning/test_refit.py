@@ -6,7 +6,6 @@ import pytest
 
 import trainer
 from tests.support.stations import day, deliver, in_service, job_at, rows, train
-from trainer.data.listing import list_files
 from trainer.data.prepare import prepare
 from trainer.features import preprocessing
 from trainer.models.loss import Loss
@@ -59,7 +58,7 @@ def test_a_relative_loss_is_the_same_for_a_series_a_thousand_times_as_large(tmp_
     deliver(tmp_path, "a.csv", pd.concat([small, small.assign(station="B", flow=small.flow * 1000)]))
     window = {"length": 14, "lead": 1, "horizon": 2, "min_length": 1}
     job = job_at(tmp_path, columns={"features": "flow"}, window=window, train={"relative_loss": True, "loss": loss})
-    prepared = prepare(job, list_files(job))
+    prepared = prepare(job)
     fitted = preprocessing.fit(prepared)
     [batch] = scan_part(prepared, ScaledView(prepared, fitted, with_series=True), "test")
     each = Loss(prepared, fitted).of_batch(batch, {"point": tf.constant(batch["features"][:, -2:, :, None])}).numpy()

@@ -8,7 +8,6 @@ import trainer
 from benchmarks.workers import Workers
 from tests.support import assert_close, tiny_chronos, write_job
 from trainer.cluster.team import Team
-from trainer.data.listing import list_files
 from trainer.data.partition import layout
 from trainer.data.prepare import prepare
 from trainer.features import preprocessing
@@ -41,7 +40,7 @@ def job_of(folder, pattern=None, train=None, **model):
 
 
 def learner_of(job):
-    prepared, worker = prepare(job, list_files(job)), Worker.start(Team(), 0, Metrics())
+    prepared, worker = prepare(job), Worker.start(Team(), 0, Metrics())
     return Learner(Members(prepared, preprocessing.fit(prepared), Checkpoints(f"{job.output}/checkpoints")), worker)
 
 

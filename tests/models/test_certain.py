@@ -7,7 +7,6 @@ import pytest
 import trainer
 from tests.support import write_job
 from tests.support.shops import shops
-from trainer.data.listing import list_files
 from trainer.data.prepare import prepare
 from trainer.models.bounds import Bounds
 from trainer.tensorflow_import import tf
@@ -27,7 +26,7 @@ def ends(folder, values, length=28, plan=None):
     columns = None if plan is None else {"known_future": "open"}
     job = job_of(folder, FRAME.assign(sales=values, open=(~SUNDAY).astype(int)), length, columns)
     given = {"sales": np.reshape(values, (12, -1))[:, -length:]} | ({} if plan is None else {"open": [plan] * 12})
-    bounds = Bounds.learn(prepare(job, list_files(job)), 140)
+    bounds = Bounds.learn(prepare(job), 140)
     return bounds.of({name: tf.constant(each, tf.float32) for name, each in given.items()}).ends.numpy()[:, :, 0]
 
 
@@ -67,7 +66,7 @@ def hotel_ceilings(folder, plan, sizes=(60,)):
     for name, last in plan.items():
         given[name][0, -len(last) :] = last
     tensors = {name: tf.constant(each, tf.string if name == "event" else tf.float32) for name, each in given.items()}
-    ends = Bounds.learn(prepare(job, list_files(job)), 140).of(tensors).ends.numpy()[:, :, 0]
+    ends = Bounds.learn(prepare(job), 140).of(tensors).ends.numpy()[:, :, 0]
     assert (ends[..., 0] >= 0).all() and (ends[1:, :, 1] == rooms[1:]).all()
     return ends[0, :, 1].tolist()
 

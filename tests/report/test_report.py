@@ -14,7 +14,6 @@ from tests.support.pages import words
 from tests.support.scoring import evaluate, importance
 from tests.support.solved import untrained
 from trainer import Job
-from trainer.data.listing import list_files
 from trainer.data.prepare import prepare
 from trainer.forecasts.forecast import Examples, Forecast
 from trainer.recipes.predict import predict
@@ -209,7 +208,7 @@ OWN_PAST = {"series": "s", "time": "t", "target": "y", "features": ["y", "x"]}
 def test_each_shape_of_job_has_its_figures(tmp_path, settings, figures, coming):
     text = "s,t,x,y,c\n" + "".join(f"{s},{t},{t % 5},{t * s % 7},{t % 2}\n" for s in (1, 2) for t in range(60))
     job = write_job(tmp_path, {"data/a.csv": text}, **settings, model={"kind": "mlp", "units": 2})
-    prepared = prepare(job, list_files(job))
+    prepared = prepare(job)
     network, part = untrained(prepared), scored_part(prepared)
     evaluation, run = (
         part and evaluate(prepared, network, part),

@@ -6,7 +6,6 @@ import pytest
 from scipy.stats import ks_2samp
 
 from tests.support.stations import day, deliver, job_at, rows
-from trainer.data.listing import list_files
 from trainer.data.prepare import prepare
 from trainer.features import preprocessing
 from trainer.monitoring.metrics import Metrics
@@ -19,14 +18,14 @@ def measured(folder, old, new, name="new.csv", **changes):
     """The drift of `new` from a model that saw `old`; its weights play no part."""
     deliver(folder, "old.csv", old)
     job = job_at(folder, **changes)
-    before, run = prepare(job, list_files(job)), Run(job.output, "old")
+    before, run = prepare(job), Run(job.output, "old")
     run.write("job", {"job": job.model_dump(mode="json")})
     run.write("files", before.listing.to_json())
     run.write("profile", drift.profile(before))
     Trained.store(run, before, preprocessing.fit(before), None)
     if new is not None:
         deliver(folder, name, new)
-    return drift.measure(prepare(job, list_files(job)), Trained.load(run))
+    return drift.measure(prepare(job), Trained.load(run))
 
 
 def moved(result):

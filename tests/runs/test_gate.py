@@ -10,7 +10,6 @@ import pytest
 from tests.support.stations import BAD, GOOD, Snapshot, day, deliver, in_service, job_at, rows, train
 from trainer import Job
 from trainer.cluster.team import Team
-from trainer.data.listing import list_files
 from trainer.data.prepare import prepare
 from trainer.errors import AccessError, RetryableError
 from trainer.recipes.predict import predict
@@ -51,7 +50,7 @@ def judge(first, place, good_model):
     def verdict(test=first[1]["floored"]["test"], **promotion):
         job = job_at(place, promotion=promotion)
         good_model.run.claim()
-        prepared = prepare(job, list_files(job))
+        prepared = prepare(job)
         good_model.run.checkpoints.delete()
         return gate.Gate(prepared, good_model, test, first[1]["floored"]["baseline"], Team()).promote()
 
@@ -275,7 +274,7 @@ def test_reading_the_files_for_the_old_model_repeats_no_warning(place, good_mode
     request.addfinalizer(lambda: path.write_text(text))  # The other tests share this file.
     path.write_text(text + "a broken row\n")
     job = job_at(place, data={"max_bad_rows": 1})
-    assert comparison.as_seen_by(good_model, prepare(job, list_files(job)), Team()).row_counts["bad_rows"] == 1
+    assert comparison.as_seen_by(good_model, prepare(job), Team()).row_counts["bad_rows"] == 1
     assert caplog.text.count("Skipped ") == 1
 
 

@@ -35,7 +35,7 @@ def began(place, **changes):
     """The warm start and the reason for a cold one that a run of this job would store."""
     job = job_at(place, **{"columns": COLUMNS, "train": WARM} | changes)
     run = Run(job.output, "next")
-    settle_preprocessing(prepare(job, list_files(job)), run)
+    settle_preprocessing(prepare(job), run)
     stored = run.need("preprocessing")
     return stored["warm_start"], stored["cold_start"]
 

@@ -6,7 +6,6 @@ import pytest
 from tests.support import write_job
 from tests.support.scoring import importance
 from tests.support.solved import untrained
-from trainer.data.listing import list_files
 from trainer.data.prepare import prepare
 from trainer.models.predictor import Predictor
 from trainer.tensorflow_import import keras
@@ -31,7 +30,7 @@ def fitted(tmp_path_factory):
         scaling={"method": "none"},
         model={"kind": "tests.scoring.test_importance:exact"},
     )
-    prepared = prepare(job, list_files(job))
+    prepared = prepare(job)
     return prepared, untrained(prepared)
 
 

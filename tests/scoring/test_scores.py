@@ -8,7 +8,6 @@ from sklearn import metrics
 from tests.support.scoring import evaluate
 from tests.support.solved import untrained
 from tests.support.stations import day, deliver, job_at, rows
-from trainer.data.listing import list_files
 from trainer.data.prepare import prepare
 from trainer.forecasts.forecast import Examples, Forecast
 from trainer.scoring import scales
@@ -20,7 +19,7 @@ CLASSES = {"columns": {"target": "state", "types": {"state": "category"}}}
 def prepared_for(folder, table=None, **changes):
     deliver(folder, "all.csv", rows(0, 60) if table is None else table)
     job = job_at(folder, **changes)
-    return prepare(job, list_files(job))
+    return prepare(job)
 
 
 def scored(prepared, series, observed, predicted, size=64, classes=()):

@@ -6,11 +6,11 @@ import numpy as np
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from tests.support.readers import read_source
 from trainer import Job
 from trainer.data.listing import reading_for
 from trainer.data.partition.bounds import clip
 from trainer.data.partition.missing_values import with_default
-from trainer.formats import read_source
 from trainer.models.scaling import Lookups
 from trainer.serving.cleaning import Cleaner, FlatColumns
 from trainer.serving.interface import Interface

@@ -18,7 +18,7 @@ import trainer
 from tests.support import ROOT, assert_close, losses, shardfit, write_job
 from tests.support.solved import untrained
 from trainer import InputError, Job
-from trainer.data.listing import Listing
+from trainer.api.frames import briefly_reading
 from trainer.data.prepare import prepare
 from trainer.models.build import build
 from trainer.models.scaling import Scaling
@@ -265,7 +265,8 @@ def test_two_workers_train_lists_categories_and_series_scales_like_one(runs):
 
 def built(function, **columns):
     job = Job(columns={"target": "T", "features": ["CO(GT)", "t"]} | columns, model={"kind": function})
-    return untrained(prepare(job, Listing([]), source=FRAME)).members[0].network
+    with briefly_reading(job, FRAME) as reading:
+        return untrained(prepare(reading)).members[0].network
 
 
 @pytest.mark.parametrize("function", ["sequential", "with_own_input", "subclassed", "ignoring_some"])

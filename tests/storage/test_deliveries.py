@@ -136,6 +136,6 @@ def test_a_forecast_that_lies_among_the_data_is_refused(tmp_path, name, others):
     forecast = pd.DataFrame({"series": "0", "time": [60, 61], "step": [1, 2], "sales": 4.5})
     (forecast.to_parquet if "parquet" in name else forecast.to_csv)(tmp_path / "data" / name, index=False)
     with pytest.raises(InputError, match=f"{name} has the columns of a forecast"):
-        prepare(job, list_files(job))
+        prepare(job)
     job = write_job(tmp_path, data={"files": f"data/{name}"}, columns=COLUMNS | {"keep": "step"}, window={"length": 1})
-    assert prepare(job, list_files(job)).row_counts["rows"] == 2
+    assert prepare(job).row_counts["rows"] == 2

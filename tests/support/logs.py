@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 from tests.support import NO_SPLIT, write_job
-from trainer.data.listing import list_files
 from trainer.data.partition import layout, pieces, routing, units
 from trainer.data.prepare import prepare
 
@@ -31,7 +30,7 @@ def table_of(prepared):
 
 
 def rows_of(job):
-    return table_of(prepare(job, list_files(job)))
+    return table_of(prepare(job))
 
 
 def filed(table, draw):

@@ -1,5 +1,6 @@
 """What the tests of the readers share."""
 
+import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -7,9 +8,9 @@ from pathlib import Path
 
 from tests.support import NO_SPLIT, write_job
 from trainer.config import Data
-from trainer.data.listing import list_files
 from trainer.data.prepare import prepare
 from trainer.formats import ARROW_TYPES, BadRow, Chunk, Reading, read_file
+from trainer.formats.sources import write_source
 
 
 @dataclass
@@ -44,12 +45,19 @@ def gathered(chunks: Iterable[Chunk], reading: Reading) -> Rows:
     return rows
 
 
+def read_source(source, reading: Reading, inputs, target) -> list[Chunk]:
+    """A Python source's rows, by way of the Parquet file that the Python API makes of it."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_source(source, Path(folder, "source"), reading, inputs, target)
+        return list(read_file(Path(folder, "source"), "source.parquet", reading, {}))
+
+
 def job_rows(folder: Path, texts: list[str], series=(), **data) -> list[tuple]:
     """The time and the target of each row that a job on `t` and `y` reads from these files, in order of time."""
     files = {f"data/{number:03}.csv": text for number, text in enumerate(texts)}
     columns = {"series": list(series), "time": "t", "target": "y", "features": "y"}
     job = write_job(folder, files, data=data, columns=columns, window={"length": 1}, split=NO_SPLIT)
-    prepared = prepare(job, list_files(job))
+    prepared = prepare(job)
     frames = map(prepared.frame, range(len(prepared.blocks)))
     rows = [
         (time, value)

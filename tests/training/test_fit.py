@@ -13,7 +13,6 @@ from tests.support import log_lines, losses, shardfit
 from tests.support.solved import untrained
 from tests.support.stations import deliver, job_at, job_file, rows, train
 from trainer import InputError, RetryableError, storage
-from trainer.data.listing import list_files
 from trainer.data.prepare import prepare
 from trainer.errors import AccessError, out_of_resources
 from trainer.pipeline.datasets import on_devices
@@ -139,7 +138,7 @@ def test_steps_per_epoch_only_moves_the_validations(place, monkeypatch):
 @pytest.mark.parametrize("most", [1, 7, 29, 30, 500])
 def test_a_capped_part_is_one_sample_however_it_is_shared(place, most):
     job = job_at(place)
-    prepared = prepare(job, list_files(job))
+    prepared = prepare(job)
 
     def examples(workers, most):
         samples = (sample_of(prepared, "test", most, (rank, workers)) for rank in range(workers))
@@ -153,7 +152,7 @@ def test_a_capped_part_is_one_sample_however_it_is_shared(place, most):
 @pytest.mark.parametrize("size", [1, 7, 30, 45, 100])
 def test_all_batches_of_a_scan_but_the_last_have_one_size(place, size):
     job = job_at(place)
-    prepared = prepare(job, list_files(job))
+    prepared = prepare(job)
     (whole,) = scan_part(prepared, RawView(prepared), "test")
     chosen = choosing(prepared, [0, 0, 0], lambda frame: prepared.origins(frame, "test"))
     batches = list(scan(RawView(prepared), chosen, size))
@@ -217,7 +216,7 @@ def test_a_worker_without_its_gpus_exits_2_before_reading(place):
 
 def test_xla_takes_the_lstm_off_cudnn_and_no_device_gets_an_empty_share(place):
     job = job_at(place, model={"kind": "lstm"}, train={"xla": True})
-    [member] = untrained(prepare(job, list_files(job))).members
+    [member] = untrained(prepare(job)).members
     assert [layer.use_cudnn for layer in member.network.model.layers if hasattr(layer, "use_cudnn")] == [False]
 
     def refusing_empty(batch):

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 
 from trainer.api.caller import left_alone
-from trainer.api.frames import as_frame, plan_file, reading_source, source_file
+from trainer.api.frames import as_frame, briefly_reading, drafted, plan_file, reading_source, source_file
 from trainer.config import PARTS, Job, Part, document
 from trainer.config.sections import Columns, Window
 from trainer.data import advice
 from trainer.data.order import Order
-from trainer.data.prepare import prepare_alone
+from trainer.data.prepare import prepare
 from trainer.errors import InputError
 from trainer.features import preprocessing
 from trainer.pipeline.stream import Stream
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from trainer.recipes.issue_steps import Issued
     from trainer.runs.pool import Track
     from trainer.runs.records import Backtest, Summary
+    from trainer.runs.run import Run
 
 JobLike = Job | Mapping[str, Any] | str | os.PathLike[str]  # a job, its sections, or its file
 _USUAL_OUTPUT = "output/job"
@@ -51,14 +52,8 @@ def _job(job: JobLike, source: object = None) -> Job:
         no_length = isinstance(window, Mapping) and "length" not in window
         inputs = {"features", "static", "known_future", "calendar", "holidays"}
         if no_length or (isinstance(columns, Mapping) and ("target" not in columns or not inputs & set(columns))):
-            from trainer.drafting import draft_settings
-
-            drafted = draft_settings(sections, source)
-            sections = (
-                drafted
-                if no_length
-                else sections | {key: drafted[key] for key in ("data", "columns") if key in drafted}
-            )
+            found = drafted(sections, source)
+            sections = found if no_length else sections | {key: found[key] for key in ("data", "columns")}
         try:
             job = Job.model_validate(sections)
         except ValidationError as error:
@@ -84,7 +79,8 @@ def check(job: JobLike, *, source: object = None) -> "Checked":
     """Read the job's files or the `source` as training would, and return what `shardfit check --json` prints."""
     from trainer.recipes.check import check
 
-    return check(_job(job, source), source)
+    with briefly_reading(_job(job, source), source) as reading:
+        return check(reading)
 
 
 def dataset(job: JobLike | None = None, part: Part = "train", *, source: object = None) -> Any:
@@ -102,8 +98,8 @@ def dataset(job: JobLike | None = None, part: Part = "train", *, source: object 
         return rows_dataset(source)
     if part not in PARTS:
         raise InputError(f"There is no part {part!r}; choose one of {', '.join(PARTS)}.")
-    job = _job(job, source)
-    prepared = prepare_alone(job, source)
+    with briefly_reading(_job(job, source), source) as job:
+        prepared = prepare(job)
     advice.require_examples(prepared, ("train",))
     if not prepared.counts(part).any():
         raise InputError(advice.why_empty(prepared, part))
@@ -139,41 +135,42 @@ def predict(
     a file or a DataFrame, takes the place of the known future. `samples` asks for paths in place of quantiles, and
     `explain` for each forecast's parts.
     """
-    from trainer.recipes.predict import answering_run, predict, run_with_model
-    from trainer.runs.owner import own_output
-    from trainer.runs.run import Run
+    from trainer.recipes.predict import predict
 
     if part not in (None, *PARTS, "all"):
         raise InputError(f"There is no part {part!r}; choose one of {', '.join(PARTS)} or all.")
     with left_alone(), tempfile.TemporaryDirectory(prefix="shardfit-") as folder:
-        if isinstance(job, Mapping):  # The trained model's job supplies whatever the dict leaves out.
-            output = tidy(os.path.expanduser(job.get("output", _USUAL_OUTPUT)))
-            job = _asked(job, Run(output, run_with_model(output, run_id)).job(), output)
-        else:
-            job = _job(job)
-        run = Run(own_output(job), answering_run(job, run_id))
+        job, run = _answered(job, run_id)
         trained = run.job()
         files = [str(source_file(trained, source, folder))] if source is not None else []
-        if not job.data.files:
-            job = job.model_copy(update={"data": job.data.model_copy(update={"files": trained.data.files})})
         planned = None if plan is None else plan_file(trained, plan, folder)
         to = Path(folder, "predictions.parquet")
         predict(job, str(to), files, part, run.id, plan=planned, samples=samples, explain=explain)
         return as_frame(to, trained, source)
 
 
-def _served(job: JobLike, source: object) -> Job:
-    """Return the job with the data to forecast from: the source, the job's files, or those the model was trained on."""
+def _answered(job: JobLike, run_id: str | None = None) -> tuple[Job, "Run"]:
+    """Return the job, and the run whose model answers it. That run supplies the files, and all that a dict lacks."""
     from trainer.recipes.predict import answering_run, run_with_model
     from trainer.runs.owner import own_output
     from trainer.runs.run import Run
 
     if isinstance(job, Mapping):
         output = tidy(os.path.expanduser(job.get("output", _USUAL_OUTPUT)))
-        job = _asked(job, Run(output, run_with_model(output)).job(), output)
-    job = _job(job)
-    trained = Run(own_output(job), answering_run(job, None)).job()
-    files = (job.data.files or trained.data.files) if source is None else reading_source(trained, source).data.files
+        job = _asked(job, Run(output, run_with_model(output, run_id)).job(), output)
+    else:
+        job = _job(job)
+    run = Run(own_output(job), answering_run(job, run_id))
+    return _with_files(job, job.data.files or run.job().data.files), run
+
+
+def _served(job: JobLike, source: object) -> Job:
+    """Return the job with the data to forecast from: the source, the job's files, or those the model was trained on."""
+    job, run = _answered(job)
+    return job if source is None else _with_files(job, reading_source(run.job(), source).data.files)
+
+
+def _with_files(job: Job, files: Sequence[str]) -> Job:
     return job.model_copy(update={"data": job.data.model_copy(update={"files": files})})
 
 

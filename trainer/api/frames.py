@@ -2,7 +2,10 @@
 
 import hashlib
 import os
+import re
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +21,13 @@ from trainer.errors import InputError
 from trainer.formats.sources import write_source
 from trainer.storage.entries import tidy
 
+_SOURCE = "source.parquet"
+
 
 def source_file(job: Job, source: object, folder: str) -> Path:
     """Write a source as a Parquet file in `folder`, and return its path."""
-    reading, path = data_reading(job, list_tables(job)), Path(folder, "source.parquet")
-    write_source(source, reading, own_inputs(job, reading), job.columns.target, path)
+    reading, path = data_reading(job, list_tables(job)), Path(folder, _SOURCE)
+    write_source(source, path, reading, own_inputs(job, reading), job.columns.target)
     return path
 
 
@@ -31,7 +36,7 @@ def plan_file(job: Job, plan: object, folder: str) -> str:
     if isinstance(plan, str | os.PathLike):
         return tidy(os.path.expanduser(plan))
     path = Path(folder, "plan.parquet")
-    write_source(plan, reading_for(job), job.columns.planned, (), path)
+    write_source(plan, path, reading_for(job), job.columns.planned)
     return str(path)
 
 
@@ -51,6 +56,46 @@ def reading_source(job: Job, source: object) -> Job:
             Cache(job).mark_used([entry])
             if not storage.stat(url):
                 storage.upload(Path(file.name), url)
+    return _reading(job, url)
+
+
+@contextmanager
+def briefly_reading(job: Job, source: object) -> Iterator[Job]:
+    """Yield the job with the source as its data, for a call that stores nothing, or unchanged without a source."""
+    with _scratch() as folder:
+        path = None if source is None else source_file(job, source, folder)
+        yield _reading(job.model_copy(update={"output": None}), str(path)) if path else job
+
+
+def drafted(sections: dict[str, Any], source: object) -> dict[str, Any]:
+    """Return a job's sections, completed as `init` would from its files or from the source."""
+    from trainer.drafting import draft_settings
+
+    if source is None:
+        return draft_settings(sections)
+    with _scratch() as folder:
+        write_source(source, Path(folder, _SOURCE))
+        data = dict(sections.get("data") or {})
+        own = {"files": str(Path(folder, _SOURCE)), "ready_marker": None}
+        found = draft_settings({"name": "job"} | sections | {"data": data | own})
+    found["data"] = {key: value for key, value in found["data"].items() if key not in own} | {
+        key: data[key] for key in own if key in data
+    }
+    return found
+
+
+@contextmanager
+def _scratch() -> Iterator[str]:
+    """Yield a temporary folder for a source's file, which errors then call the source."""
+    with tempfile.TemporaryDirectory(prefix="shardfit-") as folder:
+        try:
+            yield folder
+        except InputError as error:
+            message = str(error).replace(str(Path(folder, _SOURCE)), "the source")
+            raise InputError(re.sub("^the source", "The source", message)) from None
+
+
+def _reading(job: Job, url: str) -> Job:
     return job.model_copy(update={"data": job.data.model_copy(update={"files": (url,), "ready_marker": None})})
 
 

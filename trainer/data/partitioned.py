@@ -1,4 +1,4 @@
-"""`partition` turns a job's files, or a Python source, into blocks of rows that are not yet split."""
+"""`partition` turns a job's files into blocks of rows that are not yet split."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,19 +21,17 @@ from trainer.data.partition.build import Built, Partitioner
 from trainer.data.partition.grid import Grid
 from trainer.data.partition.join import Joins
 from trainer.data.partition.masking import Masker
-from trainer.data.partition.parse import Parsed, ParsedFiles, Parser
+from trainer.data.partition.parse import Parsed
 from trainer.data.partition.rows import Rows
 from trainer.data.partition.time_index import TimeIndex, index_times
 from trainer.data.shards import Shard, find_shards
 from trainer.data.static import StaticTables
 from trainer.data.steps import StepFinder
-from trainer.data.tables import Tables, own_inputs
+from trainer.data.tables import Tables
 from trainer.data.timeline import EARLIEST, Clock, Step
-from trainer.formats import read_source
 from trainer.formats.values.zones import Zone
 from trainer.monitoring import log
 
-SOURCE_URL = "the source"
 _MOST_LOG_STEPS = 500_000  # In a log with more, no gaps are looked for.
 
 
@@ -101,21 +99,13 @@ class Partitioned:
         return np.repeat(np.array(values, np.int64), [len(meta["blocks"]) for meta in self.partitions])
 
 
-def partition(
-    job: Job, listing: Listing, team: Team, source: object = None, trained_step: Step | None = None
-) -> Partitioned:
+def partition(job: Job, listing: Listing, team: Team, trained_step: Step | None = None) -> Partitioned:
     """Put the rows into blocks. With the step of a trained model, they are to be predicted, and need no targets."""
-    cache, strict = Cache(job, private=source is not None, alone=team.size == 1), not trained_step
+    cache, strict = Cache(job, alone=team.size == 1), not trained_step
     tables, static = _load_tables(job, listing, cache, team, strict)
     reading = tables.reading(job, targets_needed=strict)
     held = frozenset(url for urls in listing.held.values() for url in urls)
-
-    def parse(parser: Parser) -> ParsedFiles:
-        if source is None:
-            return parser.files(listing.files, held, team)
-        return parser.source(SOURCE_URL, read_source(source, reading, own_inputs(job, reading), job.columns.target))
-
-    rows = Rows.read(job, reading, cache, parse, Grid.of(job), trained_step)
+    rows = Rows.read(job, reading, cache, listing.files, held, team, Grid.of(job), trained_step)
     bad_rows, parsed, times = rows.check(team), rows.parsed.units, rows.parsed.sketch
     assert times
     finder = StepFinder.of(job, times, rows.dated, trained_step)

@@ -1,4 +1,4 @@
-"""`prepare` is the one way from a job's files, or from a Python source, to blocks of examples."""
+"""`prepare` is the one way from a job's files to blocks of examples."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,7 +16,7 @@ from trainer.data.cache import Cache, Span
 from trainer.data.findings import Finding
 from trainer.data.frame import Frame, Series
 from trainer.data.groups import Groups
-from trainer.data.listing import Listing, list_files, list_tables
+from trainer.data.listing import Listing, list_files
 from trainer.data.partition import wild
 from trainer.data.partition.padding import Padding
 from trainer.data.partition.versions import VERSIONS
@@ -229,19 +229,13 @@ class Resolved:
 
 
 def prepare(
-    job: Job, listing: Listing, team: Team | None = None, source: object = None, resolved: Resolved | None = None
+    job: Job, listing: Listing | None = None, team: Team | None = None, resolved: Resolved | None = None
 ) -> Prepared:
-    """Read, order and split the rows, and measure the training part."""
+    """Read, order and split the rows, and measure the training part. By default, this process lists and does all."""
     team = team or Team()
-    partitioned = partition(job, listing, team, source, resolved.step if resolved else None)
-    return apply_split(
-        job, partitioned, resolved.split if resolved else resolve_split(job, partitioned), team, not resolved
-    )
-
-
-def prepare_alone(job: Job, source: object = None) -> Prepared:
-    """List and prepare the job's files, or a Python `source` in their place, in this one process."""
-    return prepare(job, list_files(job) if source is None else list_tables(job), source=source)
+    partitioned = partition(job, listing or list_files(job), team, resolved.step if resolved else None)
+    parts = resolved.split if resolved else resolve_split(job, partitioned)
+    return apply_split(job, partitioned, parts, team, strict=not resolved)
 
 
 def resolve_split(job: Job, data: Partitioned) -> Split:

@@ -22,7 +22,6 @@ from trainer.drafting.text import as_yaml
 from trainer.drafting.trial import RawData, try_out
 from trainer.errors import InputError
 from trainer.formats.names import candidates, locate
-from trainer.formats.sources import WHERE
 
 
 def draft(patterns: Sequence[str], overrides: Sequence[str]) -> str:
@@ -33,7 +32,7 @@ def draft(patterns: Sequence[str], overrides: Sequence[str]) -> str:
     if unset := [key for key in ("name", "output") if settings.get(key, key) in (None, "")]:
         raise InputError(f"--set {unset[0]}: a job needs one; give it a value, or leave it to be drafted.")
     job = Draft(settings)
-    rows = _complete(job, None)
+    rows = _complete(job)
     prepared = try_out(validated(Job, job.settings), rows.unread)
     offers.offer_availability(job, prepared)
     planned = prepared.partitioned.only_planned
@@ -42,31 +41,28 @@ def draft(patterns: Sequence[str], overrides: Sequence[str]) -> str:
     return as_yaml(job)
 
 
-def draft_settings(settings: Mapping[str, Any], source: object = None) -> dict[str, Any]:
-    """Return a job's sections, completed as `init` would from `data.files` or from a source, such as a DataFrame."""
+def draft_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a job's sections, completed as `init` would."""
     job = Draft(copy.deepcopy(dict(settings)))
-    _complete(job, source)
+    _complete(job)
     return job.settings
 
 
-def _complete(job: Draft, source: object) -> RawData:
+def _complete(job: Draft) -> RawData:
     """Propose all that the job lacks, and return the rows that were read for it."""
     static = tables.sample_tables(job, job.data.static, "data.static")
     joined = tables.sample_tables(job, job.data.join, "data.join")
-    if source is None:
-        if not job.data.files:
-            raise InputError("There is nothing to draft a job from; give data.files, or pass a source.")
-        others = [file.url for table in static + joined for file in table.files]
-        files = in_order(storage.find_files(job.data.files, job.data.ready_marker, exclude=others))
-        stretches = sampling.stretches(files)
-        columns = sampling.of_files([stretch[0] for stretch in stretches], job)
-        read = [file for stretch in stretches for file in stretch]
-        rows = RawData(read, None, frozenset(file.url for file in set(files) - set(read)))
-        _propose_output(job)
-    else:
-        columns, rows = sampling.of_source(source, job), RawData([], source)
+    if not job.data.files:
+        raise InputError("There is nothing to draft a job from; give data.files, or pass a source.")
+    others = [file.url for table in static + joined for file in table.files]
+    files = in_order(storage.find_files(job.data.files, job.data.ready_marker, exclude=others))
+    stretches = sampling.stretches(files)
+    columns = sampling.of_files([stretch[0] for stretch in stretches], job)
+    read = [file for stretch in stretches for file in stretch]
+    rows = RawData(read, frozenset(file.url for file in set(files) - set(read)))
+    _propose_output(job)
     elsewhere = [name for table in joined for name in table.columns.profiles]
-    _spell_as_given(job, columns, rows.files[0].url if rows.files else WHERE, elsewhere)
+    _spell_as_given(job, columns, read[0].url, elsewhere)
     history = propose_series(job, columns, rows, tables.shared_names(static + joined, columns))
     propose_target(job, columns, history)
     if history and (unread := [name for name in job.names("target") if name not in history.values]):

@@ -15,11 +15,9 @@ from trainer.drafting.proposal import Draft
 from trainer.drafting.wide import as_long, propose_wide
 from trainer.errors import InputError
 from trainer.formats import totals
-from trainer.formats.arrays import usual
 from trainer.formats.cells import Integers
 from trainer.formats.names import candidates
 from trainer.formats.sample import sample
-from trainer.formats.sources import WHERE, record_batches
 from trainer.formats.values.texts import as_text
 from trainer.storage import DataFile
 
@@ -59,12 +57,6 @@ def of_files(files: Sequence[DataFile], draft: Draft) -> ColumnSample:
     """Return a sample of the columns that all these files have, and propose what it takes to find their header."""
     unread: dict[str, str] = {}
     return _sampled(_file_runs(files, draft, unread), [file.url for file in files], draft, unread)
-
-
-def of_source(source: object, draft: Draft) -> ColumnSample:
-    """Return a sample of the columns of a Python source."""
-    runs = ({name: usual(batch[name], WHERE, name) for name in batch.column_names} for batch in record_batches(source))
-    return _sampled(_numbered(0, runs, draft, True), [WHERE], draft, {})
 
 
 def _numbered(file: int, runs: Iterable[Mapping[str, pa.Array]], draft: Draft, first: bool) -> Iterator[_Run]:

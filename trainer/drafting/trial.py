@@ -17,10 +17,9 @@ from trainer.storage import DataFile
 
 @dataclass(frozen=True)
 class RawData:
-    """RawData names the files, or the Python source, that a job is drafted from."""
+    """RawData names the files that a job is drafted from."""
 
     files: list[DataFile]
-    source: object = None
     unread: frozenset[str] = frozenset()  # the URLs of the other files, if there are too many to read
 
     def under(
@@ -33,7 +32,7 @@ class RawData:
             "split": {"validation": 0, "test": 0, "start": start},
         }
         with log.silenced():  # What is skipped here is said, or refused, when the finished job reads it.
-            return prepare(validated(Job, settings | sections), Listing(self.files), source=self.source)
+            return prepare(validated(Job, settings | sections), Listing(self.files))
 
 
 def try_out(job: Job, unread: Collection[str]) -> Prepared:

@@ -1,12 +1,12 @@
-"""This package reads CSV, Parquet and TFRecord files, and Python objects, into typed columns.
+"""This package reads CSV, Parquet and TFRecord files into typed columns.
 
 Each format is first cut into `Cells`, and `values/` then types the cells of all formats in the same way. Start with
-`files.py`. `reading.py` defines what a reader is asked for and what it returns.
+`files.py`. `reading.py` defines what a reader is asked for and what it returns. `sources.py` writes Python objects
+as Parquet, so that they are read in the same way.
 """
 
 from trainer.formats.files import read_file
 from trainer.formats.reading import ARROW_TYPES, SEPARATOR, BadRow, Chunk, Kind, Reading
-from trainer.formats.sources import read_source
 
 __all__ = [
     "ARROW_TYPES",
@@ -16,5 +16,4 @@ __all__ = [
     "Kind",
     "Reading",
     "read_file",
-    "read_source",
 ]

@@ -10,14 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trainer.errors import InputError
-from trainer.formats import totals
 from trainer.formats.arrays import usual
-from trainer.formats.cells import CHUNK_BYTES, Cells, is_list
-from trainer.formats.conventions import Conventions
+from trainer.formats.cells import is_list
 from trainer.formats.names import locate
-from trainer.formats.reading import Chunk, Reading
-from trainer.formats.values.typed import Typist
-from trainer.formats.wide import Wide
+from trainer.formats.reading import Reading
 
 Shape = Literal["dict", "tuple", "single"]
 
@@ -158,48 +154,16 @@ def _text(value: object) -> str | None:
     return None if value is None or str(value) in ("<NA>", "NaT") else str(value)
 
 
-def read_source(source: object, reading: Reading, inputs: Sequence[str], target: Sequence[str]) -> Iterator[Chunk]:
-    """Return a source's rows as chunks, typed like a file's. Unnamed columns are `inputs` in order, then `target`."""
-    wanted, needed = reading.columns()
-
-    conventions = Conventions(WHERE.lower())
-
-    def runs(found_so_far: Conventions | None = None) -> Iterator[Cells]:
-        notes = found_so_far or Conventions(WHERE, {})
-        line, seen = 1, set[str]()
-        for batch in record_batches(source):
-            if not len(batch):
-                continue
-            named = _named(batch, reading, inputs, target)
-            arrays = list(named.values())
-            lacked = [name for name in needed if name not in seen]
-            wide = Wide.of(WHERE, list(named), reading, wanted, lacked)
-            places = next(wide.columns()) if wide else locate(WHERE, list(named), wanted, lacked)
-            # A generator's dicts may leave out a key that they had before.
-            columns = dict.fromkeys(seen, pa.nulls(len(batch))) | {name: arrays[at] for name, at in places.items()}
-            seen |= set(wide.named if wide else places)
-            step = max(1, len(batch) * CHUNK_BYTES // max(batch.nbytes, 1))
-            for start in range(0, len(batch), step):
-                count = min(step, len(batch) - start)
-                cut = {name: usual(column.slice(start, count), WHERE, name) for name, column in columns.items()}
-                cells = Cells(np.arange(line, line + count), cut)
-                if wide:
-                    yield from wide.melted(cells, WHERE, notes)
-                else:
-                    yield totals.without_total_rows(cells, reading.time, reading.numbers, reading.data, notes)
-                line += count
-
-    return map(Typist(WHERE, reading, runs, conventions).chunk, runs(conventions))
-
-
-def write_source(source: object, reading: Reading, inputs: Sequence[str], target: Sequence[str], path: Path) -> None:
-    """Write a source as a Parquet file, from which `read_file` gives what `read_source` would."""
+def write_source(
+    source: object, path: Path, reading: Reading | None = None, inputs: Sequence[str] = (), target: Sequence[str] = ()
+) -> None:
+    """Write a source as a Parquet file. For a `reading`, its unnamed columns are `inputs` in order, then `target`."""
     import pyarrow.dataset
     import pyarrow.parquet
 
     pieces, schema = list[str](), pa.schema([])
     for batch in filter(len, record_batches(source)):
-        named = _named(batch, reading, inputs, target)
+        named = _named(batch, reading, inputs, target) if reading else _by_name(batch)
         table = pa.table({name: usual(column, WHERE, name) for name, column in named.items()})
         try:  # a generator's later rows may have further columns, or floats after integers
             schema = pa.unify_schemas([schema, table.schema], promote_options="permissive")
@@ -214,6 +178,10 @@ def write_source(source: object, reading: Reading, inputs: Sequence[str], target
             writer.write_batch(batch)
 
 
+def _by_name(batch: pa.RecordBatch) -> dict[str, pa.Array]:
+    return dict(zip(batch.column_names, batch.columns, strict=True))
+
+
 def _named(
     batch: pa.RecordBatch, reading: Reading, inputs: Sequence[str], target: Sequence[str]
 ) -> dict[str, pa.Array]:
@@ -221,7 +189,7 @@ def _named(
     shape, columns = shape_of(batch), batch.columns
     both = list(dict.fromkeys([*inputs, *target]))
     if shape == "dict":
-        named = dict(zip(batch.column_names, columns, strict=True))
+        named = _by_name(batch)
         dated = "index" in named and pa.types.is_timestamp(named["index"].type)
         if dated and len(reading.time) == 1 and not locate(WHERE, list(named), reading.time, ()):
             named[reading.time[0]] = named["index"]

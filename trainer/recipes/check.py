@@ -9,7 +9,7 @@ from trainer.config import Job
 from trainer.data import advice, examples
 from trainer.data.leaks import find_leaks
 from trainer.data.partition.pieces import empty
-from trainer.data.prepare import Prepared, RowCounts, prepare_alone
+from trainer.data.prepare import Prepared, RowCounts, prepare
 from trainer.data.sample import newest_blocks
 from trainer.features import preprocessing
 
@@ -35,9 +35,9 @@ class Checked(RowCounts):
     errors: list[str]  # what would stop training although the data could be read
 
 
-def check(job: Job, source: object = None) -> Checked:
-    """Prepare the job's files, or a Python `source`, as training would, and return what was found."""
-    prepared = prepare_alone(job, source)
+def check(job: Job) -> Checked:
+    """Prepare the job's files as training would, and return what was found."""
+    prepared = prepare(job)
     errors = [advice.why_empty(prepared, part) for part in advice.empty_parts(prepared)[:1]]
     if not errors:
         preprocessing.fit(prepared)  # refuses scalers and classes that do not fit

@@ -10,7 +10,7 @@ from trainer.config import Job, Part
 from trainer.data import advice
 from trainer.data.examples import GROUPS, Group, columns_of
 from trainer.data.frame import id_parts
-from trainer.data.prepare import Prepared, prepare_alone
+from trainer.data.prepare import Prepared, prepare
 from trainer.features import preprocessing
 from trainer.features.inputs import numbers_of
 from trainer.pipeline.gather import Batch, in_sample, sample_of, scan
@@ -19,7 +19,7 @@ from trainer.pipeline.views import SERIES, Both, RawView, ScaledView
 
 def preview(job: Job, part: Part = "train", limit: int = 5, scaled: bool = False) -> Iterator[dict[str, Any]]:
     """Return the first `limit` examples of a part as plain values, or all of them if `limit` is 0."""
-    prepared = prepare_alone(job)
+    prepared = prepare(job)
     advice.require_examples(prepared, (part, "train") if scaled else (part,))
     view = RawView(prepared)
     both = Both(view, ScaledView(prepared, preprocessing.fit(prepared, for_own_model=True))) if scaled else None

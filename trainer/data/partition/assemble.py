@@ -60,7 +60,7 @@ def refuse_unordered(
 
     The rows at `repeats` have the series and time of the row before. `show` names a series and a time.
     """
-    if not parsed.files or not len(repeats):
+    if not len(repeats):
         return
     lasts = repeats[np.append(np.diff(repeats) > 1, True)]
     losers, winners = repeats - 1, lasts[np.searchsorted(lasts, repeats)]

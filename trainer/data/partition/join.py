@@ -65,7 +65,7 @@ class Joined:
         if ways:
             table_job = table_job.model_copy(update={"data": reading.data.model_copy(update={"aggregate": {}})})
         steps = data.grid and replace(data.grid, nearest=False)
-        rows = Rows.read(table_job, reading, cache, lambda parser: parser.files(table.files, (), team), steps)
+        rows = Rows.read(table_job, reading, cache, table.files, (), team, steps)
         rows.check(team)
         check_dated({data.dated: data.parsed.urls[0], rows.dated: table.name})
         return cls(table, rows, Pieces(rows.parsed.units, cache), is_plan, ways)

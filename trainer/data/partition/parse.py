@@ -72,7 +72,7 @@ class ParsedFiles:
     sketch: sketch.Sketch | None  # of all the units
     stamps: grid.Stamps | None
     tally: arrivals.Tally | None
-    files: Sequence[DataFile] = ()  # those with the `urls`; a Python source has none
+    files: Sequence[DataFile]  # those with the `urls`
 
     @property
     def empty(self) -> frozenset[str]:
@@ -104,17 +104,6 @@ class Parser:
             ways=self._ways if steps else {},
         )
         self._stem = entry_name("files", _FORMAT, inputs)
-
-    def source(self, url: str, chunks: Iterable[Chunk]) -> ParsedFiles:
-        """Parse the rows of a Python source."""
-        stored = self._write("source", ((chunk, url, 0) for chunk in chunks), Conventions(url), [])
-        return ParsedFiles(
-            [url],
-            [_placed(stored, Unit(entry="source", files=[0], part=0, parts=1), url)],
-            stored["sketch"],
-            stored["stamps"],
-            stored["tally"],
-        )
 
     def files(self, files: Sequence[DataFile], held: Collection[str], team: Team) -> ParsedFiles:
         """Parse the files that the cache lacks. `held` has the urls that the split gives to a part as a whole."""

@@ -1,6 +1,6 @@
 """This module parses the data or a joined table, checks its rows, and settles which range of time is used."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
@@ -25,6 +25,7 @@ from trainer.data.timeline import EARLIEST, Step
 from trainer.errors import InputError
 from trainer.formats import Reading
 from trainer.formats.values.zones import Zone
+from trainer.storage import DataFile
 from trainer.words import first_few
 
 _NAMED = 5  # stray rows that an error names
@@ -50,7 +51,9 @@ class Rows:
         job: Job,
         reading: Reading,
         cache: Cache,
-        parse: Callable[[Parser], ParsedFiles],
+        files: Sequence[DataFile],
+        held: Collection[str],
+        team: Team,
         steps: Grid | None,
         trained: Step | None = None,
     ) -> "Rows":
@@ -59,18 +62,22 @@ class Rows:
         Only all the files together tell the zone of their offsets, and whether the times scatter around the steps.
         The cache keeps each way of parsing, so a later run reads only the new files.
         """
-        parsed = parse(Parser(job, reading, cache, steps))
+
+        def parse(steps: Grid | None, again: bool = True) -> ParsedFiles:
+            return Parser(job, reading, cache, steps, again).files(files, held, team)
+
+        parsed = parse(steps, again=False)
         dated = _dated(parsed.units)
         if not steps or not parsed.sketch:
             return cls(job, reading, parsed, dated)
         zone = StepFinder.of(job, parsed.sketch, dated, trained).zone.name
         if not steps.zone and zone not in ("", "UTC"):
             steps = replace(steps, zone=zone)
-            parsed = parse(Parser(job, reading, cache, steps, again=True))
+            parsed = parse(steps)
         assert parsed.stamps
         if grid.scatter_around(parsed.stamps, steps.step(dated)):
             steps = replace(steps, nearest=True)
-            return cls(job, reading, parse(Parser(job, reading, cache, steps, again=True)), dated, steps)
+            return cls(job, reading, parse(steps), dated, steps)
         ends = grid.partial_steps(parsed.stamps, steps.step(dated)) if job.data.aggregate else (None, None)
         return cls(job, reading, parsed, dated, steps, *ends)
 
