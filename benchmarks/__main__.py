@@ -74,6 +74,7 @@ BENCHMARKS = {
     "board": board.board,
     "day-ahead": day_ahead.measure,
     "fev": fev.measure,
+    "mlforecast": many_series.beside_mlforecast,
     "untuned": board.untuned,
     "spare-parts": sums.spare_parts,
     "hierarchy": sums.hierarchy,

@@ -3,7 +3,7 @@
 The 19 columns are an id, a time, 3 features that vary over time, 13 static ones and a target.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -53,17 +53,23 @@ def write_days(folder: Path, series: int, days: Iterable[int]) -> None:
         write_file(folder / f"data/day-{day:05}.csv", range(series), range(day, day + 1))
 
 
-def write_shops(folder: Path, count: int, steps: int, monthly: bool = False) -> Path:
-    """Write counts with a size, a drifting level and a season for each shop, in a CSV file for each step."""
+def shops(count: int, steps: int, monthly: bool = False) -> Iterator[pa.Table]:
+    """Yield each step's counts, and their `expected` values: from a size, a drifting level and a season by shop."""
     draw, season = np.random.default_rng(0), 12 if monthly else 7
     times = np.datetime64("2022-01", "M" if monthly else "D") + np.arange(steps)
     levels, swings, phases = draw.normal(3.5, 1, count), draw.uniform(0, 0.5, count), draw.uniform(0, 1, count)
-    folder.mkdir(parents=True)
     for step, day in enumerate(times.astype("datetime64[D]")):
         levels += draw.normal(0, 0.03, count)
-        sold = draw.poisson(np.exp(levels + swings * np.sin(2 * np.pi * (step / season + phases))))
-        rows = pa.table({"shop": np.arange(count), "day": np.full(count, day), "sold": sold})
-        pyarrow.csv.write_csv(rows, folder / f"{day}.csv")
+        expected = np.exp(levels + swings * np.sin(2 * np.pi * (step / season + phases)))
+        columns = {"shop": np.arange(count), "day": np.full(count, day), "sold": draw.poisson(expected)}
+        yield pa.table(columns | {"expected": expected})
+
+
+def write_shops(folder: Path, count: int, steps: int, monthly: bool = False) -> Path:
+    """Write the counts of `shops` in a CSV file for each step."""
+    folder.mkdir(parents=True)
+    for rows in shops(count, steps, monthly):
+        pyarrow.csv.write_csv(rows.drop_columns("expected"), folder / f"{rows['day'][0]}.csv")
     return folder
 
 

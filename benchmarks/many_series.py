@@ -1,13 +1,18 @@
 """These benchmarks run a drafted job on many generated series, on one worker and on several."""
 
+import itertools
 import json
 import shutil
 from functools import partial
 from pathlib import Path
 
+import pandas as pd
+import pyarrow as pa
+
 from benchmarks import critical_path, generated
-from benchmarks.board import draft
-from benchmarks.harness import Figures, in_turns, isolated
+from benchmarks.board import draft, shardfit
+from benchmarks.board_data import coverage
+from benchmarks.harness import Figures, in_turns, isolated, peer, peers_python
 
 
 def _write(folder: Path, series: int, steps: int, monthly: bool) -> Figures:
@@ -61,3 +66,21 @@ def night(folder: Path, series: int = 1_000_000, workers: int = 8) -> Figures:
         shutil.rmtree(output)
     one, many = nights["1 workers"], nights[f"{workers} workers"]
     return figures | nights | {"ratios": {name: one[name] / many[name] for name in ("seconds", "critical_path")}}
+
+
+def beside_mlforecast(folder: Path, series: int = 100_000) -> Figures:
+    """Measure the way from 36 monthly files to a file of six months with a band, at `quick` and with mlforecast."""
+    files = isolated(_write, folder, series, 36, True)["files"]
+    drafting = draft(folder, files, "window.horizon=6", "model.effort=quick")
+    training = shardfit("train", folder / "job.yaml", "--predict-to", folder / "shardfit.parquet")[1]
+    figures = {"shardfit": {"cpu_seconds": drafting + training, "init_cpu_seconds": drafting}}
+    if peers_python():
+        figures["mlforecast"] = peer("lags.py", files, folder / "mlforecast.parquet")
+    ahead = pa.concat_tables(itertools.islice(generated.shops(series, 42, True), 36, None)).to_pandas()
+    ahead = ahead.sort_values(["shop", "day"], ignore_index=True)
+    for name, own in figures.items():
+        made = pd.read_parquet(folder / f"{name}.parquet").astype({"series": int})
+        made = made.sort_values(["series", "time"], ignore_index=True)
+        own["error"] = (made["sold"] - ahead["expected"]).abs().sum() / ahead["expected"].sum()
+        own["coverage"] = coverage(ahead["sold"], made["sold:q0.1"], made["sold:q0.9"])
+    return figures

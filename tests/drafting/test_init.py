@@ -8,12 +8,12 @@ import pytest
 
 from tests.support import DATA, needs_data
 from tests.support.drafts import write
+from tests.support.readers import read_alone
 from trainer import storage
 from trainer.config import Job
 from trainer.data.listing import list_files, reading_for
 from trainer.drafting import draft
 from trainer.errors import InputError
-from trainer.formats import read_file
 from trainer.recipes.convert import convert
 
 DAYS = [date(2020, 1, 1) + timedelta(days) for days in range(40)]
@@ -25,7 +25,7 @@ def drafted(folder, files, *overrides):
     reading = reading_for(job, job.columns.static)
     for file in list_files(job).files[:2]:
         with storage.fetched(file) as local:
-            chunks = list(read_file(local, file.url, reading, {**file.folders, "_file": file.name}))
+            chunks = list(read_alone(local, file.url, reading, {**file.folders, "_file": file.name}))
         assert chunks and [row for chunk in chunks for row in chunk.bad] == []
     return job
 

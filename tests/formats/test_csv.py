@@ -211,12 +211,14 @@ from trainer.config import Data
 from trainer.errors import InputError
 from trainer.formats import Reading
 from trainer.formats import read_file
+from trainer.formats.conventions import Conventions
 
 resource.setrlimit(resource.RLIMIT_DATA, (3 << 29, 3 << 29))
 for path in map(Path, sys.argv[1:]):
     kind = "category_list" if "list" in path.name else "text"
     try:
-        print(sum(len(chunk.lines) for chunk in read_file(path, path.name, Reading(Data(), {"x": kind}), {})))
+        chunks = read_file(path, path.name, Reading(Data(), {"x": kind}), {}, Conventions(""))
+        print(sum(len(chunk.lines) for chunk in chunks))
     except InputError as error:
         print(error)
 print(next(line for line in open("/proc/self/status") if line.startswith("VmHWM")).split()[1])

@@ -152,8 +152,10 @@ def test_periods_and_intervals_in_parquet_are_read_by_a_process_that_did_not_wri
 import pathlib, sys
 from trainer.config import Data
 from trainer.formats import Reading, read_file
+from trainer.formats.conventions import Conventions
 for name in ("months", "days", "steps"):
-    print(*next(read_file(pathlib.Path(sys.argv[1]), "f.parquet", Reading(Data(), {}, time=(name,)), {})).time)
+    reading = Reading(Data(), {}, time=(name,))
+    print(*next(read_file(pathlib.Path(sys.argv[1]), "f.parquet", reading, {}, Conventions(""))).time)
 """
     read = subprocess.check_output([sys.executable, "-c", script, tmp_path / "f.parquet"], text=True).split()
     starts = [pd.Timestamp(day).timestamp() for day in ("2011-01-01", "2011-02-01", "2011-01-01", "2011-01-02")]

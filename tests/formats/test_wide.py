@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from tests.support import NO_SPLIT, write_job
-from tests.support.readers import gathered, read_source
+from tests.support.readers import gathered, read_alone, read_source
 from trainer import InputError
 from trainer.config import Data
-from trainer.formats import Reading, read_file, wide
+from trainer.formats import Reading, wide
 from trainer.recipes.convert import convert
 from trainer.recipes.preview import preview
 
@@ -18,7 +18,7 @@ from trainer.recipes.preview import preview
 def read(folder, text, shape, series=("id",), values=None, **data):
     (path := folder / "f.csv").write_text(text)
     reading = Reading(Data(wide=shape, **data), {"y": "number"} | (values or {}), series, ("t",), target="y")
-    return gathered(read_file(path, "f.csv", reading, {}), reading)
+    return gathered(read_alone(path, "f.csv", reading, {}), reading)
 
 
 def test_a_column_for_each_date(tmp_path):

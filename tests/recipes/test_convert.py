@@ -4,12 +4,11 @@ import math
 
 import pytest
 
-from tests.support.readers import gathered
+from tests.support.readers import gathered, read_alone
 from trainer import storage
 from trainer.config import Job
 from trainer.data.listing import list_files, reading_for
 from trainer.errors import InputError
-from trainer.formats import read_file
 from trainer.recipes.convert import convert
 from trainer.tensorflow_import import tf
 
@@ -38,7 +37,7 @@ def rows_of(job):
     reading, found = reading_for(job), []
     for file in list_files(job).files:
         with storage.fetched(file) as path:
-            rows = gathered(read_file(path, file.url, reading, {**file.folders, "_file": file.name}), reading)
+            rows = gathered(read_alone(path, file.url, reading, {**file.folders, "_file": file.name}), reading)
         found.append((rows.series, rows.time, rows.values))
     return found
 

@@ -9,13 +9,12 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
-from tests.support.readers import gathered
+from tests.support.readers import gathered, read_alone
 from tests.support.stores import fill
 from trainer import storage
 from trainer.config import Job
 from trainer.data.listing import Listing, list_files, reading_for
 from trainer.errors import InputError
-from trainer.formats import read_file
 from trainer.runs.run import Run
 
 NAMES = ["a b/%20é", "b", "c"]
@@ -45,7 +44,7 @@ def read(job):
     reading, found = reading_for(job), []
     for file in list_files(job).files:
         with storage.fetched(file) as path:
-            part = gathered(read_file(path, file.url, reading, file.folders), reading)
+            part = gathered(read_alone(path, file.url, reading, file.folders), reading)
         found += zip(part.series, *(part.values[name] for name in job.columns.features), strict=True)
     return sorted(found, key=str)
 

@@ -10,6 +10,7 @@ from tests.support import NO_SPLIT, write_job
 from trainer.config import Data
 from trainer.data.prepare import prepare
 from trainer.formats import ARROW_TYPES, BadRow, Chunk, Reading, read_file
+from trainer.formats.conventions import read_settled
 from trainer.formats.sources import write_source
 
 
@@ -45,11 +46,16 @@ def gathered(chunks: Iterable[Chunk], reading: Reading) -> Rows:
     return rows
 
 
+def read_alone(path: Path, url: str, reading: Reading, constants=None) -> list[Chunk]:
+    """The rows of a file that has no others to settle its spelling."""
+    return read_settled([url], lambda _, notes: list(read_file(path, url, reading, constants or {}, notes)))[0]
+
+
 def read_source(source, reading: Reading, inputs, target) -> list[Chunk]:
     """A Python source's rows, by way of the Parquet file that the Python API makes of it."""
     with tempfile.TemporaryDirectory() as folder:
         write_source(source, Path(folder, "source"), reading, inputs, target)
-        return list(read_file(Path(folder, "source"), "source.parquet", reading, {}))
+        return read_alone(Path(folder, "source"), "source.parquet", reading)
 
 
 def job_rows(folder: Path, texts: list[str], series=(), **data) -> list[tuple]:
@@ -74,7 +80,7 @@ def reading_of(values, series=(), time=(), recode=None, optional=(), **data) -> 
 
 def read_path(path: Path, values, constants=None, **settings) -> Rows:
     reading = reading_of(values, **settings)
-    return gathered(read_file(path, path.name, reading, constants or {}), reading)
+    return gathered(read_alone(path, path.name, reading, constants), reading)
 
 
 def read_text(folder: Path, text: str | bytes, values, name="f.csv", **settings) -> Rows:

@@ -16,7 +16,8 @@ from trainer.data.cache import Cache, Span, entry_name
 from trainer.data.partition.bad_rows import add_bad_rows
 from trainer.data.tables import Table, as_listed
 from trainer.errors import InputError
-from trainer.formats import ARROW_TYPES, read_file
+from trainer.formats import ARROW_TYPES, Chunk, read_file
+from trainer.formats.conventions import Conventions, read_settled
 
 _FORMAT = 3  # of an entry
 _SHOWN = 5
@@ -127,12 +128,17 @@ def _load(job: Job, table: Table, cache: Cache) -> _Loaded:
 def _read(job: Job, table: Table) -> pa.RecordBatch:
     """Read a table into one row for each key, sorted by key. Refuse two different rows for one key."""
     reading, chunks, urls = table.reading(job), [], []
-    for file in table.files:
+
+    def read(index: int, conventions: Conventions) -> list[Chunk]:
+        file = table.files[index]
         with as_listed(file) as path:
-            for chunk in read_file(path, file.url, reading, file.folders):
-                add_bad_rows([], file.url, chunk, 0)
-                chunks.append(chunk)
-                urls.append(file.url)
+            return list(read_file(path, file.url, reading, file.folders, conventions))
+
+    for file, own in zip(table.files, read_settled([each.url for each in table.files], read), strict=True):
+        for chunk in own:
+            add_bad_rows([], file.url, chunk, 0)
+            chunks.append(chunk)
+            urls.append(file.url)
     series = pa.chunked_array([chunk.series for chunk in chunks], pa.string()).combine_chunks()
     columns = {
         name: pa.chunked_array([chunk.values[name] for chunk in chunks], ARROW_TYPES[kind]).combine_chunks()

@@ -4,8 +4,8 @@ Each file is read alone, with a guess where it is in doubt, and its evidence is 
 the evidence of all files at every run, so a stored guess is checked again whenever a file comes or goes.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import TypedDict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import TypedDict, TypeVar
 
 from trainer.errors import InputError
 from trainer.formats import clues, tallies
@@ -16,6 +16,7 @@ REPEATED_HOUR = "repeated hour"  # of a changed clock; the order of a file's row
 _IS_TOTAL = "total: "  # begins the question whether a label marks totals
 
 Answers = Mapping[str, str]
+T = TypeVar("T")
 
 
 class Doubt(TypedDict):
@@ -45,14 +46,12 @@ class Evidence(TypedDict):
 class Conventions:
     """Conventions gathers one file's evidence as it is read, and supplies the answers that the file lacks.
 
-    `answers` come from the job's other files. If it is None, the file stands alone and must settle its own doubts.
+    `answers` come from `settle`, for a second reading.
     """
 
     def __init__(self, url: str, answers: Answers | None = None) -> None:
-        self._url, self._answers = url, answers
-        self.stands_alone = answers is None
+        self._url, self._answers = url, answers or {}
         self.evidence = pooled([])
-        self.survey: Callable[[], Evidence] = lambda: pooled([])  # set by the Typist; surveys the whole file
 
     def of(self, url: str) -> "Conventions":
         """Return the conventions of another file, with the same answers."""
@@ -82,9 +81,6 @@ class Conventions:
 
     def assume(self, question: str, guess: str, refusal: InputError) -> str:
         """Return the answer to read with where the rows show none: that of all files if known, or else the guess."""
-        if self._answers is None:
-            whole = self.survey()
-            self._answers = _answers(whole, [whole])
         taken = self._answers.get(question, guess)
         self.expect(question, taken, refusal)
         return taken
@@ -92,7 +88,7 @@ class Conventions:
     def totals_among(self, found: Mapping[str, Tally]) -> set[str]:
         """Record these tallies, and return their labels that mark totals: by all files if known, or else so far."""
         sofar = self.evidence["tallies"] = tallies.merged([self.evidence["tallies"], found])
-        guessed, answers = tallies.totals_among(sofar), self._answers or {}
+        guessed, answers = tallies.totals_among(sofar), self._answers
         totals = {
             label for label in found if answers.get(_IS_TOTAL + label, "yes" if label in guessed else "") == "yes"
         }
@@ -102,8 +98,6 @@ class Conventions:
 
     def omit(self, kind: str, example: str, count: int = 1) -> None:
         """Record that something is left out. `kind` is a plural, such as `rows of totals`."""
-        if self.stands_alone and kind not in self.evidence["omitted"]:
-            log.warning(f"Left out {kind}, such as {example} in {self._url}.")
         omission = self.evidence["omitted"].setdefault(kind, {"example": f"{example} in {self._url}", "count": 0})
         omission["count"] += count
 
@@ -143,6 +137,20 @@ def settle(evidence: Evidence, totals: Collection[str], *pools: Evidence) -> dic
         answers[_IS_TOTAL + label] = "yes" if label in totals else "no"
         misread |= tally["left_out"] != (max(tally["rows"], 1) if label in totals else 0)
     return answers if misread else {}
+
+
+def read_settled(urls: Sequence[str], read: Callable[[int, Conventions], T]) -> list[T]:
+    """Return what `read` makes of each file, given its index. A file whose guess the others refute is read again."""
+    conventions = [Conventions(url) for url in urls]
+    results = [read(index, each) for index, each in enumerate(conventions)]
+    overall = pooled(each.evidence for each in conventions)
+    totals = tallies.totals_among(overall["tallies"])
+    for index, url in enumerate(urls):
+        if answers := settle(conventions[index].evidence, totals, overall):
+            conventions[index] = Conventions(url, answers)
+            results[index] = read(index, conventions[index])
+    log_omissions(each.evidence for each in conventions)
+    return results
 
 
 def log_omissions(evidence: Iterable[Evidence]) -> None:

@@ -56,14 +56,14 @@ def open_table(path: Content, url: str, data: Data, wanted: Collection[str], nee
 
 
 def read_file(
-    path: Content, url: str, reading: Reading, constants: Constants, conventions: Conventions | None = None
+    path: Content, url: str, reading: Reading, constants: Constants, conventions: Conventions
 ) -> Iterator[Chunk]:
     """Return the file's rows as typed chunks. `path` is a local copy of `url`, or its bytes."""
     return (chunk for chunk, _ in read_with_cells(path, url, reading, constants, conventions))
 
 
 def read_with_cells(
-    path: Content, url: str, reading: Reading, constants: Constants, conventions: Conventions | None = None
+    path: Content, url: str, reading: Reading, constants: Constants, conventions: Conventions
 ) -> Iterator[tuple[Chunk, Cells]]:
     """Return each chunk together with the cells that it was made from, which include its bad rows."""
     return read_table(partial(open_table, path, url, reading.data), url, reading, [constants], conventions)
@@ -76,7 +76,7 @@ def header_names(reading: Reading, constants: Constants) -> tuple[list[str], lis
 
 
 def read_table(
-    opener: Opener, url: str, reading: Reading, constants: Sequence[Constants], conventions: Conventions | None
+    opener: Opener, url: str, reading: Reading, constants: Sequence[Constants], conventions: Conventions
 ) -> Iterator[tuple[Chunk, Cells]]:
     """Yield each typed chunk of the table that `opener` opens, with its cells.
 
@@ -91,10 +91,8 @@ def read_table(
     }
     numbers = reading.numbers - {*reading.series, *reading.time, *reading.recode, *reading.meters}
 
-    conventions = conventions or Conventions(url)
-
     def runs(numbers: Collection[str] = (), found_so_far: Conventions | None = None) -> Iterator[Cells]:
-        notes = found_so_far or Conventions(url, {})  # A second look at the file must not count anything again.
+        notes = found_so_far or Conventions(url)  # A second look at the file must not count anything again.
         table = opener(*header_names(reading, constants[0]))
         if not table.names:
             return

@@ -51,7 +51,7 @@ def _times(texts: dict[int, str], data: Data, where: str) -> dict[int, str]:
         return {}
     places = list(texts)
     cells = Cells(np.ones(len(texts), np.int64), {"header": pa.array(texts.values(), pa.string())})
-    typist = Typist(where, Reading(data, {}, time=("header",)), lambda: iter([cells]), Conventions(where, {}))
+    typist = Typist(where, Reading(data, {}, time=("header",)), lambda: iter([cells]), Conventions(where))
     return {places[row]: texts[places[row]] for row in np.flatnonzero(~typist.chunk(cells).left_out)}
 
 

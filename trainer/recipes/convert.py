@@ -3,21 +3,26 @@
 import tempfile
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 from trainer import storage
 from trainer.config import Job
 from trainer.data.destinations import check_not_read
 from trainer.data.listing import Listing, list_files
-from trainer.data.partition.bad_rows import BadRows, add_bad_rows, report_bad_rows
+from trainer.data.partition.bad_rows import BadRows, add_bad_rows, check_bad_rows, report_bad_rows
 from trainer.data.tables import data_reading
 from trainer.errors import InputError
 from trainer.formats import Reading
-from trainer.formats.conventions import Conventions, Evidence, log_omissions, pooled, settle
+from trainer.formats.conventions import Conventions, read_settled
 from trainer.formats.files import read_with_cells
-from trainer.formats.tallies import totals_among
 from trainer.monitoring import log
 from trainer.storage import DataFile
 from trainer.storage.entries import tidy
+
+
+class _Written(NamedTuple):
+    rows: int
+    faulty: list[BadRows]  # the file, if it has bad rows
 
 
 def convert(job: Job, to: str) -> dict[str, int]:
@@ -26,32 +31,26 @@ def convert(job: Job, to: str) -> dict[str, int]:
     reading = data_reading(job, listing)
     shards = _shards(listing, to)
     check_not_read(job, list(shards))
-    faulty: list[BadRows] = []
-    evidence: dict[str, Evidence] = {}
-    rows: dict[str, int] = {}
+    urls, files = list(shards), list(shards.values())
     with tempfile.TemporaryDirectory(prefix="shardfit-convert-") as folder:
-        scratch = Path(folder, "shard.tfrecord")
-        for url, file in shards.items():
-            conventions = Conventions(file.url, {})
-            rows[url] = _write(file, reading, conventions, scratch, faulty)
-            evidence[url] = conventions.evidence
-            if not evidence[url]["doubts"]:  # otherwise it waits until the other files settle its spelling
-                _store(scratch, url)
-        overall = pooled(evidence.values())
-        totals = totals_among(overall["tallies"])
-        for url, file in shards.items():
-            answers = settle(evidence[url], totals, overall)
-            if answers or evidence[url]["doubts"]:
-                conventions = Conventions(file.url, answers)
-                rows[url] = _write(file, reading, conventions, scratch, [])
-                evidence[url] = conventions.evidence
-                _store(scratch, url)
-    log_omissions(evidence.values())
+
+        def write(index: int, conventions: Conventions) -> _Written:
+            shard = Path(folder, str(index))
+            written = _write(files[index], reading, conventions, shard)
+            if not conventions.evidence["doubts"]:  # Otherwise it waits until the other files settle its spelling.
+                _store(shard, urls[index])
+            return written
+
+        written = read_settled([file.url for file in files], write)
+        faulty = [file for each in written for file in each.faulty]
+        bad_rows = check_bad_rows(faulty, job.data.max_bad_rows, any_read=True)
+        for shard in list(Path(folder).iterdir()):
+            _store(shard, urls[int(shard.name)])
     report_bad_rows(faulty)
     others = [entry.url for entry in storage.list_under(to) if entry.url.endswith(".tfrecord")]
     if stale := [url for url in others if url not in shards]:
         log.warning(f"{to} also holds {len(stale):,} shards that this job did not write, such as {stale[0]}.")
-    return {"files": len(shards), "rows": sum(rows.values()), "bad_rows": sum(file["count"] for file in faulty)}
+    return {"files": len(shards), "rows": sum(each.rows for each in written), "bad_rows": bad_rows}
 
 
 def _shards(listing: Listing, to: str) -> dict[str, DataFile]:
@@ -70,10 +69,11 @@ def _shards(listing: Listing, to: str) -> dict[str, DataFile]:
 
 
 def _store(shard: Path, url: str) -> None:
-    """Upload a shard. It replaces only one with the same features, which is what an earlier conversion leaves."""
+    """Move a shard to its URL. It replaces only one with the same features, as an earlier conversion leaves."""
     if (stored := storage.stat(url)) and stored.size and _features(url) != _features(str(shard)):
         raise InputError(f"{url} exists, and this job did not write it. Delete it, or choose another --to.")
     storage.upload(shard, url)
+    shard.unlink()
 
 
 def _features(url: str) -> set[str] | None:
@@ -89,16 +89,16 @@ def _features(url: str) -> set[str] | None:
         return None
 
 
-def _write(file: DataFile, reading: Reading, conventions: Conventions, shard: Path, faulty: list[BadRows]) -> int:
-    """Write one file's shard, and return its number of rows. Add the file to `faulty` if it has bad rows."""
+def _write(file: DataFile, reading: Reading, conventions: Conventions, shard: Path) -> _Written:
+    """Write one file's shard."""
     from trainer.formats.examples import serialised, stored_columns
     from trainer.tensorflow_import import tf
 
-    rows, constants = 0, {**file.folders, "_file": file.name}
+    rows, faulty, constants = 0, list[BadRows](), {**file.folders, "_file": file.name}
     with storage.fetched(file) as path, tf.io.TFRecordWriter(str(shard)) as writer:
         for chunk, cells in read_with_cells(path, file.url, reading, constants, conventions):
             add_bad_rows(faulty, file.url, chunk, reading.data.max_bad_rows)
             for message in serialised(stored_columns(chunk, cells, reading)):
                 writer.write(message)
             rows += len(chunk.lines)
-    return rows
+    return _Written(rows, faulty)

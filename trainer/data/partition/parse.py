@@ -21,7 +21,7 @@ from trainer.data.partition.units import Unit
 from trainer.data.tables import as_listed
 from trainer.errors import InputError
 from trainer.formats import Chunk, Reading, read_file
-from trainer.formats.conventions import Conventions, Evidence, alike_throughout, log_omissions, pooled, settle
+from trainer.formats.conventions import Answers, Conventions, Evidence, alike_throughout, log_omissions, pooled, settle
 from trainer.formats.csv.records import OpenQuoteError
 from trainer.formats.files import Constants, is_csv
 from trainer.formats.joined import SmallFile, read_files
@@ -34,8 +34,6 @@ _NOT_PARSED_BY = {"files", "static", "join", "ready_marker", "max_bad_rows", "du
 _NOT_PARSED_BY |= {"outliers"}
 _ONLY_CHECKED = {"optional", "defaulted"}
 _FETCHES = 16  # how many of a group's files are fetched from a bucket at once
-
-Answers = Mapping[str, str]
 
 
 class Stored(Contents, units.Members):

@@ -91,7 +91,7 @@ class LocalTimes:
             again = flags[edges]
         self._conventions.add_clues(HOUR_NAMES, np.where(first < second, BY_START, BY_END)[edges[again]].tolist())
         named = clues.answer(HOUR_NAMES, self._conventions.evidence["clues"]) or BY_START
-        if named == BY_START and not self._conventions.stands_alone:  # a later run of rows, or another file, may tell
+        if named == BY_START:  # a later run of rows, or another file, may tell
             doubt = faults.refuse(self._column, int(edges[0]), "the clocks repeat this hour; add the UTC offset")
             named = self._conventions.assume(HOUR_NAMES, named, doubt)
         if named == BY_END:

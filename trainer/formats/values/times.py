@@ -62,7 +62,7 @@ class Times:
         names: Sequence[str],
         data: Data,
         everywhere: Callable[[], Iterator[Sequence[pa.Array]]],
-        conventions: Conventions | None = None,
+        conventions: Conventions,
     ) -> None:
         time_format = data.time_format
         if time_format and time_format not in _NUMBER_FORMATS and "%" not in time_format:
@@ -78,7 +78,7 @@ class Times:
         self._everywhere = everywhere
         order = re.match(r"%-?([dm])[-/.]%-?[dm][-/.]%[yY]", time_format or "")
         self._day_first = order[1] == "d" if order else None
-        self._conventions = conventions or Conventions("")
+        self._conventions = conventions
         self._zone = Zone.named(data.timezone)
         self._local = LocalTimes(self._zone, self._name, self._conventions) if data.timezone else None
         self._order_assumed = False

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from trainer.errors import InputError
 from trainer.formats import clues
 from trainer.formats.cells import Cells, Faults, Integers, Mask, mask, matching, shown
-from trainer.formats.conventions import Conventions, Evidence
+from trainer.formats.conventions import Conventions
 from trainer.formats.reading import ARROW_TYPES, SEPARATOR, Chunk, Reading
 from trainer.formats.values import lists, numbers
 from trainer.formats.values.numbers import NumberColumn
@@ -27,13 +27,12 @@ class Typist:
     """
 
     def __init__(
-        self, url: str, reading: Reading, again: Callable[[], Iterator[Cells]], conventions: Conventions | None = None
+        self, url: str, reading: Reading, again: Callable[[], Iterator[Cells]], conventions: Conventions
     ) -> None:
         self._url = url
         self._reading = reading
         self._again = again
-        self._conventions = conventions or Conventions(url)
-        self._conventions.survey = functools.partial(_survey, url, reading, again)
+        self._conventions = conventions
         self._delimiter: str | None = None
         self._mark: str | None = reading.data.decimal
         self._searched = False
@@ -283,15 +282,6 @@ def _time_columns(reading: Reading, names: Sequence[str], cells: Cells, faults: 
         is_moment = pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
         columns.append(column if is_moment and not reading.recode.get(name) else _words(reading, name, column))
     return columns
-
-
-def _survey(url: str, reading: Reading, runs: Callable[[], Iterator[Cells]]) -> Evidence:
-    """Read a whole file only to gather its evidence, for a file that has no others to settle its doubts."""
-    conventions = Conventions(url, {})
-    typist = Typist(url, reading, runs, conventions)
-    for cells in runs():
-        typist.chunk(cells)
-    return conventions.evidence
 
 
 def _in_doubt(columns: list[NumberColumn]) -> bool:
