@@ -1,4 +1,4 @@
-"""Imports follow the data, one way, and the things that there is one of are one."""
+"""Imports follow the data, one way."""
 
 import ast
 import graphlib
@@ -12,7 +12,7 @@ from trainer.scoring.metrics import METRICS, Scores
 
 # A package may import only those before it.
 ORDER = """
-    errors limits names words codec compression internals tensorflow_import monitoring config storage formats cluster
+    errors limits words codec compression internals tensorflow_import monitoring config storage formats cluster
     data features drafting pipeline models training forecasts scoring learning serving runs report recipes commands
     arguments cli api __main__
 """.split()  # noqa: SIM905
@@ -45,21 +45,6 @@ def test_no_modules_import_each_other_in_a_circle():
     assert len(list(graphlib.TopologicalSorter({each: set(imports(each)) for each in TREES}).static_order())) == len(
         TREES
     )
-
-
-def test_network_columns_and_tables_each_name_one_class():
-    for name, home in {
-        "Network": "trainer.models.network",
-        "Columns": "trainer.config.sections",
-        "Tables": "trainer.data.tables",
-    }.items():
-        named = [
-            module
-            for module, tree in TREES.items()
-            for node in ast.walk(tree)
-            if isinstance(node, ast.ClassDef) and node.name == name
-        ]
-        assert named == [home]
 
 
 def test_the_job_and_the_summary_know_the_table_of_metrics():

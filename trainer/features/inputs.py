@@ -1,11 +1,12 @@
 """This is the one description of a model's inputs. The pipeline, the models and the export all go by it."""
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from trainer.config import Job
 from trainer.data.examples import GROUPS, INPUT_GROUPS, Group, Reach, columns_of, reach_of
 from trainer.features import calendar
-from trainer.names import safe_names
 
 
 @dataclass(frozen=True)
@@ -88,3 +89,22 @@ def target_field(job: Job) -> Field:
 def _coded(field: Field) -> Field:
     """Return the field with integer codes in place of any text."""
     return replace(field, dtype="int32") if field.dtype == "string" else field
+
+
+def safe_names(names: Iterable[str], reserved: Iterable[str] = ()) -> dict[str, str]:
+    """Map each name to an ASCII identifier that is unique, ignoring case, and not `reserved`.
+
+    A name that is such an identifier already is kept.
+    """
+    names, taken = list(dict.fromkeys(names)), {name.lower() for name in reserved}
+    plain = {name: re.sub(r"\W+", "_", name, flags=re.ASCII).strip("_") for name in names}
+    safe = {}
+    for name in sorted(names, key=lambda name: plain[name] != name):
+        base = candidate = plain[name] if plain[name][:1].isalpha() else f"column_{plain[name]}".rstrip("_")
+        count = 1
+        while candidate.lower() in taken:
+            count += 1
+            candidate = f"{base}_{count}"
+        taken.add(candidate.lower())
+        safe[name] = candidate
+    return {name: safe[name] for name in names}

@@ -15,16 +15,18 @@ from typing import Literal, NoReturn
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from trainer import storage
 from trainer.config.times import DAY, MILLION
+from trainer.data.groups import SERIES_LEVEL
 from trainer.data.tables import show_id
 from trainer.data.timeline import Step
 from trainer.errors import AccessError, InputError, RetryableError
-from trainer.forecasts.table import ByRole
+from trainer.forecasts.table import ByRole, ids_in, places, rows_at
 from trainer.monitoring import log
-from trainer.runs import archive_file, replacing
-from trainer.runs.archive_file import Issue
+from trainer.runs import archive_file
+from trainer.runs.archive_file import BASELINE, VERSION, Issue
 from trainer.storage import layout
 
 _ATTEMPTS = 20
@@ -32,6 +34,7 @@ _OTHER_FORM = "has earlier steps, whose columns or horizon differ from this one'
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 Outcome = Literal["stored", "unchanged", "replaced", "superseded"]
+_ROUNDING = 1e-5  # Other batches or processors change a forecast by less than this share of its usual size.
 
 
 @dataclass(frozen=True)
@@ -115,15 +118,15 @@ class Archive:
             found, ours = storage.read_versioned(url), columns
             if found:
                 footer, theirs = archive_file.loads(found[0], url)
-                earlier, lacking = footer.issue, replacing.series_only_in(theirs, columns)
+                earlier, lacking = footer.issue, _series_only_in(theirs, columns)
                 if simulates:
-                    ours = replacing.with_earlier_steps(columns, theirs) or _refuse(url, _OTHER_FORM)
+                    ours = _with_earlier_steps(columns, theirs) or _refuse(url, _OTHER_FORM)
                 # Equal inputs settle it first, since another kind of device may round far more coarsely.
                 if (issue.made_from and issue.made_from == earlier.made_from) or (
-                    not len(lacking) and replacing.say_the_same(ours, theirs)
+                    not len(lacking) and _say_the_same(ours, theirs)
                 ):
                     return "unchanged", earlier, theirs
-                is_fuller = not len(lacking) and len(replacing.series_only_in(columns, theirs))
+                is_fuller = not len(lacking) and len(_series_only_in(columns, theirs))
                 if earlier.started > issue.started and not is_fuller:
                     self._set_aside("replaced", name, archive_file.dumps(issue, [columns]))
                     return "superseded", earlier, theirs
@@ -188,3 +191,46 @@ def _refuse(url: str, why: str) -> NoReturn:
         f"No forecast is issued, since the one that is stored for this origin {why}. "
         f"To issue this one in its place, first move {url} out of the archive."
     )
+
+
+def _say_the_same(ours: ByRole, theirs: ByRole) -> bool:
+    """Return whether two forecasts say the same, whichever versions made them."""
+
+    def equal(one: pa.Array, other: pa.Array) -> bool:
+        if len(one) != len(other) or not (pa.types.is_floating(one.type) and one.type == other.type):
+            return bool(one.equals(other))
+        values, others = (each.to_numpy(zero_copy_only=False) for each in (one, other))
+        usual = np.median(np.nan_to_num(np.abs(values)))
+        return bool(np.allclose(values, others, _ROUNDING, _ROUNDING * usual, equal_nan=True))
+
+    compared = [role for role in ours if role[0] not in (VERSION, BASELINE)]
+    return ours.keys() == theirs.keys() and all(equal(ours[role], theirs[role]) for role in compared)
+
+
+def _series_only_in(columns: ByRole, other: ByRole) -> pa.Array:
+    """Return the series that the first forecast has, and the other lacks."""
+    ours, theirs = (ids_in(rows_at(each, SERIES_LEVEL)).unique() for each in (columns, other))
+    return ours.filter(places(ours, theirs) < 0)
+
+
+def _with_earlier_steps(ours: ByRole, theirs: ByRole) -> ByRole | None:
+    """Return a simulation together with the stored rows that it lacks, or None if those have another form.
+
+    A simulation begins after each series' last known target, so it grows shorter as actual values arrive.
+    """
+
+    def keys(columns: ByRole) -> pa.Table:
+        return pa.table({"series": ids_in(columns), "time": columns["time",], "step": columns["step",]})
+
+    def form(columns: ByRole) -> object:
+        return {role: column.type for role, column in columns.items()}, pc.max(columns["step",])
+
+    numbered = keys(theirs).append_column("row", pa.array(np.arange(len(theirs["step",]))))
+    gone = numbered.join(keys(ours), ["series", "time", "step"], join_type="left anti")["row"].combine_chunks()
+    if not len(gone):
+        return ours
+    if form(ours) != form(theirs):
+        return None
+    both = {role: pa.concat_arrays([theirs[role].take(gone), column]) for role, column in ours.items()}
+    order = pc.sort_indices(keys(both), [(name, "ascending") for name in ("series", "time", "step")])
+    return {role: column.take(order) for role, column in both.items()}

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from trainer.config import Job
-from trainer.features.inputs import Field, given_fields
-from trainer.names import safe_names
+from trainer.features.inputs import Field, given_fields, safe_names
 
 DESCRIPTION = "assets.extra/shardfit.json"
 BOUNDS = ":bounds"  # No target's output has such a name.

@@ -13,8 +13,7 @@ from typing import Any
 
 from trainer.errors import InputError
 from trainer.storage.entries import DamagedJsonError, Entry, NotFoundError, Store, is_remote, join, tidy
-from trainer.storage.local import LocalStore, explained, replacing
-from trainer.storage.staging import staged
+from trainer.storage.local import LocalStore, explained, replacing, staged
 
 _TRANSFERS = 8  # Files that are transferred at once, to hide a bucket's delay.
 

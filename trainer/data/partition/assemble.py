@@ -14,7 +14,7 @@ from trainer.config import Job
 from trainer.config.times import DAY, HOUR
 from trainer.data import hashing
 from trainer.data.file_order import why_unordered
-from trainer.data.partition import availability, sketch
+from trainer.data.partition import masking, sketch
 from trainer.data.partition.arrivals import ROWS
 from trainer.data.partition.bounds import CLIPPED, clip, numbers_in
 from trainer.data.partition.changes import Changes, Join
@@ -139,7 +139,7 @@ class Assembler:
         own = times >= partition.start
         rows, clipped = self._clipped(rows, own, changes)
         if name := self.job.columns.available:
-            availability.refuse_other_values(self.job, name, rows, partial(self._place_of_value, rows, name))
+            masking.refuse_other_values(self.job, name, rows, partial(self._place_of_value, rows, name))
         changes["added"] = int((own & (files < 0)).sum())
         breaks = series_starts(self.job, rows)
         internal: dict[str, Any] = {"series": rows["series"], "key": keys, "time": times, "own": own, "file": files}
@@ -157,7 +157,7 @@ class Assembler:
         values, changes["carried"], changes["defaults"] = filled(
             self.job, self.step, self.reading.values, rows, breaks, own, self.last_target
         )
-        values |= availability.unknown_targets(self.job, values, own, changes)
+        values |= masking.unknown_targets(self.job, values, own, changes)
         return pa.record_batch(internal | clipped | values)
 
     def deduplicated(self, partition: Partition, changes: Changes, rows: pa.RecordBatch) -> pa.RecordBatch:

@@ -1,6 +1,6 @@
-"""Values that cannot be trusted are made unknown here: a log's steps that have not arrived, and wild cells."""
+"""Values that cannot be trusted are made unknown here: a log's absent steps, wild cells, and what could not sell."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,8 +13,9 @@ from trainer.data.findings import Span
 from trainer.data.partition import arrivals, wild
 from trainer.data.partition.changes import Changes
 from trainer.data.partition.layout import Partition
-from trainer.data.partition.pieces import VALUE, with_columns
+from trainer.data.partition.pieces import TARGET, VALUE, with_columns
 from trainer.data.timeline import LATEST, Step
+from trainer.errors import InputError
 
 Place = Callable[[str, int], str]  # gives the file and line of a column's value in a row
 
@@ -139,3 +140,28 @@ class Masker:
         masked = wild.Masked(count=len(owned), newest=newest, at_newest_time=at_newest)
         changes["wild"] = wild.merged([changes["wild"], masked])
         return with_columns(rows, {VALUE + name: values, wild.WILD + name: aside})
+
+
+def refuse_other_values(job: Job, name: str, rows: pa.RecordBatch, place: Callable[[int], str]) -> None:
+    """Refuse a value that is neither 0 nor 1. The mean of an aggregated step may lie between them."""
+    values = rows[VALUE + name].to_numpy()
+    is_odd = (values < 0) | (values > 1)
+    if not job.data.aggregate:
+        is_odd |= (values > 0) & (values < 1)
+    if is_odd.any():
+        row = int(np.argmax(is_odd))
+        raise InputError(
+            f"{place(row)}: the column {name!r} holds {values[row]:g}, and columns.available takes only 0, 1 and empty "
+            "cells. Correct it, or map it to one of them with columns.recode."
+        )
+
+
+def unknown_targets(job: Job, values: Mapping[str, pa.Array], own: Array, changes: Changes) -> dict[str, Array]:
+    """Return the targets' columns without the values that could not sell, and count the `own` rows that had one."""
+    if not job.columns.available:
+        return {}
+    unavailable = values[VALUE + job.columns.available].to_numpy() == 0
+    names = [prefix + name for name in job.columns.target for prefix in (TARGET, VALUE) if prefix + name in values]
+    had_target = np.any([~np.isnan(values[TARGET + name].to_numpy()) for name in job.columns.target], 0)
+    changes["unavailable"] = int((own & unavailable & had_target).sum())
+    return {name: np.where(unavailable, np.float32("nan"), values[name].to_numpy()) for name in names}
