@@ -2,6 +2,8 @@
 
 import random
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -12,6 +14,19 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from tests.support import ROOT
 from trainer import internals
 from trainer.tensorflow_import import keras, tf
+
+
+def test_tensorflow_is_imported_without_keras_which_can_follow():
+    script = """
+import sys
+from trainer.tensorflow_import import tf
+import trainer.recipes.issue, trainer.runs.forecasting
+assert "keras" not in sys.modules
+from tensorflow.keras.optimizers import Adam
+from trainer.tensorflow_import import keras
+assert Adam is keras.optimizers.Adam is tf.keras.optimizers.Adam
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_layers_are_found_within_a_layer():
