@@ -25,7 +25,7 @@ from trainer.data.prepare import Prepared, prepare
 from trainer.data.statistics import Statistics
 from trainer.models.predictor import Predictor
 from trainer.recipes.predict import predict
-from trainer.runs.oddities import Watched
+from trainer.runs.oddities import WatchedModel
 from trainer.runs.run import Run
 from trainer.runs.trained import Trained
 from trainer.scoring import scales, scorer
@@ -126,7 +126,7 @@ def test_shards_forecast_alike(trained, many_shards, tmp_path, caplog, part, sam
 @pytest.mark.parametrize("kept", [1, 1000])
 def test_shards_score_alike_whether_or_not_their_series_are_kept(trained, many_shards, kept):
     job = trained[0].changed({"split.max_examples": None})
-    model = Watched(Trained.load(Run(job.output, "0")))
+    model = WatchedModel(Trained.load(Run(job.output, "0")))
 
     def scores():
         return evaluate(prepare(job), model, "test").summaries()

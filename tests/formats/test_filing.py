@@ -249,8 +249,8 @@ def test_copies_of_a_row_are_held_a_few_at_a_time_and_keep_their_order(tmp_path,
     job = write_job(tmp_path / "whole", files, **table)
     expected = rows_of(prepare(job))
 
-    sizes, ordered = [], Assembler._ordered
-    monkeypatch.setattr(Assembler, "_ordered", lambda self, rows: sizes.append(len(rows)) or ordered(self, rows))
+    sizes, ordered = [], Assembler._order
+    monkeypatch.setattr(Assembler, "_order", lambda self, rows: sizes.append(len(rows)) or ordered(self, rows))
     monkeypatch.setattr(layout, "PARTITION_ROWS", 1000)
     monkeypatch.setattr(layout, "BLOCK_ROWS", 500)
     monkeypatch.setattr(routing, "_BUFFER_BYTES", 1)

@@ -11,7 +11,7 @@ from tests.support import tiny_chronos
 from trainer import storage
 from trainer.errors import InputError
 from trainer.recipes.predict import predict
-from trainer.runs import publish, registry
+from trainer.runs import registry, storing
 from trainer.runs.history import prune
 from trainer.serving import stored
 
@@ -19,7 +19,7 @@ from trainer.serving import stored
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
     """An output with the runs `a` and `b`, the first of them in service, and the files as they were exported."""
-    folder, exported, export = tmp_path_factory.mktemp("disk"), {}, publish.export
+    folder, exported, export = tmp_path_factory.mktemp("disk"), {}, storing.export
 
     def recording(predictor, path):
         pretrained = export(predictor, path)
@@ -28,7 +28,7 @@ def trained(tmp_path_factory):
 
     job = tiny_chronos.untuned_job(folder)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(publish, "export", recording)
+        patch.setattr(storing, "export", recording)
         trainer.train(job, run_id="a")
     shutil.copytree(folder / "output/runs/a", folder / "output/runs/b")
     summary = folder / "output/runs/b/summary.json"

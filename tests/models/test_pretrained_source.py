@@ -35,7 +35,7 @@ def job_of(folder, source, **sections):
 def fetched(job):
     cache = Cache(job)
     source = fetch(job, cache, Team())
-    return source.origin, hashlib.sha256(source.path.read_bytes()).hexdigest()
+    return source.provenance, hashlib.sha256(source.path.read_bytes()).hexdigest()
 
 
 @pytest.fixture

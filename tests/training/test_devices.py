@@ -19,7 +19,7 @@ from tests.support import assert_close, log_lines, shardfit, stations, tiny_chro
 from trainer.cluster.team import Team
 from trainer.models import build
 from trainer.models.pretrained import model as pretrained
-from trainer.runs import publish
+from trainer.runs import storing
 from trainer.tensorflow_import import tf
 from trainer.training import devices
 
@@ -90,7 +90,7 @@ def constants(folder):
 @pytest.mark.slow
 def test_chronos_exported_on_a_gpu_cuts_its_batches_for_a_cpu(tmp_path, monkeypatch):
     job = tiny_chronos.untuned_job(tmp_path)
-    export = publish.export
+    export = storing.export
 
     def on_a_gpu(predictor, folder):
         with monkeypatch.context() as patch:
@@ -100,7 +100,7 @@ def test_chronos_exported_on_a_gpu_cuts_its_batches_for_a_cpu(tmp_path, monkeypa
             assert any(getattr(layer, "for_gpu", False) for layer in network.model.layers)
             return export(replace(predictor, members=[replace(member, network=network)]), folder)
 
-    monkeypatch.setattr(publish, "export", on_a_gpu)
+    monkeypatch.setattr(storing, "export", on_a_gpu)
     trainer.train(job)
     budgets = {pretrained._CPU_TOKENS, pretrained._GPU_TOKENS}
     assert constants(tmp_path / "output/models/1") & budgets == {pretrained._CPU_TOKENS}

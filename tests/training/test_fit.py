@@ -18,7 +18,7 @@ from trainer.errors import AccessError, out_of_resources
 from trainer.pipeline.datasets import on_devices
 from trainer.pipeline.gather import choosing, in_sample, sample_of, scan, scan_part
 from trainer.pipeline.views import SERIES, RawView
-from trainer.runs import publish
+from trainer.runs import storing
 from trainer.runs.own_code import own_code_digest
 from trainer.training.checkpoints import Checkpoint, Checkpoints
 
@@ -59,7 +59,7 @@ def lost(*_):
 
 def stopped_before_export(monkeypatch, place, **changes):
     with monkeypatch.context() as patch, pytest.raises(RetryableError):
-        patch.setattr(publish, "store", lost)
+        patch.setattr(storing, "store_twin", lost)
         train(place, "r", **changes)
     return Checkpoints(str(place / "output/runs/r/checkpoints"))
 
@@ -127,7 +127,7 @@ def test_a_checkpoint_that_cannot_be_read_is_not_taken_for_damaged(place, monkey
 
 
 def test_steps_per_epoch_only_moves_the_validations(place, monkeypatch):
-    monkeypatch.setattr(publish, "store_model", lambda *_: None)
+    monkeypatch.setattr(storing, "store_model", lambda *_: None)
     alike = {"split": {"validation": 0, "test": "10d"}, "promotion": {"floor": 0.0}}
     whole = train(place, "whole", **alike, train={"epochs": 2, "batch_size": 44})  # 6 steps each
     cut = train(place, "cut", **alike, train={"epochs": 3, "batch_size": 44, "steps_per_epoch": 4})
@@ -162,7 +162,7 @@ def test_all_batches_of_a_scan_but_the_last_have_one_size(place, size):
 
 def test_lazy_adam_changes_only_the_rows_that_a_step_uses(tmp_path, monkeypatch):
     """Row by row it is Adam, so they agree after one step, and then part where Adam's momentum goes on."""
-    monkeypatch.setattr(publish, "store_model", lambda *_: None)
+    monkeypatch.setattr(storing, "store_model", lambda *_: None)
     deliver(tmp_path, "a.csv", rows(0, 200).assign(shop=[f"s{each // 2:03}" for each in range(600)]))
     settings = {"window": None, "columns": {"features": ["rain", "shop"], "types": {"shop": "category"}}}
     settings |= {"split": {"validation": 0, "test": 0.1}, "promotion": {"floor": 0.0}}

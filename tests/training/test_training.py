@@ -11,7 +11,7 @@ import trainer
 from tests.support import NO_SPLIT, losses, plain_models, shardfit, write_job
 from trainer import InputError, RetryableError, storage
 from trainer.cluster import signals
-from trainer.runs import publish
+from trainer.runs import storing
 from trainer.runs.gate import Gate
 from trainer.tensorflow_import import keras, tf
 from trainer.training import checkpoints
@@ -39,7 +39,7 @@ QUICK = WINDOWS | {
 @pytest.fixture
 def without_results(monkeypatch):
     """Exporting takes longer than these runs, and has its own tests."""
-    monkeypatch.setattr(publish, "store", lambda *given: None)
+    monkeypatch.setattr(storing, "store_twin", lambda *given: None)
     monkeypatch.setattr(Gate, "promote", lambda _: {"promoted": False, "version": None, "reason": ""})
 
 

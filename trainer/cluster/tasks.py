@@ -12,8 +12,8 @@ R = TypeVar("R")
 _SMALL_BYTES = 32 << 10  # A stored result that is larger is neither sent to the other workers nor kept in memory.
 
 
-class Store(Protocol):
-    """A Store keeps the results of tasks by name, where all workers and later attempts can read them."""
+class ResultStore(Protocol):
+    """A ResultStore keeps the results of tasks by name, where all workers and later attempts can read them."""
 
     def load(self, name: str) -> bytes | None:
         """Return the result of this name, or None if there is none."""
@@ -33,7 +33,7 @@ class Task(Generic[R]):
     """
 
     work: Callable[[], R]
-    store: Store | None = None
+    store: ResultStore | None = None
     name: str = ""
     title: str = ""  # for the log
     kept: list[R] | None = field(default=None, init=False)  # None until it is done; then its result, unless large

@@ -10,7 +10,7 @@ from trainer.config import Files, Job
 from trainer.data.file_order import in_order
 from trainer.data.findings import Decisions
 from trainer.errors import InputError
-from trainer.formats import Kind, Reading
+from trainer.formats import ColumnKind, Reading
 from trainer.storage import DataFile, layout
 from trainer.storage.tables import with_commits
 
@@ -121,10 +121,10 @@ def list_files(job: Job, plan: str | None = None) -> Listing:
     return replace(tables, files=files, held=held, decisions=Decisions.load(job.output))
 
 
-def kinds_of(job: Job) -> dict[str, Kind]:
+def kinds_of(job: Job) -> dict[str, ColumnKind]:
     """Return every column whose values the job uses, with the type that it is read as."""
     columns = job.columns
-    copied: dict[str, Kind] = dict.fromkeys(columns.keep + job.split.by, "text")
+    copied: dict[str, ColumnKind] = dict.fromkeys(columns.keep + job.split.by, "text")
     copied |= {name: "text" for name in job.forecast.columns if name not in columns.series}
     return copied | {name: columns.type_of(name) for name in columns.inputs + columns.target + columns.beside}
 

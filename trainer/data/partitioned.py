@@ -105,34 +105,26 @@ def partition(job: Job, listing: Listing, team: Team, trained_step: Step | None 
     tables, static = _load_tables(job, listing, cache, team, strict)
     reading = tables.reading(job, targets_needed=strict)
     held = frozenset(url for urls in listing.held.values() for url in urls)
+    # Parse the data's files and the joined tables, and leave out the times that cannot be used.
     rows = Rows.read(job, reading, cache, listing.files, held, team, Grid.of(job), trained_step)
     bad_rows, parsed, times = rows.check(team), rows.parsed.units, rows.parsed.sketch
     assert times
     finder = StepFinder.of(job, times, rows.dated, trained_step)
     rows.refuse_stray_times(cache, Step(1, rows.dated, zone=finder.zone))
-    rows = rows.without_unfinished_step(finder.zone)
-    joins = Joins.read(rows, tables, cache, team)
+    joins = Joins.read(rows.without_unfinished_step(finder.zone), tables, cache, team)
     if team.is_chief:
         _report_zone(job, finder, [*parsed, *(meta for each in joins.tables for meta in each.rows.parsed.units)])
         cache.mark_used(tables.entries)
-    observed = finder.follows_observed(job, sketch.distances(times["keys"], times["times"]))
     bits = layout.shard_bits(sketch.distinct_count(times["lowest"])) if job.window else 0
-    summed = _summed(job, rows, joins)
-    wants_starts = job.data.gaps == "fill" or joins.adds_future or (observed and bool(joins.tables))
-    time_index = index_times(parsed, bits, cache, team, wants_starts, observed or bool(summed))
-    gaps = _gaps(rows, time_index) if summed else Gaps()
-    if observed:
-        rows, time_index = _on_schedule(rows, time_index, finder)
-        joins = replace(joins, data=rows)
-    time_index, last_time = time_index.within(rows.first, rows.last), rows.last_target
-    given = finder.given(job, time_index.times if observed else None, last_time)
-    if given and rows.grid and not observed:
-        given = replace(given, by_clock=rows.grid.step(rows.dated).by_clock)
-    newcomers = joins.newcomers(time_index, team)
-    takes_newcomers = job.takes_new_series and listing.is_complete
+    joins, time_index, gaps, given = _in_time(joins, finder, bits, cache, team)
+    rows, last_time = joins.data, joins.data.last_target
+    newcomers, takes_newcomers = joins.newcomers(time_index, team), job.takes_new_series and listing.is_complete
     if takes_newcomers:
         time_index = time_index.with_series(newcomers.starts)
-    masker = partial(Masker, job, gaps=gaps, accepted=listing.decisions.accepted, last_target=last_time, summed=summed)
+
+    # Put the rows in order, store them as blocks, and list each shard's series.
+    accepted, summed = listing.decisions.accepted, _summed(job, rows, joins)
+    masker = partial(Masker, job, gaps=gaps, accepted=accepted, last_target=last_time, summed=summed)
     built, step = Partitioner(rows, joins, held, time_index, masker, cache, team).build(times, finder, given)
     shards = find_shards(job, built, static, cache, team)
     last_divided = max((meta["last_target"] for meta in parsed if meta["url"] not in held), default=EARLIEST)
@@ -159,8 +151,29 @@ def partition(job: Job, listing: Listing, team: Team, trained_step: Step | None 
         joins=joins,
         masked=wild.merged(meta["wild"] for meta in built),
         only_planned=newcomers.left_out(joins.future_end(step), takes_newcomers),
-        summed=summed_series.find(summed_series.Recent(job, shards, built, step, last_time, cache), team),
+        summed=summed_series.find(summed_series.RecentTarget(job, shards, built, step, last_time, cache), team),
     )
+
+
+def _in_time(
+    joins: Joins, finder: StepFinder, bits: int, cache: Cache, team: Team
+) -> tuple[Joins, TimeIndex, Gaps, Step | None]:
+    """Return the rows that lie on the data's steps, their index, a log's gaps, and the step if it is known by now."""
+    rows, job, times = joins.data, joins.data.job, joins.data.parsed.sketch
+    assert times
+    observed = finder.follows_observed(job, sketch.distances(times["keys"], times["times"]))
+    is_summed = bool(_summed(job, rows, joins))
+    wants_starts = job.data.gaps == "fill" or joins.adds_future or (observed and bool(joins.tables))
+    index = index_times(rows.parsed.units, bits, cache, team, wants_starts, observed or is_summed)
+    gaps = _gaps(rows, index) if is_summed else Gaps()
+    if observed:
+        rows, index = _on_schedule(rows, index, finder)
+        joins = replace(joins, data=rows)
+    index = index.within(rows.first, rows.last)
+    step = finder.given(job, index.times if observed else None, rows.last_target)
+    if step and rows.grid and not observed:
+        step = replace(step, by_clock=rows.grid.step(rows.dated).by_clock)
+    return joins, index, gaps, step
 
 
 def _summed(job: Job, rows: Rows, joins: Joins) -> list[str]:

@@ -40,8 +40,8 @@ _PROOF, _SMALL, _MISS = 12, 20, -4
 
 
 @dataclass(frozen=True)
-class Recent:
-    """Recent reads the first target's known values in the last steps, a shard at a time."""
+class RecentTarget:
+    """RecentTarget reads the first target's known values in the last steps, a shard at a time."""
 
     job: Job
     shards: Sequence[Shard]
@@ -73,7 +73,7 @@ class Recent:
         return team.run("Looking for series that are sums", tasks)
 
 
-def find(recent: Recent, team: Team) -> pa.Array:
+def find(recent: RecentTarget, team: Team) -> pa.Array:
     """Return the ids of the series that are sums of others, in order, if the job has totals."""
     job, found = recent.job, list[str]()
     if job.forecast.totals and job.columns.series and recent.last_time > EARLIEST:
@@ -109,7 +109,7 @@ def _groups(job: Job, series: Series, groupings: Sequence[Sequence[str]]) -> lis
     return found
 
 
-def _groupings(recent: Recent, team: Team) -> tuple[list[tuple[str, ...]], int]:
+def _groupings(recent: RecentTarget, team: Team) -> tuple[list[tuple[str, ...]], int]:
     """Return the columns that a group's series may share, and for how many steps all the groups' sums fit in memory.
 
     Series are grouped as one, by each column, by each two, and by all but one, unless most groups would be of one.
@@ -139,7 +139,7 @@ class _Sums(TypedDict):
 class _Search:
     """A _Search finds the series that are the sum of the others in a group, leaving aside those `found` already."""
 
-    recent: Recent
+    recent: RecentTarget
     groupings: Sequence[Sequence[str]]
     steps: int
     found: Sequence[str]
@@ -211,7 +211,7 @@ def _added(shards: Iterable[_Sums]) -> _Sums:
     return total
 
 
-def _among_few(recent: Recent) -> list[str]:
+def _among_few(recent: RecentTarget) -> list[str]:
     """Return the series that are the sum of some smaller ones, if there are more steps than series to show that."""
     [shard] = recent.shards
     table = np.zeros((_MOST_STEPS, shard["count"]))

@@ -6,14 +6,14 @@ as Parquet, so that they are read in the same way.
 """
 
 from trainer.formats.files import read_file
-from trainer.formats.reading import ARROW_TYPES, SEPARATOR, BadRow, Chunk, Kind, Reading
+from trainer.formats.reading import ARROW_TYPES, SEPARATOR, BadRow, Chunk, ColumnKind, Reading
 
 __all__ = [
     "ARROW_TYPES",
     "SEPARATOR",
     "BadRow",
     "Chunk",
-    "Kind",
+    "ColumnKind",
     "Reading",
     "read_file",
 ]

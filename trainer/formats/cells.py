@@ -34,8 +34,8 @@ class Cells:
     instants: Collection[str] = ()  # the columns whose timestamps are in UTC, although their type has no zone
 
 
-class Table(Protocol):
-    """A Table is an open file of any format, from which cells can be read."""
+class OpenFile(Protocol):
+    """An OpenFile is an open file of any format, from which cells can be read."""
 
     @property
     def names(self) -> Sequence[str]:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from trainer.config import Data
 from trainer.errors import InputError
 from trainer.formats import totals
-from trainer.formats.cells import Cells, Table
+from trainer.formats.cells import Cells, OpenFile
 from trainer.formats.conventions import Conventions
 from trainer.formats.csv.delimited import CsvTable
 from trainer.formats.names import candidates, locate
@@ -21,7 +21,7 @@ from trainer.formats.values.typed import Typist
 from trainer.formats.wide import Wide, made_names
 
 Constants = Mapping[str, str | None]  # stand in for columns that a file lacks
-Opener = Callable[[Collection[str], Collection[str]], Table]  # given the columns wanted, and those needed
+Opener = Callable[[Collection[str], Collection[str]], OpenFile]  # given the columns wanted, and those needed
 
 _COLUMNS_AT_ONCE = 64  # of a wide Parquet file, since each holds a page in memory
 _NO_HEADER = " If the file has no header, list its columns in data.names; if it has, see data.delimiter."
@@ -42,7 +42,7 @@ def is_parquet(url: str) -> bool:
     return url.lower().endswith(".parquet")
 
 
-def open_table(path: Content, url: str, data: Data, wanted: Collection[str], needed: Collection[str]) -> Table:
+def open_table(path: Content, url: str, data: Data, wanted: Collection[str], needed: Collection[str]) -> OpenFile:
     """Open a file in the format that its name says. The columns asked for help to tell a CSV header from a title."""
     if is_csv(url):
         return CsvTable(path, url, data, wanted, needed)

@@ -11,7 +11,7 @@ import numpy as np
 
 from trainer.compression import SIGNATURE
 from trainer.errors import InputError
-from trainer.formats.cells import CHUNK_BYTES, Cells, Integers, Table
+from trainer.formats.cells import CHUNK_BYTES, Cells, Integers, OpenFile
 from trainer.formats.conventions import Conventions
 from trainer.formats.csv.delimited import CsvTable, can_be_cut
 from trainer.formats.csv.header import Header
@@ -38,7 +38,7 @@ class _Head:
 
 
 class _JoinedCsv:
-    """A _JoinedCsv is the `Table` of the rows of several CSV files under one header."""
+    """A _JoinedCsv is the `OpenFile` of the rows of several CSV files under one header."""
 
     def __init__(self, head: _Head, urls: Sequence[str], bodies: Sequence[bytes], reading: Reading) -> None:
         self._head, self._urls, self._data = head, urls, reading.data
@@ -81,7 +81,7 @@ def read_files(
 
 
 def _together(
-    opener: Callable[[], Table], run: Sequence[SmallFile], reading: Reading, conventions: Conventions
+    opener: Callable[[], OpenFile], run: Sequence[SmallFile], reading: Reading, conventions: Conventions
 ) -> list[tuple[Chunk, Integers]] | None:
     """Return the chunks of these files read as one, or None if they must be read one by one.
 
@@ -98,7 +98,9 @@ def _together(
     return None if conventions.depends_on_order else chunks
 
 
-def _runs(files: Iterable[SmallFile], reading: Reading) -> Iterator[tuple[list[SmallFile], Callable[[], Table] | None]]:
+def _runs(
+    files: Iterable[SmallFile], reading: Reading
+) -> Iterator[tuple[list[SmallFile], Callable[[], OpenFile] | None]]:
     """Yield runs of neighbouring files, each with a function that opens them as one table, or None if there is none."""
     for (parquet, _), alike in itertools.groupby(files, lambda file: (is_parquet(file.url), list(file.constants))):
         if parquet:

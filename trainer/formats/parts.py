@@ -39,8 +39,8 @@ def count_parts(url: str, size: int, data: Data) -> int:
 
 
 @dataclass(frozen=True)
-class Part:
-    """A Part is one of the `count` parts of a file, numbered from 0."""
+class FilePart:
+    """A FilePart is one of the `count` parts of a file, numbered from 0."""
 
     url: str
     size: int  # of the file

@@ -16,8 +16,8 @@ SEPARATOR = "\x1f"  # between the parts of a series id of several columns
 
 # `text` is a column that is only copied or hashed: trimmed and recoded, with no missing markers.
 # `issued` is the column of `columns.issued`.
-Kind = ColumnType | Literal["text", "issued"]
-ARROW_TYPES: dict[Kind, pa.DataType] = {
+ColumnKind = ColumnType | Literal["text", "issued"]
+ARROW_TYPES: dict[ColumnKind, pa.DataType] = {
     "number": pa.float32(),  # missing is NaN, never null
     "category": pa.string(),  # missing is null
     "text": pa.string(),  # empty is null
@@ -32,7 +32,7 @@ class Reading:
     """A Reading holds every setting that decides what a file's cells become."""
 
     data: Data
-    values: Mapping[str, Kind]  # by the job's spelling; a series or time column may be among them too
+    values: Mapping[str, ColumnKind]  # by the job's spelling; a series or time column may be among them too
     series: tuple[str, ...] = ()
     time: tuple[str, ...] = ()
     recode: Mapping[str, Mapping[str, str | None]] = field(default_factory=dict)

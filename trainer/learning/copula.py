@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from trainer.cluster.tasks import Store
+from trainer.cluster.tasks import ResultStore
 from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.data import hashing
@@ -31,7 +31,7 @@ _TAILS, _NORMAL_VALUES = (0.7, 2.5), 100
 _UNMEASURED_STEPS, _UNMEASURED_GROUPS = [0, 0.3, 0, 0.1, 0], 0.1  # These stand in where nothing is held out.
 
 
-def learn(predictor: Predictor, held_out: HeldOut | None, blend: Outputs, team: Team, store: Store) -> Dependence:
+def learn(predictor: Predictor, held_out: HeldOut | None, blend: Outputs, team: Team, store: ResultStore) -> Dependence:
     """Return the dependence on every worker. `blend` is the predictor's uncorrected outputs on the held-out sample."""
     levels, window = [level_name(each) for each in predictor.job.forecast.totals], window_of(predictor.job)
     if held_out is None:

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from trainer.cluster.tasks import Store, Task
+from trainer.cluster.tasks import ResultStore, Task
 from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.config import Part
@@ -56,7 +56,7 @@ class HeldOut:
         times = self.examples.times
         return len(np.unique(times)) / times.shape[1] if self.prepared.job.window else np.inf
 
-    def together(self, model: making.Model, team: Team, store: Store) -> Forecast | None:
+    def together(self, model: making.Model, team: Team, store: ResultStore) -> Forecast | None:
         """Return the forecasts of another sample, with many series of the first shard at each of a few origins.
 
         All workers call it, and only the chief gets the result.

@@ -13,8 +13,8 @@ from trainer.monitoring import log
 
 
 @dataclass(frozen=True)
-class Standing:
-    """A Standing holds the figures of the newest issued forecast, and the recent scores."""
+class IssueFigures:
+    """IssueFigures describe the newest issued forecast, and the recent scores."""
 
     issued: float  # when the newest origin first had a forecast, in seconds since 1970
     interval: float  # the usual seconds from one origin to the next
@@ -24,7 +24,7 @@ class Standing:
     scores: Mapping[str, Mapping[str, object]]  # by source: live, baseline or test
 
 
-def push(gateway: str, name: str, standing: Standing | None) -> None:
+def push(gateway: str, name: str, standing: IssueFigures | None) -> None:
     """Push an issue's figures or, if `standing` is None, that it failed.
 
     A gateway that is down causes only a warning.

@@ -17,13 +17,13 @@ def backtest(job: Job, plan: Plan, options: Options, to: str | None = None) -> B
     """Run a backtest, and return its result on every worker. `to` names a file for all the forecasts."""
     check(job, plan)
 
-    def recipe(joined: Session, opened: Opened) -> Backtest | None:
-        joined.before_reading(opened.listing)
-        data = partition(job, opened.listing, joined.team)
-        origins, worker = Origins(job, data, plan), joined.start_worker()
+    def recipe(session: Session, opened: Opened) -> Backtest | None:
+        session.before_reading(opened.listing)
+        data = partition(job, opened.listing, session.team)
+        origins, worker = Origins(job, data, plan), session.start_worker()
         from trainer.recipes.backtest_steps import Rolling
 
-        return Rolling(job, data, origins, joined.run, worker).result()
+        return Rolling(job, data, origins, session.run, worker).result()
 
     run = follow(job, options, BACKTESTS, plan, recipe)
     if to and ClusterSpec.from_environment().rank == 0:

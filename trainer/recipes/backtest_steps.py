@@ -26,9 +26,9 @@ from trainer.models.pretrained.source import Source
 from trainer.monitoring import log
 from trainer.report.text import known_text
 from trainer.report.writing import write_report
-from trainer.runs.publish import store_scores
 from trainer.runs.records import Backtest, OriginScores
 from trainer.runs.run import FORECASTS, Run
+from trainer.runs.storing import store_scores
 from trainer.scoring.metrics import METRICS, Scores, metric_of, score_of
 from trainer.scoring.scorer import State
 from trainer.scoring.tasks import Scored, Scoring, by_shard, no_scores

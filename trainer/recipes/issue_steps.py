@@ -24,7 +24,7 @@ from trainer.forecasts.table import ByRole, ids_in, rows_at
 from trainer.monitoring import forecasts, kube, log
 from trainer.recipes.predict import Predicted, answering_run
 from trainer.runs import archive_file, registry
-from trainer.runs.archive import Archive, Outcome, Stored, name_of
+from trainer.runs.archive import Archive, Outcome, StoredForecast, name_of
 from trainer.runs.archive_file import BASELINE, ORIGIN, VERSION, Issue
 from trainer.runs.owner import own_output
 from trainer.runs.pool import Beside
@@ -132,7 +132,7 @@ class Issuer:
     def _origin(self) -> int:
         return origins.data_end(self.prepared)
 
-    def _interval(self, stored: list[Stored]) -> float:
+    def _interval(self, stored: list[StoredForecast]) -> float:
         """Return the usual number of seconds between origins.
 
         It is the second longest recent gap, so that weekends count and one missed night does not.
@@ -218,7 +218,9 @@ class Issuer:
                 "test": self._summary.get("test") or self._summary.get("validation") or {},
             }
             interval, warnings = self._interval(self._archive.origins(self.prepared.step)), len(issued["warnings"])
-            standing = forecasts.Standing(self._issued, interval, issued["version"], issued["series"], warnings, scores)
+            standing = forecasts.IssueFigures(
+                self._issued, interval, issued["version"], issued["series"], warnings, scores
+            )
             forecasts.push(pushgateway, name, standing)
 
 

@@ -35,7 +35,7 @@ from trainer.runs.trained import Trained, task_of
 from trainer.scoring.metrics import Scores
 
 if TYPE_CHECKING:
-    from trainer.runs.forecasting import Joined
+    from trainer.runs.forecasting import Gathered
 
 R = TypeVar("R")
 
@@ -140,7 +140,7 @@ def forecast(
     return team.from_chief(write)
 
 
-def _report(trained: Trained, joined: "Joined", asked: Asked, left_out: str | None) -> Predicted:
+def _report(trained: Trained, joined: "Gathered", asked: Asked, left_out: str | None) -> Predicted:
     """Write the list of what is left out, log what the user should know, and return the result without its file."""
     from trainer.runs import oddities
 

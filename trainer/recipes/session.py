@@ -109,7 +109,7 @@ def finished_run(job: Job, options: Options, folder: str) -> Run | None:
 
 
 @contextlib.contextmanager
-def session(job: Job, options: Options, folder: str) -> Iterator[Session]:
+def start_session(job: Job, options: Options, folder: str) -> Iterator[Session]:
     """Meet the other workers, yield the session, and report a failure. Runs are kept in `folder` under the output."""
     spec, metrics = ClusterSpec.from_environment(), Metrics()
     run: Run | None = None
@@ -150,10 +150,10 @@ def follow(
     """Follow the recipe of a backtest or a search, unless it has finished, and store the chief's result."""
     if run := finished_run(job, options, folder):
         return run
-    with session(job, options, folder) as joined:
-        opened = open_run(job, joined.run, joined.team, arguments=arguments)
+    with start_session(job, options, folder) as session:
+        opened = open_run(job, session.run, session.team, arguments=arguments)
         if isinstance(opened, Opened):
-            result = recipe(joined, opened)
-            joined.team.from_chief(lambda: joined.run.finish_with(result or {}))
-            joined.team.from_chief(lambda: joined.run.files.clear("shares"))
-        return joined.run
+            result = recipe(session, opened)
+            session.team.from_chief(lambda: session.run.finish_with(result or {}))
+            session.team.from_chief(lambda: session.run.files.clear("shares"))
+        return session.run

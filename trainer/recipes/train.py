@@ -8,7 +8,7 @@ from trainer.cluster.spec import ClusterSpec
 from trainer.config import Job
 from trainer.errors import InputError, ShardfitError
 from trainer.monitoring import kube, log
-from trainer.recipes.session import Options, Session, finished_run, session
+from trainer.recipes.session import Options, Session, finished_run, start_session
 from trainer.report.text import verdict_text
 from trainer.runs import history, registry, warm_start
 from trainer.runs.records import Summary
@@ -22,16 +22,20 @@ def train(job: Job, options: Options) -> Summary:
         if ClusterSpec.from_environment().rank == 0:
             log.info(f"The run {run.id} has finished already; nothing to do.")
         return summary
-    with log.collected_warnings() as warnings, session(job, options, RUNS) as joined, _saying_if_in_service(joined.run):
-        opened, refusal = open_run(job, joined.run, joined.team, options.if_changed), None
-        result = _train(joined, opened) if isinstance(opened, Opened) else opened
+    with (
+        log.collected_warnings() as warnings,
+        start_session(job, options, RUNS) as session,
+        _saying_if_in_service(session.run),
+    ):
+        opened, refusal = open_run(job, session.run, session.team, options.if_changed), None
+        result = _train(session, opened) if isinstance(opened, Opened) else opened
         try:
-            options.then(joined.run.id, joined.team)
+            options.then(session.run.id, session.team)
         except InputError as error:  # The run itself has succeeded, and is recorded so.
-            if joined.team.size > 1 and not error.on_all_workers:
+            if session.team.size > 1 and not error.on_all_workers:
                 raise
             refusal = error
-        summary = joined.team.from_chief(lambda: _conclude(joined, isinstance(opened, Opened), result, warnings))
+        summary = session.team.from_chief(lambda: _conclude(session, isinstance(opened, Opened), result, warnings))
         if refusal:
             raise refusal
         return summary
@@ -51,12 +55,12 @@ def _saying_if_in_service(run: Run) -> Iterator[None]:
         raise
 
 
-def _train(joined: Session, opened: Opened) -> Summary:
-    job, run, team, began = joined.job, joined.run, joined.team, time.time()
+def _train(session: Session, opened: Opened) -> Summary:
+    job, run, team, began = session.job, session.run, session.team, time.time()
     try:
-        prepared = joined.prepare(opened.listing)
+        prepared = session.prepare(opened.listing)
         team.from_chief(lambda: warm_start.settle_preprocessing(prepared, run))
-        worker = joined.start_worker()
+        worker = session.start_worker()
         from trainer.recipes.train_steps import learn_and_publish
 
         summary = learn_and_publish(prepared, opened, worker)
@@ -78,8 +82,8 @@ def _train(joined: Session, opened: Opened) -> Summary:
     return summary
 
 
-def _conclude(joined: Session, trained: bool, summary: Summary, warnings: list[str]) -> Summary:
-    run, options = joined.run, joined.options
+def _conclude(session: Session, trained: bool, summary: Summary, warnings: list[str]) -> Summary:
+    run, options = session.run, session.options
     if trained:
         run.check_claim()
         note_finished(run)
@@ -96,7 +100,7 @@ def _conclude(joined: Session, trained: bool, summary: Summary, warnings: list[s
     log.info(message)
     kube.post_event("Finished", message)
     current = registry.current(run.output)
-    joined.metrics.note_success(summary, current.version if current else None)
+    session.metrics.note_success(summary, current.version if current else None)
     if options.pushgateway:
-        joined.metrics.push(options.pushgateway, joined.job.name)
+        session.metrics.push(options.pushgateway, session.job.name)
     return summary

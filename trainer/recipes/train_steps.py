@@ -13,7 +13,7 @@ from trainer.learning.refit import Refit
 from trainer.models.predictor import Predictor
 from trainer.report import samples
 from trainer.report.writing import write_report
-from trainer.runs import publish
+from trainer.runs import storing
 from trainer.runs.gate import Gate, earlier_promotion
 from trainer.runs.records import Summary
 from trainer.runs.run import FORMAT, HOLDOUT_MODEL, MODEL, Run
@@ -45,31 +45,27 @@ def learn_and_publish(prepared: Prepared, opened: Opened, worker: Worker) -> Sum
     learnt = learner.learn()
     twin, refit = learnt.predictor, Refit(learner, learnt.predictor)
 
-    is_published = team.from_chief(lambda: bool(earlier_promotion(run)))  # A published model must not change.
-    storing = [
-        Task(partial(publish.store, run, twin, HOLDOUT_MODEL if refit.is_wanted else MODEL), title="export"),
-        Task(partial(publish.store_profile, prepared, run), title="drift"),
-    ]
-    # Workers that would wait for the scores refit meanwhile, in case the gate lets the model in.
-    early = refit.tasks if refit.is_wanted and team.size > 1 and not is_published else []
-    tested = _test(prepared, twin, run, worker, [*early, *([] if is_published else storing)])
+    # An earlier attempt at this run may have published its model, which must then not change.
+    is_published = team.from_chief(lambda: bool(earlier_promotion(run)))
+    tested = _test(
+        prepared, twin, run, worker, [] if is_published else _beside_test(prepared, twin, refit, run, worker)
+    )
 
-    gate, refitted, is_outdated = Gate(prepared, trained, tested.scores, tested.baseline, team), None, False
+    gate, refitted, is_reweighed = Gate(prepared, trained, tested.scores, tested.baseline, team), None, False
     if refit.is_wanted and (is_published or refit.has_news or gate.passes()):
-        is_outdated = job.kind.blends and tested.part == "test" and gate.against_baseline()[0] < 0
-        refit = refit.weighed_on_test() if is_outdated else refit
+        gain, _ = gate.against_baseline()
+        is_reweighed = job.kind.blends and tested.part == "test" and gain < 0
+        refit = refit.weighed_on_test() if is_reweighed else refit
         refitted = refit.model()
-        storing = [Task(partial(publish.store_model, run, refitted or twin, MODEL), title="export")]
-        if refitted:
-            storing.append(Task(partial(publish.store_refitted_profile, refit.everything, run), title="profile"))
-        team.run("Exporting the model that serves", [] if is_published else storing)
+        if not is_published:
+            _store_for_service(run, twin, refit, refitted, worker)
     if refitted and refit.has_outgrown_twin:
         gate.refitted = _scores_of_refit(prepared, refitted, run, worker)
-    gained, standing = gate.against_baseline()
-    if refitted and is_outdated:
+    gain, standing = gate.against_baseline()
+    if refitted and is_reweighed:
         standing += " So the blend that serves has been weighed anew, on the test part."
     summary = _summary(prepared, opened, worker, trained, learnt, tested)
-    summary |= Summary(below_baseline=standing if gained < 0 else None, refit=bool(refitted))
+    summary |= Summary(below_baseline=standing if gain < 0 else None, refit=bool(refitted))
     summary |= Summary(drift=run.need("profile")["drift"], promotion=gate.promote())
 
     def page() -> str:
@@ -81,6 +77,23 @@ def learn_and_publish(prepared: Prepared, opened: Opened, worker: Worker) -> Sum
     if team.is_chief:
         write_report(run.url("report.html"), page)
     return summary
+
+
+def _beside_test(prepared: Prepared, twin: Predictor, refit: Refit, run: Run, worker: Worker) -> list[Task[Any]]:
+    """Return the tasks that store the twin. Workers that would wait also refit, in case the gate lets the model in."""
+    return [
+        *(refit.tasks if refit.is_wanted and worker.team.size > 1 else []),
+        Task(partial(storing.store_twin, run, twin, HOLDOUT_MODEL if refit.is_wanted else MODEL), title="export"),
+        Task(partial(storing.store_profile, prepared, run), title="drift"),
+    ]
+
+
+def _store_for_service(run: Run, twin: Predictor, refit: Refit, refitted: Predictor | None, worker: Worker) -> None:
+    """Store the refitted model with the profile of its rows, or the twin if the refit has failed."""
+    tasks = [Task(partial(storing.store_model, run, refitted or twin, MODEL), title="export")]
+    if refitted:
+        tasks.append(Task(partial(storing.store_refitted_profile, refit.everything, run), title="profile"))
+    worker.team.run("Exporting the model that serves", tasks)
 
 
 def _test(prepared: Prepared, twin: Predictor, run: Run, worker: Worker, beside: list[Task[Any]]) -> _Tested:
@@ -99,7 +112,7 @@ def _test(prepared: Prepared, twin: Predictor, run: Run, worker: Worker, beside:
 
     def summaries() -> tuple[Scores, Scores]:
         assert evaluation
-        publish.store_scores(run, scoring.by_shard())
+        storing.store_scores(run, scoring.by_shard())
         return evaluation.summaries()
 
     return _Tested(part, evaluation, *team.from_chief(summaries), importance.rises())

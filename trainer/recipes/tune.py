@@ -17,12 +17,12 @@ def tune(job: Job, options: Options) -> Trial:
     if job.split.validation == 0:
         raise InputError("tune chooses on the validation part; set split.validation.")
 
-    def recipe(joined: Session, opened: Opened) -> Trial:
-        prepared, worker = joined.prepare(opened.listing), joined.start_worker()
+    def recipe(session: Session, opened: Opened) -> Trial:
+        prepared, worker = session.prepare(opened.listing), session.start_worker()
         from trainer.learning import rounds
         from trainer.learning.trials import Search
 
-        sources = rounds.sources_of(job, prepared.cache, joined.team)
-        return Search(prepared, space, joined.run.rounds, joined.run.checkpoints, worker, sources).best()
+        sources = rounds.sources_of(job, prepared.cache, session.team)
+        return Search(prepared, space, session.run.rounds, session.run.checkpoints, worker, sources).best()
 
     return cast(Trial, follow(job, options, TUNES, {"tune.space": repr(space)}, recipe).need("summary")["result"])

@@ -17,8 +17,8 @@ _NOTHING = "\N{EN DASH}"
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """A Comparison holds one score of this model beside that of a rival, such as the baseline."""
+class ScorePair:
+    """A ScorePair holds one score of this model beside that of a rival, such as the baseline."""
 
     name: str
     own: float
@@ -61,11 +61,11 @@ def template(name: str) -> jinja2.Template:
     return pages.get_template(name)
 
 
-def compare(job: Job, own: Scores | None, rival: Scores | None) -> list[Comparison]:
+def compare(job: Job, own: Scores | None, rival: Scores | None) -> list[ScorePair]:
     """Return each of the model's scores beside the rival's, with those that suit the job first."""
     values = {name: known(score_of(own, name)) for name in leading_scores(job, own)} if own else {}
     return [
-        Comparison(name, value, known(score_of(rival or {}, name)))
+        ScorePair(name, value, known(score_of(rival or {}, name)))
         for name, value in values.items()
         if value is not None
     ]

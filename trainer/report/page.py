@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from trainer.config import Job
 from trainer.report import plots
-from trainer.report.layout import Breakdown, Comparison, compare, template
+from trainer.report.layout import Breakdown, ScorePair, compare, template
 from trainer.report.samples import RANKED_EXAMPLES, Panel
 from trainer.report.text import bias_text, known_text
 from trainer.runs import drift
@@ -23,7 +23,7 @@ _WORST_SERIES, _MOST_CLASSES = 10, 25
 class ScoreTables:
     """ScoreTables hold the tables, figures and notes in which a page shows a model's scores."""
 
-    against_baseline: list[Comparison]
+    against_baseline: list[ScorePair]
     targets: Breakdown | None
     series: Breakdown | None
     worst: Breakdown | None

@@ -22,7 +22,7 @@ from trainer.report.curves import Curve
 from trainer.report.layout import Breakdown, template
 from trainer.report.samples import ranks_of, shown_steps
 from trainer.runs.actuals import Actuals, Wanted
-from trainer.runs.archive import Archive, Stored
+from trainer.runs.archive import Archive, StoredForecast
 from trainer.runs.issued import Level, levels_of
 from trainer.runs.origin_scores import ENDED, ISSUED, MISSING, OTHER_TARGET, UNAVAILABLE
 from trainer.runs.pool import Pool, Track, Values
@@ -50,7 +50,7 @@ def values_text(values: Values) -> str:
     )
 
 
-def render(prepared: Prepared, archive: Archive, stored: Sequence[Stored], result: Track, pool: Pool) -> str:
+def render(prepared: Prepared, archive: Archive, stored: Sequence[StoredForecast], result: Track, pool: Pool) -> str:
     """Return the HTML of the tracking page.
 
     It reads and draws only the origins whose horizon reaches the data's end.
@@ -109,7 +109,7 @@ def render(prepared: Prepared, archive: Archive, stored: Sequence[Stored], resul
 def figure_of(
     prepared: Prepared,
     archive: Archive,
-    stored: Sequence[Stored],
+    stored: Sequence[StoredForecast],
     coming: Mapping[str, Level],
     asked: str | None,
     target: str | None,
@@ -174,7 +174,7 @@ def _past(prepared: Prepared, ids: pa.Array, target: int) -> Curve:
 
 
 def _issued(
-    prepared: Prepared, archive: Archive, stored: Sequence[Stored], wanted: Sequence[_Wanted], target: int
+    prepared: Prepared, archive: Archive, stored: Sequence[StoredForecast], wanted: Sequence[_Wanted], target: int
 ) -> list[list[Curve]]:
     """Return, for each wanted series or total, a curve from each of the stored origins that forecast it."""
     found: list[list[Curve]] = [[] for _ in wanted]

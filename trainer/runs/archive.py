@@ -38,8 +38,8 @@ _ROUNDING = 1e-5  # Other batches or processors change a forecast by less than t
 
 
 @dataclass(frozen=True)
-class Stored:
-    """A Stored is an origin's file as a listing shows it, before it is opened."""
+class StoredForecast:
+    """A StoredForecast is an origin's file as a listing shows it, before it is opened."""
 
     name: str  # as in its folder's name
     origin: int
@@ -84,10 +84,10 @@ class Archive:
         """Return where the forecast of the origin with this name is."""
         return self.files.url(f"origin={name}", "forecast.parquet")
 
-    def origins(self, step: Step) -> list[Stored]:
+    def origins(self, step: Step) -> list[StoredForecast]:
         """Return the stored origins, oldest first, without opening any."""
         named = {entry.url.split("/")[-2].removeprefix("origin="): entry for entry in self.files.entries()}
-        found = [Stored(name, _time_named(name, step), entry) for name, entry in named.items()]
+        found = [StoredForecast(name, _time_named(name, step), entry) for name, entry in named.items()]
         return sorted(found, key=lambda each: each.origin)
 
     def read(self, name: str) -> tuple[Issue, ByRole]:
@@ -138,7 +138,7 @@ class Archive:
                 return "replaced" if found else "stored", issue, ours
         raise RetryableError(f"Cannot store {url}: other commands keep changing it. Run again.")
 
-    def migrate(self, stored: Sequence[Stored]) -> None:
+    def migrate(self, stored: Sequence[StoredForecast]) -> None:
         """Rewrite those of these files that have an earlier format, oldest first.
 
         So the migration has ended once the newest has today's format, and until then any command takes it up again.
@@ -158,7 +158,7 @@ class Archive:
                 f"The original files are under {storage.join(self.tracking.folder, 'migrated')}."
             )
 
-    def _migrate(self, file: Stored) -> bool:
+    def _migrate(self, file: StoredForecast) -> bool:
         """Rewrite one file if it has an earlier format, and say whether this call did."""
         url = file.entry.url
         if archive_file.read_footer(file.entry).format == archive_file.FORMAT:

@@ -9,7 +9,7 @@ from typing import Literal, TypedDict
 
 import numpy as np
 
-from trainer.cluster.tasks import Store, Task
+from trainer.cluster.tasks import ResultStore, Task
 from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.data import hashing
@@ -92,7 +92,7 @@ class Comparison:
             return self._on_sample(_SECOND_SAMPLE, team, folder.under("more").results)
         return found
 
-    def _on_sample(self, most: int, team: Team, store: Store) -> Outcome:
+    def _on_sample(self, most: int, team: Team, store: ResultStore) -> Outcome:
         prepared, part = self.prepared, scored_part(self.prepared)
         assert part
         sizes, theirs = sample_sizes(prepared, part, most), as_seen_by(self.old, prepared.for_sample(part, most), team)

@@ -35,8 +35,8 @@ _NAMED = 20
 _LEVELS = np.linspace(0, 1, 401)
 
 
-class Distribution(TypedDict):
-    """A Distribution sums up a column: by quantiles if it holds numbers, and by shares if it holds categories."""
+class ColumnDistribution(TypedDict):
+    """A ColumnDistribution sums up a column: by quantiles if it holds numbers, and by shares if it holds categories."""
 
     missing_share: float
     quantiles: NotRequired[list[float]]  # of numbers
@@ -150,7 +150,7 @@ def _stretches(prepared: Prepared, earlier: Sample, newest: Sample) -> Array:
     return np.where((stretches < whole) & (stretches % every == 0), stretches, -1)
 
 
-def _column(values: pa.Array, before: Distribution, usual: Array, vocabulary: list[str]) -> ColumnDrift:
+def _column(values: pa.Array, before: ColumnDistribution, usual: Array, vocabulary: list[str]) -> ColumnDrift:
     """Return one column's drift. `usual` has the distances of the stretches of the training data."""
     absent = missing(values)
     known = values.filter(~absent)
@@ -208,7 +208,7 @@ def _with(some: SomeSeries, ids: pa.Array) -> SomeSeries:
     return SomeSeries(count=some["count"] + len(ids), names=sorted([*some["names"], *names])[:_NAMED])
 
 
-def describe(column: pa.Array, most_categories: int) -> Distribution:
+def describe(column: pa.Array, most_categories: int) -> ColumnDistribution:
     """Return the distribution of a column, with the shares of at most `most_categories` categories."""
     absent = missing(column)
     known = column.filter(~absent)
@@ -221,7 +221,7 @@ def describe(column: pa.Array, most_categories: int) -> Distribution:
     return {"missing_share": share, "shares": shares}
 
 
-def distances(column: pa.Array, groups: Array, reference: Distribution) -> Array:
+def distances(column: pa.Array, groups: Array, reference: ColumnDistribution) -> Array:
     """Return the distance from the reference, from 0 to 1, of each group of rows that has a value.
 
     It is the Kolmogorov-Smirnov distance for numbers, and the total variation distance for categories.

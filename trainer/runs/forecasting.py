@@ -26,7 +26,7 @@ from trainer.forecasts.summing import Summed, Summing, Totals
 from trainer.forecasts.table import ByRole, rows_of
 from trainer.runs import registry, revisions
 from trainer.runs.archive_file import BASELINE
-from trainer.runs.oddities import Watched
+from trainer.runs.oddities import WatchedModel
 from trainer.runs.records import Asked
 from trainer.runs.revisions import Moved, Revisions
 from trainer.runs.trained import Trained
@@ -64,8 +64,8 @@ class _Inputs(NamedTuple):
 
 
 @dataclass
-class Joined:
-    """Joined holds what all the tasks have made."""
+class Gathered:
+    """Gathered holds what all the tasks have made."""
 
     predictions: Predictions
     coverage: Coverage
@@ -82,7 +82,7 @@ class Forecasting:
     def __init__(self, trained: Trained, prepared: Prepared, asked: Asked, revised: Revisions | None = None) -> None:
         prepared = replace(prepared, sees_all=not asked.part)  # A part is forecast as it would have been then.
         self._trained, self._prepared, self._asked, self._revised = trained, prepared, asked, revised
-        self.model = Watched(trained, held_out=asked.part in PARTS, explains=asked.explains)
+        self.model = WatchedModel(trained, held_out=asked.part in PARTS, explains=asked.explains)
         self._origin = origins.data_end(prepared) if prepared.job.window and not asked.part else None
         self._portions: list[tuple[Portion, Task[_Made]]] = []
 
@@ -108,12 +108,12 @@ class Forecasting:
         team.run("Predicting", tasks)
         self._portions = list(zip(cut, tasks, strict=True))
 
-    def joined(self) -> Joined:
+    def joined(self) -> Gathered:
         """Fold the tasks' results, one at a time."""
         prepared = self._prepared
         of_totals = prepared.of_totals if prepared.job.forecast.totals else prepared
         summing = Summing(of_totals, self.model.dependence, self._origin, self._asked.samples)
-        joined = Joined(
+        joined = Gathered(
             Predictions(prepared), Coverage(prepared), Scorer(self._basis(prepared.of_shards([]))), summing.totals
         )
         for _, own in itertools.groupby(self._portions, lambda pair: pair[0].shard):

@@ -23,7 +23,7 @@ from trainer.errors import InputError
 from trainer.forecasts.origins import data_end
 from trainer.monitoring import log
 from trainer.runs import archive_file, revisions
-from trainer.runs.archive import Archive, Stored, name_of
+from trainer.runs.archive import Archive, StoredForecast, name_of
 from trainer.runs.archive_file import Issue
 from trainer.runs.newest import Check
 from trainer.runs.revisions import Moved, Revisions
@@ -45,11 +45,11 @@ class Night:
         self._check = Check(prepared, self._since, team)
 
     @cached_property
-    def _stored(self) -> list[Stored]:
+    def _stored(self) -> list[StoredForecast]:
         return self._archive.origins(self._prepared.step)
 
     @cached_property
-    def _before(self) -> Stored | None:
+    def _before(self) -> StoredForecast | None:
         """The last issue from an earlier origin."""
         name = name_of(self._origin, self._prepared.step)
         return next((each for each in reversed(self._stored) if each.origin < self._origin and each.name != name), None)

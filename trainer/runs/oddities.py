@@ -14,8 +14,8 @@ from trainer.serving.served import Served
 _NAMED = 10  # columns
 
 
-class Watched(Served):
-    """Watched is a run's served model that also counts the odd values among its inputs."""
+class WatchedModel(Served):
+    """WatchedModel is a run's served model that also counts the odd values among its inputs."""
 
     def __init__(self, trained: Trained, held_out: bool = False, explains: bool = False) -> None:
         super().__init__(trained.job, trained.preprocessing.classes, trained.run.model_url(held_out), explains)

@@ -52,8 +52,8 @@ class _Sums(TypedDict):
     counts: dict[str, int]  # of the issued values: SCORED, WAITING, and each reason to leave one out
 
 
-class Scored(TypedDict):
-    """Scored is the stored record of one origin's scores."""
+class SliceScores(TypedDict):
+    """SliceScores is the stored record of one origin's scores."""
 
     format: int
     of: _MadeOf
@@ -87,10 +87,10 @@ class Kept(TypedDict):
     has_totals: bool
 
 
-def load(kept: Kept, cache: Cache) -> Scored:
+def load(kept: Kept, cache: Cache) -> SliceScores:
     """Return the scores that are kept there."""
     if not kept["url"].endswith(".json.gz"):
-        record = cache.meta(kept["url"], Scored)
+        record = cache.meta(kept["url"], SliceScores)
     else:
         record = _record_in((storage.read_versioned(kept["url"]) or (b"", None))[0], kept["url"])
     if not record:
@@ -119,7 +119,9 @@ class SliceScorer:
             self.prepared.cache.save(url, codec.dumps(record))
         return Kept(url=url, digest=digest, has_totals=bool(record["totals"]))
 
-    def _scores(self, origin: Origin, before: Origin | None, scores_url: str, actuals_url: str) -> tuple[Scored, bool]:
+    def _scores(
+        self, origin: Origin, before: Origin | None, scores_url: str, actuals_url: str
+    ) -> tuple[SliceScores, bool]:
         columns, issue = self.prepared.job.columns, origin.issue
         used = [*columns.target, columns.weight, columns.baseline]
         made_of = origin.identity, before.identity if before else None, used
@@ -156,7 +158,7 @@ class SliceScorer:
             return record, storage.swap(scores_url, gzip.compress(codec.dumps(record), 1), scores_version, folder)
         return record, False
 
-    def _holds(self, record: Scored, made_of: _MadeOf) -> bool:
+    def _holds(self, record: SliceScores, made_of: _MadeOf) -> bool:
         """Say whether nothing has happened since an origin was scored that should change its scores."""
         if record["of"][0] == made_of[0] and record["step"] != self.prepared.step.length:
             return True  # Values at today's step are not those that it forecast.
@@ -180,8 +182,8 @@ class SliceScorer:
         return levels_of(self.prepared, issue.origin, columns) if has_targets and has_series else None
 
     def _score(
-        self, issue: Issue, levels: dict[str, Level], kept: pa.Table | None, earlier: Scored | None
-    ) -> tuple[Scored, Known]:
+        self, issue: Issue, levels: dict[str, Level], kept: pa.Table | None, earlier: SliceScores | None
+    ) -> tuple[SliceScores, Known]:
         """Score an origin on the actual values that the data has now, and those that were `kept`."""
         prepared, series = self.prepared, levels[SERIES_LEVEL]
         times = series.wanted.times
@@ -200,7 +202,7 @@ class SliceScorer:
         return record, known
 
     def _revision(
-        self, series: Level, made_of: _MadeOf, before: Origin | None, earlier: Scored | None
+        self, series: Level, made_of: _MadeOf, before: Origin | None, earlier: SliceScores | None
     ) -> tuple[float, float]:
         """Return the revision since the origin before. It stays as it was if that origin has been deleted."""
         if earlier and (not before or list(earlier["of"][:2]) == list(made_of[:2])):
@@ -209,13 +211,13 @@ class SliceScorer:
         return _revision(previous[SERIES_LEVEL], series) if previous else (0.0, 0.0)
 
 
-def totals_of(prepared: Prepared, slices: Slices, origin: Origin, kept: Sequence[Kept]) -> list[Scored]:
+def totals_of(prepared: Prepared, slices: Slices, origin: Origin, kept: Sequence[Kept]) -> list[SliceScores]:
     """Return the scores of an origin's totals, if it has any, from its slices' sums. The cache keeps them."""
     if not any(each["has_totals"] for each in kept):
         return []
     name = entry_name("scores", [each["digest"] for each in kept], "totals")
 
-    def scored() -> Scored:
+    def scored() -> SliceScores:
         levels = totals_in(prepared, origin.issue.origin, slices.read(origin, origin.bits, None))
         totals = {
             name: {each: _totals(prepared, level) for each in (ISSUED, BASELINE)} for name, level in levels.items()
@@ -233,10 +235,10 @@ def totals_of(prepared: Prepared, slices: Slices, origin: Origin, kept: Sequence
     return list(Team().run("Scoring the totals", [Task(scored, prepared.cache, name)]))
 
 
-def _record(prepared: Prepared, issue: Issue, sums: dict[str, _Sums]) -> Scored:
+def _record(prepared: Prepared, issue: Issue, sums: dict[str, _Sums]) -> SliceScores:
     """Return the record of these sums, as yet without what they were made of."""
     job = prepared.job
-    return Scored(
+    return SliceScores(
         format=FORMAT,
         of=("", None, []),
         span=(issue.origin, issue.origin),
@@ -255,10 +257,10 @@ def _record(prepared: Prepared, issue: Issue, sums: dict[str, _Sums]) -> Scored:
     )
 
 
-def _record_in(data: bytes, url: str) -> Scored | None:
+def _record_in(data: bytes, url: str) -> SliceScores | None:
     """Return a stored record, or None if it is absent, damaged, or of format 1, which no release wrote."""
     with suppress(gzip.BadGzipFile, EOFError, zlib.error, ValueError):
-        record = cast(Scored, codec.loads(gzip.decompress(data)))
+        record = cast(SliceScores, codec.loads(gzip.decompress(data)))
         check_format(record["format"], FORMAT, url)
         return record if record["format"] >= 2 else None
     return None
@@ -287,7 +289,7 @@ def _without_cut_steps(prepared: Prepared, now: pa.Table, times: Array, deleted:
     return now.set_column(now.column_names.index(GIVEN), GIVEN, pc.and_(now[GIVEN], pa.array(is_whole)))
 
 
-def _rests_on_less(prepared: Prepared, record: Scored, earlier: Scored) -> bool:
+def _rests_on_less(prepared: Prepared, record: SliceScores, earlier: SliceScores) -> bool:
     """Say whether any step ahead has fewer actual values than it had, or has only filled-in zeros in their place."""
     ours, theirs = (each["levels"][SERIES_LEVEL]["states"].get(ISSUED) for each in (record, earlier))
     if not (ours and theirs):
@@ -298,7 +300,7 @@ def _rests_on_less(prepared: Prepared, record: Scored, earlier: Scored) -> bool:
     return bool(is_emptied or (now["count"] < then["count"]).any())
 
 
-def _with_sums_of(record: Scored, earlier: Scored, issued: dict[str, Level]) -> Scored:
+def _with_sums_of(record: SliceScores, earlier: SliceScores, issued: dict[str, Level]) -> SliceScores:
     """Return a record with the sums of an earlier one, whose actual values were not kept and are gone."""
     levels = {}
     for name, sums in earlier["levels"].items():
@@ -314,7 +316,7 @@ def _with_sums_of(record: Scored, earlier: Scored, issued: dict[str, Level]) -> 
     return record | {"levels": levels, "totals": totals, "version": earlier["version"], "scales": earlier["scales"]}
 
 
-def _basis(prepared: Prepared, origin: int, ids: pa.Array, earlier: Scored | None) -> Basis:
+def _basis(prepared: Prepared, origin: int, ids: pa.Array, earlier: SliceScores | None) -> Basis:
     """Return what the scaled scores of these series divide by, as it stood when they were first scored."""
     targets, scored_ids = prepared.job.columns.target, earlier["levels"][SERIES_LEVEL]["ids"] if earlier else []
     rows = places(ids, pa.array(scored_ids, pa.string()))

@@ -12,7 +12,7 @@ from trainer.codec import Array
 from trainer.config import Job
 from trainer.data.groups import SERIES_LEVEL
 from trainer.forecasts.table import places
-from trainer.runs.origin_scores import BASELINE, ISSUED, SCORED, WAITING, Scored
+from trainer.runs.origin_scores import BASELINE, ISSUED, SCORED, WAITING, SliceScores
 from trainer.scoring.metrics import Scores
 from trainer.scoring.scorer import REST, Basis, Scorer, State
 
@@ -70,7 +70,7 @@ class Pool:
     _counts: Counter[str] = field(default_factory=Counter)
 
     def add(
-        self, records: Iterable[Scored], is_ours: Callable[[pa.Array], Array] | None = None, is_first: bool = True
+        self, records: Iterable[SliceScores], is_ours: Callable[[pa.Array], Array] | None = None, is_first: bool = True
     ) -> "Pool":
         """Add these origins, and return this pool.
 

@@ -24,7 +24,7 @@ from trainer.data.prepare import Prepared
 from trainer.runs import archive_file
 from trainer.runs.archive import Archive
 from trainer.runs.archive_file import Issue
-from trainer.runs.origin_scores import Kept, Scored, SliceScorer, load, totals_of
+from trainer.runs.origin_scores import Kept, SliceScorer, SliceScores, load, totals_of
 from trainer.runs.pool import Pool, Pooled
 from trainer.runs.slices import Origin, Slices
 
@@ -60,7 +60,7 @@ class Tracking:
             (name, number): kept for (_, number), each in zip(tasks, results, strict=True) for name, kept in each
         }
 
-    def records(self, origin: Origin) -> Iterator[Scored]:
+    def records(self, origin: Origin) -> Iterator[SliceScores]:
         """Yield the scores of an origin's slices, which have no series in common."""
         for number in range(1 << origin.bits):
             yield load(self._kept[origin.name, number], self._prepared.cache)
@@ -116,7 +116,7 @@ class Tracking:
             )
         return pool.state()
 
-    def _totals(self, origin: Origin) -> list[Scored]:
+    def _totals(self, origin: Origin) -> list[SliceScores]:
         kept = [self._kept[origin.name, number] for number in range(1 << origin.bits)]
         return totals_of(self._prepared, self._slices, origin, kept)
 

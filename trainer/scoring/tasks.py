@@ -9,7 +9,7 @@ from typing import Self, TypedDict
 import numpy as np
 import pyarrow as pa
 
-from trainer.cluster.tasks import Store, Task
+from trainer.cluster.tasks import ResultStore, Task
 from trainer.config import Part
 from trainer.data.groups import SERIES_LEVEL
 from trainer.data.prepare import Prepared
@@ -43,12 +43,12 @@ class Scoring:
     prepared: Prepared
     model: making.Model
     part: Part
-    store: Store
+    store: ResultStore
     tasks: list[Task[Scored]] = field(default_factory=list)
     _portions: list[tuple[Portion, int | None]] = field(default_factory=list)  # of each task, with any origin
 
     @classmethod
-    def of_part(cls, prepared: Prepared, model: making.Model, part: Part, store: Store) -> Self:
+    def of_part(cls, prepared: Prepared, model: making.Model, part: Part, store: ResultStore) -> Self:
         """Score a part, or a sample of `split.max_examples`. Totals cannot be sampled, so they get a few origins."""
         scoring, most = cls(prepared, model, part, store), prepared.job.split.max_examples
         sizes = sample_sizes(prepared, part, most)
@@ -62,7 +62,7 @@ class Scoring:
         return scoring
 
     @classmethod
-    def at_origin(cls, prepared: Prepared, model: making.Model, origin: int, store: Store) -> Self:
+    def at_origin(cls, prepared: Prepared, model: making.Model, origin: int, store: ResultStore) -> Self:
         """Score the whole test part, which is forecast from one origin, and keep the forecasts."""
         scoring = cls(prepared, model, "test", store)
         for portion in portions(prepared, sample_sizes(prepared, "test", None)):

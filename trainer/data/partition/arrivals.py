@@ -23,7 +23,7 @@ from trainer.words import first_few
 ROWS = "rows"  # under data.aggregate, the column of how many rows of the files a row stands for
 DIGEST = "digest"  # and that of the sum of their hashes
 ABSENT = "absent:"  # prefix of the column that marks the steps at which a log's rows have not arrived
-_KEPT = 128  # how many of the last times a Tally holds
+_KEPT = 128  # how many of the last times RowsByTime holds
 _FEWEST_STEPS = 8  # It takes this many steps to show what is usual.
 _SHORT = 0.7  # An unfinished step has less than this share of the usual.
 _MANY_SERIES = 5
@@ -37,28 +37,28 @@ _SEVERAL, _MANY = 3, 5  # rows at a usual time
 _GAP, _GAP_AFTER_MANY = 4.5, 1.5  # times the longest earlier gap: in general, and where many series end together
 
 
-class Tally(TypedDict):
-    """A Tally holds the last distinct times, each with its number of rows and the sum of its first target's sizes."""
+class RowsByTime(TypedDict):
+    """RowsByTime holds the last distinct times, each with its count of rows and the sum of its first target's sizes."""
 
     times: Array
     rows: Array
     totals: Array
 
 
-def tally(times: Array, rows: Array, totals: Array) -> Tally:
+def tally(times: Array, rows: Array, totals: Array) -> RowsByTime:
     """Return the tally of some rows."""
     distinct, places = np.unique(times, return_inverse=True)
     counts, sums = (np.bincount(places, each, len(distinct))[-_KEPT:] for each in (rows, totals))
-    return Tally(times=distinct[-_KEPT:], rows=counts.astype(np.int64), totals=sums)
+    return RowsByTime(times=distinct[-_KEPT:], rows=counts.astype(np.int64), totals=sums)
 
 
-def merged(several: Iterable[Tally | None]) -> Tally | None:
+def merged(several: Iterable[RowsByTime | None]) -> RowsByTime | None:
     """Return one tally for the rows of several, or None if there is none."""
     present = [(each["times"], each["rows"], each["totals"]) for each in several if each]
     return tally(*map(np.concatenate, zip(*present, strict=True))) if present else None
 
 
-def why_unfinished(job: Job, step: Step, last: Tally) -> str:
+def why_unfinished(job: Job, step: Step, last: RowsByTime) -> str:
     """Return why the last of these steps seems not to be over, or an empty text if it is like the others."""
     times, rows, totals = last["times"], last["rows"], last["totals"]
     if len(times) < _FEWEST_STEPS:
@@ -175,7 +175,7 @@ def stand_ins(values: Array, like: Array) -> Array:
     return np.asarray(earlier[np.arange(len(like)), (earlier != 0).argmax(1)])
 
 
-def find(last: Tally, earlier: Array) -> tuple[int, int] | None:
+def find(last: RowsByTime, earlier: Array) -> tuple[int, int] | None:
     """Return the time at which the other rows end and the first stray time, or None if no row is stray.
 
     Stray times have far fewer rows than is usual, and follow a gap unlike any among the `last` or the `earlier` times.

@@ -30,7 +30,7 @@ from trainer.data.partition.versions import VERSIONS
 from trainer.data.steps import StepFinder
 from trainer.data.timeline import EARLIEST, LATEST, Step
 from trainer.errors import InputError
-from trainer.formats import Kind, Reading
+from trainer.formats import ColumnKind, Reading
 
 _FILL_FREE_ROWS = 1_000_000
 _FILL_FACTOR = 1000
@@ -71,7 +71,7 @@ class _Inputs(NamedTuple):
     masked: list[object]
     starts: list[Array]  # the keys and first times of the series that it adds rows for
     ends: list[int]  # the data's last time and last target, if they lie within it and its rows depend on them
-    kinds: Mapping[str, Kind]
+    kinds: Mapping[str, ColumnKind]
     block_rows: int
     settings: dict[str, object]
 

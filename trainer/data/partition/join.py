@@ -40,8 +40,8 @@ _NEWCOMERS = pa.schema({"series": pa.string(), "time": pa.int64(), "whole": pa.b
 
 
 @dataclass(frozen=True)
-class Joined:
-    """A Joined is one joined table, or the plan, after parsing."""
+class JoinedTable:
+    """A JoinedTable is one joined table, or the plan, after parsing."""
 
     table: Table
     rows: Rows
@@ -50,7 +50,7 @@ class Joined:
     ways: Mapping[str, Aggregation]  # of a table with versions, whose rows are aggregated only as they are joined
 
     @classmethod
-    def read(cls, table: Table, data: Rows, cache: Cache, team: Team, is_plan: bool) -> "Joined":
+    def read(cls, table: Table, data: Rows, cache: Cache, team: Team, is_plan: bool) -> "JoinedTable":
         """Parse the table as a job of its own, whose targets are the columns that it supplies."""
         job = data.job
         reading = table.reading(job, job.columns.time)
@@ -215,7 +215,7 @@ class Joins:
     """
 
     data: Rows
-    tables: Sequence[Joined]
+    tables: Sequence[JoinedTable]
 
     @classmethod
     def read(cls, data: Rows, tables: Tables, cache: Cache, team: Team) -> "Joins":
@@ -223,7 +223,7 @@ class Joins:
         return cls(
             data,
             [
-                Joined.read(each, data, cache, team, each is tables.plan)
+                JoinedTable.read(each, data, cache, team, each is tables.plan)
                 for each in (*tables.joined, tables.plan)
                 if each
             ],
@@ -263,7 +263,7 @@ class Joins:
         return [name for name in self.data.job.columns.known_future if name not in self.versioned]
 
     @cached_property
-    def _ahead(self) -> list[Joined]:
+    def _ahead(self) -> list[JoinedTable]:
         """Return the tables whose rows after the data's end are of use."""
         job = self.data.job
         if not job.window:
@@ -300,7 +300,7 @@ class Joins:
                 tasks.append(Task(partial(self._new_in, each, index, shards, 0, 0)))
         return Newcomers(pa.concat_tables([_NEWCOMERS.empty_table(), *team.run("Looking for new series", tasks)]))
 
-    def _new_in(self, joined: Joined, index: TimeIndex, shards: Iterable[int], bits: int, number: int) -> pa.Table:
+    def _new_in(self, joined: JoinedTable, index: TimeIndex, shards: Iterable[int], bits: int, number: int) -> pa.Table:
         """Return the ids in one range of a table's keys that are planned, and that no series of these shards has."""
         job, known, found = self.data.job, np.zeros(0, np.uint64), [_NEWCOMERS.empty_table()]
         for shard in shards:
@@ -409,7 +409,7 @@ class Joins:
             result.append(Unmatched(name, absent, message))
         return result
 
-    def _refuse_finer_steps(self, joined: Joined, step: Step) -> None:
+    def _refuse_finer_steps(self, joined: JoinedTable, step: Step) -> None:
         """Refuse a table with a finer step than the data's. Joined to days, hours would give only midnight's value."""
         times = joined.rows.parsed.sketch
         assert times

@@ -25,7 +25,7 @@ from trainer.formats.conventions import Answers, Conventions, Evidence, alike_th
 from trainer.formats.csv.records import OpenQuoteError
 from trainer.formats.files import Constants, is_csv
 from trainer.formats.joined import SmallFile, read_files
-from trainer.formats.parts import MARGIN_BYTES, Part, UncuttableError, count_parts
+from trainer.formats.parts import MARGIN_BYTES, FilePart, UncuttableError, count_parts
 from trainer.formats.tallies import totals_among
 from trainer.storage import DataFile
 
@@ -36,14 +36,14 @@ _ONLY_CHECKED = {"optional", "defaulted"}
 _FETCHES = 16  # how many of a group's files are fetched from a bucket at once
 
 
-class Stored(Contents, units.Members):
-    """A Stored is the metadata of a unit's cache entry."""
+class UnitEntry(Contents, units.FileIds):
+    """A UnitEntry is what the cache stores about a unit: a file, a part of one, or a group of small ones."""
 
     evidence: Evidence
     lines: int  # the number of lines in a part of a CSV file, which counts them from its own start; else 0
 
 
-class Parsed(Stored, Unit):
+class Parsed(UnitEntry, Unit):
     """A Parsed is a unit's metadata with its place in the listing. Its `ids` are emptied, so that less is sent."""
 
     url: str  # of its first file
@@ -69,7 +69,7 @@ class ParsedFiles:
     units: list[Parsed]
     sketch: sketch.Sketch | None  # of all the units
     stamps: grid.Stamps | None
-    tally: arrivals.Tally | None
+    tally: arrivals.RowsByTime | None
     files: Sequence[DataFile]  # those with the `urls`
 
     @property
@@ -174,12 +174,12 @@ class Parser:
         team.run("Parsing the files", [tasks[place] for place in order], threads if remote else 1)
         return [task.result() for task in tasks]
 
-    def _unit(self, unit: Unit, files: Sequence[DataFile], answers: Answers) -> Stored | None:
+    def _unit(self, unit: Unit, files: Sequence[DataFile], answers: Answers) -> UnitEntry | None:
         """Return the entry of a unit, or None for a part that cannot be read apart from the others."""
         entry, first = unit["entry"], files[0]
         if first.url in self._uncuttable and unit["parts"] > 1:
             return None
-        stored = self._cache.meta(entry, Stored)
+        stored = self._cache.meta(entry, UnitEntry)
         if stored and set(stored["absent"]) <= self._reading.may_lack:
             return stored
         conventions, ids = Conventions(first.url, answers), [self._id(file) for file in files]
@@ -203,9 +203,9 @@ class Parser:
         with as_listed(file) as path:
             return SmallFile(file.url, path.read_bytes(), self._constants(file))
 
-    def _part(self, unit: Unit, file: DataFile, conventions: Conventions) -> Stored | None:
+    def _part(self, unit: Unit, file: DataFile, conventions: Conventions) -> UnitEntry | None:
         """Parse one part of a large file, or return None if the file must be read as a whole."""
-        part = Part(file.url, file.size, unit["part"], unit["parts"], lambda *span: storage.read(file.url, *span))
+        part = FilePart(file.url, file.size, unit["part"], unit["parts"], lambda *span: storage.read(file.url, *span))
         how = self._reading, self._constants(file), conventions
 
         def checked(chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, str, int]]:
@@ -238,12 +238,12 @@ class Parser:
         conventions: Conventions,
         ids: list[str],
         lines: int = 0,
-    ) -> Stored:
+    ) -> UnitEntry:
         with self._cache.writing(entry) as pack:
             writer = PieceWriter(
                 self._job, self._reading, pack, self._steps, partial(aggregate.subtotals, ways=self._ways)
             )
-            stored: Stored = {**writer.write(chunks), "evidence": conventions.evidence, "lines": lines, "ids": ids}
+            stored: UnitEntry = {**writer.write(chunks), "evidence": conventions.evidence, "lines": lines, "ids": ids}
             pack.meta = stored
         return stored
 
@@ -253,7 +253,7 @@ def _is_unchanged(file: DataFile) -> bool:
     return now is not None and now.version == file.version
 
 
-def _placed(stored: Stored, unit: Unit, url: str) -> Parsed:
+def _placed(stored: UnitEntry, unit: Unit, url: str) -> Parsed:
     return {**stored, **unit, "url": url, "lines_above": 0, "ids": []}
 
 

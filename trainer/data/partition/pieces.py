@@ -49,7 +49,7 @@ class Contents(TypedDict):
     absent: dict[str, tuple[int, str]]  # by column that some file lacks: the last time in such a file, and that file
     present: dict[str, int]  # by column: the last time in a file that has it
     sketch: sketch.Sketch | None
-    tally: arrivals.Tally | None  # of the rows with a target or a feature
+    tally: arrivals.RowsByTime | None  # of the rows with a target or a feature
     with_rows: list[int]  # the places in the unit of the files that have any
     stamps: grid.Stamps | None  # under data.aggregate
 
@@ -232,7 +232,7 @@ def counts_of(rows: pa.RecordBatch) -> Array:
     return np.asarray(rows[arrivals.ROWS].fill_null(0).to_numpy() if is_summed else np.ones(len(rows), np.int64))
 
 
-def _tally(job: Job, rows: pa.RecordBatch) -> arrivals.Tally:
+def _tally(job: Job, rows: pa.RecordBatch) -> arrivals.RowsByTime:
     name, past = VALUE + job.columns.target[0], is_past(job, rows)
     has_numbers = name in rows.schema.names and pa.types.is_floating(rows[name].type)
     sizes = np.nan_to_num(np.abs(rows[name].to_numpy()[past])) if has_numbers else np.zeros(past.sum())

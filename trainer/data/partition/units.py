@@ -26,8 +26,8 @@ class Unit(TypedDict):
     parts: int  # how many parts the file has
 
 
-class Members(TypedDict):
-    """Members is the part of an entry's metadata that identifies its files."""
+class FileIds(TypedDict):
+    """FileIds is the part of an entry's metadata that identifies its files."""
 
     ids: list[str]
 
@@ -66,7 +66,7 @@ def plan(
         else:
             left[ids[index]] = index
     names = sorted(name for name in stored if left and re.search(r"-group\w+$", name))
-    groups = (meta["ids"] for meta in threaded(lambda name: cache.meta(name, Members), names, cache.threads) if meta)
+    groups = (meta["ids"] for meta in threaded(lambda name: cache.meta(name, FileIds), names, cache.threads) if meta)
     for group in sorted(groups, key=len, reverse=True):
         if all(each in left for each in group) and len({files[left[each]].url in held for each in group}) == 1:
             units.append(whole(stem, ids, [left.pop(each) for each in group]))

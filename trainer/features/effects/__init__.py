@@ -31,8 +31,8 @@ class Effect:
 
 
 @dataclass(frozen=True)
-class Difference:
-    """A Difference says that series differ on some special days, so that each must go by its own window."""
+class OwnEffect:
+    """An OwnEffect says that series differ on some special days, so that each must go by its own window."""
 
     target: str
     days: SpecialDays
@@ -45,14 +45,14 @@ class Effects:
 
     calendar: CalendarInputs = field(default_factory=CalendarInputs)
     shared: list[Effect] = field(default_factory=list)
-    differences: list[Difference] = field(default_factory=list)  # Of several in one step, the first counts.
+    differences: list[OwnEffect] = field(default_factory=list)  # Of several in one step, the first counts.
     week: int = 1  # in steps
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Effects":
         """Restore what `asdict` gave."""
         shared = [Effect(**_with_days(each)) for each in stored.get("shared", ())]
-        differences = [Difference(**_with_days(each)) for each in stored.get("differences", ())]
+        differences = [OwnEffect(**_with_days(each)) for each in stored.get("differences", ())]
         return cls(CalendarInputs(**stored.get("calendar", {})), shared, differences, stored.get("week", 1))
 
     @property
@@ -78,7 +78,7 @@ class Effects:
         return any(each.region and each.count(*periods).any() for each in special)
 
     def differs(self, target: str, seconds: Any, xp: ModuleType = np) -> Any:
-        """Return, for each time, the place of the target's Difference that holds then, or else -1."""
+        """Return, for each time, the place of the target's OwnEffect that holds then, or else -1."""
         cast, take = operations(xp)
         return cast(take(self._differing[target], table_rows(self.calendar.local(seconds, xp), xp)), xp.int32)
 
@@ -110,7 +110,7 @@ class Effects:
 
     @cached_property
     def _differing(self) -> dict[str, Array]:
-        """The place of each day's Difference, or -1, by target."""
+        """The place of each day's OwnEffect, or -1, by target."""
         tables = {name: np.full(len(ALL_DAYS), -1, np.int16) for name in self.targets}
         for place, each in reversed(list(enumerate(self.differences))):
             tables[each.target][each.days.count(*self.calendar.periods(ALL_DAYS)) > 0] = place

@@ -9,10 +9,10 @@ from trainer.config import Job
 from trainer.config.times import DAY, WEEK
 from trainer.data.prepare import Prepared
 from trainer.features.calendar import CalendarInputs
-from trainer.features.effects import Difference, Effects, days, deviations
+from trainer.features.effects import Effects, OwnEffect, days, deviations
 from trainer.features.effects.curve import PooledCurve, TargetRows
 from trainer.features.effects.days import SpecialDays
-from trainer.features.effects.search import Search
+from trainer.features.effects.search import EffectSearch
 from trainer.features.season import usual_season
 
 _SERIES, _STEPS = 500, 2000  # the most in which differences are sought
@@ -47,7 +47,7 @@ def _shared(curves: Mapping[str, PooledCurve], calendar: CalendarInputs, candida
     namings = [calendar]
     if calendar.days > 1 and calendar.months != 1:
         namings.append(replace(calendar, by_end=not calendar.by_end))
-    tried = [{name: Search(curve, each, candidates) for name, curve in curves.items()} for each in namings]
+    tried = [{name: EffectSearch(curve, each, candidates) for name, curve in curves.items()} for each in namings]
     best = int(np.argmin([round(sum(search.run() for search in each.values()), 3) for each in tried]))
     return Effects(namings[best], [each for name, search in tried[best].items() for each in search.effects(name)])
 
@@ -63,7 +63,7 @@ def _candidates(job: Job, calendar: CalendarInputs) -> list[SpecialDays]:
 
 def _differences(
     rows: TargetRows, effects: Effects, target: str, candidates: Sequence[SpecialDays]
-) -> Iterator[Difference]:
+) -> Iterator[OwnEffect]:
     """Yield the days on which series deviate from the shared effects, each in the same way again and again.
 
     A series' deviation at the odd occurrences is compared with that at the even ones.
@@ -101,4 +101,4 @@ def _differences(
         # Where an input such as a promotion is unusual on these days, the networks would add its effect once more.
         if not (oddness[marks[back[kept]]].mean(0) > _ODD_INPUT * oddness.mean(0)).any():
             is_taken, count = is_taken | marks, count + 1
-            yield Difference(target, each, round(float(lasting / (lasting + passing)), 2))
+            yield OwnEffect(target, each, round(float(lasting / (lasting + passing)), 2))

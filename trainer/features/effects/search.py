@@ -19,8 +19,8 @@ _LEAST_NOISE, _LEAST_EFFECT = 0.005, 0.02  # as shares of the usual value
 _OCCURRENCE_DAYS = 35  # Days that are this near to each other belong to one occurrence.
 
 
-class Search:
-    """A Search adds the best of the candidates to one curve's regression, one after another."""
+class EffectSearch:
+    """An EffectSearch adds the best of the candidates to one curve's regression, one after another."""
 
     def __init__(self, curve: PooledCurve, calendar: CalendarInputs, candidates: Sequence[SpecialDays]) -> None:
         self._curve, self._candidates, self._periods = curve, candidates, calendar.periods(curve.days)

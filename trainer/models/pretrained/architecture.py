@@ -5,8 +5,8 @@ from typing import Literal, Self
 from pydantic import BaseModel, Field, PositiveFloat, PositiveInt, model_validator
 
 
-class Forecasting(BaseModel):
-    """Forecasting is the `chronos_config` section of config.json, limited to the settings that are supported."""
+class ChronosConfig(BaseModel):
+    """ChronosConfig is the `chronos_config` section of config.json, limited to the settings that are supported."""
 
     context_length: PositiveInt
     input_patch_size: PositiveInt
@@ -31,7 +31,7 @@ class Architecture(BaseModel):
     """An Architecture holds the sizes in a Chronos-2 config.json, under their published names."""
 
     architectures: tuple[Literal["Chronos2Model"]]
-    chronos_config: Forecasting
+    chronos_config: ChronosConfig
     d_model: PositiveInt
     d_ff: PositiveInt
     d_kv: PositiveInt = Field(multiple_of=2)

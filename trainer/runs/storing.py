@@ -20,7 +20,7 @@ from trainer.serving import stored
 from trainer.serving.export import export
 
 
-def store(run: Run, predictor: Predictor, name: str) -> None:
+def store_twin(run: Run, predictor: Predictor, name: str) -> None:
     """Store the model that is scored, and its weights for a warm start."""
     run.check_claim()
     run.write_weights("weights", predictor.weights())
