@@ -8,7 +8,8 @@ import pytest
 
 from tests.support.drafts import drafted, panel
 from trainer import InputError, Job
-from trainer.drafting import draft_settings, sampling
+from trainer.api import frames
+from trainer.drafting import sampling
 
 
 def shops(count=6, items=5, days=60):
@@ -66,8 +67,7 @@ def test_without_a_plan_nothing_is_known_ahead_and_the_target_is_asked_for(tmp_p
 def test_the_draft_does_not_depend_on_the_filing_or_on_the_first_rows(tmp_path, monkeypatch, filing):
     rows = shops(days=200)
     rows.loc[len(rows) - 1, "taken"] = -1
-    given = {"columns": {"target": "taken"}, "window": {"horizon": 7}}
-    expected = Job.model_validate(draft_settings(given, rows))
+    expected = Job.model_validate(frames.drafted({"columns": {"target": "taken"}, "window": {"horizon": 7}}, rows))
     monkeypatch.setattr(sampling, "_CELLS", 0)
     files = rows if filing == "sorted" else {f"{at:03d}": part for at, (_, part) in enumerate(rows.groupby(filing))}
     job, _ = drafted(tmp_path, files, "columns.target=taken", "window.horizon=7")

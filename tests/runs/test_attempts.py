@@ -11,7 +11,7 @@ from trainer import storage
 from trainer.cluster import signals
 from trainer.cluster.team import Team
 from trainer.errors import InputError, RetryableError, ShardfitError
-from trainer.recipes.session import Options, session
+from trainer.recipes.session import Options, start_session
 from trainer.runs.run import RUNS, Run
 from trainer.runs.start import open_run
 
@@ -30,7 +30,7 @@ def job(tmp_path):
 
 def attempt(job, error=None, writes=()):
     """Opens the run, stores files, and ends with the error. Without one it leaves no word, as if it was killed."""
-    with session(job, Options("r"), RUNS) as joined:
+    with start_session(job, Options("r"), RUNS) as joined:
         open_run(job, joined.run, joined.team)
         for name in writes:
             storage.write(f"{job.output}/{name}", os.urandom(8))
@@ -86,7 +86,7 @@ def test_a_person_who_mends_one_mistake_after_another_is_not_counted(job):
 
 def test_an_older_attempts_failure_leaves_the_newer_ones_claim_alone(job):
     newer = Run(job.output, "r")
-    with pytest.raises(RetryableError), session(job, Options("r"), RUNS) as older:
+    with pytest.raises(RetryableError), start_session(job, Options("r"), RUNS) as older:
         open_run(job, older.run, older.team)
         open_run(job, newer, Team())
         raise signals.interrupted()

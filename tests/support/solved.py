@@ -41,5 +41,5 @@ def solved(job, kind):
     network, inputs, target = unsolved(job, kind)
     sample = window_sizes.divided_batch(network.preprocessing, inputs | {"target": target})
     for member in solving.members_of(network.model):
-        member.solve(solving.Sample.of(sample, member.seed))
+        member.solve(solving.TrainingSample.of(sample, member.seed))
     return network, inputs, target
