@@ -18,7 +18,8 @@ from trainer.recipes.predict import predict
 
 PEER_TIMEOUT = 15
 _STEPS = 1500  # roughly the number of steps in a whole run
-_PHASES = ("Epoch 2/5", "Candidate 4 of", "Candidate 2 of", "Blending", "Refitting")  # as the log names them
+# These are lines of the log. None names a candidate, since those run side by side and a resumed run skips them.
+_PHASES = ("Prepared", "Epoch 2/5", "Blending", "Refitting")
 _JOB = f"""\
 name: faults
 data: {{files: data}}
