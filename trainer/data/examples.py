@@ -119,7 +119,8 @@ def known_steps(job: Job, frame: Frame, origins: Array) -> Array:
 
 def too_short(job: Job, frame: Frame, origins: Array) -> Array:
     """Return whether each example has fewer known steps than `window.min_length`."""
-    return known_steps(job, frame, origins) < (window_of(job).min_length or 0)
+    least = window_of(job).min_length
+    return known_steps(job, frame, origins) < least if least else np.zeros(len(origins), bool)
 
 
 def has_target(job: Job, frame: Frame) -> Array:
@@ -136,7 +137,7 @@ def unavailable(job: Job, frame: Frame) -> Array:
 def in_future(job: Job, frame: Frame, origins: Array, last_target: int) -> Array:
     """Return whether each example's horizon runs past the data's last target or, without times, past its series."""
     ends = origins + window_of(job).reach
-    if job.masks and not job.columns.time:
+    if not job.columns.time:
         return np.asarray(~frame["real"][ends])
     late = frame["time"][ends] > last_target
     return np.asarray(late & ~has_target(job, frame)[ends] if late.any() else late)
@@ -183,8 +184,7 @@ def parts_of(job: Job, frame: Frame, row_parts: Array, origins: Array) -> Array:
         for part in range(OUTSIDE):
             theirs = np.flatnonzero(parts == part)
             mixed = _any_within(row_parts != part, origins[theirs], reach_of(job, "target"))
-            later = (row_parts > part) & frame["real"] if job.masks else row_parts > part
-            mixed |= _any_within(later, origins[theirs], reach_of(job, "known_future"))
+            mixed |= _any_within((row_parts > part) & frame["real"], origins[theirs], reach_of(job, "known_future"))
             parts[theirs[mixed]] = OUTSIDE
     return np.asarray(parts)
 

@@ -187,11 +187,11 @@ class Prepared:
         return self.partitioned.masked
 
     def frame(self, block: int, padded: bool = True) -> Frame:
-        """Return the rows of one block. If the job masks absent steps, they are added, which windows need."""
+        """Return the rows of one block. Windows need them `padded` with the absent steps."""
         rows, place = self.cache.block(*self.blocks[block]), int(self.block_shards[block])
         if self.sees_all and VERSIONS in rows.schema.names:
             rows = rows.drop_columns(VERSIONS)
-        if padded and self.job.masks:
+        if padded:
             rows = Padding(self.job, self.step, self.split.start).apply(rows)
         first = sum(each["count"] for each in self.shards[:place])
         return Frame(rows, self.partitioned.series_in(place), place, first)

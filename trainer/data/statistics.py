@@ -29,7 +29,7 @@ from trainer.data.partition.pieces import empty, missing
 from trainer.data.partitioned import Partitioned
 from trainer.data.split import OUTSIDE, Split
 from trainer.data.timeline import EARLIEST
-from trainer.data.window_counts import count_padded_windows, count_windows
+from trainer.data.window_counts import count_windows
 from trainer.errors import InputError
 
 _MERGE_ROWS = 100_000
@@ -253,14 +253,7 @@ class Measurer:
         blocks = self.data.cache.batches(built["entry"], built["blocks"])
         frame = Frame(pa.concat_batches(blocks), series)
         own, row_parts = frame["own"], self.split.parts(frame)
-        if job.masks:
-            windows = count_padded_windows(job, self.data.step, self.split, blocks, series, self.data.last_time)
-            early = int((own & (frame["time"] < self.split.start)).sum())
-            windows.left_out.update(all=early, split=early)
-        else:
-            windows = count_windows(
-                job, frame, row_parts, np.cumsum([len(block) for block in blocks]), self.data.last_time
-            )
+        windows = count_windows(job, self.data.step, self.split, blocks, series, self.data.last_time)
         del blocks
         training = own & (row_parts == 0)
         columns = self._columns(frame, own, windows.lost)

@@ -26,40 +26,31 @@ class WindowCounts:
     lost: Counter[str]  # by the column at fault
 
 
-def count_windows(job: Job, frame: Frame, row_parts: Array, block_ends: Array, last_target: int) -> WindowCounts:
-    """Count the frame's windows. `row_parts` has each row's part, and `block_ends` the row after each block."""
-    reach = examples.window_of(job).reach
-    origins = examples.unbroken(job, frame, reach)
-    unusable = examples.unusable(job, frame, origins, last_target)
-    kept, lost = origins[~unusable], origins[unusable]
-    left_out = Counter[str]()
-    if job.masks:  # a window that ends on an absent step does not count as left out
-        lost = lost[frame["own"][lost + reach]]
-        lost = lost[~examples.too_short(job, frame, lost)]
-        left_out["lead_in"] = int(frame["own"].sum() - frame["own"][kept + reach].sum()) - len(lost)
-    future = np.zeros(len(lost), bool)
-    if job.window and job.columns.time and (takes_future_rows(job) or job.columns.from_time):
-        future = examples.in_future(job, frame, lost, last_target)
-    parts = examples.parts_of(job, frame, row_parts, kept)
-    places = np.searchsorted(block_ends, kept + reach, "right") * (OUTSIDE + 1) + parts
-    counts = np.bincount(places, minlength=len(block_ends) * (OUTSIDE + 1)).reshape(len(block_ends), -1)
-    left_out.update(
-        all=len(kept) + len(lost), missing=len(lost), future=int(future.sum()), split=int(counts[:, OUTSIDE].sum())
-    )
-    return WindowCounts(counts[:, :OUTSIDE], left_out, Counter(examples.lost_by_column(job, frame, lost[~future])))
-
-
-def count_padded_windows(
+def count_windows(
     job: Job, step: Step, split: Split, blocks: Sequence[pa.RecordBatch], series: Series, last_target: int
 ) -> WindowCounts:
     """Count the windows a block at a time, since padding can make a partition hundreds of times as large."""
-    padding, total = Padding(job, step, split.start), WindowCounts(np.zeros(0), Counter(), Counter())
-    counts = []
-    for block in blocks:
+    total = WindowCounts(np.zeros((len(blocks), OUTSIDE), np.int64), Counter(), Counter())
+    padding, reach = Padding(job, step, split.start), examples.window_of(job).reach
+    has_future = job.window and job.columns.time and (takes_future_rows(job) or job.columns.from_time)
+    for number, block in enumerate(blocks):
         frame = Frame(padding.apply(block), series)
-        windows = count_windows(job, frame, split.parts(frame), np.array([len(frame)]), last_target)
-        counts.append(windows.counts)
-        total.left_out += windows.left_out
-        total.lost += windows.lost
-    total.counts = np.concatenate(counts)
+        origins, own = examples.unbroken(job, frame, reach), frame["own"]
+        unusable = examples.unusable(job, frame, origins, last_target)
+        kept, lost = origins[~unusable], origins[unusable]
+
+        lost = lost[own[lost + reach]]  # A window that ends on an absent step does not count as left out.
+        lost = lost[~examples.too_short(job, frame, lost)]
+        future = examples.in_future(job, frame, lost, last_target) if has_future else np.zeros(len(lost), bool)
+        counts = np.bincount(examples.parts_of(job, frame, split.parts(frame), kept), minlength=OUTSIDE + 1)
+        early = block["own"].true_count - int(own.sum())  # the rows that padding has made absent
+        total.counts[number] = counts[:OUTSIDE]
+        total.lost.update(examples.lost_by_column(job, frame, lost[~future]))
+        total.left_out.update(
+            all=len(kept) + len(lost) + early,
+            missing=len(lost),
+            future=int(future.sum()),
+            split=int(counts[OUTSIDE]) + early,
+            lead_in=int(own.sum() - own[kept + reach].sum()) - len(lost),
+        )
     return total

@@ -22,7 +22,7 @@ from trainer.data.partition.layout import Partition
 from trainer.data.partition.masking import Masker
 from trainer.data.partition.missing_values import filled
 from trainer.data.partition.parse import ParsedFiles
-from trainer.data.partition.pieces import VALUE, counts_of, with_columns, without_nulls
+from trainer.data.partition.pieces import VALUE, counts_of, taken, with_columns, without_nulls
 from trainer.data.partition.sketch import place_in_run, run_starts
 from trainer.data.partition.time_index import TimeIndex
 from trainer.data.partition.versions import VERSIONS
@@ -121,7 +121,7 @@ class Assembler:
         rows = self._no_rows() if rows is None else rows
         order = self._order(rows)
         is_later = rows["time"].to_numpy()[order] >= partition.stop
-        later, rows = rows.take(order[is_later]), rows.take(order[~is_later])
+        later, rows = rows.take(order[is_later]), taken(rows, order[~is_later])
         if self.job.window and self.job.columns.time:
             rows = self._without_duplicates(rows, partition, changes)
             times = rows["time"].to_numpy()
@@ -145,11 +145,7 @@ class Assembler:
         internal: dict[str, Any] = {"series": rows["series"], "key": keys, "time": times, "own": own, "file": files}
         if VERSIONS in rows.schema.names:
             internal[VERSIONS] = rows[VERSIONS]
-        if self.job.window and not self.job.masks:
-            gaps = breaks.copy()
-            gaps[1:] |= ~self.step.follows(times)
-            internal["run"] = np.minimum(place_in_run(gaps) + 1, self.job.window.span).astype(np.int32)
-        elif not self.job.window:
+        if not self.job.window:
             routes, (copy, copies) = rows["route"].to_numpy(), _copies(rows)
             changes["duplicates"] = int(np.count_nonzero(copy))
             internal |= {"line": rows["line"], "copies": copies.astype(np.uint32), "shared_draw": hashing.mix(routes)}
@@ -319,12 +315,12 @@ class Assembler:
         source[places], times[places] = np.arange(len(rows)), row_times
         within = (times >= partition.overlap) & (times < partition.stop) & (times <= self.last)
         source, series = source[within], series[within]
-        taken = rows.take(pa.array(source, mask=source < 0))
+        placed = rows.take(pa.array(source, mask=source < 0))
         internal = {"series": starts["series"].take(series), "key": keys[series], "time": times[within]}
-        values = {VALUE + name: without_nulls(taken[VALUE + name]) for name in self.reading.values}
+        values = {VALUE + name: without_nulls(placed[VALUE + name]) for name in self.reading.values}
         for name in self._summed:
             no_rows = (source < 0) & (times[within] <= self.last_target)
             values[VALUE + name] = pc.if_else(no_rows, np.float32(0), values[VALUE + name])
-        sources = {"file": taken["file"].fill_null(-1), "line": taken["line"].fill_null(0)}
+        sources = {"file": placed["file"].fill_null(-1), "line": placed["line"].fill_null(0)}
         sources[ROWS] = np.append(counts_of(rows), 0)[source]
         return pa.record_batch(internal | sources | values)

@@ -34,7 +34,7 @@ from trainer.formats import ColumnKind, Reading
 
 _FILL_FREE_ROWS = 1_000_000
 _FILL_FACTOR = 1000
-_FORMAT = 12  # of a partition's entry
+_FORMAT = 13  # of a partition's entry
 _SETTINGS = {  # those of the job that a partition's content depends on
     "data": {"duplicates", "gaps", "aggregate"},
     "columns": {"target", "features", "static", "known_future", "fill", "defaults", "minimum", "maximum", "available"},
@@ -201,11 +201,11 @@ class Partitioner:
                 join = partial(self.joins.apply, step, joined[partition], target)
                 for slices, rows, changes in self._assembled(assembler, partition, spill, target, join):
                     self.team.check()
-                    if self.job.masks:
+                    if self.job.window:
                         rows = padding.plan(self.job, step, partition, rows, assembler.last)
                     entry = _slice_entry(entries[partition], len(made[-1]))
                     made[-1].append(self._write(entry, slices, partition, step, rows, changes))
-                spill.path.unlink(missing_ok=True)
+                spill.clear()
         return made
 
     def _stored(self, entry: str) -> list[Built]:
@@ -301,24 +301,18 @@ class Partitioner:
                 meta["block_rows"] = max(meta["block_rows"], size)
                 if VERSIONS in block.schema.names:
                     meta["block_versions"] = max(meta["block_versions"], len(block[VERSIONS].flatten()))
-            if self.job.masks and meta["blocks"]:
+            if self.job.window and meta["blocks"]:
                 meta["last"] = padding.last_time(step, rows)
             pack.meta = meta
         return meta
 
     def _blocks(self, rows: pa.RecordBatch) -> Iterator[tuple[pa.RecordBatch, int]]:
-        """Yield the blocks, each with the number of rows that it has once it is loaded."""
+        """Return the blocks, each with the number of rows that it has once it is loaded."""
         window, size = self.job.window, self._block_rows
-        if window and self.job.masks:
-            yield from padding.blocks(window, rows, size)
-            return
-        own, back = rows["own"].to_numpy(zero_copy_only=False), window.span - 1 if window else 0
-        for first in range(0, len(rows), size):
-            begin = max(first - back, 0)
-            owned = own[begin : first + size] & (np.arange(begin, min(first + size, len(rows))) >= first)
-            if owned.any():
-                block = rows.slice(begin, len(owned))
-                yield block.set_column(block.schema.get_field_index("own"), "own", pa.array(owned)), len(owned)
+        if window:
+            return padding.blocks(window, rows, size)
+        blocks = (rows.slice(first, size) for first in range(0, len(rows), size))
+        return ((block, len(block)) for block in blocks)
 
     def _filled(self, times: sketch.Histogram, pieces: Pieces, step: Step) -> sketch.Histogram:
         """Return the histogram of times after gap filling. Refuse a stray time that would add far too many rows."""

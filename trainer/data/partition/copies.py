@@ -44,7 +44,7 @@ def _dealt(spill: Spill, count: int, placed: Iterable[tuple[pa.RecordBatch, Arra
     for part in parts:
         if part.rows:
             yield pa.concat_batches(list(part.batches()))
-            part.path.unlink()
+            part.clear()
 
 
 def slices(spill: Spill, size: int) -> Iterator[pa.RecordBatch]:

@@ -332,7 +332,7 @@ class Joins:
 
     @contextmanager
     def spilled(self, partitions: Sequence[Partition], cache: Cache) -> Iterator[Mapping[Partition, list[Spill]]]:
-        """Give, for each of these partitions, the rows of each table that it may need, on the local disk."""
+        """Give, for each of these partitions, the rows of each table that it may need."""
         found: dict[Partition, list[Spill]] = {partition: [] for partition in partitions}
         with ExitStack() as stack:
             for each in self.tables:

@@ -13,8 +13,8 @@ from trainer.data.findings import Span
 from trainer.data.partition import arrivals, wild
 from trainer.data.partition.changes import Changes
 from trainer.data.partition.layout import Partition
-from trainer.data.partition.pieces import TARGET, VALUE, with_columns
-from trainer.data.timeline import LATEST, Step
+from trainer.data.partition.pieces import TARGET, VALUE, taken, with_columns
+from trainer.data.timeline import Step
 from trainer.errors import InputError
 
 Place = Callable[[str, int], str]  # gives the file and line of a column's value in a row
@@ -74,7 +74,7 @@ class Masker:
             for name in names:
                 neighbours = self._neighbours(name, rows, later, follows)
                 rows = self._without_wild(name, rows, firsts, neighbours, partition.start, changes, place)
-        return rows.filter(times >= partition.judged) if times.min(initial=LATEST) < partition.judged else rows
+        return taken(rows, np.flatnonzero(times >= partition.judged))
 
     def _without_absent(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         plans = (rows[VALUE + name] for name in self.job.columns.planned if VALUE + name in rows.schema.names)

@@ -1,4 +1,4 @@
-"""Under `window.min_length`, each absent step that a window can reach becomes a row of missing values.
+"""Each absent step that a window may hold becomes a row of missing values. Without `window.min_length`, it holds none.
 
 The cache holds only the real rows, each with the number of absent steps after it. They become rows when a block is
 loaded, and blocks are cut by that padded size, so a long window over short series takes no more memory than any other.
@@ -15,16 +15,24 @@ from trainer.codec import Array
 from trainer.config import Job, Window
 from trainer.data.partition.assemble import series_starts
 from trainer.data.partition.layout import Partition
-from trainer.data.partition.pieces import TARGET, VALUE
+from trainer.data.partition.pieces import TARGET, VALUE, with_columns
+from trainer.data.partition.sketch import run_starts
 from trainer.data.partition.versions import VERSIONS
 from trainer.data.partition.wild import WILD
-from trainer.data.timeline import Step
+from trainer.data.timeline import EARLIEST, Step
 
 # A segment is a stretch of one series that windows can cross. It begins with the absent steps that a window needs
 # to end on its first row or, under `window.min_length: 0`, to reach that row with its last step ahead.
 _FIRST = "first"  # whether a row begins a segment
 _AFTER = "after"  # the absent steps that follow a row
 _UNOWNED = "unowned"  # how many of those steps an earlier block owns
+
+
+def _room(window: Window) -> tuple[int, int]:
+    """Return how many absent steps a window may hold before a segment, and after a row."""
+    if window.min_length is None:
+        return 0, 0
+    return window.length - 1 if window.min_length else window.span - 1, window.span - 1
 
 
 def _steps_before(step: Step, times: Array, most: Array, bound: int) -> Array:
@@ -45,20 +53,18 @@ def plan(job: Job, step: Step, partition: Partition, rows: pa.RecordBatch, last:
     """Return a partition's rows with the columns that tell `Padding` where to pad. `last` is the data's last time."""
     window, times, breaks = job.window, rows["time"].to_numpy(), series_starts(job, rows)
     assert window
-    first, after = breaks.copy(), np.zeros(len(times), np.int64)
+    first, after, most = breaks.copy(), np.zeros(len(times), np.int64), _room(window)[1]
     if len(times) > 1 and len(gaps := np.flatnonzero(~step.follows(times) & ~breaks[1:])):
         absent = np.maximum(step.between(times[gaps], times[gaps + 1]) - 1, 0)
-        after[gaps] = np.minimum(absent, window.span - 1)
+        after[gaps] = np.minimum(absent, most)
         pairs = np.stack([step.shift(times[gaps], after[gaps]), times[gaps + 1]], 1)
         first[gaps + 1] = ~step.follows(pairs.ravel())[::2]  # after a long gap, or off the steps
     if len(ends := np.flatnonzero(np.roll(breaks, -1))):  # a late series is forecast from the data's end
         late = step.between(times[ends], np.full(len(ends), min(last, partition.stop))) if job.columns.time else 0
-        wanted = np.minimum(np.maximum(late, 0) + max(window.reach, 1), np.full(len(ends), window.span - 1))
+        wanted = np.minimum(np.maximum(late, 0) + max(window.reach, 1), np.full(len(ends), most))
         after[ends] = _steps_before(step, times[ends], wanted, partition.stop)
     unowned = _steps_before(step, times, after, partition.start)
-    for name, values in {_FIRST: first, _AFTER: after.astype(np.int32), _UNOWNED: unowned.astype(np.int32)}.items():
-        rows = rows.append_column(name, pa.array(values))
-    return rows
+    return with_columns(rows, {_FIRST: first, _AFTER: after.astype(np.int32), _UNOWNED: unowned.astype(np.int32)})
 
 
 def last_time(step: Step, rows: pa.RecordBatch) -> int:
@@ -70,9 +76,7 @@ def last_time(step: Step, rows: pa.RecordBatch) -> int:
 
 def _layout(window: Window, rows: pa.RecordBatch) -> tuple[Array, Array, Array]:
     """Return, for each row, the absent steps before it, its size with padding, and the running sum of those sizes."""
-    before = rows[_FIRST].to_numpy(zero_copy_only=False) * (
-        window.span - 1 if window.min_length == 0 else window.length - 1
-    )
+    before = rows[_FIRST].to_numpy(zero_copy_only=False) * _room(window)[0]
     sizes = before + 1 + rows[_AFTER].to_numpy()
     return before, sizes, np.cumsum(sizes)
 
@@ -84,7 +88,7 @@ def blocks(window: Window, rows: pa.RecordBatch, size: int) -> Iterator[tuple[pa
     before, sizes, ends = _layout(window, rows)
     own, after, unowned = (rows[name].to_numpy(zero_copy_only=False) for name in ("own", _AFTER, _UNOWNED))
     starts = ends - sizes
-    firsts = np.unique(starts // size, return_index=True)[1]
+    firsts = np.flatnonzero(run_starts(starts // size))
     segments = np.flatnonzero(rows[_FIRST].to_numpy(zero_copy_only=False))
     reached = np.searchsorted(ends, starts[firsts] + before[firsts] - (window.span - 1), "right")
     begins = np.maximum(reached, segments[np.searchsorted(segments, firsts, "right") - 1])
@@ -92,10 +96,7 @@ def blocks(window: Window, rows: pa.RecordBatch, size: int) -> Iterator[tuple[pa
         ours = np.arange(begin, stop) >= first
         changed = {"own": own[begin:stop] & ours, _UNOWNED: np.where(ours, unowned[begin:stop], after[begin:stop])}
         if changed["own"].any() or (changed[_UNOWNED] < after[begin:stop]).any():
-            block = rows.slice(begin, stop - begin)
-            for name, values in changed.items():
-                block = block.set_column(block.schema.get_field_index(name), name, pa.array(values))
-            yield block, int(ends[stop - 1] - starts[begin])
+            yield with_columns(rows.slice(begin, stop - begin), changed), int(ends[stop - 1] - starts[begin])
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ class Padding:
 
     job: Job
     step: Step
-    start: int  # rows before this time count as absent
+    start: int  # where a window may have holes, rows before this time count as absent
 
     def apply(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         """Return the block with a row for each absent step, which copies fixed columns such as the key.
@@ -112,14 +113,15 @@ class Padding:
         `real` marks the rows of the data, `own` the real rows that the block owns, and `ends` all steps that it owns.
         """
         window, columns = self.job.window, self.job.columns
-        assert window
+        if not window:
+            return rows
         before, sizes, ends = _layout(window, rows)
         source, places = np.repeat(np.arange(len(rows)), sizes), np.arange(ends[-1])
         distance = places - (ends - sizes + before)[source]
         times, absent = rows["time"].to_numpy()[source], np.flatnonzero(distance)
         if len(absent):
             times[absent] = self._shifted(rows["time"].to_numpy(), source[absent], distance[absent])
-        real = (distance == 0) & (times >= self.start)
+        real = (distance == 0) & (times >= (self.start if self.job.masks else EARLIEST))
         own = rows["own"].to_numpy(zero_copy_only=False)[source] & real
         segments = np.maximum.accumulate((ends - sizes) * rows[_FIRST].to_numpy(zero_copy_only=False))
         padded: dict[str, Array | pa.Array] = {
@@ -131,6 +133,8 @@ class Padding:
         }
         stepped = {VERSIONS, *(VALUE + name for name in columns.features + columns.planned)}
         stepped |= {prefix + name for name in columns.target for prefix in (TARGET, WILD)}
+        if real.all():
+            return with_columns(rows, padded)
         for name, column in zip(rows.schema.names, rows.columns, strict=True):
             if name in stepped:
                 padded[name] = _missing_unless(real, column, source)

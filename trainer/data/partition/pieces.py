@@ -21,6 +21,7 @@ from trainer.formats.values.zones import Offsets, Zone, merged_offsets
 
 VALUE = "v:"  # prefix of a user's column in a batch, so that it cannot clash with an internal column
 TARGET = "y:"  # prefix of a target's values as they were observed, which are never carried forward
+_LONG_RUN = 256
 _PIECE_BYTES = 1 << 20  # smaller chunks are joined
 # Rows are held up to this size, and then cut by their routes into pieces of about that one, in at most so many bits.
 _HELD_BYTES, _ROUTED_BYTES, _ROUTE_BITS = 16 << 20, 1 << 18, 6
@@ -88,6 +89,15 @@ def without_nulls(column: pa.Array) -> pa.Array:
 def with_columns(rows: pa.RecordBatch, columns: Mapping[str, Array | pa.Array]) -> pa.RecordBatch:
     """Return the rows with these columns added, or in place of those of the same name."""
     return pa.record_batch(dict(zip(rows.schema.names, rows.columns, strict=True)) | dict(columns))
+
+
+def taken(rows: pa.RecordBatch, indexes: Array) -> pa.RecordBatch:
+    """Return the rows at these indexes. Long runs of neighbours are copied whole, which is several times faster."""
+    starts = np.flatnonzero(np.diff(indexes, prepend=-2) != 1)
+    if not 0 < len(starts) * _LONG_RUN <= len(indexes):
+        return rows.take(indexes)
+    lengths = np.diff(starts, append=len(indexes))
+    return pa.concat_batches(list(map(rows.slice, indexes[starts].tolist(), lengths.tolist())))
 
 
 def reach_of(rows: pa.RecordBatch) -> Array:

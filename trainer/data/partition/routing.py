@@ -1,4 +1,4 @@
-"""In one streaming pass, a task sorts parsed pieces into its partitions, on the local disk."""
+"""In one streaming pass, a task sorts parsed pieces into its partitions, with the help of the local disk."""
 
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,9 +11,10 @@ import pyarrow as pa
 from trainer.cluster.team import threaded
 from trainer.codec import Array
 from trainer.data.cache import Cache, deserialize, serialize
+from trainer.data.partition import layout
 from trainer.data.partition.layout import Partition
 from trainer.data.partition.parse import Parsed
-from trainer.data.partition.pieces import reach_of
+from trainer.data.partition.pieces import reach_of, taken
 
 _BUFFER_BYTES = 16 << 20
 _REQUEST_BYTES = 4 << 20
@@ -81,23 +82,35 @@ class Pieces:
 
 
 class Spill:
-    """A Spill is a temporary file of rows on the local disk."""
+    """A Spill holds rows in memory up to `room` bytes, and all later ones in a temporary file."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, room: int = 0) -> None:
+        self.path, self._room = path, room
         self.rows = 0
-        self._sizes: list[int] = []
+        self._held: list[pa.RecordBatch] = []
+        self._sizes: list[int] = []  # of the batches in the file
 
     def add(self, batch: pa.RecordBatch) -> None:
         """Add rows at the end."""
         self.rows += len(batch)
-        with self.path.open("ab") as file:
-            self._sizes.append(file.write(serialize(batch, "lz4")))
+        self._room -= batch.get_total_buffer_size()
+        if self._room > 0:
+            self._held.append(batch)
+        else:
+            with self.path.open("ab") as file:
+                self._sizes.append(file.write(serialize(batch, "lz4")))
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         """Yield the rows as they were added."""
-        with self.path.open("rb") as file:
-            yield from (deserialize(file.read(size)) for size in self._sizes)
+        yield from self._held
+        if self._sizes:
+            with self.path.open("rb") as file:
+                yield from (deserialize(file.read(size)) for size in self._sizes)
+
+    def clear(self) -> None:
+        """Give up the rows, and the memory and the file that they take."""
+        self._held, self._sizes = [], []
+        self.path.unlink(missing_ok=True)
 
 
 def in_file_order(batches: Iterable[pa.RecordBatch]) -> pa.RecordBatch:
@@ -109,10 +122,11 @@ def in_file_order(batches: Iterable[pa.RecordBatch]) -> pa.RecordBatch:
 
 @contextmanager
 def spilled(pieces: Pieces, partitions: Sequence[Partition], cache: Cache) -> Iterator[dict[Partition, Spill]]:
-    """Give each partition's rows, on the local disk. Those of one file are in the order of their lines."""
+    """Give each partition's rows. Those of one file are in the order of their lines."""
     wanted = np.flatnonzero(sum(pieces.feeding(partition) for partition in partitions))
     with tempfile.TemporaryDirectory(dir=cache.scratch) as folder:
-        spills = [Spill(Path(folder, str(index))) for index in range(len(partitions))]
+        room = layout.PARTITION_BYTES // len(partitions)
+        spills = [Spill(Path(folder, str(index)), room) for index in range(len(partitions))]
         buffer, size = [], 0
         for batch in pieces.loaded(wanted):
             size += batch.get_total_buffer_size()
@@ -142,4 +156,4 @@ def _spill(batch: pa.RecordBatch, partitions: Sequence[Partition], spills: Seque
         rows, buckets = in_range[partition.start]
         begin, end = np.searchsorted(buckets, np.array([partition.bucket, partition.bucket + 1], buckets.dtype))
         if begin < end:
-            spill.add(batch if end - begin == len(batch) else batch.take(rows[begin:end]))
+            spill.add(taken(batch, rows[begin:end]))

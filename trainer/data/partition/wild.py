@@ -99,9 +99,10 @@ def find(values: Array, firsts: Array, neighbours: Array, is_target: bool) -> tu
 
 def _beyond_limits(values: Array, firsts: Array, judged: Array, factor: float) -> tuple[Array, Array]:
     """Return the `judged` rows whose value is beyond `factor` times the peak of its past, and each one's limit."""
-    rows = np.flatnonzero(np.abs(values) > 0)  # zeros say nothing of a series' scale
+    has_size = np.abs(values) > 0  # zeros say nothing of a series' scale
+    rows = np.flatnonzero(has_size)
     sizes = np.abs(values[rows]).astype(np.float64)
-    counts = np.arange(len(rows)) - np.searchsorted(rows, firsts[rows])  # of the sizes in each one's past
+    counts = np.arange(len(rows)) - (np.cumsum(has_size) - has_size)[firsts[rows]]  # of the sizes in each one's past
     level = np.full(len(rows), np.nan)
     for back in range(1, _RANK + 1):
         level[back:] = np.fmin(level[back:], np.where(counts[back:] >= back, sizes[:-back], np.nan))
