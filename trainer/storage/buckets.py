@@ -21,7 +21,10 @@ class Downloaded(NamedTuple):
 
 
 class BucketStore(ABC):
-    """A BucketStore is the part of a `Store` that is the same for every cloud."""
+    """A BucketStore is the part of a store that is the same for every cloud."""
+
+    def __init__(self) -> None:
+        self._known_buckets: set[str] = set()  # A 404 does not say whether the object or its bucket is missing.
 
     @abstractmethod
     def stat(self, url: str) -> Entry | None:

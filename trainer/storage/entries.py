@@ -1,12 +1,8 @@
-"""All stores share what is defined here: URLs, file entries, errors and the `Store` protocol."""
+"""All stores share what is defined here: URLs, file entries and errors."""
 
 import mimetypes
 import os
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import BinaryIO, Protocol
 from urllib.parse import unquote
 
 from trainer.errors import RetryableError, ShardfitError
@@ -114,44 +110,3 @@ def content_type(name: str) -> str:
     """Return the MIME type to store an object of this name with."""
     kind, compression = mimetypes.guess_type(name)
     return kind if kind and not compression else "application/octet-stream"
-
-
-class Store(Protocol):
-    """A Store holds files, on a disk or in a bucket. Callers reach it through `operations`."""
-
-    def stat(self, url: str) -> Entry | None:
-        """Return the entry of the file at `url`, or None for a folder or a missing file."""
-
-    def is_folder(self, url: str) -> bool:
-        """Say whether `url` is a folder. In a bucket, a folder exists only while it holds something."""
-
-    def children(self, folder: str, limit: int | None = None) -> list[str]:
-        """Return at most `limit` of the names directly in a folder. Those of sub-folders end in `/`."""
-
-    def walk(self, folder: str, start: str = "", enter: Callable[[str], bool] | None = None) -> Iterator[Entry]:
-        """Yield the files at any depth below a folder, in any order.
-
-        To save work, a store may leave out the paths that do not begin with `start`, and the
-        sub-folders whose URL `enter` refuses.
-        """
-
-    def read(self, url: str, start: int, size: int | None) -> bytes:
-        """Return exactly `size` bytes from `start`, or all the rest if `size` is None."""
-
-    def read_versioned(self, url: str) -> tuple[bytes, str] | None:
-        """Return a file's bytes and its version, or None if it is missing."""
-
-    def write(self, url: str, source: BinaryIO) -> None:
-        """Store the content of `source` at `url`, where readers see it only once it is complete."""
-
-    def swap(self, url: str, data: bytes, version: str | None) -> bool:
-        """Write only if the file is still at `version`, or missing if that is None, and say whether it was written."""
-
-    def download(self, url: str, target: BinaryIO) -> None:
-        """Copy a file's bytes into `target`, or raise NotFoundError."""
-
-    def delete(self, url: str) -> None:
-        """Delete a file if it exists."""
-
-    def fetched(self, entry: Entry) -> AbstractContextManager[Path]:
-        """Return a context that gives a local file with the entry's version, or raises ChangedError."""

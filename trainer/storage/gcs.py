@@ -30,13 +30,6 @@ def _split(url: str) -> tuple[Any, str]:
     return client().bucket(bucket), name
 
 
-def _no_bucket(bucket: Any) -> InputError:
-    return InputError(
-        f"The bucket gs://{bucket.name} does not exist. Check its name, or create it with "
-        f"`gcloud storage buckets create gs://{bucket.name}`."
-    )
-
-
 def _entry(blob: Any) -> Entry:
     url = f"gs://{blob.bucket.name}/{blob.name}"
     return Entry(url, int(blob.size), str(blob.generation), blob.updated.timestamp())
@@ -50,10 +43,7 @@ def _pages(folder: str, start: str = "", **options: Any) -> Iterator[tuple[list[
         bucket, name = _split(folder)
         prefix = f"{name}/{start}" if name else start
         listing = bucket.list_blobs(prefix=prefix, page_token=token, fields=_LISTED, **options, **once())
-        try:
-            first = next(listing.pages)
-        except api_errors.NotFound:
-            raise _no_bucket(bucket) from None
+        first = next(listing.pages)
         return list(first), list(first.prefixes), listing.next_page_token
 
     while True:
@@ -87,38 +77,25 @@ def _send(url: str, source: BinaryIO, writer: str | None = None, generation: int
     if writer:
         blob.metadata = {_WRITER: writer}
     size = source.seek(0, os.SEEK_END)
-    try:
-        blob.upload_from_file(
-            source,
-            size=size,
-            rewind=True,
-            content_type=content_type(name),
-            if_generation_match=generation,
-            checksum="crc32c",
-            **once(size),
-        )
-    except api_errors.NotFound:
-        raise _no_bucket(bucket) from None
+    blob.upload_from_file(
+        source,
+        size=size,
+        rewind=True,
+        content_type=content_type(name),
+        if_generation_match=generation,
+        checksum="crc32c",
+        **once(size),
+    )
 
 
 class GoogleStore(BucketStore):
-    """A GoogleStore is the `Store` for Google Cloud Storage."""
-
-    def __init__(self) -> None:
-        self._known_buckets: set[str] = set()
+    """A GoogleStore is the store for Google Cloud Storage."""
 
     def _expect_bucket(self, bucket: Any) -> None:
-        """Raise an error if the bucket does not exist.
-
-        A 404 does not say whether the object or its bucket is missing.
-        """
+        """Raise the client's NotFound if the bucket does not exist."""
         if bucket.name not in self._known_buckets:
-            try:
+            with suppress(api_errors.Forbidden):  # It exists, though this account may not list it.
                 next(bucket.list_blobs(max_results=1, **once()).pages)
-            except api_errors.NotFound:
-                raise _no_bucket(bucket) from None
-            except api_errors.Forbidden:
-                pass  # It exists, though this account may not list it.
             self._known_buckets.add(bucket.name)
 
     def _look_up(self, url: str, generation: int | None = None) -> Any:
@@ -154,30 +131,23 @@ class GoogleStore(BucketStore):
             yield from (_entry(blob) for blob in blobs if not blob.name.endswith("/"))
 
     def read(self, url: str, start: int, size: int | None) -> bytes:
-        """Return exactly `size` stored bytes from `start`, or all the rest if `size` is None."""
+        """Return exactly `size` stored bytes from `start`, or the whole object if `size` is None."""
 
         def attempt() -> bytes:
             bucket, name = _split(url)
-            if size or (size is None and not start):  # The usual cases take one request.
-                span = {"start": start, "end": start + size - 1, "checksum": None} if size else {}
-                try:
-                    data: bytes = bucket.blob(name).download_as_bytes(raw_download=True, **span, **once())
-                except api_errors.NotFound:
-                    self._expect_bucket(bucket)
-                    raise NotFoundError.at(url) from None
-                except api_errors.RequestRangeNotSatisfiable:
-                    data = b""
-                if size is None or len(data) == size:
-                    return data
-            blob = self._look_up(url)
-            if blob is None:
-                raise NotFoundError.at(url)
-            end = max(start, blob.size) if size is None else start + size
-            if end > blob.size:
-                raise too_short(url, blob.size, end)
-            if size:
-                raise DamagedTransferError(f"{len(data):,} bytes arrived in place of {size:,}")
-            return self.read(url, start, end - start) if end > start else b""
+            span = {"start": start, "end": start + size - 1, "checksum": None} if size else {}
+            try:
+                data: bytes = bucket.blob(name).download_as_bytes(raw_download=True, **span, **once())
+            except api_errors.NotFound:
+                self._expect_bucket(bucket)
+                raise NotFoundError.at(url) from None
+            except api_errors.RequestRangeNotSatisfiable:
+                data = b""
+            if size is None or len(data) == size:
+                return data
+            if (blob := self._look_up(url)) and blob.size < start + size:
+                raise too_short(url, blob.size, start + size)
+            raise DamagedTransferError(f"{len(data):,} bytes arrived in place of {size:,}")
 
         return retried("read", url, attempt)
 

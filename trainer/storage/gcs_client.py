@@ -100,7 +100,10 @@ def _is_transient(error: BaseException) -> bool:
 
 
 def retried(action: str, url: str, operation: Callable[[], T]) -> T:
-    """Run an operation that is safe to repeat, with retries, and turn a lasting failure into a clear error."""
+    """Run an operation with retries, and turn a lasting failure into a clear error.
+
+    The operation must be safe to repeat, and must handle a missing object itself.
+    """
     what = f"Cannot {action} {url}"
     try:
         return retry(what, operation, _is_transient, _cause)
@@ -113,6 +116,10 @@ def retried(action: str, url: str, operation: Callable[[], T]) -> T:
             f"{what}: access is denied ({_cause(error)}). On that bucket, the account needs "
             "roles/storage.objectViewer to read data, and roles/storage.objectUser to write output."
         ) from error
+    except api_errors.NotFound:
+        bucket = f"gs://{url.split('/')[2]}"
+        advice = f"Check its name, or create it with `gcloud storage buckets create {bucket}`."
+        raise InputError(f"The bucket {bucket} does not exist. {advice}") from None
     except api_errors.BadRequest as error:
         raise InputError(f"{what}: the request was refused ({_cause(error)}). Check the URL.") from error
     except (api_errors.GoogleAPIError, InvalidResponse, requests.RequestException) as error:

@@ -6,7 +6,6 @@ A name stays listed when it is no longer written, so that the outputs of earlier
 
 import re
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from trainer.storage import operations
@@ -63,8 +62,6 @@ CACHE = (
     r"predictions/[0-9a-f]{16}/\d+\.(parquet|safetensors)",
 )
 
-_REQUESTS = 8  # Deletions at once, to hide a bucket's delay.
-
 
 @dataclass(frozen=True)
 class OwnFiles:
@@ -89,8 +86,7 @@ class OwnFiles:
 
     def delete(self, urls: Iterable[str]) -> None:
         """Delete these files, in any order, but skip any that is not shardfit's."""
-        with ThreadPoolExecutor(_REQUESTS) as pool:
-            list(pool.map(operations.delete, [url for url in urls if url in self]))
+        operations.for_each(operations.delete, [url for url in urls if url in self])
 
     def clear(self, below: str = "") -> None:
         """Delete all of shardfit's files in the folder, or in its sub-folder `below`."""
@@ -106,9 +102,8 @@ def is_own(output: str, url: str) -> bool:
     """Say whether shardfit itself may keep a file at this URL, in the cache, a run or the archive."""
     folder, _, below = tidy(url).removeprefix(tidy(output) + "/").partition("/")
     if folder in ISSUED:  # Any other file in an origin's folder would be read as a part of its forecast.
-        return below.startswith(("origin=", "replaced/origin=", "migrated/origin=")) or url in OwnFiles(
-            join(output, folder), ISSUED[folder]
-        )
+        in_origin = below.startswith(("origin=", "replaced/origin=", "migrated/origin="))
+        return in_origin or url in OwnFiles(join(output, folder), ISSUED[folder])
     if folder in RUN:
         return url in OwnFiles(join(output, folder, below.partition("/")[0]), RUN[folder])
     return url in OwnFiles(join(output, "cache"), CACHE) or url in pretrained(output)

@@ -117,7 +117,7 @@ def _scan(folder: str) -> list[os.DirEntry[str]]:
 
 
 class LocalStore:
-    """A LocalStore is the `Store` for local paths. A file's version is made of its size and its times."""
+    """A LocalStore is the store for local paths. A file's version is made of its size and its times."""
 
     def stat(self, url: str) -> Entry | None:
         """Return the entry of the regular file at `url`, or None if there is none."""
@@ -137,7 +137,10 @@ class LocalStore:
         return [f"{item.name}/" if os.path.isdir(item) else item.name for item in _scan(folder)[:limit]]
 
     def walk(self, folder: str, start: str = "", enter: Callable[[str], bool] | None = None) -> Iterator[Entry]:
-        """Yield the files below a folder, following links, and skipping the sub-folders that `enter` refuses."""
+        """Yield the files below a folder whose paths begin with `start`, in any order, and following links.
+
+        The sub-folders whose path `enter` refuses are skipped.
+        """
         pending: list[tuple[str, tuple[str, ...]]] = [(folder, ())]
         while pending:
             here, above = pending.pop()
@@ -164,15 +167,14 @@ class LocalStore:
             yield file
 
     def read(self, url: str, start: int, size: int | None) -> bytes:
-        """Return exactly `size` bytes from `start`, or all the rest if `size` is None."""
+        """Return exactly `size` bytes from `start`, or the whole file if `size` is None."""
         with self._opened(url) as file, explained("read", url):
             length = os.fstat(file.fileno()).st_size
-            end = max(start, length) if size is None else start + size
+            size = length if size is None else size
             file.seek(start)
-            data = file.read(end - start) if end <= length else None
-        if data is None or len(data) < end - start:
-            raise too_short(url, length, end)
-        return data
+            if start + size > length or len(data := file.read(size)) < size:
+                raise too_short(url, length, start + size)
+            return data
 
     def read_versioned(self, url: str) -> tuple[bytes, str] | None:
         """Return a file's bytes and its version, or None if it is missing."""

@@ -3,23 +3,28 @@
 import functools
 import io
 import json
-import math
 import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from trainer.errors import InputError
-from trainer.storage.entries import DamagedJsonError, Entry, NotFoundError, Store, is_remote, join, tidy
+from trainer.storage.entries import DamagedJsonError, Entry, NotFoundError, is_remote, join, tidy
 from trainer.storage.local import LocalStore, explained, replacing, staged
 
-_TRANSFERS = 8  # Files that are transferred at once, to hide a bucket's delay.
+if TYPE_CHECKING:
+    from trainer.storage.gcs import GoogleStore
+    from trainer.storage.s3_azure import ObjectStore
+
+    Store = LocalStore | GoogleStore | ObjectStore
+
+_TRANSFERS = 8  # Files that are transferred or deleted at once, to hide a bucket's delay.
 
 
 @functools.cache
-def _buckets(scheme: str) -> Store:
+def _buckets(scheme: str) -> "Store":
     """Return the store for a scheme.
 
     It is imported only now, since clients import slowly and most jobs need one or none.
@@ -33,7 +38,7 @@ def _buckets(scheme: str) -> Store:
     return ObjectStore()
 
 
-def store_of(url: str) -> Store:
+def store_of(url: str) -> "Store":
     """Return the store that serves a URL, or raise InputError for an unknown scheme."""
     if is_remote(url):
         return _buckets(url.partition(":")[0])
@@ -62,7 +67,12 @@ def list_folders(folder_url: str) -> list[str]:
 
 def read(url: str, start: int = 0, size: int | None = None) -> bytes:
     """Return exactly `size` stored bytes from `start`, or all the rest. A range past the end is an error."""
-    return store_of(url).read(url, start, size)
+    store = store_of(url)
+    if start and size is None:
+        if not (entry := store.stat(url)):
+            raise NotFoundError.at(url)
+        size = max(entry.size - start, 0)
+    return b"" if size == 0 else store.read(url, start, size)
 
 
 def read_versioned(url: str) -> tuple[bytes, str] | None:
@@ -97,20 +107,9 @@ def write_json(url: str, value: Any) -> None:
 
 
 def json_bytes(value: Any) -> bytes:
-    """Return a value as indented, strict JSON, in which NaN and the infinities become null."""
-    return (json.dumps(_strict(value), indent=2, allow_nan=False) + "\n").encode()
-
-
-def _strict(value: Any) -> Any:
-    if hasattr(value, "tolist"):  # NumPy's arrays and scalars.
-        value = value.tolist()
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, Mapping):
-        return {key: _strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
-    return value
+    """Return a value, which may hold NumPy's types, as indented JSON in which NaN and the infinities become null."""
+    loose = json.dumps(value, default=lambda item: dict(item) if isinstance(item, Mapping) else item.tolist())
+    return (json.dumps(json.loads(loose, parse_constant=lambda _: None), indent=2) + "\n").encode()
 
 
 def swap(url: str, data: bytes, version: str | None, scratch: str | None = None) -> bool:
@@ -148,7 +147,7 @@ def download(url: str, path: Path) -> None:
 def upload_folder(path: Path, url: str, last: str | None = None) -> None:
     """Upload every file below `path`. The one at the relative path `last` goes after all the others."""
     names = _names_under(str(path))
-    _each(lambda name: upload(path / name, join(url, name)), (name for name in names if name != last))
+    for_each(lambda name: upload(path / name, join(url, name)), (name for name in names if name != last))
     if last is not None:
         upload(path / last, join(url, last))
 
@@ -163,7 +162,7 @@ def download_files(url: str, names: Sequence[str], path: Path) -> None:
     for name in names:
         if name.startswith("/") or ".." in name.split("/"):
             raise InputError(f"Cannot download {url}: the object {name!r} would land outside {path}.")
-    _each(lambda name: download(join(url, name), path / name), names)
+    for_each(lambda name: download(join(url, name), path / name), names)
 
 
 def copy_folder(source: str, url: str, last: str) -> None:
@@ -189,7 +188,8 @@ def _names_under(folder: str) -> list[str]:
     return names
 
 
-def _each(transfer: Callable[[str], None], names: Iterable[str]) -> None:
+def for_each(transfer: Callable[[str], None], names: Iterable[str]) -> None:
+    """Call `transfer` with each name, several at once."""
     with ThreadPoolExecutor(_TRANSFERS) as pool:
         list(pool.map(transfer, names))
 

@@ -1,10 +1,10 @@
 """This module finds the data files that a job's file names, folders and globs stand for."""
 
+import functools
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 from trainer.errors import InputError, suggestion
 from trainer.monitoring import log
@@ -12,12 +12,10 @@ from trainer.storage import strays
 from trainer.storage.entries import DataFile, Entry, is_remote, join, tidy
 from trainer.storage.globs import DATA_SUFFIX, WILDCARD, Glob, is_hidden
 from trainer.storage.operations import stat, store_of
-from trainer.storage.tables import TableVersions, live_files, possible_table
-
-if TYPE_CHECKING:
-    from trainer.storage.delta import Snapshot
+from trainer.storage.tables import Snapshot, live_files, possible_table, table_at
 
 _OF_A_TABLE = re.compile(r"\.(parquet|orc|avro)$", re.IGNORECASE)
+_Tables = Callable[[str], Snapshot | None]  # Returns the table in a folder, if there is one.
 
 
 class _Pattern:
@@ -28,6 +26,7 @@ class _Pattern:
         self.folder, levels = _divide(text)  # The folder is the part before the first wildcard.
         self.file = None if levels else stat(self.folder)
         self.glob = Glob(levels)
+        self.possible_tables: set[str | None] = set()  # The folders in which `walk` has met a table's metadata.
         if self.file:
             self.folder = _parents(self.folder)[0]
 
@@ -49,6 +48,20 @@ class _Pattern:
         """Say whether a file would match if it had another suffix."""
         folder, _, name = url.rpartition("/")
         return not is_hidden(name) and (self.takes(folder) or self.matches(strays.stem(url) + self.glob.suffix))
+
+    def walk(self, excluded: tuple[str, ...] = ()) -> Iterator[Entry]:
+        """Yield the files that may match, among others."""
+
+        def enter(url: str) -> bool:
+            self.possible_tables.add(possible_table(f"{url}/"))
+            return self.glob.may_hold(self.below(url) or "") and not f"{url}/".startswith(excluded)
+
+        if self.file:
+            yield self.file
+            return
+        for entry in store_of(self.folder).walk(self.folder, self.glob.start, enter):
+            self.possible_tables.add(possible_table(entry.url))
+            yield entry
 
 
 @dataclass
@@ -80,7 +93,9 @@ def find_files(
     read a Delta table at one version.
     """
     excluded = tuple(tidy(url).rstrip("/") + "/" for url in exclude)
-    tables, searches = TableVersions(earlier), []
+    versions = {file.table: file.table_version for file in earlier}
+    tables = functools.cache(lambda folder: table_at(folder, versions.get(folder)))
+    searches = []
     for pattern in patterns:
         found = _search(_Pattern(pattern), ready_marker, excluded, tables)
         searches.append(found)
@@ -90,7 +105,9 @@ def find_files(
     matched = {file.url: file for file in [*earlier, *(file for found in searches for file in found.files)]}
     ready = _ready(searches, ready_marker, key)
     for found in searches:
-        _check_strays(found, matched, ready_marker, key)
+        delivered = [each for each in found.strays if not ready_marker or each.modified <= (found.marked(each) or -1)]
+        unread = [each for each in delivered if each.url not in matched]
+        strays.check_strays(unread, matched.values(), key, found.pattern.takes, found.pattern.matches)
     folders = [found.pattern.folder.rstrip("/").split("/") for found in searches]
     depth = len(os.path.commonprefix(folders))  # noqa: RUF071 - these are lists of levels.
     return [
@@ -108,7 +125,7 @@ def first_found(pattern: str, urls: Sequence[str]) -> str | None:
         return None  # A pattern in another bucket cannot match, and this user may have no right to list it.
     found = _Pattern(pattern)
     real = {url: os.path.realpath(url) for url in urls if not is_remote(url)}
-    files = [found.file] if found.file else _walk(found, (), set()) if any(map(stat, real)) else []
+    files = found.walk() if found.file or any(map(stat, real)) else ()
     read = {os.path.realpath(file.url) for file in files if found.matches(file.url)}
     for url in urls:
         names = [tidy(url)]
@@ -150,18 +167,6 @@ def _ready(searches: Sequence[_Found], marker: str | None, key: str) -> dict[str
     return ready
 
 
-def _check_strays(found: _Found, matched: dict[str, DataFile], marker: str | None, key: str) -> None:
-    pattern = found.pattern
-    delivered = [each for each in found.strays if not marker or each.modified <= (found.marked(each) or -1)]
-    strays.check_strays(
-        [each for each in delivered if each.url not in matched],
-        matched.values(),
-        key,
-        in_named_folder=lambda url: pattern.takes(url.rpartition("/")[0]),
-        matches=pattern.matches,
-    )
-
-
 def _parents(url: str) -> list[str]:
     """Return the folders above a URL, nearest first, up to the bucket or the root."""
     levels = url.split("/")
@@ -182,22 +187,10 @@ def _divide(pattern: str) -> tuple[str, list[str]]:
     return "/".join(levels) or "/", []
 
 
-def _walk(pattern: _Pattern, excluded: tuple[str, ...], possible_tables: set[str | None]) -> Iterator[Entry]:
-    """Yield the files that may match, among others, and add the folders that may be tables to `possible_tables`."""
-
-    def enter(url: str) -> bool:
-        possible_tables.add(possible_table(f"{url}/"))
-        return pattern.glob.may_hold(pattern.below(url) or "") and not f"{url}/".startswith(excluded)
-
-    for entry in store_of(pattern.folder).walk(pattern.folder, pattern.glob.start, enter):
-        possible_tables.add(possible_table(entry.url))
-        yield entry
-
-
-def _search(pattern: _Pattern, marker: str | None, excluded: tuple[str, ...], tables: TableVersions) -> _Found:
+def _search(pattern: _Pattern, marker: str | None, excluded: tuple[str, ...], tables: _Tables) -> _Found:
     """List the files, strays and ready markers of one pattern. In a Delta table, only the live files count."""
-    found, possible_tables = _Found(pattern), set[str | None]()
-    for entry in [pattern.file] if pattern.file else _walk(pattern, excluded, possible_tables):
+    found = _Found(pattern)
+    for entry in pattern.walk(excluded):
         parent, _, name = entry.url.rpartition("/")
         if name == marker and not pattern.file:
             found.markers[parent] = entry.modified
@@ -216,14 +209,14 @@ def _search(pattern: _Pattern, marker: str | None, excluded: tuple[str, ...], ta
     # Only a folder with signs of a table is checked for a log, so that text files cost no further request.
     holders = {file.url.rpartition("/")[0] for file in [*found.files, *found.strays] if _OF_A_TABLE.search(file.url)}
     holders = {above for folder in holders for above in _parents(f"{folder}/")}
-    likely_tables = {folder for folder in possible_tables if folder and (folder in holders or pattern.takes(folder))}
+    likely_tables = {each for each in pattern.possible_tables if each and (each in holders or pattern.takes(each))}
     for folder in sorted(likely_tables | holders.intersection(_parents(f"{pattern.folder}/"))):
-        if not f"{folder}/".startswith(excluded) and (table := tables.at(folder)):
+        if not f"{folder}/".startswith(excluded) and (table := tables(folder)):
             _keep_live(found, table)
     return found
 
 
-def _keep_live(found: _Found, table: "Snapshot") -> None:
+def _keep_live(found: _Found, table: Snapshot) -> None:
     """Put the live files of a table in place of all that was found in its folder."""
     pattern, start = found.pattern, f"{table.url}/"
     inside = [file for file in found.files if file.url.startswith(start)]
@@ -250,7 +243,7 @@ def _why_none(found: _Found, excluded: tuple[str, ...]) -> str:
     else:
         return f"{folder} is empty."
     shown = sorted(names, key=is_hidden)[:5]
-    more = ", ..." if len(names) > len(shown) else ""
+    end = ", ..." if len(names) > len(shown) else "."
     wanted = levels[len(folder.rstrip("/").split("/")) :]
     if not wanted:
         hint = " A folder stands for its .csv, .tsv, .txt, .parquet and .tfrecord files; name others by a glob."
@@ -258,4 +251,4 @@ def _why_none(found: _Found, excluded: tuple[str, ...]) -> str:
         hint = " Names starting with _ or . are skipped." if all(map(is_hidden, names)) else ""
     else:
         hint = suggestion(wanted[0], {name.rstrip("/") for name in names} - {wanted[0]})
-    return f"{folder} holds {', '.join(shown)}{more}{'' if more else '.'}{hint}"
+    return f"{folder} holds {', '.join(shown)}{end}{hint}"

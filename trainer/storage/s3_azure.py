@@ -33,10 +33,7 @@ def _entry(url: str, meta: "ObjectMeta") -> Entry:
 
 
 class ObjectStore(BucketStore):
-    """An ObjectStore is the `Store` for s3:// and az:// URLs. A file's version is its ETag."""
-
-    def __init__(self) -> None:
-        self._known_buckets: set[str] = set()
+    """An ObjectStore is the store for s3:// and az:// URLs. A file's version is its ETag."""
 
     def _get(self, client: Client, url: str, options: "GetOptions | None" = None) -> "GetResult | None":
         """Request an object, and return None if it is missing. A missing bucket is an error."""
@@ -101,25 +98,21 @@ class ObjectStore(BucketStore):
         return url not in parents and (is_hidden(url.rpartition("/")[2]) or self.stat(url) is not None)
 
     def read(self, url: str, start: int, size: int | None) -> bytes:
-        """Return exactly `size` stored bytes from `start`, or all the rest if `size` is None."""
+        """Return exactly `size` stored bytes from `start`, or the whole object if `size` is None."""
 
         def attempt(client: Client, _: str) -> bytes:
-            options: GetOptions = {"range": (start, start + size)} if size else {"head": True}
             try:
-                found = self._get(client, url, None if size is None and not start else options)
+                found = self._get(client, url, {"range": (start, start + size)} if size else None)
             except exceptions.GenericError as error:
                 if status_of(error) != 416:  # It starts past the end.
                     raise
                 found = self._get(client, url, {"head": True})
             if found is None:
                 raise NotFoundError.at(url)
-            length = found.meta["size"]
-            end = max(start, length) if size is None else start + size
-            if end > length:
-                raise too_short(url, length, end)
-            if end == start:
-                return b""
-            data = self.read(url, start, end - start) if start and size is None else bytes(found.bytes())
+            end = found.meta["size"] if size is None else start + size
+            if end > found.meta["size"]:
+                raise too_short(url, found.meta["size"], end)
+            data = bytes(found.bytes())
             if len(data) != end - start:
                 raise DamagedTransferError(f"{len(data):,} bytes arrived in place of {end - start:,}")
             return data

@@ -253,20 +253,18 @@ def retried(action: str, url: str, operation: Callable[[Client, str], T], upload
         if isinstance(error, InputError):
             raise
         status, cause = status_of(error), _cause(error)
+        # Each is raised from None, since obstore's own message may hold a signed URL.
         if status == 404:
-            message = (
-                f"The {cloud.bucket} {scheme}://{bucket} does not exist. Check its name, or create it in {cloud.name}."
-            )
-        elif status == 401 or _WRONG_KEY.search(cause):
-            message = f"{what}: the credentials were refused ({cause}). {cloud.sign_in}"
-        elif status == 403:
-            message = f"{what}: access is denied ({cause}). On that {cloud.bucket}, the account needs {cloud.rights}."
-        elif _WRONG_REGION.search(cause):
-            message = f"{what}: the bucket is in another region ({cause}). Set AWS_REGION."
-        else:
-            message = f"{what}: the request was refused ({cause}). Check the URL and the endpoint."
-        kind = AccessError if status in (401, 403) or _WRONG_KEY.search(cause) else InputError
-        raise kind(message) from None  # obstore's own message may hold a signed URL.
+            advice = f"Check its name, or create it in {cloud.name}."
+            raise InputError(f"The {cloud.bucket} {scheme}://{bucket} does not exist. {advice}") from None
+        if status == 401 or _WRONG_KEY.search(cause):
+            raise AccessError(f"{what}: the credentials were refused ({cause}). {cloud.sign_in}") from None
+        if status == 403:
+            advice = f"On that {cloud.bucket}, the account needs {cloud.rights}."
+            raise AccessError(f"{what}: access is denied ({cause}). {advice}") from None
+        if _WRONG_REGION.search(cause):
+            raise InputError(f"{what}: the bucket is in another region ({cause}). Set AWS_REGION.") from None
+        raise InputError(f"{what}: the request was refused ({cause}). Check the URL and the endpoint.") from None
 
 
 def _cause(error: Exception) -> str:

@@ -11,6 +11,8 @@ from trainer.monitoring import log
 from trainer.storage.entries import Entry
 from trainer.words import first_few
 
+_Test = Callable[[str], bool]
+
 _PACKING = r"gz|gzip|zip|bz2|xz|zst|zstd|lz4|lzma|lzo|br|z|snappy|deflate|7z|rar|tar|tgz|tbz2|txz|gpg|pgp"
 _PACKED = re.compile(rf"(\.({_PACKING}))+$", re.IGNORECASE)
 _ARCHIVE_OR_SHEET = re.compile(rf"\.({_PACKING}|xls[xmb]?|ods|numbers)$", re.IGNORECASE)
@@ -47,17 +49,11 @@ def _shape(url: str) -> str:
     return re.sub(r"\d+", "0", stem(url).rpartition("/")[2])
 
 
-def check_strays(
-    strays: Sequence[Entry],
-    read: Collection[Entry],
-    key: str,
-    in_named_folder: Callable[[str], bool],
-    matches: Callable[[str], bool],
-) -> None:
+def check_strays(strays: Sequence[Entry], read: Collection[Entry], key: str, takes: _Test, matches: _Test) -> None:
     """Refuse the strays that must be data, and warn of those that may be.
 
-    The test is stricter in a folder that the job names as a whole, since that is meant for data alone. Other files may
-    well lie beside the matches of a glob.
+    The test is stricter in a folder that the job `takes` as a whole, since that is meant for data alone. Other files
+    may well lie beside those that a glob `matches`.
     """
     if not (strays := [each for each in strays if each.size and not is_note(each.url)]):
         return
@@ -66,7 +62,7 @@ def check_strays(
     for stray in strays:
         url, twin = stray.url, twins.get(stem(stray.url))
         is_packed, named_alike = bool(_ARCHIVE_OR_SHEET.search(url)), _shape(url) in shapes
-        if in_named_folder(url):
+        if takes(url.rpartition("/")[0]):
             must_be, may_be = is_packed or named_alike or bool(_OTHER_DATA.search(url)), True
         else:
             must_be, may_be = matches(plain(url)) or (is_packed and named_alike), is_packed or named_alike
