@@ -17,6 +17,7 @@ from tests.support import DATA, needs_data
 from tests.support.readers import read_path, read_text
 from trainer.config import Data
 from trainer.errors import InputError
+from trainer.formats import streams
 from trainer.formats.csv.delimited import CsvTable
 from trainer.formats.csv.header import leading_rows
 
@@ -138,8 +139,10 @@ def test_a_wrapped_header_is_one_row(tmp_path, delimiter, end):
 
 
 def _cells(path, characters):
-    table = CsvTable(path, "f.csv", Data(), ["a", "b", "c"], ["a", "b", "c"], characters)
-    for cells in table.cells({"a": 0, "b": 1, "c": 2}):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(streams, "CHUNK_BYTES", characters)
+        runs = list(CsvTable(path, "f.csv", Data(), ["a", "b", "c"], ["a", "b", "c"]).cells({"a": 0, "b": 1, "c": 2}))
+    for cells in runs:
         yield cells, zip(cells.lines, *(column.to_pylist() for column in cells.columns.values()), strict=True)
 
 

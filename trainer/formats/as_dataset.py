@@ -40,9 +40,8 @@ def rows_dataset(source: object) -> Any:
         return tf.nest.map_structure(plain, row if isinstance(specs, tuple) else row[0], even)
 
     rows = tf.data.Dataset.from_generator(batches, output_signature=specs).unbatch()
-    if not any(
-        is_even and spec.shape.rank > 1 for is_even, spec in zip(*map(tf.nest.flatten, (even, specs)), strict=True)
-    ):
+    columns = zip(tf.nest.flatten(even), tf.nest.flatten(specs), strict=True)
+    if not any(is_even and spec.shape.rank > 1 for is_even, spec in columns):
         return rows
     return rows.map(settled)  # Lists of equal length in the first rows become vectors, which batch densely.
 

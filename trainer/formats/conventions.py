@@ -88,10 +88,9 @@ class Conventions:
     def totals_among(self, found: Mapping[str, Tally]) -> set[str]:
         """Record these tallies, and return their labels that mark totals: by all files if known, or else so far."""
         sofar = self.evidence["tallies"] = tallies.merged([self.evidence["tallies"], found])
-        guessed, answers = tallies.totals_among(sofar), self._answers
-        totals = {
-            label for label in found if answers.get(_IS_TOTAL + label, "yes" if label in guessed else "") == "yes"
-        }
+        guesses = {_IS_TOTAL + label: "yes" for label in tallies.totals_among(sofar)}
+        answers = guesses | dict(self._answers)
+        totals = {label for label in found if answers.get(_IS_TOTAL + label) == "yes"}
         for label in totals:
             sofar[label]["left_out"] += max(found[label]["rows"], 1)
         return totals
@@ -160,15 +159,15 @@ def log_omissions(evidence: Iterable[Evidence]) -> None:
         log.warning(f"Left out {kind}{count}, such as {omission['example']}.")
 
 
-def _answers(evidence: Evidence, pools: Collection[Evidence]) -> dict[str, str]:
+def _answers(evidence: Evidence, pools: Sequence[Evidence]) -> dict[str, str]:
     """Return an answer to each doubt, or raise InputError if the files disagree or leave one open."""
-    answers, (*_, overall) = {}, pools
+    answers = {}
     for question, doubt in evidence["doubts"].items():
         shown = next((each["shown"][question] for each in pools if question in each["shown"]), {})
         if len(shown) > 1:
             differing = ", and ".join(f"{url} has {answer}" for answer, url in sorted(shown.items()))
             raise InputError(f"{doubt['message']} The files differ: {differing}.")
-        if not (answer := next(iter(shown), None) or clues.answer(question, overall["clues"])):
+        if not (answer := next(iter(shown), None) or clues.answer(question, pools[-1]["clues"])):
             raise InputError(doubt["message"])
         answers[question] = answer
     return answers

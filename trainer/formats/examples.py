@@ -31,8 +31,7 @@ def stored_columns(chunk: Chunk, cells: Cells, reading: Reading) -> dict[str, pa
         if kind.startswith("number") and name not in (*reading.recode, *reading.meters):
             columns[name] = chunk.values[name]
         elif kind.endswith("list"):
-            data, numeric = reading.data, kind == "number_list"
-            items = lists.split(column, name, numeric, data.list_separator, data.missing, unused)
+            items = lists.split(column, name, kind == "number_list", reading.data, unused)
             every = np.ones(len(items.rows), bool)
             columns[name] = items.gather(as_text(items.values), every, len(column)).filter(kept)
         else:
@@ -56,9 +55,8 @@ def serialised(columns: Mapping[str, pa.Array]) -> Iterator[bytes]:
     The columns hold float32 or text, or lists of them; null text is written empty.
     """
     rows = len(next(iter(columns.values())))
-    width = sum(
-        pc.max(pc.list_value_length(column)).as_py() or 1 if is_list(column.type) else 1 for column in columns.values()
-    )
+    longest = [pc.max(pc.list_value_length(each)).as_py() if is_list(each.type) else 1 for each in columns.values()]
+    width = sum(items or 1 for items in longest)
     step = max(1, _ITEMS // width)
     for start in range(0, rows, step):
         with tf.device("CPU"):

@@ -21,7 +21,7 @@ from trainer.formats.values.typed import Typist
 from trainer.formats.wide import Wide, made_names
 
 Constants = Mapping[str, str | None]  # stand in for columns that a file lacks
-Opener = Callable[[Collection[str], Collection[str]], OpenFile]  # given the columns wanted, and those needed
+Opener = Callable[[], OpenFile]
 
 _COLUMNS_AT_ONCE = 64  # of a wide Parquet file, since each holds a page in memory
 _NO_HEADER = " If the file has no header, list its columns in data.names; if it has, see data.delimiter."
@@ -66,7 +66,8 @@ def read_with_cells(
     path: Content, url: str, reading: Reading, constants: Constants, conventions: Conventions
 ) -> Iterator[tuple[Chunk, Cells]]:
     """Return each chunk together with the cells that it was made from, which include its bad rows."""
-    return read_table(partial(open_table, path, url, reading.data), url, reading, [constants], conventions)
+    opener = partial(open_table, path, url, reading.data, *header_names(reading, constants))
+    return read_table(opener, url, reading, [constants], conventions)
 
 
 def header_names(reading: Reading, constants: Constants) -> tuple[list[str], list[str]]:
@@ -83,54 +84,55 @@ def read_table(
     A wide table is made long, and totals are left out. `constants` has an item for each file that the table is made of,
     all with the same keys.
     """
-    wanted, needed = reading.columns(constants[0])
     keys = list(constants[0])
     given = {
         name: pa.array([each[keys[places[0]]] for each in constants], pa.string())
-        for name, places in candidates(keys, wanted).items()
+        for name, places in candidates(keys, reading.columns()[0]).items()
     }
-    numbers = reading.numbers - {*reading.series, *reading.time, *reading.recode, *reading.meters}
 
-    def runs(numbers: Collection[str] = (), found_so_far: Conventions | None = None) -> Iterator[Cells]:
-        notes = found_so_far or Conventions(url)  # A second look at the file must not count anything again.
-        table = opener(*header_names(reading, constants[0]))
-        if not table.names:
-            return
-        refuse_forecasts(url, table.names, reading, wanted)
-        where, advice = url, ""
-        if isinstance(table, CsvTable):
-            where = f"{url}, by data.names," if reading.data.names else f"{url}, line {table.header_line},"
-            advice = "" if reading.data.names else _NO_HEADER
-            if table.header:
-                for row in table.header.below:
-                    notes.omit("rows of units or other headings", repr(row[:60]), 1)
-
-        def cells_of(columns: Mapping[str, int], numbers: Collection[str]) -> Iterator[Cells]:
-            label = {totals.FIRST: 0} if is_csv(url) and 0 not in columns.values() else {}
-            return table.cells({**columns, **label}, numbers)
-
-        if wide := Wide.of(where, table.names, reading, wanted, needed):
-            numbers = {*numbers, *wide.spread} if reading.target in numbers else numbers
-            asked = wide.columns(None if is_csv(url) else _COLUMNS_AT_ONCE)
-            found: Iterator[Cells] = (
-                long for each in asked for cells in cells_of(each, numbers) for long in wide.melted(cells, url, notes)
-            )
-        else:
-            long = cells_of(locate(where, table.names, wanted, needed, advice, reading.remedies), numbers)
-            found = (
-                totals.without_total_rows(cells, reading.time, reading.numbers, reading.data, notes) for cells in long
-            )
-        for cells in found:
+    def runs(numbers: Collection[str], notes: Conventions) -> Iterator[Cells]:
+        for cells in _long_cells(opener(), url, reading, keys, numbers, notes):
             files = np.zeros(len(cells.lines), np.int64) if cells.files is None else cells.files
             filled = {name: texts.take(files) for name, texts in given.items() if name not in cells.columns}
             yield replace(cells, columns=cells.columns | filled)
 
-    typist = Typist(url, reading, runs, conventions)
-    for cells in runs(numbers, conventions):
+    # A second look at the file has conventions of its own, so that nothing is counted again.
+    typist = Typist(url, reading, lambda: runs((), Conventions(url)), conventions)
+    plain_numbers = reading.numbers - {*reading.series, *reading.time, *reading.recode, *reading.meters}
+    for cells in runs(plain_numbers, conventions):
         yield typist.chunk(cells), cells
 
 
-def refuse_forecasts(url: str, names: Sequence[str], reading: Reading, wanted: Collection[str]) -> None:
+def _long_cells(
+    table: OpenFile, url: str, reading: Reading, given: Collection[str], numbers: Collection[str], notes: Conventions
+) -> Iterator[Cells]:
+    """Yield the job's columns of a table, made long and without totals. The table may lack those that are `given`."""
+    if not table.names:
+        return
+    wanted, needed = reading.columns(given)
+    _refuse_forecasts(url, table.names, reading, wanted)
+    where, advice = url, ""
+    if isinstance(table, CsvTable) and table.header:
+        where = f"{url}, by data.names," if reading.data.names else f"{url}, line {table.header_line},"
+        advice = "" if reading.data.names else _NO_HEADER
+        for row in table.header.below:
+            notes.omit("rows of units or other headings", repr(row[:60]))
+
+    def with_label(columns: dict[str, int]) -> dict[str, int]:
+        return columns | {totals.FIRST: 0} if is_csv(url) and 0 not in columns.values() else columns
+
+    if wide := Wide.of(where, table.names, reading, wanted, needed):
+        numbers = {*numbers, *wide.spread} if reading.target in numbers else numbers
+        for columns in wide.columns(None if is_csv(url) else _COLUMNS_AT_ONCE):
+            for cells in table.cells(with_label(columns), numbers):
+                yield from wide.melted(cells, url, notes)
+    else:
+        columns = locate(where, table.names, wanted, needed, advice, reading.remedies)
+        for cells in table.cells(with_label(columns), numbers):
+            yield totals.without_total_rows(cells, reading.time, reading.numbers, reading.data, notes)
+
+
+def _refuse_forecasts(url: str, names: Sequence[str], reading: Reading, wanted: Collection[str]) -> None:
     """Refuse a file whose columns begin as those of `predict` do, unless the job uses its `step`."""
     keys = reading.series if len(reading.series) > 1 else ("series",)
     leading = [*keys, "time", "step", reading.target]

@@ -2,7 +2,7 @@
 
 import codecs
 import itertools
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -11,11 +11,11 @@ import numpy as np
 
 from trainer.compression import SIGNATURE
 from trainer.errors import InputError
-from trainer.formats.cells import CHUNK_BYTES, Cells, Integers, OpenFile
+from trainer.formats.cells import CHUNK_BYTES, Cells, Integers
 from trainer.formats.conventions import Conventions
 from trainer.formats.csv.delimited import CsvTable, can_be_cut
 from trainer.formats.csv.header import Header
-from trainer.formats.files import Constants, header_names, is_csv, is_parquet, read_file, read_table
+from trainer.formats.files import Constants, Opener, header_names, is_csv, is_parquet, read_file, read_table
 from trainer.formats.reading import Chunk, Reading
 from trainer.formats.streams import line_ends, opened
 
@@ -81,7 +81,7 @@ def read_files(
 
 
 def _together(
-    opener: Callable[[], OpenFile], run: Sequence[SmallFile], reading: Reading, conventions: Conventions
+    opener: Opener, run: Sequence[SmallFile], reading: Reading, conventions: Conventions
 ) -> list[tuple[Chunk, Integers]] | None:
     """Return the chunks of these files read as one, or None if they must be read one by one.
 
@@ -89,7 +89,7 @@ def _together(
     """
     chunks, constants = [], [file.constants for file in run]
     try:
-        for chunk, cells in read_table(lambda *_: opener(), run[0].url, reading, constants, conventions):
+        for chunk, cells in read_table(opener, run[0].url, reading, constants, conventions):
             if chunk.bad_count or cells.files is None:
                 return None
             chunks.append((chunk, cells.files))
@@ -98,9 +98,7 @@ def _together(
     return None if conventions.depends_on_order else chunks
 
 
-def _runs(
-    files: Iterable[SmallFile], reading: Reading
-) -> Iterator[tuple[list[SmallFile], Callable[[], OpenFile] | None]]:
+def _runs(files: Iterable[SmallFile], reading: Reading) -> Iterator[tuple[list[SmallFile], Opener | None]]:
     """Yield runs of neighbouring files, each with a function that opens them as one table, or None if there is none."""
     for (parquet, _), alike in itertools.groupby(files, lambda file: (is_parquet(file.url), list(file.constants))):
         if parquet:

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -12,14 +13,13 @@ import pyarrow.parquet as pq
 
 from trainer.compression import check_inflation
 from trainer.errors import InputError
-from trainer.formats.arrays import usual
+from trainer.formats.arrays import register_pandas_types, usual
 from trainer.formats.cells import CHUNK_BYTES, Cells, Integers
 from trainer.formats.streams import Content
-from trainer.formats.values.periods import register_pandas_types
 
 
 class ParquetTable:
-    """A ParquetTable is the `Table` of a Parquet file. With `part=(i, n)`, it reads the ith of n runs of row groups."""
+    """A ParquetTable is the `OpenFile` of a Parquet file. With `part=(i, n)`, it reads run i of n of row groups."""
 
     def __init__(self, content: Content, url: str, part: tuple[int, int] = (0, 1)) -> None:
         self._content, self._url = content, url
@@ -70,9 +70,7 @@ class ParquetTable:
         read, inflated = list(dict.fromkeys(self.names[place] for place in columns.values())), 0
         with self._damage_named():
             leaves = self._leaves(read)
-            for are_large, groups in itertools.groupby(
-                self._groups, lambda group: self._has_large_texts(group, leaves)
-            ):
+            for are_large, groups in itertools.groupby(self._groups, partial(self._has_large_texts, leaves)):
                 # Texts stay in their dictionaries until it is known how large they are when written out. But a
                 # dictionary gathers all the texts of its row group, so a large group is written out at once.
                 with self._open([] if are_large else leaves) as file:
@@ -97,11 +95,10 @@ class ParquetTable:
             coerce_int96_timestamp_unit="us",  # in nanoseconds, a date such as 9999-12-31 would wrap around
         )
 
-    def _has_large_texts(self, group: int, leaves: list[int]) -> bool:
+    def _has_large_texts(self, leaves: list[int], group: int) -> bool:
         stored = map(self._metadata.row_group(group).column, leaves)
-        return (
-            sum(each.total_uncompressed_size for each in stored if each.physical_type == "BYTE_ARRAY") > 2 * CHUNK_BYTES
-        )
+        size = sum(each.total_uncompressed_size for each in stored if each.physical_type == "BYTE_ARRAY")
+        return bool(size > 2 * CHUNK_BYTES)
 
     def _rows_of_longest_text(self, group: int, leaves: list[int], names: list[str]) -> int:
         """Return how many rows a batch may have if each holds the longest text of the group's stored dictionaries."""
@@ -135,7 +132,7 @@ class ParquetTable:
 
 
 class JoinedParquet:
-    """A JoinedParquet is the `Table` of several small Parquet files with one schema."""
+    """A JoinedParquet is the `OpenFile` of several small Parquet files with one schema."""
 
     def __init__(self, contents: Sequence[bytes], urls: Sequence[str]) -> None:
         self._tables, self._urls = list(map(ParquetTable, contents, urls)), urls
@@ -146,9 +143,8 @@ class JoinedParquet:
         batches, counts, held = [], np.zeros(len(self._tables), np.int64), 0
         # An error that is kept in a variable would hold the batches in a cycle with its own traceback.
         unlike = f"{self._urls[0]} and the files after it cannot be read as one."
-        if not self.names or any(
-            (each.names, each.int96) != (self.names, self._tables[0].int96) for each in self._tables
-        ):
+        first = self._tables[0]
+        if not first.names or any(each.names != first.names or each.int96 != first.int96 for each in self._tables):
             raise InputError(unlike)
         for place, table in enumerate(self._tables):
             for batch, size in table.batches(columns):
@@ -163,7 +159,7 @@ class JoinedParquet:
                 raise InputError(unlike) from None
             files = np.repeat(np.arange(len(counts)), counts)
             lines = np.arange(1, len(rows) + 1) - (np.cumsum(counts) - counts)[files]
-            yield replace(self._tables[0].named(lines, rows, columns), files=files, urls=self._urls)
+            yield replace(first.named(lines, rows, columns), files=files, urls=self._urls)
 
 
 def _written_out(column: pa.Array) -> int:

@@ -5,7 +5,7 @@ starts rightly, and so does each part after one that leaves no quote open.
 """
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -58,7 +58,8 @@ class FilePart:
         if head.startswith(SIGNATURE):
             raise UncuttableError
         head = head[: head.rfind(b"\n") + 1]
-        if not (header := CsvTable(head, self.url, reading.data, *header_names(reading, constants)).header):
+        wanted, needed = header_names(reading, constants)
+        if not (header := CsvTable(head, self.url, reading.data, wanted, needed).header):
             raise UncuttableError
         start, stop = (self.size * number // self.count for number in (self.number, self.number + 1))
         text = self.read(start, min(stop + MARGIN_BYTES, self.size) - start)
@@ -66,7 +67,7 @@ class FilePart:
         end = stop - start + (_row_start(text[stop - start :], header.delimiter) if stop < self.size else 0)
         text = text[begin:end]
 
-        def table(wanted: Collection[str], needed: Collection[str]) -> CsvTable:
+        def table() -> CsvTable:
             found = CsvTable(text, self.url, reading.data, wanted, needed, header=header if start else None)
             if found.header != header:
                 raise UncuttableError
@@ -92,7 +93,7 @@ class FilePart:
         table = ParquetTable(path, self.url, (self.number, self.count))
         if sparse:
             self._copy(path, *table.span)
-        return (chunk for chunk, _ in read_table(lambda *_: table, self.url, reading, [constants], conventions))
+        return (chunk for chunk, _ in read_table(lambda: table, self.url, reading, [constants], conventions))
 
     def _copy(self, path: Path, start: int, stop: int) -> bytes:
         """Copy a range of the file to the same offsets in `path`, and return the last piece that was read."""
@@ -113,7 +114,10 @@ def _row_start(text: bytes, delimiter: str) -> int:
     edge = re.escape(delimiter) + r"\r\n"
     telling = rf'"(?:(?<=[{edge}]")(?=[^{edge}"])(?P<opens>)|(?<=[^{edge}" ]")(?=[{edge}]))'
     quote = re.search(telling.encode(), text)
-    row = _REST_OF_ROW.match(text, 0 if not quote else quote.end() if quote["opens"] is None else quote.start())
+    outside = 0  # an offset that lies outside quotes
+    if quote:
+        outside = quote.end() if quote["opens"] is None else quote.start()
+    row = _REST_OF_ROW.match(text, outside)
     if not row and b"\n" not in text:
         raise UncuttableError
     return row.end() if row else text.index(b"\n") + 1

@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 from trainer.config import Data
 from trainer.formats.cells import Cells, is_list
 from trainer.formats.csv import stacked
-from trainer.formats.csv.delimited import CsvTable, blocks_of
+from trainer.formats.csv.delimited import CsvTable
 from trainer.formats.csv.header import Header, leading_rows, stack_of
 from trainer.formats.files import is_csv, is_tfrecord, open_table
 from trainer.formats.names import check_width
-from trainer.formats.streams import count_lines
+from trainer.formats.streams import count_lines, text_blocks
 
 _DATE = re.compile(r"\d+[-/.:]\d+[-/.:]\d+([ T].*)?")
 _VALUE = re.compile(rf"[-+]?[$€£¥]?[\d.,]*\d([\d.,]|\s\d{{3}})*([eE][-+]?\d+)?\s?[$€£¥%]?|{_DATE.pattern}")
@@ -42,7 +42,7 @@ def sample(path: Path, url: str, data: Data) -> FirstLook | None:
         layout: dict[str, Any] = {}
         names: list[str] = []
         if not data.names:
-            block, line, _ = next(blocks_of(path, url, data), (b"", 0, 0))
+            block, line, _ = next(text_blocks(path, url, data.encoding, data.skip_rows), (b"", 0, 0))
             if not (rows := _widest(block, data)):
                 return None
             layout = {"delimiter": rows[0].delimiter}

@@ -70,7 +70,7 @@ def _columns(source: Any) -> tuple[Shape, dict[str, Any]]:
     if isinstance(source, Mapping):
         return "dict", {str(name): values for name, values in source.items()}
     if isinstance(source, pa.Table | pa.RecordBatch):
-        return "dict", dict(zip(source.column_names, source.columns, strict=True))
+        return "dict", _by_name(source)
     if hasattr(source, "reset_index") and hasattr(source, "columns"):
         return "dict", _frame_columns(source)
     if isinstance(source, tuple):
@@ -147,11 +147,11 @@ def _mixed(name: str, values: list[Any]) -> pa.Array:
 
 
 def _text(value: object) -> str | None:
-    if isinstance(value, float):
-        return None if np.isnan(value) else str(int(value)) if value.is_integer() else str(value)
-    if isinstance(value, bool):
-        return str(value).lower()
-    return None if value is None or str(value) in ("<NA>", "NaT") else str(value)
+    if value is None or str(value) in ("<NA>", "NaT") or (isinstance(value, float) and np.isnan(value)):
+        return None
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def write_source(
@@ -178,7 +178,7 @@ def write_source(
             writer.write_batch(batch)
 
 
-def _by_name(batch: pa.RecordBatch) -> dict[str, pa.Array]:
+def _by_name(batch: pa.RecordBatch | pa.Table) -> dict[str, pa.Array]:
     return dict(zip(batch.column_names, batch.columns, strict=True))
 
 

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO
 
@@ -24,12 +24,11 @@ _OTHER_FORMATS = {
 @contextmanager
 def opened(content: Content, url: str, may_be_gzip: bool = True) -> Iterator[IO[bytes]]:
     """Yield a file or bytes as a binary stream, inflated if they are gzip and `may_be_gzip` allows it."""
-    with io.BytesIO(content) if isinstance(content, bytes) else open(content, "rb") as file:
-        if not may_be_gzip:
-            yield file
-            return
-        with inflated(file, url) as plain:
-            yield plain
+    with (
+        io.BytesIO(content) if isinstance(content, bytes) else open(content, "rb") as file,
+        inflated(file, url) if may_be_gzip else nullcontext(file) as plain,
+    ):
+        yield plain
 
 
 def line_ends(text: bytes) -> Mask:
@@ -56,22 +55,23 @@ def too_long(url: str, line: int) -> InputError:
     )
 
 
-def text_blocks(
-    content: Content, url: str, encoding: str, characters: int = CHUNK_BYTES
-) -> Iterator[tuple[bytes, int]]:
-    """Yield the text as blocks of UTF-8 that end with a line break, each with its number of lines."""
+def text_blocks(content: Content, url: str, encoding: str, skip_rows: int) -> Iterator[tuple[bytes, int, int]]:
+    """Yield the text below its first `skip_rows` lines, as blocks of UTF-8 that end with a line break.
+
+    Each comes with the number of its first line, and its count of lines.
+    """
     line = 1
     with opened(content, url) as file:
         first = file.read(5)
         file.seek(0)
-        for start, what in _OTHER_FORMATS.items():
-            if first.startswith(start):
+        for signature, what in _OTHER_FORMATS.items():
+            if first.startswith(signature):
                 raise InputError(f"{url} is not CSV but {what}.")
         # Undecodable bytes become lone surrogates, which fail below at a known place.
         reader = io.TextIOWrapper(file, encoding=encoding, errors="surrogateescape", newline="")
         while True:
             try:
-                text = reader.read(characters) + reader.readline(limits.LINE_CHARACTERS + 2)
+                text = reader.read(CHUNK_BYTES) + reader.readline(limits.LINE_CHARACTERS + 2)
             except UnicodeError:
                 raise _not_text(url, line, encoding) from None
             if not text:
@@ -79,7 +79,10 @@ def text_blocks(
             check_stream(url, file)
             block = _encoded(text, url, line, encoding)
             count = count_lines(block)
-            yield block, count
+            skipped = max(skip_rows + 1 - line, 0)
+            if skipped < count:
+                start = np.flatnonzero(line_ends(block))[skipped - 1] + 1 if skipped else 0
+                yield block[start:], line + skipped, count - skipped
             line += count
 
 

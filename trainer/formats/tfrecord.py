@@ -27,7 +27,7 @@ _RECORD_BYTES = 16 * limits.LINE_CHARACTERS
 
 
 class RecordTable:
-    """A RecordTable is the `Table` of a TFRecord file.
+    """A RecordTable is the `OpenFile` of a TFRecord file.
 
     It does not use TensorFlow's reader, which puts no bound on a record's size or on inflation.
     """

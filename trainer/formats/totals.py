@@ -62,7 +62,8 @@ def without_total_rows(
     names = sorted(cells.columns.keys() & set(summed))
     if times := [columns[name] for name in time if name in columns]:
         rows = labelled(times[0], ANY_SUMMARY)
-        timeless = ~rows & np.logical_or.reduce([_is_empty(each) for each in times[:1] + times[1:][-1:]])
+        first_and_last = times if len(times) == 1 else [times[0], times[-1]]
+        timeless = ~rows & np.logical_or.reduce([_is_empty(each) for each in first_and_last])
         if timeless.any():
             labels, values = _labels(texts, len(rows)), _numbers(cells, names, data)
             dated = ~(rows | timeless)
@@ -95,9 +96,8 @@ def total_columns(
         for parts in (plain, ~bare & (np.arange(len(names)) != place)):
             fits |= tallies.add_up(own, values[:, parts].sum(1, keepdims=True), 1) & (parts.sum() > 1)
         telling = int(((own != 0) & (own != 1)).sum()) if len(names) == len(spread) else 0
-        found[names[place]] = Tally(
-            form="bare", rows=telling, fitting=min(telling, int(fits.sum())), left_out=0, sums={}
-        )
+        fitting = min(telling, int(fits.sum()))
+        found[names[place]] = Tally(form="bare", rows=telling, fitting=fitting, left_out=0, sums={})
     return conventions.totals_among(found)
 
 
@@ -117,19 +117,12 @@ def _plain_totals(
         _only_in_one_file(cells)
         fits = _fit_their_neighbours(values, forms[which], texts, names, conventions.evidence["tallies"])
         fitting = np.bincount(which[fits], minlength=len(labels))
-    rows, sums = np.bincount(which), [np.bincount(which, column).tolist() for column in values.T]
-    found = conventions.totals_among(
-        {
-            label: Tally(
-                form=forms[at].item(),
-                rows=int(rows[at]),
-                fitting=int(fitting[at]),
-                left_out=0,
-                sums={name: each[at] for name, each in zip(names, sums, strict=True)},
-            )
-            for at, label in enumerate(labels)
-        }
-    )
+    rows, sums = np.bincount(which).tolist(), [np.bincount(which, column).tolist() for column in values.T]
+    by_label = {}
+    for at, label in enumerate(labels):
+        own = {name: each[at] for name, each in zip(names, sums, strict=True)}
+        by_label[label] = Tally(form=forms[at].item(), rows=rows[at], fitting=int(fitting[at]), left_out=0, sums=own)
+    found = conventions.totals_among(by_label)
     return mask(pc.is_in(coded.dictionary, pa.array(found, pa.string())).take(which))
 
 

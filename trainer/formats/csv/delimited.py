@@ -11,27 +11,13 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from trainer.config import Data
-from trainer.formats.cells import CHUNK_BYTES, Cells, mask, matching
+from trainer.formats.cells import Cells, mask, matching
 from trainer.formats.csv.header import Header, find_header
 from trainer.formats.csv.records import Tidier, unclosed_quote
 from trainer.formats.names import folded
-from trainer.formats.streams import Content, count_lines, line_ends, text_blocks
+from trainer.formats.streams import Content, count_lines, text_blocks
 from trainer.formats.values.numbers import NOT_AVAILABLE, decimal_mark, has_fractions
 from trainer.formats.values.texts import as_text
-
-
-def blocks_of(
-    content: Content, url: str, data: Data, characters: int = CHUNK_BYTES
-) -> Iterator[tuple[bytes, int, int]]:
-    """Yield the text below `data.skip_rows` in blocks, each with its first line's number and its count of lines."""
-    line = 1
-    for block, count in text_blocks(content, url, data.encoding, characters):
-        skipped = min(max(data.skip_rows + 1 - line, 0), count)
-        if 0 < skipped < count:
-            block = block[np.flatnonzero(line_ends(block))[skipped - 1] + 1 :]
-        if skipped < count:
-            yield block, line + skipped, count - skipped
-        line += count
 
 
 def can_be_cut(data: Data) -> bool:
@@ -40,7 +26,7 @@ def can_be_cut(data: Data) -> bool:
 
 
 class CsvTable:
-    """A CsvTable is the `Table` of a CSV file. It finds its header by the columns that are wanted and needed.
+    """A CsvTable is the `OpenFile` of a CSV file. It finds its header by the columns that are wanted and needed.
 
     If a `header` is given, the content is only rows that belong under it.
     """
@@ -52,11 +38,10 @@ class CsvTable:
         data: Data,
         wanted: Collection[str],
         needed: Collection[str],
-        characters: int = CHUNK_BYTES,
         header: Header | None = None,
     ) -> None:
         self._url, self._data, self.header = url, data, header
-        self._blocks = blocks_of(content, url, data.model_copy(update={"skip_rows": 0}) if header else data, characters)
+        self._blocks = text_blocks(content, url, data.encoding, 0 if header else data.skip_rows)
         self.header_line = self.rows_line = 1
         if not header:
             for block, line, count in self._blocks:
@@ -89,8 +74,7 @@ class CsvTable:
                 tidier = tidier or Tidier(self._url, self.header, self._data.comment)
                 records = tidier.tidy(block, line)
                 rest, rest_lines = records.rest, count_lines(records.rest)
-                cut = cutter.cut(records.text) if len(records.lines) else cutter.nothing()
-                cells = Cells(records.lines, cut, records.bad, records.bad_count)
+                cells = Cells(records.lines, cutter.cut(records.text), records.bad, records.bad_count)
             if len(cells.lines) or cells.bad_count:
                 yield replace(cells, delimiter=self.header.delimiter)
         if rest:
@@ -112,7 +96,9 @@ class _Cutter:
     def regular(self, block: bytes, line: int, count: int) -> Cells | None:
         """Return the block's cells if each line is exactly one row of data, and None if it needs tidying."""
         delimiter, comment = self._header.delimiter.encode(), self._data.comment
-        if comment.encode() in block if comment else b"#" in block and (block.startswith(b"#") or b"\n#" in block):
+        if comment and comment.encode() in block:
+            return None
+        if not comment and b"#" in block and (block.startswith(b"#") or b"\n#" in block):
             return None
         if block.endswith((b"\n\n", b"\n\r\n")):
             rows = block.rstrip(b"\r\n")
@@ -126,7 +112,7 @@ class _Cutter:
             table = self._table(block)
         except pa.ArrowInvalid:
             return None
-        if len(table) != count + quoted:
+        if len(table) != (count + 1 if quoted else count):
             return None
         columns = {place: _whole(table.column(place))[:count] for place in self._read}
         if self._may_hold_no_data(columns):
@@ -151,12 +137,10 @@ class _Cutter:
 
     def cut(self, text: pa.Buffer) -> dict[str, pa.Array]:
         """Return the columns of text that has been tidied."""
+        if not text:
+            return {name: pa.array([], pa.string()) for name in self._columns}
         table = self._table(b"".join([b"\n", text, b"\n"]))  # Arrow would drop a BOM at the very start
         return {name: _whole(table.column(place)) for name, place in self._columns.items()}
-
-    def nothing(self) -> dict[str, pa.Array]:
-        """Return the columns without any rows."""
-        return {name: pa.array([], pa.string()) for name in self._columns}
 
     def _table(self, text: bytes) -> pa.Table:
         """Parse the text.
@@ -179,7 +163,8 @@ class _Cutter:
             return table
         table = self._parsed(text, ())
         self._pointed = decimal_mark(as_text(_whole(table.column(place))) for place in self._numbers) == "."
-        self._numbers = self._numbers if self._pointed else set()
+        if not self._pointed:
+            self._numbers = set()
         return table
 
     def _parsed(self, text: bytes, numbers: Collection[str]) -> pa.Table:

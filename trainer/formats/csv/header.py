@@ -5,6 +5,7 @@ import itertools
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from trainer.config import Data
 from trainer.formats.csv import stacked
@@ -26,6 +27,15 @@ class Header:
     start: int  # the byte at which the header's own text begins
     end: int  # the byte at which the rows begin
     below: tuple[str, ...] = ()  # the rows under the names that are part of the header, such as one of units
+
+
+class _Score(NamedTuple):
+    """A _Score says how well a line serves as the header. The earlier fields weigh more."""
+
+    complete: bool  # it names all the needed columns
+    suffices: bool  # it does so, and is no comment
+    found: int  # how many wanted columns it names
+    is_wide: bool  # it has several cells, and is no comment
 
 
 def find_header(block: bytes, data: Data, wanted: Collection[str], needed: Collection[str]) -> Header | None:
@@ -63,7 +73,7 @@ def stack_of(block: bytes, data: Data, line: Header) -> list[Header]:
         rows += itertools.islice(lower, 20)
     stack = [line, *rows[: stacked.rows_below([row.names for row in rows], data.missing)]]
     names = [name.strip() for name in line.names if name.strip()]
-    if len(set(names)) < len(names) or len(names) == 1 < len(line.names):
+    if len(set(names)) < len(names) or (len(names) == 1 and len(line.names) > 1):
         for row in list(leading_rows(block[: line.start], cut))[: -stacked.MOST_ROWS : -1]:
             if row.end < stack[0].start or len(row.names) != len(line.names) or not any(row.names[1:]):
                 break
@@ -73,18 +83,18 @@ def stack_of(block: bytes, data: Data, line: Header) -> list[Header]:
 
 def _best_line(block: bytes, data: Data, wanted: Collection[str], needed: Collection[str]) -> Header | None:
     """Return the line that best names the wanted columns, preferring one that is no comment and has several cells."""
-    best, best_score = None, (False, False, -1, False)
+    best, best_score = None, _Score(False, False, -1, False)
     for start, remark in _lines(block, data):
         for header in rows_at(block, start, data, remark):
             found = candidates(header.names, wanted)
             complete = bool(found) and all(name in found for name in needed)
-            score = (complete, complete and not remark, len(found), len(header.names) > 1 and not remark)
+            score = _Score(complete, complete and not remark, len(found), len(header.names) > 1 and not remark)
             if score > best_score:
                 best, best_score = header, score
-        if best_score[1] and (best_score[3] or len(wanted) > 1 or not _wider_below(block, data, wanted)):
+        if best_score.suffices and (best_score.is_wide or len(wanted) > 1 or not _wider_below(block, data, wanted)):
             break
-    if best and not best_score[0] and data.comment and block.startswith(data.comment.encode(), best.start):
-        return next((row for row in leading_rows(block, data)), None)
+    if best and not best_score.complete and data.comment and block.startswith(data.comment.encode(), best.start):
+        return next(leading_rows(block, data), None)
     return best
 
 

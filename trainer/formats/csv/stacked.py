@@ -75,7 +75,8 @@ def merged(stack: Sequence[Row], main: int) -> tuple[str, ...]:
     """Return the names in the row `main`. Where one is absent or repeated, all the rows' cells are joined by spaces."""
     width = len(stack[main])
     rows = [["" if _NO_NAME.fullmatch(cell) else cell for cell in _padded(row, width)] for row in stack]
-    index = rows.pop()[0] if main < len(rows) - 1 > 1 and not any(rows[-1][1:]) else ""  # as pandas names its index
+    names_index = len(rows) > 2 and main < len(rows) - 1 and not any(rows[-1][1:])  # in a last row, as pandas does
+    index = rows.pop()[0] if names_index else ""
     for level, row in enumerate(rows[:-1]):  # a cell that spans several columns is written in the first
         for place in range(1, width):
             if not row[place] and any(lower[place] for lower in rows[level + 1 :]):

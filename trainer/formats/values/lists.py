@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trainer import limits
+from trainer.config import Data
 from trainer.formats.cells import Faults, Integers, Mask, is_list, mask, matching, shown, without
 from trainer.formats.values.numbers import NOT_AVAILABLE, is_marker
 from trainer.formats.values.texts import among, as_text
@@ -35,14 +36,9 @@ class Items:
         return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), values.filter(keep))
 
 
-def split(
-    column: pa.Array, name: str, numeric: bool, separator: str | None, markers: tuple[str, ...], faults: Faults
-) -> Items:
-    """Return the items of each cell, which is a list already, a text like `[a, b]`, or a text to cut at `separator`."""
-    if is_list(column.type):
-        items = _flat(column)
-    else:
-        items = _from_text(as_text(column), name, numeric, separator, markers, faults)
+def split(column: pa.Array, name: str, numeric: bool, data: Data, faults: Faults) -> Items:
+    """Return the items of each cell, which is a list already, a text like `[a, b]`, or a text with separators."""
+    items = _flat(column) if is_list(column.type) else _from_text(as_text(column), name, numeric, data, faults)
     lengths = np.bincount(items.rows, minlength=len(column))
     if len(column) and lengths.max() > limits.LIST_ITEMS:
         problem = f"the list is over the limit of {limits.LIST_ITEMS:,} items; shorten it"
@@ -55,10 +51,9 @@ def _flat(lists: pa.Array) -> Items:
     return Items(lists.flatten(), np.repeat(np.arange(len(lists)), lengths))
 
 
-def _from_text(
-    texts: pa.Array, name: str, numeric: bool, separator: str | None, markers: tuple[str, ...], faults: Faults
-) -> Items:
-    texts = without(texts, among(texts, list(NOT_AVAILABLE) if numeric else [""]) | is_marker(texts, markers))
+def _from_text(texts: pa.Array, name: str, numeric: bool, data: Data, faults: Faults) -> Items:
+    separator = data.list_separator
+    texts = without(texts, among(texts, list(NOT_AVAILABLE) if numeric else [""]) | is_marker(texts, data.missing))
     opened = mask(pc.starts_with(texts, "["))
     bracketed = opened & mask(pc.ends_with(texts, "]"))
     bare = without(texts, bracketed)

@@ -157,6 +157,10 @@ class NumberColumn:
         """The cells' text if the file holds them as text, and otherwise None."""
         return None if self.texts is None or self._pointed else self.texts
 
+    def in_doubt(self) -> Mask:
+        """Return a mask of the cells whose value depends on the decimal mark."""
+        return np.zeros(len(self._given), bool) if self.spelt is None else either_way(self.spelt, ".,")
+
     def _only_with_points(self) -> bool:
         """Say whether these plain numbers have only one reading, even in a file of decimal commas."""
         return self._pointed or not either_way(self.texts, ".").any()
@@ -209,7 +213,9 @@ def rough(column: pa.Array, markers: tuple[str, ...] = (), mark: str | None = No
     if not (is_numeric(column) or pa.types.is_string(column.type)):
         return np.full(len(column), np.nan, np.float32)
     parsing = NumberColumn("", column, markers, {})
-    values, unread = parsing.finish(mark or (parsing.spelt is not None and decimal_mark([parsing.spelt])) or ".")
+    if not mark and parsing.spelt is not None:
+        mark = decimal_mark([parsing.spelt])
+    values, unread = parsing.finish(mark or ".")
     return np.where(unread, np.float32("nan"), values)
 
 

@@ -1,6 +1,4 @@
-"""An interval or a pandas period in a time column is read as its start."""
-
-import json
+"""A text that spells an interval or a period is read as its start."""
 
 import numpy as np
 import pyarrow as pa
@@ -77,24 +75,3 @@ def lacks_years(texts: pa.Array) -> bool:
     months, numbers = (part.dictionary_encode().indices.to_numpy() for part in found.flatten())
     as_days = matching(found.flatten()[1], r"^(0[1-9]|[12]\d|3[01])$").all()
     return bool(as_days and (np.diff(months) == 0).sum() > (np.diff(numbers) == 0).sum())
-
-
-def register_pandas_types(schema: pa.Schema) -> None:
-    """Tell Arrow of pandas' types, if the schema has any. Until then, Parquet gives a period as a bare number."""
-    if any((field.metadata or {}).get(b"ARROW:extension:name", b"").startswith(b"pandas.") for field in schema):
-        import pandas as pd
-
-        pa.array(pd.array([], "period[D]"))
-
-
-def typed_starts(column: pa.ExtensionArray) -> pa.Array | None:
-    """Return the times or numbers at which pandas' periods or intervals begin, and None for any other type."""
-    if column.type.extension_name == "pandas.period":
-        import pandas as pd
-
-        frequency = json.loads(column.type.__arrow_ext_serialize__())["freq"]
-        ordinals = column.storage.fill_null(pd.NaT.value).to_numpy()
-        return pa.array(pd.PeriodIndex.from_ordinals(ordinals, freq=frequency).to_timestamp())
-    if column.type.extension_name == "pandas.interval":
-        return column.storage.flatten()[0]
-    return None

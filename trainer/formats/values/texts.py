@@ -1,7 +1,5 @@
 """Cells of any type become text here, as a CSV file would hold it. Ids and categories are read from that text."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -60,12 +58,3 @@ def plain_word(setting: str) -> str:
 def among(texts: pa.Array, words: list[str]) -> Mask:
     """Return a mask of the texts that equal one of the words."""
     return mask(pc.is_in(texts, pa.array(words, pa.string())))
-
-
-def recoded(texts: pa.Array, recode: Mapping[str, str | None], missing: Mask | None = None) -> pa.Array:
-    """Return trimmed texts after `recode`, with null for those that are empty, or are `missing` and not recoded."""
-    result = texts if missing is None else without(texts, missing)
-    if recode:
-        places = pc.index_in(texts.fill_null(""), pa.array([plain_word(key) for key in recode], pa.string()))
-        result = pc.if_else(places.is_valid(), pa.array(list(recode.values()), pa.string()).take(places), result)
-    return without(result, mask(pc.equal(result, pa.scalar("", pa.string()))))

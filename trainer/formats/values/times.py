@@ -256,7 +256,7 @@ class Times:
                 valid &= matching(texts, r"\d{4}")
             short_year = valid & bool(re.search("%-?y", self._format))
             if "%z" in self._format.lower():
-                offsets = dates.final_offsets(texts) * self._format.endswith("%z")
+                offsets = dates.final_offsets(texts) if self._format.endswith("%z") else np.zeros_like(time)
                 time = time + offsets
         elif periods.lacks_years(texts):
             problem = "could be a day without its year, or a month; add the year, or set data.time_format"
@@ -273,9 +273,8 @@ class Times:
             short_year = np.where(valid, short_year, spelt.short_year)
             valid = valid | (spelt.month_first_valid if backwards else spelt.day_first_valid)
         if (short_year := short_year & valid).any():
-            last_year = self._last_year(
-                dates.years_of(time[short_year]), column, int(short_year[places].argmax()), faults
-            )
+            row = int(short_year[places].argmax())
+            last_year = self._last_year(dates.years_of(time[short_year]), column, row, faults)
             time = np.where(short_year, dates.in_century(time, last_year), time)
         return _Read(time[places], valid[places], offsets[places] if (offsets != NO_OFFSET).any() else None)
 
@@ -286,9 +285,8 @@ class Times:
             f"{shown(column, row)} has a year of two digits, and the years of all the files make no one span that "
             "is plainly in the past; look for a mistyped year, or write the years with four digits"
         )
-        return int(
-            self._conventions.assume(CENTURY, str(clues.usual_last_year()), faults.refuse(self._name, row, problem))
-        )
+        doubt = faults.refuse(self._name, row, problem)
+        return int(self._conventions.assume(CENTURY, str(clues.usual_last_year()), doubt))
 
     def _settle_order(self, spelt: Spelt, column: pa.Array, places: Integers, faults: Faults) -> None:
         """Decide whether the day or the month comes first: by these dates, the rest of the file, or the other files."""
@@ -306,15 +304,12 @@ class Times:
 
         if spelt.year_first and self._day_first is None:
             raise refusal(spelt.day_first_valid | spelt.month_first_valid, "could start with its year or not")
-        only = _only(spelt)
         unsure = spelt.day_first_valid & spelt.month_first_valid & (spelt.day_first != spelt.month_first)
         if self._day_first is None:
             told = _order(spelt)
             if told is None and unsure.any():
-                runs = (
-                    as_text(self._date_and_clock(each[: len(self._parts)])[0]).unique() for each in self._everywhere()
-                )
-                orders = (_order(Spelt.of(texts.drop_null())) for texts in runs)
+                runs = (self._date_and_clock(each[: len(self._parts)])[0] for each in self._everywhere())
+                orders = (_order(Spelt.of(as_text(run).unique().drop_null())) for run in runs)
                 told = next((order for order in orders if order is not None), None)
             if told is not None:
                 self._day_first = told
@@ -325,8 +320,8 @@ class Times:
                 self._order_assumed = True
         if self._order_assumed or self._day_first is None:
             self._conventions.add_clues(DAY_ORDER, _swappable_dates(spelt))
-        if self._day_first is not None and only[not self._day_first].any():
-            raise refusal(only[not self._day_first], "has its day and month the other way round than others")
+        if self._day_first is not None and (odd := _only(spelt, day_first=not self._day_first)).any():
+            raise refusal(odd, "has its day and month the other way round than others")
 
     def _check_zones(self, columns: Sequence[pa.Array], zoned: Mask, valid: Mask, faults: Faults) -> None:
         """Refuse a file in which some times have a UTC offset and others have none."""
@@ -370,18 +365,16 @@ def _swappable_dates(spelt: Spelt) -> list[str]:
     return [f"{day}{dot}" for day in np.unique(days)]
 
 
-def _only(spelt: Spelt) -> dict[bool, Mask]:
-    """Return masks of the texts that are valid only with the day first (True), or only with the month first (False)."""
-    return {
-        True: spelt.day_first_valid & ~spelt.month_first_valid,
-        False: spelt.month_first_valid & ~spelt.day_first_valid,
-    }
+def _only(spelt: Spelt, day_first: bool) -> Mask:
+    """Return a mask of the texts that are valid only with the day first, or else only with the month first."""
+    days, months = spelt.day_first_valid, spelt.month_first_valid
+    return days & ~months if day_first else months & ~days
 
 
 def _order(spelt: Spelt) -> bool | None:
     """Return True if the dates show that the day comes first, False for the month, and None if none tells."""
-    only = _only(spelt)
-    return bool(only[True].sum() >= only[False].sum()) if (only[True] | only[False]).any() else None
+    days, months = _only(spelt, day_first=True).sum(), _only(spelt, day_first=False).sum()
+    return bool(days >= months) if days or months else None
 
 
 def _most(flags: Mask, column: pa.Array) -> bool:
@@ -487,4 +480,4 @@ def _from_parts(year: Integers, parts: dict[str | None, pa.Array]) -> tuple[Inte
         month = 3 * _counts(pc.utf8_ltrim(parts["quarter"], "Qq")) - 2
     elif ((month := _counts(pc.utf8_ltrim(parts["month"], "M"))) < 0).any():
         month = np.where(month < 0, dates.month_numbers(pc.utf8_lower(parts["month"])), month)
-    return dates.midnight(year, month, _counts(parts["day"]) if "day" in parts else year * 0 + 1)
+    return dates.midnight(year, month, _counts(parts["day"]) if "day" in parts else np.ones_like(year))

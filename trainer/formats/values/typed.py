@@ -1,7 +1,7 @@
 """Cells become typed chunks here. It is the one place where a cell gets its value, whatever the format."""
 
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -9,15 +9,16 @@ import pyarrow.compute as pc
 
 from trainer.errors import InputError
 from trainer.formats import clues
-from trainer.formats.cells import Cells, Faults, Integers, Mask, mask, matching, shown
+from trainer.formats.cells import Cells, Faults, Integers, Mask, mask, matching, shown, without
 from trainer.formats.conventions import Conventions
 from trainer.formats.reading import ARROW_TYPES, SEPARATOR, Chunk, Reading
 from trainer.formats.values import lists, numbers
 from trainer.formats.values.numbers import NumberColumn
-from trainer.formats.values.texts import as_text, as_words, recoded, single
+from trainer.formats.values.texts import as_text, as_words, plain_word, single
 from trainer.formats.values.times import IssueTimes, Times, is_iso
 
 _MARKS = {".": clues.POINTS, ",": clues.COMMAS}
+_MISSING = {"number": np.nan, "number_list": [], "category_list": []}  # in the other kinds of column, it is null
 
 
 class Typist:
@@ -42,7 +43,7 @@ class Typist:
             return (_time_columns(reading, names, cells, Faults(url, cells)) for cells in again())
 
         self._all_times = all_times
-        self._times = Times(reading.time, reading.data, all_times, self._conventions) if reading.time else None
+        self._times = Times(reading.time, reading.data, all_times, conventions) if reading.time else None
         self._issue_times: IssueTimes | None = None
 
     def chunk(self, cells: Cells) -> Chunk:
@@ -60,14 +61,11 @@ class Typist:
         absent = frozenset(reading.values.keys() - cells.columns.keys())
         for name, kind in reading.values.items():
             if name in absent:
-                nothing: object = np.nan if kind == "number" else [] if kind.endswith("list") else None
-                values[name] = pa.repeat(pa.scalar(nothing, ARROW_TYPES[kind]), len(cells.lines))
+                values[name] = pa.repeat(pa.scalar(_MISSING.get(kind), ARROW_TYPES[kind]), len(cells.lines))
             elif kind.endswith("list"):
                 values[name] = self._list(name, cells.columns[name], faults)
             elif kind not in ("number", "issued"):
-                values[name] = _words(
-                    self._reading, name, single(cells.columns[name], name, faults), kind == "category"
-                )
+                values[name] = _words(reading, name, single(cells.columns[name], name, faults), kind == "category")
         left_out = int(faults.rows.sum())
 
         def kept(column: pa.Array) -> pa.Array:
@@ -116,9 +114,6 @@ class Typist:
                 "give numbers, texts, times or flat lists."
             )
 
-    def _recode(self, name: str) -> Mapping[str, str | None]:
-        return self._reading.recode.get(name, {})
-
     def _series(self, cells: Cells, faults: Faults) -> pa.Array:
         """Return each row's series id.
 
@@ -131,13 +126,13 @@ class Typist:
             faults.add(names[0], empty, lambda _: "the series id is empty; fill it in")
         if len(parts) == 1:
             return parts[0]
-        for name, part in zip(self._reading.series, parts, strict=True):
+        for name, part in zip(names, parts, strict=True):
             parted = mask(pc.match_substring(part, SEPARATOR))
             faults.add(name, parted, lambda _: "the series id holds the control character U+001F; remove it")
         return pc.binary_join_element_wise(*parts, SEPARATOR, null_handling="replace")
 
     def _number_column(self, name: str, column: pa.Array) -> NumberColumn:
-        return NumberColumn(name, column, self._reading.data.missing, self._recode(name))
+        return NumberColumn(name, column, self._reading.data.missing, self._reading.recode.get(name, {}))
 
     def _number_columns(self, cells: Cells, faults: Faults) -> list[NumberColumn]:
         return [
@@ -154,7 +149,7 @@ class Typist:
         mark, values, bare = self._mark or ".", {}, []
         if not self._mark:
             self._note_hundreds(columns)
-            mark = self._assumed_mark(columns, faults) if _in_doubt(columns) else "."
+            mark = self._assumed_mark(columns, faults)
         for column in columns:
             parsed, unread = column.finish(mark)
             if unread.any():
@@ -169,9 +164,7 @@ class Typist:
             if filled.any():
                 bare.append(column.name)
             is_meter = column.name in self._reading.meters
-            values[column.name] = (
-                pa.array(column.with_all_digits(parsed, mark)) if is_meter else pa.array(parsed, pa.float32())
-            )
+            values[column.name] = pa.array(column.with_all_digits(parsed, mark) if is_meter else parsed)
         self._conventions.add_clues(clues.PERCENT, bare)
         return values
 
@@ -221,8 +214,9 @@ class Typist:
 
     def _assumed_mark(self, columns: list[NumberColumn], faults: Faults, rows: Integers | None = None) -> str:
         """Return the mark to read with where none is shown. `rows` has the row of each item of a list."""
-        doubtful = [(each, numbers.either_way(each.spelt, ".,")) for each in columns if each.spelt is not None]
-        doubtful = [(column, unsure) for column, unsure in doubtful if unsure.any()]
+        doubtful = [(column, unsure) for column in columns if (unsure := column.in_doubt()).any()]
+        if not doubtful:
+            return "."
         for column, _ in doubtful:
             # Only a file of commas speaks for the point: tabs and semicolons come from anywhere.
             unusual = rows is None and (self._delimiter not in (",", None) or column.is_money)
@@ -236,7 +230,7 @@ class Typist:
 
     def _find_mark(self, columns: list[NumberColumn], faults: Faults) -> str | None:
         """Return the mark that this run or the rest of the file shows. The rest is searched once, and only in doubt."""
-        if (mark := self._shown_mark(columns)) or self._searched or not _in_doubt(columns):
+        if (mark := self._shown_mark(columns)) or self._searched or not any(each.in_doubt().any() for each in columns):
             return mark
         self._searched = True
         marks = (self._shown_mark(self._number_columns(cells, Faults(self._url, cells))) for cells in self._again())
@@ -244,16 +238,14 @@ class Typist:
 
     def _list(self, name: str, column: pa.Array, faults: Faults) -> pa.Array:
         data, numeric = self._reading.data, self._reading.values[name] == "number_list"
-        items = lists.split(column, name, numeric, data.list_separator, data.missing, faults)
+        items = lists.split(column, name, numeric, data, faults)
         if not numeric:
             words = _words(self._reading, name, items.values, marked=True)
             return items.gather(words, mask(words.is_valid()), len(column))
         parsing = self._number_column(name, items.values)
         pointed = items.bracketed or data.list_separator == ","
         mark = "." if pointed else data.decimal or self._shown_mark([parsing]) or self._mark
-        if not mark and _in_doubt([parsing]):
-            mark = self._assumed_mark([parsing], faults, items.rows)
-        values, unread = parsing.finish(mark or ".")
+        values, unread = parsing.finish(mark or self._assumed_mark([parsing], faults, items.rows))
         faults.add(
             name,
             np.bincount(items.rows[unread], minlength=len(column)) > 0,
@@ -266,10 +258,13 @@ class Typist:
 
 
 def _words(reading: Reading, name: str, column: pa.Array, marked: bool = False) -> pa.Array:
-    """Return a column as recoded text. If `marked`, the missing markers become null."""
+    """Return a column as recoded text. An empty text is null and, if `marked`, so is a marker that is not recoded."""
     texts, markers = as_words(column), reading.data.missing
-    missing = numbers.is_marker(texts, markers) if marked and markers else None
-    return recoded(texts, reading.recode.get(name, {}), missing)
+    words = without(texts, numbers.is_marker(texts, markers)) if marked and markers else texts
+    if recode := reading.recode.get(name):
+        places = pc.index_in(texts.fill_null(""), pa.array([plain_word(key) for key in recode], pa.string()))
+        words = pc.if_else(places.is_valid(), pa.array(list(recode.values()), pa.string()).take(places), words)
+    return without(words, mask(pc.equal(words, pa.scalar("", pa.string()))))
 
 
 def _time_columns(reading: Reading, names: Sequence[str], cells: Cells, faults: Faults) -> list[pa.Array]:
@@ -282,11 +277,6 @@ def _time_columns(reading: Reading, names: Sequence[str], cells: Cells, faults: 
         is_moment = pa.types.is_timestamp(column.type) or pa.types.is_date(column.type)
         columns.append(column if is_moment and not reading.recode.get(name) else _words(reading, name, column))
     return columns
-
-
-def _in_doubt(columns: list[NumberColumn]) -> bool:
-    """Say whether some cell's value depends on the decimal mark."""
-    return any(numbers.either_way(each.spelt, ".,").any() for each in columns if each.spelt is not None)
 
 
 def _report(name: str, cells: pa.Array, unread: Mask, mark: str, way: str, faults: Faults) -> None:
