@@ -138,6 +138,11 @@ def test_a_wrapped_header_is_one_row(tmp_path, delimiter, end):
     assert sorted(starts) == [0, text.index(f"a{delimiter}2020-01-01"), text.index(f"a{delimiter}2020-01-02")]
 
 
+def test_a_row_of_empty_cells_under_one_column_is_skipped(tmp_path):
+    rows = read_text(tmp_path, 'y\n1\n,""\n""\n2\n', {"y": "number"})
+    assert (rows["y"], rows.lines) == ([1, None, 2], [2, 4, 5])
+
+
 def _cells(path, characters):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(streams, "CHUNK_BYTES", characters)

@@ -143,8 +143,9 @@ class Tidier:
     def _holds_no_data(self, texts: pa.Array) -> Mask:
         """Return a mask of the lines that are blank, are comments, or repeat the header."""
         blank = r"[\s\x{a0}\x{feff}\x1a]*"
-        cell = rf'{blank}(?:""{blank})?' if self._width > 1 else blank  # alone, "" is a missing value
-        skipped = matching(texts, rf"^{cell}(?:{self._part}{cell})*$")
+        cell = rf'{blank}(?:""{blank})?'
+        first = cell if self._width > 1 else blank  # alone, "" is a missing value
+        skipped = matching(texts, rf"^{first}(?:{self._part}{cell})*$")
         if self._comment:
             skipped = skipped | mask(pc.starts_with(pc.utf8_ltrim(texts, " "), self._comment))
         if not all(re.fullmatch(r"[-+.\d]*", name) for name in self._names):  # else a row could equal them
