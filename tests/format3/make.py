@@ -4,7 +4,7 @@ Copy this folder, tests/format2 and tests/support into a checkout of b74908f,
 and run `python -m tests.format3.make` there.
 The archive has a drafted job with totals on generated shops. Its output holds a blend in service with its twin, two
 issued origins with their scores, and a run, a backtest and a search that were each stopped part of the way. Beside it
-lies what that release predicted and tracked.
+lies what that release predicted and tracked. pretrained.tar.xz has a run of the tiny Chronos-2, and its forecast.
 """
 
 import json
@@ -17,6 +17,7 @@ from tests.format2.make import anonymous, stopped_after
 
 PLACE = "/tmp/shardfit-format3"  # where the stored folder was made
 ARCHIVE = Path(__file__).parent / "stored.tar.xz"
+PRETRAINED = Path(__file__).parent / "pretrained.tar.xz"
 DRAFTED = ["window.horizon=3", "model.effort=quick", "model.units=8", "forecast.totals=[[]]", "output=output"]
 SMALL = ["model.kind=mlp", "model.units=4", "train.epochs=2", "tune.trials=2"]  # of the backtest and the search
 
@@ -65,16 +66,28 @@ def store():
         tune(small, Options("stopped"))
 
 
-def main():
+def store_pretrained():
+    import trainer
+    from tests.support import tiny_chronos
+    from trainer.recipes.predict import predict
+
+    job = tiny_chronos.untuned_job(Path(PLACE))
+    trainer.train(job, run_id="first")
+    predict(job, f"{PLACE}/forecast.csv")
+    shutil.rmtree("output/cache")
+
+
+def pack(make, to):
     Path(PLACE).mkdir()
     try:
         os.chdir(PLACE)
-        store()
-        with tarfile.open(ARCHIVE, "w:xz") as archive:
+        make()
+        with tarfile.open(to, "w:xz") as archive:
             archive.add(PLACE, ".", filter=anonymous)
     finally:
         shutil.rmtree(PLACE)
 
 
 if __name__ == "__main__":
-    main()
+    pack(store, ARCHIVE)
+    pack(store_pretrained, PRETRAINED)

@@ -1,15 +1,19 @@
 """An output that the release b74908f stored: a blend with totals, issued forecasts, and work that was stopped."""
 
 import json
+import tarfile
+from pathlib import Path
 
 import pandas as pd
 import pytest
 
 import trainer
 from tests.format3 import unpack
-from tests.format3.make import SMALL
+from tests.format3.make import PRETRAINED, SMALL
 from tests.support import assert_close, shardfit
 from trainer.recipes.predict import predict
+from trainer.runs import registry
+from trainer.serving import stored
 
 
 @pytest.fixture
@@ -21,11 +25,23 @@ def job_in(folder, *settings):
     return trainer.Job.load(folder / "job.yaml", settings)
 
 
-@pytest.mark.parametrize(("part", "stored"), [(None, "forecast.csv"), ("test", "test.csv")])
-def test_the_blend_and_its_twin_forecast_as_they_did(folder, part, stored):
+@pytest.mark.parametrize(("part", "file"), [(None, "forecast.csv"), ("test", "test.csv")])
+def test_the_blend_and_its_twin_forecast_as_they_did(folder, part, file):
     predict(job_in(folder), str(folder / "now.csv"), part=part)
-    before = pd.read_csv(folder / stored)
+    before = pd.read_csv(folder / file)
     assert_close(pd.read_csv(folder / "now.csv")[list(before)], before, 1e-4)
+
+
+def test_a_pretrained_model_is_put_together_and_forecasts_as_it_did(tmp_path):
+    def files_in(folder):
+        return {path.name: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+    with tarfile.open(PRETRAINED) as archive:
+        archive.extractall(tmp_path, filter="data")
+    stored.copy(f"{tmp_path}/output/runs/first/model", f"{tmp_path}/copy", registry.GRAPH)
+    assert files_in(tmp_path / "copy") == files_in(tmp_path / "output/models/1")
+    predict(job_in(tmp_path), str(tmp_path / "now.csv"))
+    assert_close(pd.read_csv(tmp_path / "now.csv"), pd.read_csv(tmp_path / "forecast.csv"), 1e-4)
 
 
 def assert_tracks_as_it_did(folder):

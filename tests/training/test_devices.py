@@ -92,13 +92,13 @@ def test_chronos_exported_on_a_gpu_cuts_its_batches_for_a_cpu(tmp_path, monkeypa
     job = tiny_chronos.untuned_job(tmp_path)
     export = storing.export
 
-    def on_a_gpu(predictor, folder):
+    def on_a_gpu(predictor, *places):
         with monkeypatch.context() as patch:
             pretend_gpu(patch)
             [member] = predictor.members
             network = build.build(member.network.spec)
             assert any(getattr(layer, "for_gpu", False) for layer in network.model.layers)
-            return export(replace(predictor, members=[replace(member, network=network)]), folder)
+            return export(replace(predictor, members=[replace(member, network=network)]), *places)
 
     monkeypatch.setattr(storing, "export", on_a_gpu)
     trainer.train(job)

@@ -18,6 +18,7 @@ from trainer.runs.trained import Trained
 from trainer.scoring.evaluate import MODEL, Evaluation
 from trainer.serving import stored
 from trainer.serving.export import export
+from trainer.storage import layout
 
 
 def store_twin(run: Run, predictor: Predictor, name: str) -> None:
@@ -45,8 +46,8 @@ def store_model(run: Run, predictor: Predictor, name: str) -> None:
     run.check_claim()
     log.info("Exporting the model")
     with log.progress("Exporting"), tempfile.TemporaryDirectory() as folder:
-        pretrained = export(predictor, Path(folder))
-        stored.store(Path(folder), run.url(name), pretrained, last=registry.GRAPH)
+        lacking = export(predictor, Path(folder), layout.pretrained(run.output))
+        stored.store(Path(folder), run.url(name), lacking, last=registry.GRAPH)
 
 
 def store_scores(run: Run, shards: Iterable[Evaluation]) -> None:

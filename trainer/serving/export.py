@@ -6,22 +6,24 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from trainer import storage
 from trainer.models.network import Network
 from trainer.models.outputs import Outputs
 from trainer.models.predictor import Predictor
 from trainer.models.scaling import Lookups
 from trainer.models.variables import named_variables
 from trainer.pipeline.datasets import ragged, tensor_specs
+from trainer.serving import shared_weights
 from trainer.serving.cleaning import Cleaner, FlatColumns
 from trainer.serving.interface import BOUNDS, DESCRIPTION, Interface
-from trainer.serving.stored import Pretrained
+from trainer.serving.stored import SharedFile
 from trainer.tensorflow_import import tf
 
 FORMAT = 2
 
 
-def export(predictor: Predictor, folder: Path) -> list[Pretrained]:
-    """Write the SavedModel, and return the pretrained weights among its variables.
+def export(predictor: Predictor, folder: Path, shared: storage.OwnFiles) -> dict[str, SharedFile]:
+    """Write the SavedModel, and return the file among the `shared` pretrained weights for each file that it lacks.
 
     Besides `serving_default`, it has `serve(columns)`, which takes the columns' own names and RaggedTensors, and
     `serve_prepared(columns)` for values that the data path has cleaned already, which also gives the `BOUNDS`.
@@ -52,23 +54,26 @@ def export(predictor: Predictor, folder: Path) -> list[Pretrained]:
         return signature(**_flat(interface, given))
 
     module, by_column = tf.Module(), [tensor_specs(interface.fields)]
-    module.weights = [each.value for member in predictor.members for each in member.network.model.variables]
+    networks = [member.network for member in predictor.members]
+    module.weights = [variable for each in networks for variable in _variables(each, from_source=False)]
     module.tables = lookups.made + predictor.scaling.lookups.made
     traced = tf.function(input_signature=by_column, autograph=False)
     module.serve, module.serve_prepared = traced(serve), traced(lambda columns: serve_prepared(columns, True))
     if job.columns.holidays:
         module.serve_without_holidays = traced(lambda columns: serve_prepared(columns, False))
-    options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    tf.saved_model.save(module, str(folder), signature, options)
+    pretrained = [
+        shared_weights.Pretrained(each.spec.source.provenance["sha256"], variables)
+        for each in networks
+        if each.spec.source and (variables := _variables(each, from_source=True))
+    ]
+    lacking = shared_weights.save(module, pretrained, folder, shared, signature)
     _describe(predictor, interface, folder / DESCRIPTION)
-    return [each for member in predictor.members for each in _pretrained(member.network)]
+    return lacking
 
 
-def _pretrained(network: Network) -> list[Pretrained]:
-    """Return the network's variables that still hold the weights from `model.source`, if there are any."""
-    variables = [(each.name, each) for each, role in named_variables(network.model).values() if role == "source"]
-    source = network.spec.source
-    return [Pretrained(source.path, source.provenance["sha256"], variables)] if source and variables else []
+def _variables(network: Network, from_source: bool) -> list[Any]:
+    """Return the network's variables that still hold the weights from `model.source`, or else all the others."""
+    return [each.value for each, role in named_variables(network.model).values() if (role == "source") == from_source]
 
 
 def _by_signature(predictor: Predictor, interface: Interface, outputs: Outputs) -> dict[str, Any]:

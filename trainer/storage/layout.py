@@ -24,7 +24,7 @@ MODEL = (
     r"assets\.extra/shardfit\.json",
 )
 STORED_MODEL = (*MODEL, r"variables/(stretches\.json|own\.bin)")  # in a run
-PRETRAINED = (r"[0-9a-f]{64}(\.safetensors|-[0-9a-f]{32}\.bin)",)
+PRETRAINED = (r"[0-9a-f]{64}(\.safetensors|-[0-9a-f]{32}(\.bin|-\d+\.index))",)
 CHECKPOINTS = (r"(.+/)?\d{12}-\d{6}\.(safetensors|npz)", r"(.+/)?rounds/\d+\.json")
 _ANY_RUN = (
     r"(attempt|job|files|summary)\.json",
