@@ -84,3 +84,11 @@ def test_check_finds_in_a_frame_what_the_command_finds_in_its_file(tmp_path):
     assert (found["rows"], found["series"]) == (300, 3)
     assert found["columns"]["flow"]["missing_share"] == pytest.approx(1 / 300)
     assert found | {"files": 1} == printed == trainer.check(tmp_path / "job.yaml")
+
+
+def test_a_frame_stands_in_for_files_that_wait_for_a_ready_marker(tmp_path):
+    job = without_files(tmp_path, window={"length": 7, "lead": 1}, train={"epochs": 1})
+    job["data"] = {"ready_marker": "_SUCCESS"}
+    trainer.train(job, source=FRAME)
+    assert trainer.issue(job, FRAME)["rows"] == 3
+    assert len(trainer.predict(trainer.Job(**job))) == 3

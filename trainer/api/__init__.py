@@ -10,8 +10,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydantic import ValidationError
-
 from trainer.api.caller import left_alone
 from trainer.api.frames import as_frame, briefly_reading, drafted, plan_file, reading_source, source_file
 from trainer.config import PARTS, Job, Part, document
@@ -54,10 +52,7 @@ def _job(job: JobLike, source: object = None) -> Job:
         if no_length or (isinstance(columns, Mapping) and ("target" not in columns or not inputs & set(columns))):
             found = drafted(sections, source)
             sections = found if no_length else sections | {key: found[key] for key in ("data", "columns")}
-        try:
-            job = Job.model_validate(sections)
-        except ValidationError as error:
-            raise InputError(document.explain(error, Job)) from None
+        job = document.validated(Job, sections)
     if not isinstance(job, Job):
         raise InputError("The first argument is a job: a trainer.Job, a dict or a file. Pass data as source=...")
     return job.relative_to(os.getcwd())
@@ -161,17 +156,19 @@ def _answered(job: JobLike, run_id: str | None = None) -> tuple[Job, "Run"]:
     else:
         job = _job(job)
     run = Run(own_output(job), answering_run(job, run_id))
-    return _with_files(job, job.data.files or run.job().data.files), run
+    return job if job.data.files else _with_files_of(job, run.job()), run
 
 
 def _served(job: JobLike, source: object) -> Job:
     """Return the job with the data to forecast from: the source, the job's files, or those the model was trained on."""
     job, run = _answered(job)
-    return job if source is None else _with_files(job, reading_source(run.job(), source).data.files)
+    return job if source is None else _with_files_of(job, reading_source(run.job(), source))
 
 
-def _with_files(job: Job, files: Sequence[str]) -> Job:
-    return job.model_copy(update={"data": job.data.model_copy(update={"files": files})})
+def _with_files_of(job: Job, other: Job) -> Job:
+    """Return the job with another job's files, and with the marker that says when those are ready."""
+    files = {"files": other.data.files, "ready_marker": other.data.ready_marker}
+    return job.model_copy(update={"data": job.data.model_copy(update=files)})
 
 
 def issue(job: JobLike, source: object = None, *, force: bool = False) -> "Issued":
@@ -212,8 +209,8 @@ def _asked(given: Mapping[str, Any], trained: Job, output: str) -> Job:
     named = {key: value for key, value in given.get("columns", {}).items() if key in ("target", "series")}
     window = given.get("window", {})
     if window is not None and (job.window or window):
-        window = Window.model_validate({"length": 1} | (sections["window"] or {}) | dict(window))
-    columns = Columns.model_validate(sections["columns"] | named)
+        window = document.validated(Window, {"length": 1} | (sections["window"] or {}) | dict(window), "window")
+    columns = document.validated(Columns, sections["columns"] | named, "columns")
     return job.model_copy(update={"columns": columns, "window": window or None})
 
 

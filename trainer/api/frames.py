@@ -78,9 +78,8 @@ def drafted(sections: dict[str, Any], source: object) -> dict[str, Any]:
         data = dict(sections.get("data") or {})
         own = {"files": str(Path(folder, _SOURCE)), "ready_marker": None}
         found = draft_settings({"name": "job"} | sections | {"data": data | own})
-    found["data"] = {key: value for key, value in found["data"].items() if key not in own} | {
-        key: data[key] for key in own if key in data
-    }
+    found["data"] = {key: value for key, value in found["data"].items() if key not in own}
+    found["data"] |= {key: data[key] for key in own if key in data}
     return found
 
 
@@ -117,12 +116,8 @@ def as_frame(path: Path, job: Job, source: object) -> Any:
     if isinstance(source, pd.DataFrame):
         if not job.window:
             frame.index = source.index[frame["line"].to_numpy() - 1]
-        for name in set(columns.series) & set(source.columns) & set(frame.columns):
-            if (
-                pd.api.types.is_numeric_dtype(source[name])
-                and source[name].dtype != bool
-                and name not in columns.recode
-            ):
+        for name in (set(columns.series) - set(columns.recode)) & set(source.columns) & set(frame.columns):
+            if pd.api.types.is_numeric_dtype(source[name]) and source[name].dtype != bool:
                 numbers = pd.to_numeric(frame[name])  # A total has no id, which a plain integer cannot say.
                 frame[name] = numbers.convert_dtypes() if numbers.hasnans else numbers.astype(source[name].dtype)
     return frame

@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 from trainer import limits
 from trainer.errors import InputError, suggestion
 
+_Section = TypeVar("_Section", bound=BaseModel)
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False, "True": True, "False": False}
 _INTEGER = re.compile(r"[-+]?(0|[1-9]\d{0,17})")
 _FLOAT = re.compile(r"[-+]?(\d+\.\d*|\.\d+|[1-9]\d{0,17}(?=[eE]))([eE][-+]?\d{1,2})?")
@@ -129,6 +130,15 @@ def parse(text: str, origin: str) -> Any:
             "Indent with spaces, and put quotes around values that hold * : # [ { or commas."
         ) from None
     return None if root is None else value(root, 0)
+
+
+def validated(kind: type[_Section], settings: dict[str, Any], origin: str = "") -> _Section:
+    """Return the settings as a job or a section. If they are not valid, raise an error that begins with `origin`."""
+    try:
+        return kind.model_validate(settings)
+    except ValidationError as error:
+        faults = explain(error, kind)
+        raise InputError(f"{origin}: {faults}" if origin else faults) from None
 
 
 def explain(error: ValidationError, root: type[BaseModel]) -> str:

@@ -25,10 +25,7 @@ class Job(JobSettings):
     def load(cls, path: str | os.PathLike[str], overrides: Sequence[str] = ()) -> Self:
         """Read a job file. Each override is `key.path=value`, as `--set` takes it."""
         settings = document.read(path, overrides)
-        try:
-            job = cls.model_validate(settings)
-        except ValidationError as error:
-            raise InputError(f"{path}: {document.explain(error, cls)}") from None
+        job = document.validated(cls, settings, str(path))
         required = {"name": settings.get("name"), "data.files": job.data.files, "output": job.output}
         for key, value in required.items():
             if value in (None, (), ""):

@@ -10,17 +10,14 @@ from trainer.errors import suggestion
 
 def faults(job: JobSettings) -> Iterator[str]:
     """Yield a message, with the way out, for each setting that does not fit the others."""
-    for rules in (
-        _column_faults,
-        _aggregate_faults,
-        _wide_faults,
-        _window_faults,
-        _split_faults,
-        _learning_faults,
-        _pretrained_faults,
-        _sum_faults,
-    ):
-        yield from rules(job)
+    yield from _column_faults(job)
+    yield from _aggregate_faults(job)
+    yield from _wide_faults(job)
+    yield from _window_faults(job)
+    yield from _split_faults(job)
+    yield from _learning_faults(job)
+    yield from _pretrained_faults(job)
+    yield from _sum_faults(job)
 
 
 def _column_faults(job: JobSettings) -> Iterator[str]:

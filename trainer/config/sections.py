@@ -34,6 +34,7 @@ Part = Literal["train", "validation", "test"]
 PARTS: tuple[Part, ...] = get_args(Part)
 ColumnType = Literal["number", "category", "number_list", "category_list"]
 _MOST_LEVELS = 32
+NumberMetric = Literal["mse", "mae", "wape", "mase", "pinball", "sql", "median_nse", "median_kge"]
 ClassMetric = Literal["auc", "accuracy", "log_loss", "precision", "recall", "f1"]
 Aggregation = Literal["sum", "mean", "min", "max", "first", "last", "rise", "time_mean"]
 
@@ -95,9 +96,8 @@ class Data(Section):
     max_bad_rows: Count = 0
     duplicates: Literal["error", "last"] = "error"
     gaps: Literal["drop", "fill"] = "drop"
-    outliers: Literal["mask", "keep"] = (
-        "mask"  # wild values and an unfinished step are left out, and stray times refused
-    )
+    # Under mask, wild values and an unfinished step are left out, and stray times are refused.
+    outliers: Literal["mask", "keep"] = "mask"
     ready_marker: Text | None = None
     timezone: str | None = None  # of times without an offset, and of days and calendars
     wide: Literal["time", "series"] | None = None  # a table with one column per time, or per series
@@ -452,9 +452,7 @@ class Promotion(Section):
     """The `promotion` section says what a new model must score to go into service."""
 
     compare: bool = True  # whether a new model is compared with the one in service
-    metric: Literal["mse", "mae", "wape", "mase", "pinball", "sql", "median_nse", "median_kge"] | ClassMetric | None = (
-        None
-    )
+    metric: NumberMetric | ClassMetric | None = None
     margin: Annotated[float, Field(ge=0)] | None = None  # the win that is needed, as a share of the current score
     floor: float | None = None  # the worst score that may go into service
 
