@@ -24,6 +24,7 @@ def parser() -> argparse.ArgumentParser:
         epilog="Exit status: 0 done; 2 the job file or the data is wrong; 75 interrupted, so run again; 1 other.",
     )
     root.add_argument("--version", action="version", version=f"shardfit {version('shardfit')}")
+    root.set_defaults(brief=False, verify=False, metrics_port=None, keep_runs=None)  # for the commands that lack them
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, text: str, job: bool = True) -> argparse.ArgumentParser:
@@ -36,9 +37,8 @@ def parser() -> argparse.ArgumentParser:
     demo = command("demo", "write generated shards and a job file, and train on 2 workers", job=False)
     demo.add_argument("folder", nargs="?", default="shardfit-demo", metavar="DIR")
     demo.add_argument("--verify", action="store_true", help="then compare the losses and the export with a CPU's")
-    command("init", "print a job file drafted from the data", job=False).add_argument(
-        "files", nargs="+", metavar="FILES"
-    )
+    init = command("init", "print a job file drafted from the data", job=False)
+    init.add_argument("files", nargs="+", metavar="FILES")
     command("check", "show what is read, what is left out, and why").add_argument("--json", action="store_true")
 
     preview = command("preview", "print examples as JSON lines")

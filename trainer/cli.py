@@ -1,6 +1,7 @@
 """The `shardfit` command runs a subcommand, prints its result, and turns any failure into an exit status.
 
-Each subcommand imports what it needs when it runs, so that the quick ones never wait for TensorFlow.
+Each subcommand is the function of its name, as `_train` is for `train`. It imports what it needs when it runs, so that
+the quick ones never wait for TensorFlow.
 """
 
 import contextlib
@@ -15,7 +16,7 @@ import traceback
 from argparse import Namespace
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, cast
+from typing import TYPE_CHECKING, NoReturn, cast
 
 from trainer.arguments import parser
 from trainer.cluster import launcher, signals
@@ -27,6 +28,9 @@ if TYPE_CHECKING:
     from trainer.cluster.team import Team
     from trainer.config import Job
     from trainer.recipes.session import Options
+
+
+_scratch: list[str] = []  # the folder for temporary files, once it is made
 
 
 def _place(path: str) -> str:
@@ -76,7 +80,7 @@ def _preview(args: Namespace) -> None:
 def _launch(args: Namespace, job: "Job") -> int:
     """Run the same command in `--workers` local processes, and return their exit status."""
     given, flags = sys.argv[1:], ["--workers=1"]
-    if getattr(args, "brief", False):
+    if args.brief:
         flags.append("--brief")
     end = given.index("--") if "--" in given else len(given)
     if args.command != "predict":  # Fix the run id now, so that restarted workers resume the same run.
@@ -85,7 +89,7 @@ def _launch(args: Namespace, job: "Job") -> int:
         flags.append(f"--run-id={Run(str(job.output), args.run_id or new_id()).id}")
 
     def arguments(rank: int) -> list[str]:
-        port = [f"--metrics-port={args.metrics_port + rank}"] if getattr(args, "metrics_port", None) else []
+        port = [f"--metrics-port={args.metrics_port + rank}"] if args.metrics_port else []
         return [*given[:end], *flags, *port, *given[end:]]
 
     return launcher.launch(arguments, args.workers, job.distribution.restarts)
@@ -133,11 +137,11 @@ def _train(args: Namespace) -> int:
     options = replace(_options(args), if_changed=args.if_changed, pushgateway=args.pushgateway, profile=args.profile)
     summary = train(job, replace(options, then=then) if args.predict_to else options)
     if _is_chief():
-        if getattr(args, "keep_runs", None):
+        if args.keep_runs:
             _prune(job, args.keep_runs)
         is_brief = args.brief or sys.stdout.isatty()
         print(text(job, summary) if is_brief else json.dumps({**summary, **predicted}, ensure_ascii=False))
-    if getattr(args, "verify", False):
+    if args.verify:
         from trainer.recipes.verify import verify
 
         report = verify(args.job, job, summary.get("same_as", summary["run_id"]), _stuck)
@@ -166,9 +170,8 @@ def _backtest(args: Namespace) -> int:
 
     result = backtest(job, plan, _options(args), args.to and _place(args.to))
     if _is_chief():
-        print(
-            backtest_text(job, result) if args.brief or sys.stdout.isatty() else json.dumps(result, ensure_ascii=False)
-        )
+        is_brief = args.brief or sys.stdout.isatty()
+        print(backtest_text(job, result) if is_brief else json.dumps(result, ensure_ascii=False))
     return 0
 
 
@@ -205,7 +208,7 @@ def _demo(args: Namespace) -> int:
 
 def _check_predict_flags(args: Namespace) -> None:
     misplaced = ("part", "run_id", "plan", "samples", "explain") if args.issue else ("force", "pushgateway")
-    flag = next(("--" + name.replace("_", "-") for name in misplaced if getattr(args, name, None)), None)
+    flag = next(("--" + name.replace("_", "-") for name in misplaced if getattr(args, name)), None)
     if flag and args.issue:
         raise InputError(f"--issue stores the coming forecast of the model in service; leave out {flag}, or --issue.")
     if flag:
@@ -289,28 +292,6 @@ def _status(args: Namespace) -> None:
     print(status(args.release, args.namespace, args.context))
 
 
-_COMMANDS: dict[str, Any] = {
-    command.__name__[1:]: command
-    for command in (
-        _demo,
-        _init,
-        _check,
-        _preview,
-        _train,
-        _backtest,
-        _tune,
-        _predict,
-        _track,
-        _plot,
-        _convert,
-        _runs,
-        _rollback,
-        _status,
-    )
-}
-_scratch: list[str] = []
-
-
 def _failed(error: BaseException) -> int:
     """Report an error in the log and to Kubernetes, and return its exit status."""
     if isinstance(error, BrokenPipeError):  # such as `| head`
@@ -359,7 +340,7 @@ def main() -> NoReturn:
         launcher.hold_lifeline()
         _scratch.append(tempfile.mkdtemp(prefix="shardfit-"))
         tempfile.tempdir = _scratch[0]
-        status = _COMMANDS[args.command](args) or 0
+        status = globals()[f"_{args.command}"](args) or 0
         sys.stdout.flush()
     except Exception as error:
         status = _failed(error)
