@@ -10,16 +10,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trainer import storage
-from trainer.config import Job, Window, document
+from trainer.config import document
 from trainer.data.file_order import in_order
-from trainer.drafting import logs, offers, row_times, sampling, tables, training
-from trainer.drafting.columns import INPUTS, propose_inputs, propose_target
+from trainer.drafting import logs, sampling, tables, training
+from trainer.drafting.columns import propose_inputs, propose_target
+from trainer.drafting.history import RawData
 from trainer.drafting.naming import job_name
 from trainer.drafting.profile import ColumnSample
-from trainer.drafting.proposal import Draft, validated
-from trainer.drafting.series import propose_series
+from trainer.drafting.proposal import INPUTS, Draft
+from trainer.drafting.series import propose_calendar, propose_series
 from trainer.drafting.text import as_yaml
-from trainer.drafting.trial import RawData, try_out
+from trainer.drafting.trial import try_out
 from trainer.errors import InputError
 from trainer.formats.names import candidates, locate
 
@@ -33,11 +34,7 @@ def draft(patterns: Sequence[str], overrides: Sequence[str]) -> str:
         raise InputError(f"--set {unset[0]}: a job needs one; give it a value, or leave it to be drafted.")
     job = Draft(settings)
     rows = _complete(job)
-    prepared = try_out(validated(Job, job.settings), rows.unread)
-    offers.offer_availability(job, prepared)
-    planned = prepared.partitioned.only_planned
-    if len(planned) and not rows.unread and training.take_new_series(job, len(planned)):
-        try_out(validated(Job, job.settings), rows.unread)
+    try_out(job, rows.unread)
     return as_yaml(job)
 
 
@@ -68,7 +65,7 @@ def _complete(job: Draft) -> RawData:
     if history and (unread := [name for name in job.names("target") if name not in history.values]):
         raise InputError(f"The target {unread[0]!r} holds neither numbers nor classes; name another column.")
     if not history:
-        row_times.propose_calendar(job, columns, rows)
+        propose_calendar(job, columns, rows)
     beside = tables.table_columns(job, columns, history, static, joined)
     if history:
         training.propose_horizon(job, history, beside.ahead.values())
@@ -77,25 +74,10 @@ def _complete(job: Draft) -> RawData:
         logs.finish_aggregate(job, history)
         training.propose_window(job, history)
         training.propose_split(job, history)
-        offers.offer_totals(job)
+        training.offer_totals(job)
     training.propose_model(job, columns, history)
-    job.settings = _in_order(job.settings, Job)
-    validated(Job, job.settings)
+    job.finish()
     return rows
-
-
-def _in_order(settings: dict[str, Any], kind: Any) -> dict[str, Any]:
-    """Return the settings in the order in which the job and its sections declare their keys."""
-    fields = getattr(kind, "model_fields", {})
-    ordered = {key: settings[key] for key in (*fields, *settings) if key in settings}
-    if kind is not Job:
-        return ordered
-    kinds = {key: field.annotation for key, field in fields.items()} | {"window": Window}
-    return {
-        key: _in_order(value, kinds.get(key)) if isinstance(value, dict) else value
-        for key, value in ordered.items()
-        if value is not None
-    }
 
 
 def _propose_output(job: Draft) -> None:

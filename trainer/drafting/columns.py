@@ -9,7 +9,7 @@ from trainer.data import leaks
 from trainer.drafting import roles
 from trainer.drafting.history import History
 from trainer.drafting.profile import ColumnSample, Profile
-from trainer.drafting.proposal import Draft
+from trainer.drafting.proposal import INPUTS, Draft
 from trainer.drafting.tables import TableColumns
 from trainer.errors import InputError
 from trainer.formats import totals
@@ -19,7 +19,6 @@ from trainer.formats.values.times import PARTS
 from trainer.monitoring import log
 from trainer.words import first_few
 
-INPUTS = ("features", "static", "known_future")
 _CALENDAR_NAMES = {*PARTS, "weekday", "dayofweek", "day_of_week", "dow"} - {"min"}
 
 
@@ -51,9 +50,7 @@ def propose_target(draft: Draft, columns: ColumnSample, history: History | None)
     if not draft.names("target"):
         _choose_target(draft, columns, history)
     for name in draft.names("target"):
-        told = any(
-            name in each for each in map(draft.get, ("columns.types", "columns.recode")) if isinstance(each, dict)
-        )
+        told = name in draft.by_column("columns.types") | draft.by_column("columns.recode")
         if name in columns.profiles and roles.is_spoilt(columns.profiles[name]) and not told:
             raise InputError(
                 f"The target {name!r} holds numbers mixed with text, such as {columns.profiles[name].odd!r:.40}. "
@@ -117,20 +114,16 @@ def propose_inputs(draft: Draft, columns: ColumnSample, history: History | None,
     static = [name for name in tables.static if name not in placed]
     if history:
         series, surveyed = draft.names("series"), [name for name in free if name in history.values]
-        fixed = [
-            name
-            for name in surveyed
-            if (history.is_static(name) and name not in tables.ahead) or draft.data.wide == "time"
-        ]
+        fixed = [name for name in surveyed if history.is_static(name) and name not in tables.ahead]
+        fixed = surveyed if draft.data.wide == "time" else fixed
         parts = [name for name in series if len(series) > 1 and name not in placed]
         if draft.kind.pretrained:
             reasons |= dict.fromkeys(fixed, "static, which a pretrained model does not use")
             free = [name for name in free if name not in fixed]
         else:
             draft.propose("columns.static", [*parts, *fixed, *static], "The same all through a series.")
-        reach = draft.get("window.lead", 1) + draft.get("window.horizon") - 1
         steps = {name: history.steps_known_ahead(name, targets[0]) for name in surveyed if name not in fixed}
-        ahead = [name for name in free if 0 < reach < 2 * max(steps.get(name, 0), tables.ahead.get(name, 0))]
+        ahead = [name for name in free if 0 < draft.reach < 2 * max(steps.get(name, 0), tables.ahead.get(name, 0))]
         draft.propose("columns.known_future", ahead, "These have values after the target's end.")
     draft.propose("columns.static", static, "The columns of the static tables.")
     if not history:
@@ -146,7 +139,8 @@ def propose_inputs(draft: Draft, columns: ColumnSample, history: History | None,
     draft.propose("columns.features", features, remark)
     _list_left_out(draft, {**columns.unread, **reasons}, profiles)
     used = {name: profiles[name] for name in draft.names(*INPUTS, "target") if name in profiles}
-    propose_reading(draft, {name: each for name, each in used.items() if name not in draft.names("series")}, history)
+    values = {name: each for name, each in used.items() if name not in draft.names("series")}
+    propose_reading(draft, values, over_time=history is not None)
     _propose_remedies(draft, used, history)
 
 
@@ -167,7 +161,7 @@ def _list_left_out(draft: Draft, reasons: Mapping[str, str | None], profiles: Ma
         log.warning(f"{reason}: {first_few(names, 12)}.")
 
 
-def propose_reading(draft: Draft, used: Mapping[str, Profile], over_time: object) -> None:
+def propose_reading(draft: Draft, used: Mapping[str, Profile], over_time: bool) -> None:
     """Propose the columns' types, the separator of lists, and the markers of missing values."""
     types: dict[str, str] = {}
     for name, each in used.items():
@@ -177,7 +171,7 @@ def propose_reading(draft: Draft, used: Mapping[str, Profile], over_time: object
         elif two_classes or each.holds not in ("number", "empty"):
             types[name] = "category"
     draft.propose_by_column("columns.types", types, "All others are numbers.")
-    separators = [each.separator for name, each in used.items() if each.separator and "list" in type_of(draft, name)]
+    separators = [each.separator for name, each in used.items() if each.separator and "list" in draft.type_of(name)]
     draft.propose("data.list_separator", next(iter(separators), None))
     _propose_markers(draft, used)
 
@@ -210,19 +204,12 @@ def _may_hold(profile: Profile, marker: str) -> bool:
     return bool(abs(value) < (20 if value < 0 else 1000) * max(sizes.max(initial=0), 1))
 
 
-def type_of(draft: Draft, name: str) -> str:
-    """Return the type that the draft gives a column."""
-    types = draft.get("columns.types")
-    usual = "category" if name in draft.names("series") else "number"
-    return str(types.get(name, usual)) if isinstance(types, dict) else usual
-
-
 def _propose_remedies(draft: Draft, used: Mapping[str, Profile], history: History | None) -> None:
     """Propose to merge classes that are spelt in two ways and, for plain rows, to mask missing numbers."""
     targets = [name for name in draft.names("target") if name in used]
-    classes = {name: used[name].texts for name in targets if type_of(draft, name) == "category"}
+    classes = {name: used[name].texts for name in targets if draft.type_of(name) == "category"}
     respelt = {name: found for name, texts in classes.items() if (found := roles.respellings(texts))}
     draft.propose_by_column("columns.recode", respelt, "These seem to be one class, spelt in two ways.")
-    numeric = {name: each for name, each in used.items() if type_of(draft, name) == "number"}
+    numeric = {name: each for name, each in used.items() if draft.type_of(name) == "number"}
     if not history and set(numeric) - set(targets):
         draft.propose("columns.holes", "mask", "A row that lacks a number is learnt from, and predicted, too.")

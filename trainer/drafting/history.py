@@ -1,4 +1,4 @@
-"""A history shows how the series run in time. Its rows are prepared as in training, under a provisional job."""
+"""A `History` shows how the series run in time. `RawData` prepares its rows under a provisional job."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,13 +6,19 @@ from functools import cached_property
 import numpy as np
 
 from trainer.codec import Array
+from trainer.config import Data
 from trainer.config.times import WEEK
+from trainer.data.listing import Listing
+from trainer.data.moments import Moments
 from trainer.data.partition.pieces import as_numbers
 from trainer.data.partition.sketch import run_starts
-from trainer.data.prepare import Prepared
+from trainer.data.prepare import Prepared, prepare
 from trainer.data.sample import Sample, newest_blocks
 from trainer.data.steps import StepChange, last_change, sampled_step
 from trainer.data.timeline import Step
+from trainer.drafting.proposal import Draft
+from trainer.monitoring import log
+from trainer.storage import DataFile
 
 _SERIES, _NEWEST, _CELLS = 1000, 10, 20_000_000  # the most that are kept: series, newest series besides, and values
 _LONGEST_SEASON = 400
@@ -29,30 +35,12 @@ class History:
     values: dict[str, Array]  # NaN where missing; a category is its hash
     categories: frozenset[str]
     has_duplicates: bool
-    is_whole: bool = True  # whether all the files were read
+    is_whole: bool  # whether all the files were read
 
-    @classmethod
-    def of(cls, prepared: Prepared) -> "History":
-        """Keep the newest rows of some series, with all features."""
-        columns, start = prepared.job.columns, prepared.split.start
-        newest = np.argsort(prepared.statistics.series["first_seen"].to_numpy(), kind="stable")[-_NEWEST:]
-        rows = Sample.of(
-            prepared,
-            newest_blocks(prepared),
-            columns.features,
-            lambda frame: ((frame.series < _SERIES) | np.isin(frame.series, newest)) & (frame["time"] >= start),
-            enough=_CELLS // (len(columns.features) + 4),
-        )
-        order = np.lexsort((rows.times, rows.series))
-        return cls(
-            step=prepared.step,
-            weight=max(len(prepared.series) / _SERIES, 1),
-            series=rows.series[order],
-            times=rows.times[order],
-            values={name: as_numbers(column)[order] for name, column in rows.columns.items()},
-            categories=frozenset(name for name in columns.features if columns.type_of(name) == "category"),
-            has_duplicates=bool(prepared.row_counts["duplicate_rows"]),
-        )
+    def _known(self, name: str) -> tuple[Array, Array, Array]:
+        """Return a column's known values, their times, and whether each is the first of its series."""
+        known = ~np.isnan(self.values[name])
+        return self.values[name][known], self.times[known], run_starts(self.series[known])
 
     @cached_property
     def _same_series(self) -> Array:
@@ -66,8 +54,8 @@ class History:
 
     def is_meter(self, name: str) -> bool:
         """Return whether the column is a running total: it often rises, and falls only in a rare reset."""
-        known = ~np.isnan(self.values[name])
-        values, same = self.values[name][known], ~run_starts(self.series[known])[1:]
+        values, _, heads = self._known(name)
+        same = ~heads[1:]
         before, after = values[:-1][same], values[1:][same]
         if name in self.categories or len(after) < 20 or values.min() < 0:
             return False
@@ -79,13 +67,10 @@ class History:
 
         The values are given as their distances from the series' mean, in its standard deviations.
         """
-        known = ~np.isnan(self.values[name])
-        values, series = self.values[name][known].astype(float), self.series[known]
-        counts = np.maximum(np.bincount(series), 1)
-        values -= (np.bincount(series, values) / counts)[series]
-        values /= np.maximum(np.sqrt(np.bincount(series, values**2) / counts), 1e-12)[series]
-        same = ~run_starts(series)[1:]
-        return values[:-1][same], values[1:][same], np.diff(self.times[known])[same]
+        values, times, heads = self._known(name)
+        moments, series, same = Moments.of(values, np.flatnonzero(heads)), np.cumsum(heads) - 1, ~heads[1:]
+        values = (values - moments.mean[series]) / np.maximum(moments.deviation[series], 1e-12)
+        return values[:-1][same], values[1:][same], np.diff(times)[same]
 
     @property
     def regularity(self) -> float:
@@ -119,28 +104,20 @@ class History:
         """Return the last time at which the column has a value."""
         return int(self.times[~np.isnan(self.values[name])].max(initial=self.times.min()))
 
-    def steps_back(self, last: int) -> Array:
-        """Return how many steps each row lies before the time `last`."""
-        return self.step.between(self.times, np.full_like(self.times, last))
-
     def is_static(self, name: str) -> bool:
         """Return whether the column differs between series, and never within one."""
-        known = ~np.isnan(self.values[name])
-        series, changes = self.series[known], run_starts(self.values[name][known])
-        heads = run_starts(series)
-        return bool(changes[1:].any() and not (changes & ~heads).any() and len(series) >= 2 * heads.sum())
+        values, _, heads = self._known(name)
+        changes = run_starts(values)
+        return bool(changes[1:].any() and not (changes & ~heads).any() and len(values) >= 2 * heads.sum())
 
     def are_alike(self, name: str) -> bool:
         """Return whether each series' values vary at least a tenth as much as those of all series together."""
-        known = ~np.isnan(self.values[name])
-        values, series = self.values[name][known].astype(float), np.unique(self.series[known], return_inverse=True)[1]
-        counts = np.bincount(series)
-        variances = np.bincount(series, (values - (np.bincount(series, values) / counts)[series]) ** 2) / counts
-        return bool((variances >= 0.1**2 * values.var()).all())
+        values, _, heads = self._known(name)
+        return bool((Moments.of(values, np.flatnonzero(heads)).deviation >= 0.1 * Moments.of(values).deviation).all())
 
     def steps_known_ahead(self, name: str, target: str) -> int:
         """Return the median number of this column's values after the target's end, over the series that last."""
-        back = self.steps_back(self.last_known(target))
+        back = self.step.between(self.times, np.full_like(self.times, self.last_known(target)))
         known = (back < 0) & ~np.isnan(self.values[name])
         blanks_count = name in self.categories and known.any()  # a blank is a category too: no offer, no holiday
         counts = np.bincount(self.series, back < 0 if blanks_count else known)
@@ -170,8 +147,8 @@ class History:
 
     def _depths(self, target: str) -> tuple[Array, Array]:
         """Return each known target's steps before the last of all, and after the first of its series."""
-        known = ~np.isnan(self.values[target])
-        back, heads = self.steps_back(self.last_known(target))[known], run_starts(self.series[known])
+        _, times, heads = self._known(target)
+        back = self.step.between(times, np.full_like(times, self.last_known(target)))
         return back, back[heads][np.cumsum(heads) - 1] - back
 
     def season(self, target: str) -> int | None:
@@ -189,3 +166,46 @@ class History:
         peaks = (alike[1:-1] > alike[:-2]) & (alike[1:-1] >= alike[2:]) & (alike[1:-1] > 0.25 + len(series) ** -0.5)
         peaks &= alike[1:-1] > 0.8 * alike[1:-1][peaks].max(initial=0)
         return int(lags[1:-1][peaks][0]) if peaks.any() else None
+
+
+@dataclass(frozen=True)
+class RawData:
+    """RawData names the files that a job is drafted from, and reads them under provisional jobs."""
+
+    files: list[DataFile]
+    unread: frozenset[str] = frozenset()  # the URLs of the other files, if there are too many to read
+
+    def under(self, data: Data, columns: object, window: object = None, start: str | None = None) -> Prepared:
+        """Prepare the rows from `start` on under a job of these sections, without tables or held-out parts."""
+        settings = {
+            "data": data.model_dump(mode="json") | {"static": (), "join": ()},
+            "columns": columns,
+            "window": window,
+            "split": {"validation": 0, "test": 0, "start": start},
+        }
+        with log.silenced():  # What is skipped here is said, or refused, when the finished job reads it.
+            return prepare(Draft(settings).job(), Listing(self.files))
+
+    def history(self, data: Data, columns: object, step: object = None, start: str | None = None) -> History:
+        """Return the newest rows of some series, with all the features of such a job."""
+        prepared = self.under(data, columns, {"length": 1, "step": step}, start)
+        features, since = prepared.job.columns.features, prepared.split.start
+        newest = np.argsort(prepared.statistics.series["first_seen"].to_numpy(), kind="stable")[-_NEWEST:]
+        rows = Sample.of(
+            prepared,
+            newest_blocks(prepared),
+            features,
+            lambda frame: ((frame.series < _SERIES) | np.isin(frame.series, newest)) & (frame["time"] >= since),
+            enough=_CELLS // (len(features) + 4),
+        )
+        order = np.lexsort((rows.times, rows.series))
+        return History(
+            step=prepared.step,
+            weight=max(prepared.series_count / _SERIES, 1),
+            series=rows.series[order],
+            times=rows.times[order],
+            values={name: as_numbers(column)[order] for name, column in rows.columns.items()},
+            categories=frozenset(name for name in features if prepared.job.columns.type_of(name) == "category"),
+            has_duplicates=bool(prepared.row_counts["duplicate_rows"]),
+            is_whole=not self.unread,
+        )

@@ -1,7 +1,8 @@
 """This module finds the columns that say when a row is, and which series it belongs to."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import takewhile
 
 import numpy as np
 import pyarrow.compute as pc
@@ -21,6 +22,7 @@ _STEPS |= {"year", "week", "month", "day", "date", "epoch"}
 _LIKE_DATES = re.compile(r"(?i)dat[eau]|day|week|wk|month|period|time(?!_?(step|idx))|^[dt]s$|epoch|fecha|zeit")
 _SPELT_AS = {"%G%V": "years and ISO weeks", "excel": "a spreadsheet's serial dates"}
 _SPELT_AS |= {name: f"Unix times in {unit}" for name, unit in UNIX_UNITS.items()}
+_NAMED_DATES = re.compile(r"(?i)week|wk|(^|[\W_])(date|datum|fecha|timestamp)($|[\W_])")
 _LIKE_EPOCHS = re.compile(r"(?i)time|epoch|unix|(^|[\W_])(ts|at)($|[\W_])")
 _HOUR_NUMBERS = re.compile(r"(?i)hour.?(end|beg)|delivery.?hour|^he$")
 _KEY_CANDIDATES = 30
@@ -30,30 +32,26 @@ def time_columns(columns: ColumnSample) -> tuple[str, ...]:
     """Return the columns of a date, of its parts or of a count of steps, and none if no column seems to be one."""
     profiles = columns.profiles
     parts = {PARTS[name.lower()]: name for name in profiles if name.lower() in PARTS and profiles[name].is_whole}
-    clock = [parts[part] for part in _leading(("hour", "minute", "second"), parts)]
+    clock = _leading(parts, "hour", "minute", "second")
     if dates := [name for name, each in profiles.items() if each.holds == "date" and each.missing_share < 0.05]:
         most = max(profiles[name].distinct for name in dates)  # not a day of opening, or the month of a day
         date = next(name for name in dates if 2 * profiles[name].distinct > most)
         if pc.any(pc.match_substring_regex(profiles[date].texts, r"\d:\d\d")).as_py():
             return (date,)
         hours = [name for name in profiles if _HOUR_NUMBERS.search(name) and profiles[name].is_whole]
-        return (date, *([name for name in profiles if profiles[name].holds == "clock"][:1] or clock or hours[:1]))
-    calendar = [parts[part] for part in _leading(("year", "month", "day"), parts)]
+        clock_times = [name for name in profiles if profiles[name].holds == "clock"]
+        return (date, *(clock_times[:1] or clock or hours[:1]))
+    calendar = _leading(parts, "year", "month", "day")
     if len(calendar) == 3:
         return (*calendar, *clock)
     if calendar and (within := [parts[part] for part in ("week", "month", "quarter") if part in parts]):
         return (calendar[0], within[0])
-    steps = [name for name in profiles if name.lower() in _STEPS and profiles[name].holds == "number"]
-    named = [
-        name for name in profiles if re.search(r"(?i)week|wk|(^|[\W_])(date|datum|fecha|timestamp)($|[\W_])", name)
-    ]
-    return (
-        tuple(name for name in steps if not profiles[name].missing_share)[:1]
-        or tuple(name for name in named if _time_format(columns, [name]))[:1]
-        or tuple(name for name in filter(_LIKE_EPOCHS.search, profiles) if _time_format(columns, [name]) in UNIX_UNITS)[
-            :1
-        ]
-    )
+    numbers = [name for name, each in profiles.items() if each.holds == "number"]
+    found = [name for name in numbers if name.lower() in _STEPS and not profiles[name].missing_share]
+    found = found or [name for name in numbers if _NAMED_DATES.search(name) and _time_format(columns, [name])]
+    epochs = [name for name in numbers if _LIKE_EPOCHS.search(name)]
+    found = found or [name for name in epochs if _time_format(columns, [name]) in UNIX_UNITS]
+    return tuple(found[:1])
 
 
 def refuse_numbered_periods(columns: ColumnSample, time: Sequence[str]) -> None:
@@ -64,9 +62,8 @@ def refuse_numbered_periods(columns: ColumnSample, time: Sequence[str]) -> None:
     years = [name for name in profiles if re.search(r"(?i)year|^fy$", name) and profiles[name].is_whole]
     for name, profile in profiles.items():
         is_number = years and re.search(r"(?i)period$", name) and 4 <= profile.distinct <= 13
-        is_label = (
-            matching(profile.texts[:100], r"(?i)^(FY ?)?\d{2,4}[-_/ ]?P\d\d?$").sum() > len(profile.texts[:100]) / 2
-        )
+        texts = profile.texts[:100]
+        is_label = matching(texts, r"(?i)^(FY ?)?\d{2,4}[-_/ ]?P\d\d?$").sum() > len(texts) / 2
         if is_label or (is_number and len(time) < 2):
             raise InputError(
                 f"{name!r} numbers the periods of a fiscal year, which tells no dates. Add a column with each "
@@ -116,9 +113,9 @@ def _time_format(columns: ColumnSample, time: Sequence[str]) -> str | None:
     return "%G%V" if weeks else format_of_numbers(float(values.min()), float(values.max()))
 
 
-def _leading(order: Sequence[str], present: Collection[str]) -> Sequence[str]:
-    """Return the items of `order` up to the first that is not present."""
-    return order[: next((place for place, part in enumerate(order) if part not in present), len(order))]
+def _leading(names: Mapping[str, str], *parts: str) -> list[str]:
+    """Return the column names of these parts of a time, up to the first part that has none."""
+    return [names[part] for part in takewhile(lambda part: part in names, parts)]
 
 
 def series_columns(

@@ -13,7 +13,7 @@ from trainer.data.timeline import Step
 from trainer.drafting import roles
 from trainer.drafting.history import History
 from trainer.drafting.profile import ColumnSample
-from trainer.drafting.proposal import Draft
+from trainer.drafting.proposal import INPUTS, Draft
 from trainer.errors import InputError
 from trainer.monitoring import log
 from trainer.words import first_few
@@ -23,19 +23,8 @@ _THINGS |= {"machine", "item", "product", "article", "sku", "stock", "series"}
 _EVENTS = {"invoice", "order", "receipt", "transaction", "ticket", "basket", "event", "line", "customer", "user"}
 _SALES = {"sold", "sales", "quantity", "qty", "units", "amount", "revenue", "demand", "orders", "calls", "visits"}
 _AMOUNTS = _SALES | {"count", "cnt", "kwh", "mwh", "energy", "consumption", "usage", "rain", "precip", "precipitation"}
-_LEVELS = {
-    "price",
-    "rate",
-    "ratio",
-    "share",
-    "level",
-    "speed",
-    "temp",
-    "temperature",
-    "humidity",
-    "pressure",
-    "reading",
-}
+_LEVELS = {"price", "rate", "ratio", "share", "level", "speed", "reading"}
+_LEVELS |= {"temp", "temperature", "humidity", "pressure"}
 _SECONDS = (1, 2, 5, 10, 15, 20, 30)
 _USUAL_STEPS = np.array(
     [*(n * unit * MILLION for unit in (1, 60) for n in _SECONDS), *(n * HOUR for n in (1, 2, 3, 4, 6, 8, 12, 24))]
@@ -59,9 +48,8 @@ def _words(name: str) -> set[str]:
 def _numbers_events(name: str, columns: ColumnSample) -> bool:
     """Return whether a column holds the ids of events, such as invoices, or of the people behind them."""
     words, profile = _words(name), columns.profiles[name]
-    return (
-        bool(words & _EVENTS) and not words & (_AMOUNTS | _LEVELS) and (profile.is_whole or profile.holds == "category")
-    )
+    is_named = bool(words & _EVENTS) and not words & (_AMOUNTS | _LEVELS)
+    return is_named and (profile.is_whole or profile.holds == "category")
 
 
 def likely_series(columns: ColumnSample, taken: Collection[str], hinted: Collection[str]) -> tuple[str, ...]:
@@ -135,10 +123,7 @@ def needs_step(time: Sequence[str], shared: bool) -> InputError:
 
 def leave_out_details(draft: Draft, columns: ColumnSample) -> None:
     """Drop the columns that describe single events, and so say nothing of a step."""
-    series, named = (
-        draft.names("series"),
-        draft.names("series", "time", "target", "features", "static", "known_future", "keep"),
-    )
+    series, named = draft.names("series"), draft.names("series", "time", "target", *INPUTS, "keep")
     for name, profile in list(columns.profiles.items()):
         is_label = profile.holds == "category" or (profile.is_whole and bool(roles.IDS.search(name)))
         varies = is_label and columns.distinct([*series, name]) > columns.distinct(series)
@@ -189,7 +174,7 @@ def propose_aggregate(draft: Draft, columns: ColumnSample, spacing: Spacing, his
         return
     keys = draft.names("series", "time")
     numbers = [name for name, each in columns.profiles.items() if each.holds == "number" and name not in keys]
-    targets = draft.names("target") or roles.named_as_target(numbers) or numbers * (len(numbers) == 1)
+    targets = draft.names("target") or roles.named_as_target(numbers) or (numbers if len(numbers) == 1 else [])
 
     def way(name: str) -> Aggregation:
         if name in held:

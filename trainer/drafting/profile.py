@@ -88,11 +88,11 @@ class ColumnSample:
 
 def profiles_of(cells: Mapping[str, pa.Array], data: Data) -> dict[str, Profile]:
     """Return the profile of each column of sampled cells."""
-    return {name: _profile(each, data.missing, data.decimal, data.list_separator) for name, each in cells.items()}
+    return {name: _profile(each, data) for name, each in cells.items()}
 
 
-def _profile(column: pa.Array, missing: tuple[str, ...], mark: str | None, separator: str | None) -> Profile:
-    """Return one column's profile. `missing`, the decimal `mark` and `separator` are the user's settings, if any."""
+def _profile(column: pa.Array, data: Data) -> Profile:
+    """Return one column's profile, under the markers, the decimal mark and the list separator that the user has set."""
     if is_list(column.type):
         items = column.flatten()
         if pa.types.is_nested(items.type):
@@ -101,7 +101,7 @@ def _profile(column: pa.Array, missing: tuple[str, ...], mark: str | None, separ
     if pa.types.is_nested(column.type):
         return Profile("empty", pa.array([], pa.string()))
     texts = as_text(column)
-    texts = without(texts, among(texts, [""]) | numbers.is_marker(texts, missing))
+    texts = without(texts, among(texts, [""]) | numbers.is_marker(texts, data.missing))
     known = without(texts, among(texts, [*numbers.NOT_AVAILABLE, *_MARKER_WORDS]))
     filled = known.drop_null()
     if not len(filled):
@@ -112,11 +112,11 @@ def _profile(column: pa.Array, missing: tuple[str, ...], mark: str | None, separ
         spelt = Spelt.of(filled[:1000])
         if (spelt.day_first_valid | spelt.month_first_valid).mean() > 0.9:
             return Profile("date", known)
-    listed = _as_list(filled, separator)
+    listed = _as_list(filled, data.list_separator)
     listed = listed and replace(listed, cells=texts)
-    if listed and (separator or listed.separator != ","):
+    if listed and (data.list_separator or listed.separator != ","):
         return listed
-    return _as_number(texts, known, mark) or listed or _as_category(texts, filled)
+    return _as_number(texts, known, data.decimal) or listed or _as_category(texts, filled)
 
 
 def _share(texts: pa.Array, pattern: str) -> float:

@@ -1,15 +1,13 @@
 """A draft collects the proposed settings of a job beside those that the user has set."""
 
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
-
-from pydantic import BaseModel, ValidationError
+from typing import Any
 
 from trainer.config import Data, Job, document
 from trainer.config.kinds import Kind, kind_named
 from trainer.errors import InputError
 
-_Section = TypeVar("_Section", bound=BaseModel)
+INPUTS = ("features", "static", "known_future")
 
 
 @dataclass
@@ -41,6 +39,11 @@ class Draft:
         """Return the value of a key such as `window.step`, or `default` if it is absent."""
         section, key = path.split(".")
         return self.section(section).get(key, default)
+
+    def by_column(self, path: str) -> dict[str, Any]:
+        """Return a map by column, such as `columns.types`, which is empty if it is absent or is no map."""
+        given = self.get(path)
+        return given if isinstance(given, dict) else {}
 
     def propose(self, path: str, value: object, remark: str = "") -> None:
         """Set a key, with a remark, unless it is set already. None, or an empty text, list or map, sets nothing."""
@@ -74,12 +77,39 @@ class Draft:
     @property
     def data(self) -> Data:
         """Return the `data` section so far, validated."""
-        return validated(Data, self.section("data"), "--set data")
+        return document.validated(Data, self.section("data"), "--set data")
 
+    @property
+    def target(self) -> str:
+        """Return the first target, once one is set or proposed."""
+        return self.names("target")[0]
 
-def validated(kind: type[_Section], settings: dict[str, Any], what: str = "Cannot draft a job") -> _Section:
-    """Return the settings as a job or a section. If they are not valid, raise an error that begins with `what`."""
-    try:
-        return kind.model_validate(settings)
-    except ValidationError as error:
-        raise InputError(f"{what}: {document.explain(error, kind)}") from None
+    @property
+    def reach(self) -> int:
+        """Return the steps from the last input to the last target, once the horizon is set or proposed."""
+        return int(self.get("window.lead", 1) + self.get("window.horizon") - 1)
+
+    @property
+    def continues_targets(self) -> bool:
+        """Return whether the targets are numbers whose own past is an input."""
+        return set(self.names("target")) <= set(self.names("features")) and self.type_of(self.target) == "number"
+
+    def type_of(self, name: str) -> str:
+        """Return the type that the draft gives a column."""
+        usual = "category" if name in self.names("series") else "number"
+        return str(self.by_column("columns.types").get(name, usual))
+
+    def job(self) -> Job:
+        """Return the settings as a job, and refuse them if they make none."""
+        return document.validated(Job, self.settings, "Cannot draft a job")
+
+    def finish(self) -> None:
+        """Validate the settings, and put them in the order in which a job declares them."""
+        self.settings = {name: given for name, given in self.settings.items() if given is not None}
+        ordered = {}
+        for name, section in self.job():
+            if isinstance(given := self.settings.get(name), dict):
+                ordered[name] = {key: given[key] for key, _ in section if key in given}
+            elif given is not None:
+                ordered[name] = given
+        self.settings = ordered

@@ -103,24 +103,21 @@ def _sampled(runs: Iterable[_Run], urls: Sequence[str], draft: Draft, unread: di
     """Profile the columns that all runs have or that have a default, thinning the rows. Add the others to `unread`."""
     kept: list[_Run] = []
     names: list[str] = []
-    share, defaults = 1.0, draft.get("columns.defaults")
-    defaults = {str(name): str(value) for name, value in defaults.items()} if isinstance(defaults, dict) else {}
-    never_seen = set(defaults)
+    defaults = {str(name): str(value) for name, value in draft.by_column("columns.defaults").items()}
+    share, never_seen = 1.0, set(defaults)
     for given in runs:
         absent = [name for name in defaults if name not in candidates(list(given.cells), defaults)]
         never_seen &= set(absent)
-        run = replace(
-            given, cells={**given.cells, **{name: pa.repeat(defaults[name], len(given.rows)) for name in absent}}
-        )
+        added = {name: pa.repeat(defaults[name], len(given.rows)) for name in absent}
+        run = replace(given, cells={**given.cells, **added})
         places, columns = candidates(list(run.cells), names or list(run.cells)), list(run.cells.values())
         if not places:
             raise InputError(
                 f"{urls[run.file]} and {urls[kept[0].file]} have no column in common; name files of one kind."
             )
         found = {at for each in places.values() for at in each}
-        lacking = [name for name in names if name not in places] + [
-            n for at, n in enumerate(run.cells) if at not in found
-        ]
+        lacking = [name for name in names if name not in places]
+        lacking += [name for at, name in enumerate(run.cells) if at not in found]
         unread |= dict.fromkeys(lacking, "absent from some files")
         names = [name for name in names or run.cells if name in places]
         kept.append(_Run(run.file, run.rows, {name: columns[places[name][0]] for name in names}).thinned(share))
@@ -131,9 +128,8 @@ def _sampled(runs: Iterable[_Run], urls: Sequence[str], draft: Draft, unread: di
         raise InputError(f"{urls[0]} has no rows under a header to draft a job from.")
     cells = {name: _joined([run.cells[name] for run in kept]) for name in names if name not in never_seen}
     files = np.repeat([run.file for run in kept], [len(run.rows) for run in kept])
-    return ColumnSample(
-        profiles_of(cells, draft.data), files, np.concatenate([run.rows for run in kept]), share, unread
-    )
+    rows = np.concatenate([run.rows for run in kept])
+    return ColumnSample(profiles_of(cells, draft.data), files, rows, share, unread)
 
 
 def _joined(parts: Sequence[pa.Array]) -> pa.Array:

@@ -1,22 +1,26 @@
-"""This module proposes the time, the series and the step, if the rows are series at all."""
+"""This module proposes the time: with the series and the step or, for plain rows, with the calendar's inputs."""
 
 import copy
 import sys
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from trainer.config import Window
+from trainer.config.document import validated
 from trainer.config.times import DAY, WEEK
+from trainer.data.sample import Sample, some_blocks
 from trainer.data.steps import StepChange
 from trainer.data.timeline import Step
 from trainer.drafting import keys, logs
-from trainer.drafting.columns import INPUTS, propose_reading, single_valued
-from trainer.drafting.history import History
+from trainer.drafting.columns import propose_reading, single_valued
+from trainer.drafting.history import History, RawData
 from trainer.drafting.logs import Spacing
 from trainer.drafting.profile import ColumnSample
-from trainer.drafting.proposal import Draft, validated
-from trainer.drafting.trial import RawData
+from trainer.drafting.proposal import INPUTS, Draft
 from trainer.errors import InputError
+from trainer.features.calendar import cycles_seen
 from trainer.formats.values.times import REPEAT_FLAG
 from trainer.monitoring import log
 
@@ -70,11 +74,12 @@ def propose_series(job: Draft, columns: ColumnSample, rows: RawData, hinted: Col
         survey, start = _after_change(trial, survey, change)
     spacing = survey.spacing
     is_log = bool(spacing and spacing.kind == "events")
-    reason = "What a log is summed by. For others, draft again with --set 'columns.series=[NAME, ...]'."
-    reason = reason if is_log else "With the time, this tells the rows apart."
-    trial.propose(
-        "columns.series", survey.series, "Each file is one series." if survey.series == ("_file",) else reason
-    )
+    reason = "With the time, this tells the rows apart."
+    if survey.series == ("_file",):
+        reason = "Each file is one series."
+    elif is_log:
+        reason = "What a log is summed by. For others, draft again with --set 'columns.series=[NAME, ...]'."
+    trial.propose("columns.series", survey.series, reason)
     if is_log and not window.step:
         shared = not survey.history
         if asked or logs.is_plainly_log(trial, columns) or (job.has("columns.time") and not shared):
@@ -99,9 +104,8 @@ def propose_series(job: Draft, columns: ColumnSample, rows: RawData, hinted: Col
         history = _read_history(trial, columns, rows, asked, start)
     if history and not trial.has("window.step") and (history.has_closures or history.has_uneven_periods):
         reason = "The same times never have a row, as weekends in trading."
-        trial.propose(
-            "window.step", "observed", "The periods differ in length." if history.step.length > WEEK else reason
-        )
+        reason = "The periods differ in length." if history.step.length > WEEK else reason
+        trial.propose("window.step", "observed", reason)
         history = _read_history(trial, columns, rows, asked)
     if not history or not (asked or job.has("columns.time") or history.regularity >= 0.5):
         return None
@@ -139,11 +143,8 @@ def _survey(job: Draft, columns: ColumnSample, rows: RawData, hinted: Collection
         likely = ("_file",) if series == ("_file",) else logs.likely_series(columns, (*time, *taken), hinted)
     if not time or job.get("window.step") == "observed":
         return _Survey(series)
-    if (
-        job.data.duplicates != "last"
-        and not job.data.wide
-        and logs.share_times(columns, likely if series is None else series, time)
-    ):
+    assumed = likely if series is None else series
+    if job.data.duplicates != "last" and not job.data.wide and logs.share_times(columns, assumed, time):
         return _Survey(likely, Spacing("events"))
 
     def under(names: tuple[str, ...]) -> _Survey:
@@ -153,7 +154,7 @@ def _survey(job: Draft, columns: ColumnSample, rows: RawData, hinted: Collection
         history = _read_history(trial, columns, rows, strict=False)
         return _Survey(names, logs.spacing_of(history) if history else None, history)
 
-    survey = under(likely if series is None else series)
+    survey = under(assumed)
     if survey.spacing and survey.spacing.kind == "events" and survey.series != likely:
         survey = under(likely)  # any column tells the rows of a log apart, so that is no sign of a series
     elif series is None and (not survey.spacing or survey.spacing.kind != "events"):
@@ -169,12 +170,6 @@ def _read_history(
         return None
     trial = copy.deepcopy(job)
     propose_reading(trial, used, over_time=True)
-    section = trial.section("columns")
-    by_column = {
-        key: {name: value for name, value in section[key].items() if name in (*used, *job.names("series", "time"))}
-        for key in ("types", "recode", "defaults")
-        if isinstance(section.get(key), dict)
-    }
     target = (job.names("target") if job.data.wide else list(used))[:1]
     # No value counts as wild, since the true target is not known yet.
     lenient: dict[str, object] = {"max_bad_rows": sys.maxsize, "outliers": "keep"}
@@ -182,8 +177,41 @@ def _read_history(
         lenient["aggregate"] = dict.fromkeys(target, "last") | {name: way for name, way in ways.items() if name in used}
     if ways or not strict:
         lenient["duplicates"] = "error" if ways else "last"
-    keys = {key: job.names(key) for key in ("series", "time", "keep") if key != "keep" or job.data.wide}
-    roles = keys | {"target": target, "features": list(used)} | by_column
-    window = {"length": 1, "step": job.get("window.step")}
-    history = History.of(rows.under(trial.data.model_copy(update=lenient), roles, start, window=window))
-    return replace(history, is_whole=not rows.unread)
+    roles: dict[str, object] = {"target": target, "features": list(used)}
+    roles |= {"series": job.names("series"), "time": job.names("time")}
+    if job.data.wide:
+        roles["keep"] = job.names("keep")
+    read = (*used, *job.names("series", "time"))
+    for key in ("types", "recode", "defaults"):
+        roles[key] = {name: value for name, value in trial.by_column(f"columns.{key}").items() if name in read}
+    return rows.history(trial.data.model_copy(update=lenient), roles, job.get("window.step"), start)
+
+
+def propose_calendar(job: Draft, columns: ColumnSample, rows: RawData) -> None:
+    """Propose a column of dates as the time, if every row has one and they span a cycle, such as a week."""
+    time = job.names("time") if job.has("columns.time") else _dates(job, columns)
+    if not time:
+        return
+    seen = [] if job.has("columns.calendar") else _cycles(job, time, rows)
+    if seen or job.names("calendar", "holidays"):
+        job.propose("columns.time", time, "When each row is.")
+        job.propose("columns.calendar", seen, "The cycles that the rows have gone through often enough.")
+
+
+def _dates(job: Draft, columns: ColumnSample) -> tuple[str, ...]:
+    """Return the column of dates and any of clock times, or none if a row lacks one or they have another role."""
+    profiles = columns.profiles
+    time = tuple(name for name in keys.time_columns(columns) if profiles[name].holds in ("date", "clock"))
+    is_free = not set(time) & set(job.names(*INPUTS, "target"))
+    return time if is_free and not any(profiles[name].missing_share for name in time) else ()
+
+
+def _cycles(job: Draft, time: tuple[str, ...], rows: RawData) -> list[str]:
+    """Return the cycles that the times show, or none if the times cannot be read."""
+    columns = {"time": time, "target": job.target, "types": {job.target: "category"}, "calendar": "weekday"}
+    try:
+        prepared = rows.under(job.data, columns)
+    except InputError:
+        return []
+    times = np.unique(Sample.of(prepared, some_blocks(prepared)).times)
+    return cycles_seen(int(np.diff(times).min()), int(np.ptp(times))) if len(times) > 1 else []

@@ -13,10 +13,9 @@ from trainer.data.file_order import in_order
 from trainer.data.tables import LIKE_ISSUED, table_settings
 from trainer.data.timeline import Step
 from trainer.drafting import logs, roles, sampling
-from trainer.drafting.history import History
+from trainer.drafting.history import History, RawData
 from trainer.drafting.profile import ColumnSample, Profile
-from trainer.drafting.proposal import Draft
-from trainer.drafting.trial import RawData
+from trainer.drafting.proposal import INPUTS, Draft
 from trainer.errors import InputError
 from trainer.formats.names import candidates
 from trainer.formats.values.dates import Spelt
@@ -98,7 +97,7 @@ def _time_of_issue(draft: Draft, table: ColumnSample) -> str | None:
     names = list(table.profiles)
     keys = [names[places[0]] for places in candidates(names, draft.names("series", "time")).values()]
     keys += names[:1] if draft.names("series") == ("_file",) else []
-    taken = (*keys, *draft.names("target", "features", "static", "known_future", "keep"))
+    taken = (*keys, *draft.names("target", *INPUTS, "keep"))
     kinds = {table.profiles[name].holds for name in candidates(names, draft.names("time")) if name in names}
     free = {name: each.holds for name, each in table.profiles.items() if name not in taken}
     named = [name for name in free if LIKE_ISSUED.search(name) and (free[name] == "date" or {free[name]} == kinds)]
@@ -127,9 +126,7 @@ def _values(draft: Draft, table: Sampled, others: Sequence[str]) -> dict[str, Pr
     taken = {place for places in candidates(names, others).values() for place in places}
     if draft.names("series") == ("_file",):
         taken.add(0)
-    spelling = {
-        places[0]: name for name, places in candidates(names, draft.names("features", "static", "known_future")).items()
-    }
+    spelling = {places[0]: name for name, places in candidates(names, draft.names(*INPUTS)).items()}
     return {spelling.get(place, name): profiles[name] for place, name in enumerate(names) if place not in taken}
 
 
@@ -150,10 +147,10 @@ def _steps_ahead(draft: Draft, table: Sampled, usable: dict[str, Profile], data:
         "types": {name: usable[name].holds for name in names},
     }
     settings = table_settings(draft.data).model_copy(update=lenient)
-    history = History.of(RawData(files).under(settings, columns, window={"length": 1}))
+    history = RawData(files).history(settings, columns)
     if history.step.dated != data.step.dated:
         raise InputError(f"The times in {files[0].url} and in the data are not both dates, or both numbers.")
-    step, end = data.step, data.last_known(draft.names("target")[0])
+    step, end = data.step, data.last_known(draft.target)
     lasts = np.array([history.last_known(name) for name in names])
     steps = step.between(np.full_like(lasts, end), lasts)
     if len(history.distances) and logs.is_finer(history.step, step) and step.observed is None:

@@ -61,9 +61,8 @@ def _flow(value: object) -> str:
         return "[" + ", ".join(map(_flow, value)) + "]"
     if not isinstance(value, str):
         return json.dumps(value)
-    if re.fullmatch(r"([^\W\d]|/)[\w./()-]*|\d+steps", value) and not re.fullmatch(
-        "(?i)true|false|null|yes|no|on|off", value
-    ):
+    is_keyword = re.fullmatch("(?i)true|false|null|yes|no|on|off", value)
+    if re.fullmatch(r"([^\W\d]|/)[\w./()-]*|\d+steps", value) and not is_keyword:
         return value
     escaped = value.replace("\\", "\\\\").replace('"', '\\"')
     return '"' + "".join(each if each.isprintable() else f"\\U{ord(each):08x}" for each in escaped) + '"'

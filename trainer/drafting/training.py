@@ -1,15 +1,15 @@
 """This module proposes what a drafted job learns and how it is judged: the window, the split and the model."""
 
+import json
 import math
 from collections.abc import Iterable
 
 import numpy as np
 
 from trainer.codec import Array
-from trainer.drafting.columns import INPUTS, type_of
 from trainer.drafting.history import History
 from trainer.drafting.profile import ColumnSample
-from trainer.drafting.proposal import Draft
+from trainer.drafting.proposal import INPUTS, Draft
 from trainer.errors import InputError
 from trainer.features.calendar import cycles_seen
 from trainer.features.season import usual_season
@@ -24,6 +24,7 @@ _VALIDATION_HORIZONS, _VALIDATION_SHARE = 3, 0.3  # Weights and bands hold bette
 _SCORED_VALUES = 300_000  # the most input values to score with a pretrained model, whose cost grows with them
 _SCORED_EXAMPLES, _SCORED_IF_QUICK = 50_000, 5000  # for other models
 _MANY_CATEGORIES = 5000
+_SHOWN_TOTALS = 4
 
 
 def propose_horizon(draft: Draft, history: History, joined: Iterable[int]) -> None:
@@ -32,7 +33,7 @@ def propose_horizon(draft: Draft, history: History, joined: Iterable[int]) -> No
     `joined` says how many steps each joined column runs past the target. The least is used, since a joined calendar may
     run on for years.
     """
-    target, lead = draft.names("target")[0], draft.get("window.lead", 1)
+    target, lead = draft.target, draft.get("window.lead", 1)
     planned = max(history.steps_known_ahead(name, target) for name in history.values)
     planned = planned or min(filter(None, joined), default=0)
     if 0 < lead < planned and planned - lead < history.lengths(target).max(initial=0) // 4:
@@ -42,19 +43,17 @@ def propose_horizon(draft: Draft, history: History, joined: Iterable[int]) -> No
 
 def propose_window(draft: Draft, history: History) -> None:
     """Propose the window's length and season, and the calendar's inputs."""
-    target, step, horizon = draft.names("target")[0], history.step, draft.get("window.horizon")
-    if _continues_targets(draft) and not step.dated:
+    target, step, horizon = draft.target, history.step, draft.get("window.horizon")
+    if draft.continues_targets and not step.dated:
         draft.propose("window.season", history.season(target), "The target's changes repeat after this many steps.")
-    elif _continues_targets(draft) and usual_season(step) > 1:
+    elif draft.continues_targets and usual_season(step) > 1:
         draft.propose("window.season", usual_season(step), "Steps in the usual season for such times.")
     season, longest = draft.get("window.season") or 1, int(history.lengths(target).max(initial=1))
-    if not _continues_targets(draft):
+    if not draft.continues_targets:
         wanted, reason = min(_SIMULATION_WINDOW, longest // 4), "long enough for slow causes, such as snow or soil"
     elif _uses_pretrained(draft):
-        is_small = (
-            len(draft.names("features", "known_future")) <= _FEW_COLUMNS
-            and len(history.lengths(target)) * history.weight <= _FEW_SERIES
-        )
+        series = len(history.lengths(target)) * history.weight
+        is_small = series <= _FEW_SERIES and len(draft.names("features", "known_future")) <= _FEW_COLUMNS
         wanted = _LONGEST_WINDOW if is_small else min(max(_LONG_WINDOW, 4 * horizon, 8 * season), _LONGEST_WINDOW)
         reason = "as many as help"
     else:
@@ -64,7 +63,7 @@ def propose_window(draft: Draft, history: History) -> None:
         wanted, reason = longest // 4, "a quarter of the longest series, since every window must be whole"
     length = max(min(wanted, longest), draft.get("window.min_length") or 1)
     draft.propose("window.length", length, f"Steps to look back on: {reason}.")
-    if _continues_targets(draft):
+    if draft.continues_targets:
         reason = "A short or holed series is learnt from, and forecast, too."
         if history.regularity < 0.9:
             reason += " Many steps have no row; if that stands for 0, see data.gaps and columns.defaults."
@@ -91,19 +90,13 @@ def take_new_series(draft: Draft, count: int) -> bool:
     return True
 
 
-def _continues_targets(draft: Draft) -> bool:
-    targets = draft.names("target")
-    return set(targets) <= set(draft.names("features")) and type_of(draft, targets[0]) == "number"
-
-
 def _uses_pretrained(draft: Draft) -> bool:
-    return _continues_targets(draft) and (draft.kind.blends or draft.kind.pretrained)
+    return draft.continues_targets and (draft.kind.blends or draft.kind.pretrained)
 
 
 def propose_split(draft: Draft, history: History) -> None:
     """Propose short parts at the end, so that the model is chosen on times like those that it will forecast."""
-    target, horizon = draft.names("target")[0], draft.get("window.horizon")
-    reach = draft.get("window.lead", 1) + horizon - 1
+    target, horizon, reach = draft.target, draft.get("window.horizon"), draft.reach
     least = draft.get("window.min_length")
     ends = history.example_ends(target, (draft.get("window.length") if least is None else max(least, 1)) + reach - 1)
     lengths = history.lengths(target)
@@ -113,7 +106,7 @@ def propose_split(draft: Draft, history: History) -> None:
             f"and {reach:,} steps to predict. Lower window.horizon."
         )
     bounds = [max(horizon, int(share * np.quantile(lengths, 0.9))) for share in _HELD_OUT_SHARES]
-    if _continues_targets(draft) and not any(draft.has(f"split.{key}") for key in ("by", "end")):
+    if draft.continues_targets and not any(draft.has(f"split.{key}") for key in ("by", "end")):
         wide = (ends == 0).sum() * history.weight >= max(_HELD_OUT_HORIZONS, 2 * _HELD_OUT_EXAMPLES / horizon)
         test = horizon if wide else _part_steps(history, ends, horizon, bounds)
         test = 0 if draft.get("split.test") == 0 else test
@@ -152,27 +145,40 @@ def _part_steps(history: History, ends: Array, horizon: int, bounds: list[int]) 
 def propose_model(draft: Draft, columns: ColumnSample, history: History | None) -> None:
     """Propose the model, its band and how it is trained."""
     draft.propose("model.kind", "auto", "Fits several kinds of model, and blends those that do best on validation.")
-    if draft.section("window") and _continues_targets(draft) and not draft.get("train.loss"):
+    if draft.section("window") and draft.continues_targets and not draft.get("train.loss"):
         draft.propose("model.quantiles", [0.1, 0.9], "The median, and a band that should hold 80 % of the values.")
-    if history and draft.names("series") and type_of(draft, draft.names("target")[0]) == "number":
+    if history and draft.names("series") and draft.type_of(draft.target) == "number":
         reason = "No series counts for more, or is forecast worse, because of its size."
-        if _continues_targets(draft) and not draft.kind.relative:
+        if draft.continues_targets and not draft.kind.relative:
             draft.propose("train.relative_loss", True, reason)
-        elif not _continues_targets(draft) and not draft.get("split.by") and not draft.get("scaling.load"):
+        elif not draft.continues_targets and not draft.get("split.by") and not draft.get("scaling.load"):
             is_open = not any(map(draft.has, ("train.loss", "model.quantiles", "scaling.per_series")))
             if is_open and all(map(history.are_alike, draft.names("target"))):  # One scale keeps the inputs' meaning.
                 draft.propose("train.loss", "nse", "Each series' errors count relative to how much it varies.")
             else:
                 draft.propose("scaling.per_series", True, reason)
     validates = draft.get("split.validation") != 0
-    if type_of(draft, draft.names("target")[0]) == "category" and validates:
+    if draft.type_of(draft.target) == "category" and validates:
         draft.propose("model.calibrate", True, "The probabilities are corrected to hold what they say on validation.")
     if draft.get("model.quantiles") and validates:
         draft.propose("model.calibrate", True, "The band is corrected to hold what it says on validation.")
     if validates or draft.get("split.test") != 0:
         draft.propose("train.refit", True, "What goes into service has also learnt from the held-out rows.")
     categories = [
-        name for name in draft.names(*INPUTS) if name in columns.profiles and "category" in type_of(draft, name)
+        name for name in draft.names(*INPUTS) if name in columns.profiles and "category" in draft.type_of(name)
     ]
     if large := [name for name in categories if columns.profiles[name].distinct > _MANY_CATEGORIES]:
         draft.propose("train.optimizer", "lazy_adam", f"Faster than adam, as {large[0]} has thousands of values.")
+
+
+def offer_totals(draft: Draft) -> None:
+    """Add a comment that shows a `forecast` section, with totals by the key columns and the static categories."""
+    series = draft.names("series")
+    forecasts_numbers = draft.get("window.lead", 1) and draft.type_of(draft.target) == "number"
+    if series and draft.names("time") and forecasts_numbers and not draft.settings.get("forecast"):
+        static = [name for name in draft.names("static") if name not in series and draft.type_of(name) == "category"]
+        names = [*(series if len(series) > 1 else ()), *static][:_SHOWN_TOTALS]
+        totals = json.dumps([[], *([name] for name in names)], ensure_ascii=False)
+        draft.remarks["model"] = (
+            f"For sums over the steps and over groups of series, add: forecast: {{running_sum: true, totals: {totals}}}"
+        )

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from trainer.drafting import keys, roles
 from trainer.drafting.profile import ColumnSample, profiles_of
-from trainer.drafting.proposal import Draft
+from trainer.drafting.proposal import INPUTS, Draft
 from trainer.errors import InputError
 from trainer.formats.names import candidates
 from trainer.formats.values.texts import as_text
@@ -50,7 +50,7 @@ def propose_wide(draft: Draft, cells: Mapping[str, pa.Array]) -> None:
         return
     draft.propose("columns.target", [_unused_name("value", names)], "A name for the cells.")
     draft.propose(f"columns.{wide}", [_unused_name(wide, names)], "A name for the headers.")
-    named = draft.names("series", "time", "features", "static", "known_future", "keep")
+    named = draft.names("series", "time", *INPUTS, "keep")
     spread = {names[at] for at in times} if wide == "time" else set()
     texts = [name for name in first if name not in (*numbers, *named, *spread)]
     if wide == "series":
@@ -77,8 +77,8 @@ def as_long(draft: Draft, cells: Mapping[str, pa.Array]) -> Mapping[str, pa.Arra
         return cells
     if not draft.names(wide):
         raise InputError(f"The table has a column for each {wide}; give the headers a name under columns.{wide}.")
-    names, target, made = list(cells), draft.names("target")[0], draft.names(wide)[-1]
-    given = draft.names("series", "time", "target", "features", "static", "known_future", "keep")
+    names, target, made = list(cells), draft.target, draft.names(wide)[-1]
+    given = draft.names("series", "time", "target", *INPUTS, "keep")
     named = candidates(names, given)
     places = time_headers(names, draft.data) if wide == "time" else range(len(names))
     spread = [names[at] for at in places if [at] not in named.values()]
