@@ -137,3 +137,11 @@ def test_public_data_sets(tmp_path, files, series, time, missing, types, target)
 def test_a_large_category_gets_the_lazy_optimizer(tmp_path, values, optimizer):
     path = write(tmp_path, "item,y", [f"i{at % values},{at % 7}" for at in range(18_000)])
     assert drafted(tmp_path, path).train.optimizer == optimizer
+
+
+def test_an_output_within_the_data_is_not_taken_for_data(tmp_path):
+    write(tmp_path, "day,y", [f"{day},{at % 7}" for at, day in enumerate(DAYS)])
+    first = draft([str(tmp_path)], [f"output={tmp_path}/output"])
+    (tmp_path / "output/runs/first").mkdir(parents=True)
+    (tmp_path / "output/runs/first/scores.csv").write_text("series,mae\na,1\n")
+    assert draft([str(tmp_path)], [f"output={tmp_path}/output"]) == first

@@ -23,6 +23,7 @@ from trainer.drafting.text import as_yaml
 from trainer.drafting.trial import try_out
 from trainer.errors import InputError
 from trainer.formats.names import candidates, locate
+from trainer.storage import layout
 
 
 def draft(patterns: Sequence[str], overrides: Sequence[str]) -> str:
@@ -51,13 +52,14 @@ def _complete(job: Draft) -> RawData:
     joined = tables.sample_tables(job, job.data.join, "data.join")
     if not job.data.files:
         raise InputError("There is nothing to draft a job from; give data.files, or pass a source.")
+    _propose_output(job)
     others = [file.url for table in static + joined for file in table.files]
+    others += [storage.join(str(job.settings["output"]), name) for name in layout.TOP_LEVEL]
     files = in_order(storage.find_files(job.data.files, job.data.ready_marker, exclude=others))
     stretches = sampling.stretches(files)
     columns = sampling.of_files([stretch[0] for stretch in stretches], job)
     read = [file for stretch in stretches for file in stretch]
     rows = RawData(read, frozenset(file.url for file in set(files) - set(read)))
-    _propose_output(job)
     elsewhere = [name for table in joined for name in table.columns.profiles]
     _spell_as_given(job, columns, read[0].url, elsewhere)
     history = propose_series(job, columns, rows, tables.shared_names(static + joined, columns))
