@@ -11,7 +11,9 @@ from scipy import stats
 
 import trainer
 from tests.support import assert_close, shardfit, write_job
+from tests.support.scoring import evaluate
 from tests.support.shops import shops
+from tests.support.solved import untrained
 from trainer.data.prepare import prepare
 from trainer.errors import InputError
 from trainer.features import preprocessing
@@ -21,6 +23,7 @@ from trainer.forecasts.summing import Summing
 from trainer.learning import copula
 from trainer.models.build import build
 from trainer.models.dependence import Dependence
+from trainer.models.predictor import Predictor
 from trainer.models.spec import Spec
 from trainer.pipeline.datasets import as_tensors
 from trainer.pipeline.gather import scan_part
@@ -186,6 +189,21 @@ def test_totals_are_scored_by_level_and_shown(trained):
     assert 0.6 < summary["test"]["sum_coverage"] < 0.95
     page = open(f"{job.output}/runs/{summary['run_id']}/report.html").read()  # noqa: SIM115
     assert "region/size" in page and "% by the means" in page
+
+
+@pytest.mark.parametrize(("test", "most", "made"), [("7d", None, 6), ("30d", 2000, 6 * 24), ("30d", 12, 12 + 24)])
+def test_totals_cost_no_second_forecast_unless_the_series_are_sampled(tmp_path, monkeypatch, test, most, made):
+    split = {"validation": "14d", "test": test, "max_examples": most}
+    sections = {"split": split, "model": {"kind": "mlp", "units": 2}, "forecast": {"totals": [[]]}}
+    prepared = prepare(written(tmp_path, chain(6, 120), **sections))
+    model, counts, call = untrained(prepared), [], Predictor.__call__
+    plain = replace(prepared, job=written(tmp_path, chain(6, 120), **sections | {"forecast": {}}))
+    expected, _ = evaluate(plain, model, "test").summaries()
+    monkeypatch.setattr(Predictor, "__call__", lambda own, raw: counts.append(len(raw["sales"])) or call(own, raw))
+    scores, _ = evaluate(prepared, model, "test").summaries()
+    assert (sum(counts), list(scores["per_level"])) == (made, ["series", "total"])
+    for name in ("examples", "mae", "mase", "median_nse"):
+        assert scores[name] == pytest.approx(expected[name], rel=1e-5)
 
 
 def test_samples_add_up_and_match_the_quantiles(trained):

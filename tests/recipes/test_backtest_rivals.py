@@ -14,7 +14,7 @@ from trainer.data.origins import Origins, plan_of
 from trainer.data.partitioned import partition
 from trainer.errors import InputError
 from trainer.forecasts.forecast import Examples, Forecast
-from trainer.scoring.difference import difference
+from trainer.scoring.evaluate import difference
 from trainer.scoring.scorer import Basis, Scorer
 
 TREES = {"kind": "trees", "effort": "quick"}

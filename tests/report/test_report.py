@@ -19,8 +19,7 @@ from trainer.forecasts.forecast import Examples, Forecast
 from trainer.recipes.predict import predict
 from trainer.report import page as report
 from trainer.report import plots, samples
-from trainer.report.curves import Curve
-from trainer.report.samples import Caption, Panel, ranks_of
+from trainer.report.curves import Caption, Curve, Panel, ranks_of
 from trainer.scoring.evaluate import scored_part
 from trainer.scoring.scorer import Basis, Scorer
 

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -251,3 +253,24 @@ def test_classes_are_kept_and_scored_too(tmp_path):
     assert result["values"] == {"scored": 10, "waiting": 5, "left_out": {}}
     delete(nights, 1, 2)
     assert trainer.track(nights.job)["issued"] == result["issued"]
+
+
+def test_the_night_after_a_second_target_was_added(tmp_path):
+    sales, model = SALES.assign(visits=SALES.sales * 2), {"kind": "mlp", "units": 4}
+    nights = Nights.trained(tmp_path, sales, model=model)
+    nights.issue()
+    columns = SETTINGS["columns"] | {"target": ["sales", "visits"], "features": ["sales", "visits"]}
+    sections = {"columns": columns, "model": model, "promotion": {"compare": False}}
+    nights.job = write_job(tmp_path, **SETTINGS | sections)
+    trainer.train(nights.job)
+    _, coming = trainer.plot(nights.job, "s01", target="visits").axes[0].lines
+    assert_close(coming.get_ydata(), trainer.predict(nights.job).query("shop == 's01'").visits, 1e-6)
+    nights.deliver(1, sales=sales)
+    assert nights.issue()["outcome"] == "stored"
+    assert trainer.track(nights.job)["values"] == {"scored": 0, "waiting": 30, "left_out": {"other_target": 15}}
+
+
+def test_track_does_without_tensorflow(log):
+    script = "import sys, trainer; trainer.track(sys.argv[1]); assert 'tensorflow' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script, log.folder / "job.yaml"], check=True)
+    assert "Best series" in (log.folder / "output/tracking/report.html").read_text()

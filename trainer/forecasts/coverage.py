@@ -1,5 +1,6 @@
 """This module reports what `predict` leaves out, or predicts with a caveat, with one log line for each reason."""
 
+import itertools
 import secrets
 import weakref
 from collections.abc import Iterator, Mapping
@@ -11,7 +12,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from trainer import storage
 from trainer.codec import Array
 from trainer.data.frame import id_parts
 from trainer.data.prepare import Prepared
@@ -64,11 +64,8 @@ class Coverage:
         self._spool.write_bytes(b"")
         weakref.finalize(self, self._spool.unlink, missing_ok=True)
         keys = self._job.columns.series if len(self._job.columns.series) > 1 else ("series",)
-        place = (
-            [(name, pa.string()) for name in keys]
-            if self._job.window
-            else [("file", pa.string()), ("line", pa.int64())]
-        )
+        of_rows = [("file", pa.string()), ("line", pa.int64())]
+        place = [(name, pa.string()) for name in keys] if self._job.window else of_rows
         self._schema = pa.schema([*place, ("reason_" if "reason" in keys else "reason", pa.string())])
 
     def add_series(self, reason: Reason, series: Array, faults: Mapping[str, Array] | None = None) -> None:
@@ -91,12 +88,9 @@ class Coverage:
         count = len(place[0])
         self._count(reason, _Tally(count, named, [name for name, at_fault in faults.items() if at_fault.any()]))
         if reason.left_out:
-            kinds, which = np.unique(
-                np.stack([*faults.values(), np.zeros(count, bool)], 1), axis=0, return_inverse=True
-            )
-            texts = [
-                reason.naming([name for name, marked in zip(faults, kind, strict=False) if marked]) for kind in kinds
-            ]
+            masks = np.stack([*faults.values(), np.zeros(count, bool)], 1)  # The last serves if there are no faults.
+            kinds, which = np.unique(masks, axis=0, return_inverse=True)
+            texts = [reason.naming(list(itertools.compress(faults, kind))) for kind in kinds]
             with self._spool.open("ab") as file:
                 file.write(pa.record_batch([*place, pa.array(texts).take(which)], self._schema).serialize())
 
@@ -109,9 +103,8 @@ class Coverage:
     def state(self, with_list: bool) -> Covered:
         """Return all that has been noted. The list of what is left out is empty unless it is asked for."""
         tallies = [(asdict(reason), asdict(tally)) for reason, tally in self._tallies.items()]
-        return Covered(
-            tallies=tallies, left_out=pa.Table.from_batches(self._listed() if with_list else [], self._schema)
-        )
+        left_out = pa.Table.from_batches(self._listed() if with_list else [], self._schema)
+        return Covered(tallies=tallies, left_out=left_out)
 
     def absorb(self, covered: Covered) -> None:
         """Add what has been noted of other series or rows."""
@@ -126,9 +119,8 @@ class Coverage:
 
     def count(self, name: str | None = None) -> int:
         """Return how many series or rows were left out: in all, or for the reason with this name."""
-        return sum(
-            each.count for reason, each in self._tallies.items() if reason.left_out and name in (None, reason.name)
-        )
+        tallies = self._tallies.items()
+        return sum(each.count for reason, each in tallies if reason.left_out and name in (None, reason.name))
 
     def _message(self, reason: Reason) -> str:
         tally = self._tallies[reason]
@@ -150,15 +142,9 @@ class Coverage:
     def log(self) -> None:
         """Log one warning for each reason."""
         for reason, tally in self._tallies.items():
-            log.warning(
-                self._message(reason),
-                what=", ".join(tally.named),
-                reason=reason.naming(tally.columns),
-                count=tally.count,
-            )
+            why = reason.naming(tally.columns)
+            log.warning(self._message(reason), what=", ".join(tally.named), reason=why, count=tally.count)
 
     def write(self, to: str) -> None:
         """Write a table of each series or row that was left out, with its reason."""
-        output = self._spool.with_suffix(".output")
-        tables.write(map(pa.table, self._listed()), self._schema, output, like=to)
-        storage.upload(output, to)
+        tables.write(map(pa.table, self._listed()), self._schema, to)

@@ -54,19 +54,21 @@ class Model(Protocol):
 
 def of_chosen(model: Model, prepared: Prepared, chosen: Chosen, actual: bool = True) -> Iterator[Forecast]:
     """Forecast the chosen examples. Without `actual`, they need no rows ahead."""
-    for batch in scan(RawView(prepared, targets=actual), chosen, BATCH):
-        yield of_batch(model, prepared, batch)
+    return (_of_batch(model, prepared, batch) for batch in scan(RawView(prepared, targets=actual), chosen, BATCH))
 
 
 def of_large_batch(model: Model, prepared: Prepared, batch: Batch) -> Forecast:
     """Forecast a batch of a `RawView` that may be too large for a model to take at once."""
-    starts = range(0, len(batch["time"]), BATCH)
-    pieces = ({name: values[first : first + BATCH] for name, values in batch.items()} for first in starts)
-    return Forecast.joined([of_batch(model, prepared, each) for each in pieces])
+    return Forecast.joined([_of_batch(model, prepared, each) for each in in_pieces(batch)])
 
 
-def of_batch(model: Model, prepared: Prepared, batch: Batch) -> Forecast:
-    """Forecast a batch of a `RawView`."""
+def in_pieces(batch: Batch) -> Iterator[Batch]:
+    """Yield a batch in pieces that a model can take at once."""
+    for first in range(0, len(next(iter(batch.values()))), BATCH):
+        yield {name: values[first : first + BATCH] for name, values in batch.items()}
+
+
+def _of_batch(model: Model, prepared: Prepared, batch: Batch) -> Forecast:
     signals.check()
     log.advance()
     return of_outputs(model, examples_of(prepared, batch), model(given_columns(model.job, prepared, batch)))
@@ -93,9 +95,8 @@ def _column(prepared: Prepared, batch: Batch, name: str, field: Field) -> Array:
         return np.asarray(values.to_numpy(zero_copy_only=False))
     values = batch[VALUE + name]
     if field.dtype == "string" and not field.is_list:
-        values = (
-            pa.array(values.ravel(), pa.string()).fill_null("").to_numpy(zero_copy_only=False).reshape(values.shape)
-        )
+        texts = pa.array(values.ravel(), pa.string()).fill_null("")
+        values = texts.to_numpy(zero_copy_only=False).reshape(values.shape)
     return np.asarray(values)
 
 

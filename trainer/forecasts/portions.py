@@ -46,9 +46,7 @@ class Portion:
         read = range(len(blocks)) if sees_all else range(math.floor(first), math.ceil(stop))
         for place, frame in zip(read, self.prepared.frames(blocks[each] for each in read), strict=True):
             origins = choose(frame)
-            begin, end = (
-                int(len(origins) * min(max(each - place, Fraction(0)), Fraction(1))) for each in (first, stop)
-            )
+            begin, end = (min(max(int(len(origins) * (each - place)), 0), len(origins)) for each in (first, stop))
             yield frame, origins[begin:end]
 
     def of_part(self, part: Part, most: int | None) -> dict[int, Array | slice]:

@@ -53,10 +53,9 @@ def rows_to_sort(
         place = _place(prepared.job, keys, times, examples.files[rows], examples.lines)
         place["total"] = np.zeros(len(rows), np.int32) if prepared.shards else series + np.int32(1)
         place["sample"] = columns.get(("sample",), np.zeros(len(rows), np.int64))
+        place["origin"] = np.full(len(rows), origin or 0)
         values = {f"c{index}": column for index, column in enumerate(columns.values())}
-        pieces.append(
-            pa.table(place | values | {"origin": np.full(len(rows), origin or 0)}, metadata=describing(columns))
-        )
+        pieces.append(pa.table(place | values, metadata=describing(columns)))
     return pa.concat_tables(pieces).combine_chunks() if pieces else None
 
 
@@ -143,13 +142,11 @@ def write(pieces: Iterable[ByRole], to: str, described: bool = False) -> None:
     first = next(pieces)
     names = column_names(list(first))
     schema = pa.table(list(first.values()), names, metadata=describing(first) if described else None).schema
-    with tempfile.TemporaryDirectory(prefix="shardfit-") as folder:
-        rows = (pa.table(list(each.values()), schema=schema) for each in itertools.chain([first], pieces))
-        tables.write(rows, schema, Path(folder, "output"), like=to)
-        storage.upload(Path(folder, "output"), to)
+    rows = (pa.table(list(each.values()), schema=schema) for each in itertools.chain([first], pieces))
+    tables.write(rows, schema, to)
 
 
-def read(url: str) -> Iterator[dict[Role, pa.Array]]:
+def read(url: str) -> Iterator[ByRole]:
     """Yield the columns of a Parquet file that `Predictions` wrote, some rows at a time."""
     with tempfile.TemporaryDirectory(prefix="shardfit-") as folder:
         path = Path(folder, "stored")
@@ -160,7 +157,7 @@ def read(url: str) -> Iterator[dict[Role, pa.Array]]:
             yield {role: column.cast(kind) for (role, kind), column in described}
 
 
-def columns_of(source: str | pa.NativeFile, row_groups: Sequence[int] | None = None) -> dict[Role, pa.Array]:
+def columns_of(source: str | pa.NativeFile, row_groups: Sequence[int] | None = None) -> ByRole:
     """Return such a file, or some of its row groups, from a local path or a buffer.
 
     It is read by column, so that none is held twice.
@@ -173,7 +170,7 @@ def columns_of(source: str | pa.NativeFile, row_groups: Sequence[int] | None = N
     }
 
 
-def describing(columns: dict[Role, pa.Array]) -> dict[str, bytes]:
+def describing(columns: ByRole) -> dict[str, bytes]:
     """Return a file's metadata: what each column holds, and its type, which Parquet does not always keep."""
     types = pa.schema([("", each.type) for each in columns.values()]).serialize().hex().decode()
     return {"shardfit": codec.dumps({"format": FORMAT, "roles": list(columns), "types": types})}

@@ -58,14 +58,14 @@ class Tabulator:
         self.clock = prepared.clock.stepping(prepared.step) if prepared.job.window else prepared.clock
         ids, groups = prepared.series.ids, prepared.groups
         keys = id_parts(self._job, ids) if len(self._job.columns.series) > 1 else {"": ids}
-        self._keys: dict[Role, pa.Array] = {  # of each series and total
+        self._keys: ByRole = {  # of each series and total
             ("series", name) if name else ("series",): groups.columns.get(name)
             or pa.concat_arrays([part, pa.nulls(len(groups), pa.string())])
             for name, part in keys.items()
         }
         self._levels = pa.concat_arrays([pa.repeat(SERIES_LEVEL, len(ids)), groups.levels])
 
-    def columns(self, forecast: Forecast) -> dict[Role, pa.Array]:
+    def columns(self, forecast: Forecast) -> ByRole:
         """Return the columns in the order in which they are written. A forecast with paths has rows for each."""
         if "paths" in forecast.outputs:
             return self._sampled(forecast)
@@ -104,7 +104,7 @@ class Tabulator:
                 columns[role] = pa.array(outputs[PARTS][..., index, place].ravel())
         return columns
 
-    def _sampled(self, forecast: Forecast) -> dict[Role, pa.Array]:
+    def _sampled(self, forecast: Forecast) -> ByRole:
         """Return the columns of a forecast with paths, in which each path has rows of its own and a sample number."""
         paths = np.moveaxis(forecast.outputs["paths"], -1, 1)
         copies = replace(forecast, outputs={name: each for name, each in forecast.outputs.items() if "mean" in name})
@@ -114,15 +114,15 @@ class Tabulator:
         samples = np.arange(len(copies) * paths.shape[2]) // paths.shape[2] % paths.shape[1] + 1
         return self.columns(replace(copies, outputs=outputs, levels=())) | {("sample",): pa.array(samples)}
 
-    def _leading(self, forecast: Forecast, rows: Array) -> dict[Role, pa.Array]:
+    def _leading(self, forecast: Forecast, rows: Array) -> ByRole:
         """Return the columns that say what a row is about."""
         job, examples, times = self._job, forecast.examples, forecast.examples.times.ravel()
         series = {role: column.take(examples.series[rows]) for role, column in self._keys.items()}
-        time: dict[Role, pa.Array] = {("time",): blanked(self.clock.column(times), self._prepared.step.unknown(times))}
+        time: ByRole = {("time",): blanked(self.clock.column(times), self._prepared.step.unknown(times))}
         if job.window:
             return series | time | {("step",): pa.array(np.arange(len(rows)) % job.window.horizon + 1)}
         assert examples.files is not None
-        place: dict[Role, pa.Array] = {("file",): self._files.of(examples.files), ("line",): pa.array(examples.lines)}
+        place: ByRole = {("file",): self._files.of(examples.files), ("line",): pa.array(examples.lines)}
         return place | (series if job.columns.series else {}) | (time if job.columns.time else {})
 
 
@@ -137,7 +137,7 @@ def blanked(column: pa.Array, where: Array) -> pa.Array:
     return column.take(pa.array(np.arange(len(column)), mask=where))
 
 
-def ids_in(columns: dict[Role, pa.Array]) -> pa.Array:
+def ids_in(columns: ByRole) -> pa.Array:
     """Return each row's series, with the parts of a key joined as the data's ids are."""
     parts = [column for role, column in columns.items() if role[0] == "series"]
     return pc.binary_join_element_wise(*parts, SEPARATOR) if parts else pa.repeat("", len(columns["line",]))

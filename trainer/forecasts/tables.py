@@ -1,6 +1,7 @@
 """This module writes tables as Parquet or CSV. In a CSV file, no text can run as a spreadsheet's formula."""
 
 import itertools
+import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
+from trainer import storage
 from trainer.formats.values.zones import with_offsets
 from trainer.monitoring import log
 
@@ -19,9 +21,8 @@ _PARTING = r'[,;\t"\r\n]'  # a spreadsheet may part cells at any of these
 
 
 def _defused(texts: pa.Array) -> pa.Array:
-    return pc.if_else(
-        pc.match_substring_regex(texts, _NUMBER), texts, pc.replace_substring_regex(texts, _FORMULA, r"'\1")
-    )
+    is_number = pc.match_substring_regex(texts, _NUMBER)
+    return pc.if_else(is_number, texts, pc.replace_substring_regex(texts, _FORMULA, r"'\1"))
 
 
 def as_spreadsheet_text(table: pa.Table) -> pa.Table:
@@ -39,15 +40,22 @@ def as_spreadsheet_text(table: pa.Table) -> pa.Table:
     return pa.table(columns, _defused(pa.array(table.column_names)).to_pylist())
 
 
-def write(tables: Iterable[pa.Table], schema: pa.Schema, path: Path, like: str) -> None:
-    """Write the tables to `path` as one Parquet, CSV or gzipped CSV file, chosen by the extension of `like`."""
-    if like.lower().endswith(".parquet"):
-        with pq.ParquetWriter(path, schema) as writer:
-            for table in tables:
-                writer.write_table(table)
-        return
+def write(tables: Iterable[pa.Table], schema: pa.Schema, to: str) -> None:
+    """Write the tables as one Parquet, CSV or gzipped CSV file, as the extension of `to` says."""
+    with tempfile.TemporaryDirectory(prefix="shardfit-") as folder:
+        path = Path(folder, "output")
+        if to.lower().endswith(".parquet"):
+            with pq.ParquetWriter(path, schema) as writer:
+                for table in tables:
+                    writer.write_table(table)
+        else:
+            _write_csv(tables, schema, path, to)
+        storage.upload(path, to)
+
+
+def _write_csv(tables: Iterable[pa.Table], schema: pa.Schema, path: Path, to: str) -> None:
     changed, example = 0, ""
-    with pa.output_stream(path, compression="gzip" if like.lower().endswith(".gz") else None) as file:
+    with pa.output_stream(path, compression="gzip" if to.lower().endswith(".gz") else None) as file:
         names = pa.table([pa.array([name]) for name in schema.names], schema.names)
         for table in itertools.chain([names], tables):
             safe = as_spreadsheet_text(table)
@@ -57,7 +65,7 @@ def write(tables: Iterable[pa.Table], schema: pa.Schema, path: Path, like: str) 
                     changed, example = changed + len(texts), example or texts[0].as_py()
     if changed:
         log.warning(
-            f"In {like}, an apostrophe was put before {changed:,} of the texts, such as {example[:60]!r}, so that a "
+            f"In {to}, an apostrophe was put before {changed:,} of the texts, such as {example[:60]!r}, so that a "
             "spreadsheet does not run them as formulas. Remove it to join on them, or write .parquet, which keeps "
             "them as they are.",
             changed=changed,

@@ -66,12 +66,7 @@ class Metrics:
         self._best_score = Gauge("best_score", "Of the origins or trials so far, in the job's metric", **common)
         self._best_score.set(math.nan)
         self._scores: set[float] = set()
-        self._last_success = Gauge(
-            "last_success_timestamp_seconds",
-            "0 before the run has finished",
-            namespace="shardfit",
-            registry=self._results,
-        )
+        self._last_success = self._result("last_success_timestamp_seconds", "0 before the run has finished")
 
     @contextlib.contextmanager
     def served(self, port: int | None) -> Iterator[None]:
@@ -102,39 +97,48 @@ class Metrics:
         for reason, count in dropped.items():
             self.rows_dropped.labels(reason).set(count)
 
-    def _result(self, name: str, text: str, values: Mapping[str, Any], label: str | None = None) -> None:
-        """Add a gauge to the results that are pushed, skipping any value that is not a number."""
-        gauge = Gauge(name, text, [label] if label else [], namespace="shardfit", registry=self._results)
-        for key, value in values.items():
-            if isinstance(value, int | float):
-                (gauge.labels(key) if label else gauge).set(value)
+    def _result(self, name: str, text: str, *labels: str) -> Gauge:
+        """Return a new gauge among the results that are pushed."""
+        return Gauge(name, text, labels, namespace="shardfit", registry=self._results)
 
     def note_success(self, summary: Mapping[str, Any], version: int | None) -> None:
         """Record that the run has finished, with the version in service and any new model's scores and drift."""
         self._last_success.set(time.time())
-        self._result("run_failed", "Whether the last run failed", {"": 0})
-        self._result("model_version", "The version in service", {"": version})
+        self._result("run_failed", "Whether the last run failed").set(0)
+        self._result("model_version", "The version in service").set(version or 0)
         if "promotion" in summary:
-            columns = (summary["drift"] or {"columns": {}})["columns"]
+            columns = summary["drift"]["columns"] if summary["drift"] else {}
             for name, text in _DRIFT.items():
                 values = {column: drift[name] for column, drift in columns.items()}
-                self._result(f"drift_{name}", text, values, "column")
-            self._result("test_score", "The last trained model's scores", summary["test"] or {}, "metric")
-            self._result(
-                "promoted", "Whether the last trained model was promoted", {"": summary["promotion"]["promoted"]}
-            )
-            below = bool(summary.get("below_baseline"))
-            self._result("below_baseline", "Whether the last trained model loses to its baseline", {"": below})
+                set_numbers(self._result(f"drift_{name}", text, "column"), values)
+            set_numbers(self._result("test_score", "The last trained model's scores", "metric"), summary["test"] or {})
+            is_promoted, is_below = summary["promotion"]["promoted"], bool(summary.get("below_baseline"))
+            self._result("promoted", "Whether the last trained model was promoted").set(is_promoted)
+            self._result("below_baseline", "Whether the last trained model loses to its baseline").set(is_below)
 
     def push(self, gateway: str, name: str, failed: bool = False) -> None:
         """Push the run's results to a Pushgateway or, if it `failed`, only that fact.
 
-        A failure leaves the last success's figures standing. A gateway that is down causes only a warning.
+        A failure leaves the last success's figures standing.
         """
         registry = CollectorRegistry() if failed else self._results
         if failed:
             Gauge("shardfit_run_failed", "Whether the last run failed", registry=registry).set(1)
-        try:
+        with warning_if_down(gateway):
             pushadd_to_gateway(gateway, "shardfit", registry, {"name": name}, timeout=10)
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            log.warning(f"Could not push the result to {gateway}: {error}")
+
+
+def set_numbers(gauge: Gauge, values: Mapping[str, object], *labels: str) -> None:
+    """Set a gauge for each value that is a number, with the value's key as its first label."""
+    for key, value in values.items():
+        if isinstance(value, int | float):
+            gauge.labels(key, *labels).set(value)
+
+
+@contextlib.contextmanager
+def warning_if_down(gateway: str) -> Iterator[None]:
+    """Turn a failure to push to this gateway into a warning."""
+    try:
+        yield
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        log.warning(f"Could not push the result to {gateway}: {error}")

@@ -69,9 +69,8 @@ def write_demo(folder: str) -> str:
     soil, store, flow = soil_size / 2, np.zeros(_BASINS), np.empty((_DAYS, _BASINS))
     for day in range(_DAYS):
         spill = rain[day] * (soil / soil_size) ** 2
-        soil = np.clip(
-            soil + rain[day] - spill - 0.2 * np.maximum(temperature[day], 0) * soil / soil_size, 0, soil_size
-        )
+        evaporation = 0.2 * np.maximum(temperature[day], 0) * soil / soil_size
+        soil = np.clip(soil + rain[day] - spill - evaporation, 0, soil_size)
         flow[day] = (store + spill) / drain
         store += spill - flow[day]
     flow = (flow * random.lognormal(0, 0.05, flow.shape)).round(3)
@@ -82,21 +81,16 @@ def write_demo(folder: str) -> str:
     for index, name in enumerate(names):
         rows: dict[str, object] = {"basin": [name] * _DAYS, "date": np.datetime64("2015-01-01") + np.arange(_DAYS)}
         rows |= {"rain": rain[:, index], "temperature": temperature[:, index]}
-        _write(
-            storage.join(folder, "rivers", f"{name}.csv"),
-            rows | {"flow": pa.array(flow[:, index], mask=gauge_down[:, index])},
-        )
+        rows["flow"] = pa.array(flow[:, index], mask=gauge_down[:, index])
+        _write(storage.join(folder, "rivers", f"{name}.csv"), rows)
     return job
 
 
 def next_steps(folder: str) -> str:
     """Return the commands to try after the demo."""
     job = shlex.quote(os.path.join(folder, "job.yaml"))
-    program = (
-        "shardfit"
-        if shutil.which("shardfit")
-        else shlex.quote(os.path.join(os.path.dirname(sys.executable), "shardfit"))
-    )
+    beside_python = os.path.join(os.path.dirname(sys.executable), "shardfit")
+    program = "shardfit" if shutil.which("shardfit") else shlex.quote(beside_python)
     commands = [f"check {job}", f"preview {job} --limit 1", f"predict {job} --part test --to flow.csv"]
     commands += [f"train {job} --set model.units=64", "init 'YOUR_DATA/*.csv' > job.yaml"]
     return "\nThe data was generated. Try next:\n" + "\n".join(f"  {program} {command}" for command in commands)

@@ -24,13 +24,13 @@ from trainer.forecasts.table import ByRole, ids_in, rows_at
 from trainer.monitoring import forecasts, kube, log
 from trainer.recipes.predict import Predicted, answering_run
 from trainer.runs import archive_file, registry
-from trainer.runs.archive import Archive, Outcome, StoredForecast, name_of
+from trainer.runs.archive import Archive, Outcome, name_of
 from trainer.runs.archive_file import BASELINE, ORIGIN, VERSION, Issue
 from trainer.runs.owner import own_output
-from trainer.runs.pool import Beside
+from trainer.runs.pool import Tracked
 from trainer.runs.records import Summary
 from trainer.runs.run import Run
-from trainer.runs.tracking import Tracking
+from trainer.runs.tracking import Tracking, open_from
 from trainer.runs.trained import Trained
 from trainer.scoring.baseline import simple_baselines
 
@@ -128,23 +128,20 @@ class Issuer:
         name = (self._summary.get("baseline") or {}).get("name", "")
         return name if name in simple else "last value" if "last value" in simple else next(iter(simple))
 
-    @property
-    def _origin(self) -> int:
-        return origins.data_end(self.prepared)
-
-    def _interval(self, stored: list[StoredForecast]) -> float:
+    def _interval(self) -> float:
         """Return the usual number of seconds between origins.
 
         It is the second longest recent gap, so that weekends count and one missed night does not.
         """
-        step, gaps = self.prepared.step, np.sort(np.diff([each.origin for each in stored[-15:]]))
+        step = self.prepared.step
+        gaps = np.sort(np.diff([each.origin for each in self._archive.origins(step)[-15:]]))
         if not step.dated:
             return DAY / MILLION
         return float(gaps[-2] if len(gaps) > 1 else max(step.length, DAY, *gaps)) / MILLION
 
     def store(self, rows: Predictions, predicted: Predicted, accepted: list[str], to: str | None) -> Issued:
         """Store the forecast in the archive, and copy the archive's forecast for this origin to `to`."""
-        prepared, origin, run_id = self.prepared, self._origin, predicted["run_id"]
+        prepared, origin, run_id = self.prepared, origins.data_end(self.prepared), predicted["run_id"]
         name, clock = name_of(origin, prepared.step), prepared.clock.stepping(prepared.step)
         added = {(ORIGIN,): clock.column(np.array([origin]))[0], (VERSION,): pa.scalar(self.version)}
 
@@ -184,17 +181,16 @@ class Issuer:
                 return
         self._archive.migrate(stored)
 
-    def score(self, team: Team, pools: bool) -> Beside | None:
+    def score(self, team: Team, pools: bool) -> Tracked | None:
         """Score the recent origins and, if it `pools`, return their scores together. All workers call it.
 
         The forecast is out by now, so a failure here only costs a warning.
         """
-        step, job = self.prepared.step, self.prepared.job
-        open_from = step.shift(np.array([self.prepared.last_time]), -window_of(job).reach)[0]
-        opened = team.from_chief(lambda: sum(bool(each.origin > open_from) for each in self._archive.origins(step)))
+        step, start = self.prepared.step, open_from(self.prepared)
+        opened = team.from_chief(lambda: sum(each.origin > start for each in self._archive.origins(step)))
         try:
             tracking = Tracking(self.prepared, self._archive, team, opened + _LIVE_ORIGINS)
-            return tracking.pooled().scores() if pools else None
+            return tracking.pooled().summary() if pools else None
         except ShardfitError as error:
             if isinstance(error, RetryableError) or not (team.size == 1 or error.on_all_workers):
                 raise
@@ -202,7 +198,7 @@ class Issuer:
                 log.warning(f"The earlier forecasts are not scored: {error}")
             return None
 
-    def report(self, issued: Issued, live: Beside | None, name: str, pushgateway: str | None) -> None:
+    def report(self, issued: Issued, live: Tracked | None, name: str, pushgateway: str | None) -> None:
         """Tell the log, Kubernetes and Prometheus of the issue."""
         message = (
             f"Issued the forecast from {issued['origin']} for {issued['series']:,} series, by version "
@@ -212,16 +208,16 @@ class Issuer:
         kube.post_event("Issued", message)
         kube.write_termination_message(" ".join([message, *issued["warnings"]]))
         if pushgateway:
-            scores = {
-                "live": (live and live["issued"]) or {},
-                "baseline": (live and live["baseline"]) or {},
-                "test": self._summary.get("test") or self._summary.get("validation") or {},
+            figures = {
+                "issued_timestamp_seconds": self._issued,
+                "interval_seconds": self._interval(),
+                "version": issued["version"],
+                "series": issued["series"],
+                "warnings": len(issued["warnings"]),
             }
-            interval, warnings = self._interval(self._archive.origins(self.prepared.step)), len(issued["warnings"])
-            standing = forecasts.IssueFigures(
-                self._issued, interval, issued["version"], issued["series"], warnings, scores
-            )
-            forecasts.push(pushgateway, name, standing)
+            own, baseline = (live["issued"], live["baseline"]) if live else (None, None)
+            test = self._summary.get("test") or self._summary.get("validation")
+            forecasts.push(pushgateway, name, figures, live=own or {}, baseline=baseline or {}, test=test or {})
 
 
 def _series_in(url: str) -> int:

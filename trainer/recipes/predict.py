@@ -102,10 +102,8 @@ def write_predictions(
         return result | {"to": to}
 
     team, job = team or Team(), prepared.job
-    is_night = job.window and job.columns.time and not asked.part
-    return forecast(
-        trained, prepared, asked, left_out, team, write, Night(trained, prepared, team) if is_night else None
-    )
+    night = Night(trained, prepared, team) if job.window and job.columns.time and not asked.part else None
+    return forecast(trained, prepared, asked, left_out, team, write, night)
 
 
 def forecast(
@@ -171,9 +169,9 @@ def _report(trained: Trained, joined: "Gathered", asked: Asked, left_out: str | 
         result["ended"] = coverage.count(origins.ENDED)
     if job.forecast.totals:
         _warn_of_totals(joined.totals, coverage.count() - result.get("ended", 0))
-    if joined.scorer.state()["rows"] and joined.scorer.count():
-        result["scores"] = joined.scorer.summary(with_series=False)
-        log.info(f"On these rows, {scores_text(job, result['scores'])}.")
+    if joined.scores:
+        result["scores"] = joined.scores
+        log.info(f"On these rows, {scores_text(job, joined.scores)}.")
     return result
 
 
@@ -235,11 +233,9 @@ def answering_run(job: Job, run_id: str | None) -> str:
     what = next(key for key in asked if asked[key] != served[key])
     finished = (Run(output, each["run_id"]) for each in reversed(list_runs(output)) if each["status"] == "finished")
     other = next((each.id for each in finished if task_of(each.job()) == asked), None)
-    way = (
-        f"The run {other} does, but is not in service: to use it, name it"
-        if other
-        else "Train this job first, or name a run"
-    )
+    way = "Train this job first, or name a run"
+    if other:
+        way = f"The run {other} does, but is not in service: to use it, name it"
     raise InputError(
         f"The model in service, of the run {run.id}, does not answer this job: its {what} is {served[what]}, and the "
         f"job's is {asked[what]}. {way} with --run-id (in Python, run_id)."

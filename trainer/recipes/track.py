@@ -2,9 +2,9 @@
 
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from trainer import storage
 from trainer.cluster.team import Team
@@ -27,9 +27,6 @@ from trainer.runs.run import Run
 from trainer.runs.tracking import Tracking
 from trainer.runs.trained import Trained
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 _FORMATS = (".png", ".svg", ".pdf")
 
 
@@ -45,30 +42,21 @@ def track(job: Job) -> Track:
     if not (stored := archive.origins(prepared.step)):
         raise InputError(f"No forecast has been issued under {archive.output}. Issue one with predict --issue.")
     archive.migrate(stored)
-    stored, tracking, origins = archive.origins(prepared.step), Tracking(prepared, archive, Team()), []
+    stored, tracking = archive.origins(prepared.step), Tracking(prepared, archive, Team())
+    clock, origins = prepared.clock.stepping(prepared.step), []
     for origin in tracking.origins:
-        own, [shown] = (
-            tracking.of_origin(origin),
-            prepared.clock.stepping(prepared.step).values(np.array([origin.issue.origin])),
-        )
-        origins.append(
-            OriginTrack(
-                origin=shown, version=origin.issue.version, **own.scores(), revision=own.revision, values=own.values
-            )
-        )
-    pool = tracking.pooled()
-    url = archive.tracking.url("report.html")
-    result = Track(
-        origins=origins, **pool.scores(with_series=True), revision=pool.revision, values=pool.values, report=url
-    )
-    log.info(page.values_text(pool.values))
+        own, [time] = tracking.of_origin(origin), clock.values(np.array([origin.issue.origin]))
+        origins.append(OriginTrack(origin=time, version=origin.issue.version, **own.summary()))
+    pool, url = tracking.pooled(), archive.tracking.url("report.html")
+    result = Track(origins=origins, **pool.summary(with_series=True), report=url)
+    log.info(page.values_text(result["values"]))
     write_report(url, lambda: page.render(prepared, archive, stored, result, pool))
     return result
 
 
 def plot(
     job: Job, series: str | None = None, target: str | None = None, to: str | None = None, explain: bool = False
-) -> "Figure":
+) -> Figure:
     """Draw the past of a series or a total, its issued forecasts and its coming one, and write that to `to`.
 
     The known-future inputs are drawn under it. `explain` adds the coming forecast's parts, which no archive holds.
@@ -79,13 +67,13 @@ def plot(
         raise InputError("plot draws numbers, and this job predicts classes; `shardfit track` scores those.")
     trained, prepared, archive = _opened(job, "plot")
     stored, end = archive.origins(prepared.step), data_end(prepared)
+    is_issued = stored and stored[-1].name == name_of(end, prepared.step) and not explain
+    coming = levels_of(prepared, end, archive.read(stored.pop().name)[1]) if is_issued else {}
     with tempfile.TemporaryDirectory(prefix="shardfit-") as folder:
-        if stored and stored[-1].name == name_of(end, prepared.step) and not explain:
-            columns = archive.read(stored.pop().name)[1]
-        else:
+        if not coming:
             written = write_predictions(trained, prepared, str(Path(folder, "coming.parquet")), Asked(explains=explain))
-            columns = predictions.columns_of(written["to"])
-        figure = page.figure_of(prepared, archive, stored, levels_of(prepared, end, columns), series, target)
+            coming = levels_of(prepared, end, predictions.columns_of(written["to"]))
+        figure = page.figure_of(prepared, archive, stored, coming, series, target)
         if to:
             path = Path(folder, "figure")
             figure.savefig(path, format=to[-3:].lower(), dpi=150)

@@ -11,14 +11,12 @@ from trainer.data.partition.sketch import run_starts
 from trainer.data.prepare import Prepared
 from trainer.forecasts import predictions
 from trainer.forecasts.table import Role, ids_in
-from trainer.report.curves import Curve
-from trainer.report.layout import Breakdown, template
-from trainer.report.page import ScoreTables, figure
-from trainer.report.samples import Panel, located, observed, ranks_of
+from trainer.report.curves import Curve, Panel, located, observed, ranks_of
+from trainer.report.layout import Breakdown, ScoreTables, figures_of, template
 from trainer.report.text import known_text
 from trainer.runs.records import Backtest
 from trainer.runs.run import FORECASTS, Run
-from trainer.scoring.evaluate import Evaluation, against_baseline
+from trainer.scoring.evaluate import Evaluation
 from trainer.scoring.metrics import score_of
 
 _ORIGINS = 100  # the most origins that are drawn for a series, evenly spaced over the whole period
@@ -27,34 +25,23 @@ _PAST_HORIZONS, _PAST_STEPS = 3, 30  # shown before the first forecast
 
 def render(prepared: Prepared, origins: Origins, run: Run, result: Backtest, pooled: Evaluation) -> str:
     """Return the HTML of a backtest's page, with its scores by origin and by step, and a few series drawn."""
-    job, scores = prepared.job, result["test"]
-    tables = ScoreTables.of(job, scores, result["baseline"], pooled.model.table())
-    names = [row.name for row in tables.against_baseline]
-    shown = list(dict.fromkeys([*names[:4], *(name for name in ("mae", "bias", "coverage") if name in names)]))
-    lead = next((row.name for row in tables.against_baseline if row.rival is not None), "")
+    job = prepared.job
+    tables = ScoreTables(job, result["test"], result["baseline"], pooled.model.table())
+    shown = tables.leading(4, "mae", "bias", "coverage")
     by_origin = {
-        str(each["origin"]): {**each["test"], "baseline": score_of(each["baseline"], lead)}
+        str(each["origin"]): {**each["test"], "baseline": score_of(each["baseline"], tables.lead)}
         for each in result["origins"]
     }
-    per_step = scores.get("per_step", {})
-    by_step = {
-        str(at + 1): dict(zip(per_step, row, strict=True))
-        for at, row in enumerate(zip(*per_step.values(), strict=True))
-    }
-    gained, standing = against_baseline(job, scores, result["baseline"])
     return template("backtest.html").render(
         job=job,
         run_id=run.id,
         result=result,
-        loses=gained < 0,
-        standing=standing,
         known=known_text(result.get("taken_as_known", [])),
         how=_how(origins),
         tables=tables,
-        lead=lead,
         by_origin=Breakdown(["examples", *shown, "baseline"], by_origin),
-        by_step=Breakdown.of(by_step, shown),
-        figures=[(each.caption, figure(job, each)) for each in _samples(prepared, origins, run, pooled)],
+        by_step=tables.by_step(shown),
+        figures=figures_of(job, _samples(prepared, origins, run, pooled)),
     )
 
 

@@ -5,6 +5,7 @@ Those hold no text of the user's, which goes in captions.
 
 import base64
 import io
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -28,7 +29,7 @@ _GAP_STEPS = 4.5  # A longer distance breaks a line; a weekend among trading day
 
 def loss_curves(history: Sequence[Epoch], best_epoch: int | None) -> str:
     """Draw the training and validation loss by epoch, and mark the epoch that was kept."""
-    axes = _axes(9, 2.3)
+    axes = _axes()
     epochs = [entry["epoch"] for entry in history]
     losses = np.array([(entry["train_loss"], entry["validation_loss"]) for entry in history], float).T
     for values, part, colour in zip(losses, ("train", "validation"), (_GREY, _MODEL), strict=True):
@@ -43,7 +44,7 @@ def loss_curves(history: Sequence[Epoch], best_epoch: int | None) -> str:
 
 def error_by_step(errors: Mapping[str, Sequence[float | None]]) -> str:
     """Draw the error by steps ahead, with one line for the model and a second for its baseline."""
-    axes = _axes(9, 2.3)
+    axes = _axes()
     for (label, values), colour in zip(errors.items(), (_MODEL, _GREY), strict=False):
         steps, marker = 1 + np.arange(len(values)), "o" if len(values) < 40 else ""
         axes.plot(steps, np.array(values, float), color=colour, marker=marker, markersize=3, label=label)
@@ -55,7 +56,7 @@ def error_by_step(errors: Mapping[str, Sequence[float | None]]) -> str:
 
 def over_time(observed: Curve, predicted: Sequence[Curve], coming: Curve | None = None) -> str:
     """Draw a series, its earlier forecasts, and the forecast for the steps after its end."""
-    return _data_uri(_series(_axes(9, 2.3), observed, predicted, coming))
+    return _data_uri(_series(_axes(), observed, predicted, coming))
 
 
 def titled(
@@ -127,15 +128,14 @@ def _overlap(curves: Sequence[Curve]) -> int:
 
     Bands are made that much fainter, so that together they hide nothing.
     """
-    return int(
-        np.unique(np.concatenate([np.unique(each.time) for each in curves]), return_counts=True)[1].max(initial=1)
-    )
+    times = np.concatenate([np.unique(each.time) for each in curves])
+    return int(np.unique(times, return_counts=True)[1].max(initial=1))
 
 
 def _draw(axes: Axes, curve: Curve, colour: str, label: str, width: float, overlap: int = 1) -> None:
     """Draw one curve with its mean and its band, thinned if it is long, and broken at gaps in time."""
     order = np.argsort(curve.time, kind="stable")
-    order = order[:: -(-len(order) // (2 * _MOST_POINTS)) or 1]
+    order = order[:: math.ceil(len(order) / (2 * _MOST_POINTS)) or 1]
     time = curve.time[order]
     steps = np.diff(time).astype(float)
     gaps = np.flatnonzero(steps > _GAP_STEPS * np.median(steps[steps > 0])) + 1 if steps.any() else order[:0]
@@ -175,9 +175,8 @@ def scatter(observed: Array, predicted: Array) -> str:
 def calibration(tenths: Sequence[Tenth]) -> str:
     """Draw the share that was observed against the probability that was predicted. A dot's area is its examples."""
     axes = _axes(4.4, 3.6)
-    counts, predicted, observed = np.array(
-        [[each["examples"], each["predicted"], each["observed"]] for each in tenths]
-    ).T
+    rows = [(each["examples"], each["predicted"], each["observed"]) for each in tenths]
+    counts, predicted, observed = np.array(rows).T
     axes.plot([0, 1], [0, 1], color=_GREY, linewidth=0.9, label="perfect")
     axes.plot(predicted, observed, color=_MODEL, linewidth=1.2)
     axes.scatter(predicted, observed, 8 + 200 * counts / counts.sum(), _MODEL)
@@ -185,7 +184,7 @@ def calibration(tenths: Sequence[Tenth]) -> str:
     return _data_uri(axes)
 
 
-def _axes(width: float, height: float) -> Axes:
+def _axes(width: float = 9, height: float = 2.3) -> Axes:
     """Return the axes of a new figure of this size in inches."""
     return _stacked_axes(width, [height])[0]
 

@@ -35,9 +35,8 @@ def backtest_text(job: Job, result: Backtest) -> str:
     first, last = (result["origins"][place]["origin"] for place in (0, -1))
     scores = score_table(job, "test", result["test"], result["baseline"])
     scores += filter(None, [known_text(result.get("taken_as_known", []))])
-    return "\n".join(
-        ["", *scores, "", f"{len(result['origins'])} origins, {first} to {last}", f"Report: {result['report']}"]
-    )
+    origins = f"{len(result['origins'])} origins, {first} to {last}"
+    return "\n".join(["", *scores, "", origins, f"Report: {result['report']}"])
 
 
 def known_text(names: Sequence[str]) -> str:
@@ -63,9 +62,7 @@ def score_table(job: Job, part: str, scores: Scores, baseline: Scores) -> list[s
     for name in leading_scores(job, scores)[:_SHOWN]:
         other = "" if score_of(baseline, name) is None else f"{score_of(baseline, name):.4g}"
         lines.append(f"{name:<28}{score_of(scores, name):>10.4g}   {other}".rstrip())
-    if biases := bias_text(scores):
-        lines.append(biases)
-    return [*lines, *filter(None, [difference_text(baseline), roughness_text(job, scores)])]
+    return [*lines, *filter(None, [bias_text(scores), difference_text(baseline), roughness_text(job, scores)])]
 
 
 def bias_text(scores: Scores) -> str:

@@ -2,35 +2,30 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from matplotlib.figure import Figure
 
 from trainer.codec import Array
-from trainer.data.examples import window_of
 from trainer.data.groups import SERIES_LEVEL
 from trainer.data.partition.pieces import VALUE
 from trainer.data.prepare import Prepared
 from trainer.errors import InputError, suggestion
-from trainer.forecasts.explaining import PARTS, effect_names
 from trainer.forecasts.table import places
 from trainer.formats import SEPARATOR
-from trainer.report import planned
-from trainer.report.curves import Curve
-from trainer.report.layout import Breakdown, template
-from trainer.report.samples import ranks_of, shown_steps
+from trainer.report import plots
+from trainer.report.curves import Curve, Panel, planned, predicted, ranks_of, shown_steps
+from trainer.report.layout import Breakdown, ScoreTables, figures_of, template
 from trainer.runs.actuals import Actuals, Wanted
 from trainer.runs.archive import Archive, StoredForecast
 from trainer.runs.issued import Level, levels_of
-from trainer.runs.origin_scores import ENDED, ISSUED, MISSING, OTHER_TARGET, UNAVAILABLE
+from trainer.runs.origin_sums import ENDED, ISSUED, MISSING, OTHER_TARGET, UNAVAILABLE
 from trainer.runs.pool import Pool, Track, Values
-from trainer.scoring.evaluate import against_baseline
+from trainer.runs.tracking import open_from
 from trainer.scoring.metrics import Scores, score_of
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from trainer.scoring.scorer import Scorer
 
 _DRAWN_ORIGINS = 40  # only this many of the newest origins are drawn
 _Wanted = tuple[str, str]  # a level, and an id in it
@@ -45,65 +40,40 @@ _LEFT_OUT = {
 def values_text(values: Values) -> str:
     """Say how many issued values are scored, how many wait, and how many are left out and why."""
     left_out = [f" {count:,} are left out, since {_LEFT_OUT[why]}." for why, count in values["left_out"].items()]
-    return f"{values['scored']:,} issued values are scored, and {values['waiting']:,} wait for their actual value." + (
-        "".join(left_out)
-    )
+    scored = f"{values['scored']:,} issued values are scored, and {values['waiting']:,} wait for their actual value."
+    return scored + "".join(left_out)
 
 
 def render(prepared: Prepared, archive: Archive, stored: Sequence[StoredForecast], result: Track, pool: Pool) -> str:
-    """Return the HTML of the tracking page.
-
-    It reads and draws only the origins whose horizon reaches the data's end.
-    """
-    from trainer.report import plots
-    from trainer.report.page import ScoreTables
-
-    job, scores, baseline = prepared.job, result["issued"] or Scores(), result["baseline"] or Scores()
-    scorer = pool.scorers.get(SERIES_LEVEL, {}).get(ISSUED)
-    tables = ScoreTables.of(job, scores, baseline, scorer.table() if scorer else None)
-    names = [row.name for row in tables.against_baseline]
-    shown = list(dict.fromkeys([*names[:3], *(name for name in ("mae", "relative_bias", "coverage") if name in names)]))
-    lead = next((row.name for row in tables.against_baseline if row.rival is not None), "")
-    by_origin = {
-        str(each["origin"]): {
-            **each,
-            **(each["issued"] or {}),
-            "baseline": score_of(each["baseline"] or Scores(), lead),
-        }
-        for each in reversed(result["origins"])
-    }
-    per_step = scores.get("per_step", {})
-    steps = enumerate(zip(*per_step.values(), strict=True), 1)
-    by_level = {
-        name: {**each, "baseline": score_of(baseline.get("per_level", {}).get(name, Scores()), "mae")}
-        for name, each in scores.get("per_level", {}).items()
-    }
-    figures = []
-    if scorer:
-        captions = ranks_of(job, scorer.basis.ids, scorer)
-        open_from = prepared.step.shift(np.array([prepared.last_time]), -window_of(job).reach)[0]
-        recent = [each for each in stored if each.origin >= open_from][-_DRAWN_ORIGINS:]
-        wanted = [(SERIES_LEVEL, scorer.basis.ids[series].as_py()) for series in captions]
-        for caption, (_, key), curves in zip(
-            captions.values(), wanted, _issued(prepared, archive, recent, wanted, 0), strict=True
-        ):
-            figures.append(
-                (caption, plots.over_time(_past(prepared.holding(pa.array([key])), pa.array([key]), 0), curves))
-            )
-    gained, standing = against_baseline(job, scores, baseline)
+    """Return the HTML of the tracking page."""
+    job, scorer = prepared.job, pool.scorers.get(SERIES_LEVEL, {}).get(ISSUED)
+    tables = ScoreTables(job, result["issued"] or {}, result["baseline"] or {}, scorer.table() if scorer else None)
+    shown, by_origin = tables.leading(3, "mae", "relative_bias", "coverage"), {}
+    for each in reversed(result["origins"]):
+        baseline = score_of(each["baseline"] or Scores(), tables.lead)
+        by_origin[str(each["origin"])] = {**each, **(each["issued"] or {}), "baseline": baseline}
     return template("tracking.html").render(
         job=job,
         result=result,
-        loses=gained < 0,
-        standing=standing,
         values=values_text(result["values"]),
         tables=tables,
-        lead=lead,
         by_origin=Breakdown(["version", "examples", *shown, "revision", "baseline"], by_origin),
-        by_step=Breakdown.of({str(at): dict(zip(per_step, row, strict=True)) for at, row in steps}, shown),
-        by_level=Breakdown.of(by_level, ["wape", "relative_bias", "coverage", "mae", "baseline"]),
-        figures=figures,
+        by_step=tables.by_step(shown),
+        by_level=tables.by_level("mae", ["wape", "relative_bias", "coverage", "mae", "baseline"]),
+        figures=figures_of(job, _panels(prepared, archive, stored, scorer)) if scorer else [],
     )
+
+
+def _panels(prepared: Prepared, archive: Archive, stored: Sequence[StoredForecast], scorer: Scorer) -> list[Panel]:
+    """Return a few series to draw. Only the origins whose horizon reaches the data's end are read."""
+    captions = ranks_of(prepared.job, scorer.basis.ids, scorer)
+    start, panels = open_from(prepared), []
+    wanted = [(SERIES_LEVEL, scorer.basis.ids[series].as_py()) for series in captions]
+    issued = _issued(prepared, archive, [each for each in stored if each.origin >= start], wanted, 0)
+    for caption, (_, key), curves in zip(captions.values(), wanted, issued, strict=True):
+        ids = pa.array([key])
+        panels.append(Panel(caption, _past(prepared.holding(ids), ids, 0), curves))
+    return panels
 
 
 def figure_of(
@@ -113,10 +83,8 @@ def figure_of(
     coming: Mapping[str, Level],
     asked: str | None,
     target: str | None,
-) -> "Figure":
+) -> Figure:
     """Draw the series or total that is `asked` for."""
-    from trainer.report import plots
-
     targets = prepared.job.columns.target
     if (target := target or targets[0]) not in targets:
         raise InputError(f"The job has no target {target!r}; choose one of {', '.join(targets)}.")
@@ -124,12 +92,12 @@ def figure_of(
     members = pa.array([key])
     if level != SERIES_LEVEL:
         members = coming[SERIES_LEVEL].ids.filter(coming[level].members == places(members, coming[level].ids)[0])
-    [curves] = _issued(prepared, archive, stored[-_DRAWN_ORIGINS:], [(level, key)], index)
+    [curves] = _issued(prepared, archive, stored, [(level, key)], index)
     title = ", ".join(filter(None, [target, key.replace(SEPARATOR, "/")]))
     past, ahead = _past(prepared, members, index), _curve(prepared, coming[level], key, index)
     times = _past_times(prepared, members)
     last = coming[level].forecast.examples.times.max() if ahead else times[-1]
-    return plots.titled(title, past, curves, ahead, planned.curves(prepared, members, int(times[0]), int(last)))
+    return plots.titled(title, past, curves, ahead, planned(prepared, members, int(times[0]), int(last)))
 
 
 def _find(prepared: Prepared, coming: Mapping[str, Level], asked: str | None) -> _Wanted:
@@ -176,13 +144,13 @@ def _past(prepared: Prepared, ids: pa.Array, target: int) -> Curve:
 def _issued(
     prepared: Prepared, archive: Archive, stored: Sequence[StoredForecast], wanted: Sequence[_Wanted], target: int
 ) -> list[list[Curve]]:
-    """Return, for each wanted series or total, a curve from each of the stored origins that forecast it."""
+    """Return, for each wanted series or total, a curve from each of the newest origins that forecast it."""
     found: list[list[Curve]] = [[] for _ in wanted]
-    for issue, columns in (archive.read(each.name) for each in stored if wanted):
-        if all(("value", name) in columns for name in prepared.job.columns.target):
-            levels = levels_of(prepared, issue.origin, columns)
-            for curves, (level, key) in zip(found, wanted, strict=True):
-                curves += filter(None, [_curve(prepared, levels[level], key, target)] if level in levels else [])
+    for issue, columns in (archive.read(each.name) for each in stored[-_DRAWN_ORIGINS:] if wanted):
+        levels = levels_of(prepared, issue.origin, columns)
+        for curves, (level, key) in zip(found, wanted, strict=True):
+            if level in levels and (curve := _curve(prepared, levels[level], key, target)):
+                curves.append(curve)
     return found
 
 
@@ -190,13 +158,6 @@ def _curve(prepared: Prepared, level: Level, key: str, target: int) -> Curve | N
     if (row := places(pa.array([key]), level.ids)[0]) < 0:
         return None
     forecast = level.forecast.take(level.forecast.examples.series == row)
-    steps = slice(None) if len(forecast) == 1 else 0  # A simulation has an example for each time.
-    times, values = forecast.examples.times[:, steps].ravel(), forecast.value[:, steps, target].ravel()
-    band = None
-    if len(forecast.levels) > 1:
-        band = forecast.outputs["quantiles"][:, steps, target].reshape(len(times), -1)[:, [0, -1]]
-    curve = Curve(prepared.clock.stepping(prepared.step).local(times), values, band)
-    if PARTS not in forecast.outputs:
-        return curve
-    usual, *effects = forecast.outputs[PARTS][:, steps, target].reshape(len(times), -1).T
-    return replace(curve, usual=usual, effects=dict(zip(effect_names(prepared.job), effects, strict=True)))
+    count, horizon = forecast.examples.times.shape
+    shown = np.arange(horizon) if count == 1 else np.arange(count) * horizon  # A simulation shows each first step.
+    return replace(predicted(prepared, forecast, shown, target), mean=None)

@@ -105,10 +105,10 @@ class Archive:
         data = archive_file.dumps(issue, pieces)
         if not found and storage.swap(url, data, None, self.tracking.folder):
             return "stored", issue
-        return self.store(name, issue, archive_file.loads(data, url)[1], simulates)[:2]
+        return self.store(name, issue, archive_file.loads(data, url)[1], simulates)
 
-    def store(self, name: str, issue: Issue, columns: ByRole, simulates: bool = False) -> tuple[Outcome, Issue, ByRole]:
-        """Store a forecast unless it is there already. Return what happened, and the forecast that now counts.
+    def store(self, name: str, issue: Issue, columns: ByRole, simulates: bool = False) -> tuple[Outcome, Issue]:
+        """Store a forecast unless it is there already. Return what happened, and the issue that now counts.
 
         A forecast is never replaced by one that lacks any of its series. Of two for the same series, the one whose
         files were listed later counts, whichever run ends first. The other is kept aside.
@@ -122,20 +122,19 @@ class Archive:
                 if simulates:
                     ours = _with_earlier_steps(columns, theirs) or _refuse(url, _OTHER_FORM)
                 # Equal inputs settle it first, since another kind of device may round far more coarsely.
-                if (issue.made_from and issue.made_from == earlier.made_from) or (
-                    not len(lacking) and _say_the_same(ours, theirs)
-                ):
-                    return "unchanged", earlier, theirs
+                has_same_inputs = issue.made_from and issue.made_from == earlier.made_from
+                if has_same_inputs or (not len(lacking) and _say_the_same(ours, theirs)):
+                    return "unchanged", earlier
                 is_fuller = not len(lacking) and len(_series_only_in(columns, theirs))
                 if earlier.started > issue.started and not is_fuller:
                     self._set_aside("replaced", name, archive_file.dumps(issue, [columns]))
-                    return "superseded", earlier, theirs
+                    return "superseded", earlier
                 if len(lacking):
                     _refuse(url, _lacking_text(lacking))
                 self._set_aside("replaced", name, found[0])
                 issue = replace(issue, first_issued=earlier.first_issued)
             if storage.swap(url, archive_file.dumps(issue, [ours]), found[1] if found else None, self.tracking.folder):
-                return "replaced" if found else "stored", issue, ours
+                return "replaced" if found else "stored", issue
         raise RetryableError(f"Cannot store {url}: other commands keep changing it. Run again.")
 
     def migrate(self, stored: Sequence[StoredForecast]) -> None:

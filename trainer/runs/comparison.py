@@ -1,17 +1,17 @@
 """Two models are scored on the same examples, which neither has trained on, each with its own preprocessing."""
 
-import itertools
 import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Literal, TypedDict
+from typing import Literal
 
 import numpy as np
 
 from trainer.cluster.tasks import ResultStore, Task
 from trainer.cluster.team import Team
 from trainer.codec import Array
+from trainer.config import Part
 from trainer.data import hashing
 from trainer.data.frame import Frame
 from trainer.data.listing import list_tables
@@ -19,18 +19,16 @@ from trainer.data.partitioned import partition
 from trainer.data.prepare import Prepared, apply_split
 from trainer.data.timeline import LATEST
 from trainer.forecasts import making
-from trainer.forecasts.forecast import Examples
 from trainer.forecasts.portions import Portion, portions, sample_sizes
 from trainer.monitoring import log
 from trainer.pipeline.gather import Chosen, choosing, in_sample
 from trainer.runs.records import Compared
 from trainer.runs.trained import Trained
 from trainer.scoring import scales
-from trainer.scoring.difference import difference
-from trainer.scoring.evaluate import scored_part
+from trainer.scoring.evaluate import difference
 from trainer.scoring.metrics import Scores
 from trainer.scoring.scorer import Basis, Scorer, State
-from trainer.scoring.tasks import no_scores
+from trainer.scoring.tasks import PortionSums, by_shard, no_scores
 from trainer.serving.served import Served
 from trainer.training.checkpoints import Checkpoints
 
@@ -40,12 +38,10 @@ _WIDE_NOISE, _SECOND_SAMPLE = 0.05, 1000
 Outcome = Compared | Literal["old model fails"] | None
 
 
-class _Scored(TypedDict):
-    """A _Scored is the result of comparing the models on one portion."""
+class _Scored(PortionSums):
+    """A _Scored has the sums of the `new` and the `current` model, on the examples that the latter can predict."""
 
-    shard: int
     common: int  # the examples that neither model has trained on
-    states: dict[str, State]  # of the `new` and the `current` model, on those of them that the latter can predict
 
 
 def as_seen_by(old: Trained, prepared: Prepared, team: Team) -> Prepared:
@@ -76,6 +72,7 @@ class Comparison:
     """A Comparison scores both models on those of the new one's scored examples that the old one did not train on."""
 
     prepared: Prepared
+    part: Part  # in which the new model was scored
     new: Trained
     old: Trained
     of_twins: bool = True  # if not, the refitted models are scored, although they have learnt from the examples
@@ -87,32 +84,25 @@ class Comparison:
         """
         most = min(COMPARED_EXAMPLES, self.prepared.job.split.max_examples or COMPARED_EXAMPLES)
         found = self._on_sample(most, team, folder.results)
-        count = self.prepared.counts(scored_part(self.prepared) or "test").sum()
+        count = self.prepared.counts(self.part).sum()
         if most < min(count, _SECOND_SAMPLE, COMPARED_EXAMPLES) and isinstance(found, dict) and _is_open(found):
             return self._on_sample(_SECOND_SAMPLE, team, folder.under("more").results)
         return found
 
     def _on_sample(self, most: int, team: Team, store: ResultStore) -> Outcome:
-        prepared, part = self.prepared, scored_part(self.prepared)
-        assert part
+        prepared, part = self.prepared, self.part
         sizes, theirs = sample_sizes(prepared, part, most), as_seen_by(self.old, prepared.for_sample(part, most), team)
         tasks = [
             Task(partial(self._score, each, sizes[each.shard], theirs), store, str(number))
             for number, each in enumerate(portions(prepared, sizes))
         ]
-        results = team.run("Comparing the model with the one in service", tasks)
-        return team.from_chief(lambda: self._folded(results))
+        team.run("Comparing the model with the one in service", tasks)
+        return team.from_chief(lambda: self._folded(tasks))
 
-    def _folded(self, results: Iterable[_Scored]) -> Outcome:
-        both, common = no_scores(self.prepared), 0
-        for shard, own in itertools.groupby(results, lambda each: each["shard"]):
-            of_shard = no_scores(self.prepared, self.prepared.shard(shard).series.ids)
-            for each in own:
-                common += each["common"]
-                of_shard.absorb([each["states"]])
-            both.extend([of_shard])
+    def _folded(self, tasks: Sequence[Task[_Scored]]) -> Outcome:
+        both = no_scores(self.prepared).extend(by_shard(self.prepared, map(Task.result, tasks)))
         if not (scores := both.scores()):
-            return "old model fails" if common else None
+            return "old model fails" if any(task.result()["common"] for task in tasks) else None
         new, current = scores["new"], scores["current"]
         if self.prepared.job.model.quantiles != self.old.job.model.quantiles:  # other levels are another measure
             current.pop("pinball", None)
@@ -123,8 +113,7 @@ class Comparison:
         return Compared(run_id=self.old.run.id, examples=current["examples"], new=new, current=current, noise=noise)
 
     def _score(self, portion: Portion, most: int, as_old_sees_it: Prepared) -> _Scored:
-        ours, part = portion.prepared, scored_part(self.prepared)
-        assert part
+        ours, part = portion.prepared, self.part
         theirs, sample = as_old_sees_it.holding(ours.series.ids), portion.of_part(part, most)
         wanted = _sorted([_places(ours, frame, origins) for frame, origins in in_sample(ours, part, sample)])
         # An example lies in the same block for both jobs if they read the same blocks, as they usually do.
@@ -157,10 +146,11 @@ class Comparison:
                 shares[..., [classes.index(name) for name in own]] = forecast.outputs["shares"]
                 forecast = replace(forecast, outputs={"shares": shares}, classes=classes)
                 forecast = forecast if classes == own else replace(forecast, threshold=None)
-            keys = prepared.series.keys[forecast.examples.series]
-            scored.append(_hashes(prepared, keys, forecast.examples))
+            examples, keys = forecast.examples, prepared.series.keys[forecast.examples.series]
+            assert examples.files is not None
+            scored.append(_hashes(prepared, keys, examples.origins, examples.files, examples.lines))
             series = np.searchsorted(ours.series.keys[:-1], keys)
-            scorer.add(replace(forecast, examples=replace(forecast.examples, series=series)))
+            scorer.add(replace(forecast, examples=replace(examples, series=series)))
         return scorer.state(), count, _sorted(scored)
 
     @cached_property
@@ -190,16 +180,14 @@ def _is_open(compared: Compared) -> bool:
 def _places(prepared: Prepared, frame: Frame, origins: Array) -> Array:
     """Return a hash of the place of the example at each of these rows."""
     lines = None if prepared.job.window else frame["line"][origins]
-    examples = Examples(origins, frame["time"][origins], origins, files=frame["file"][origins], lines=lines)
-    return _hashes(prepared, frame["key"][origins], examples)
+    return _hashes(prepared, frame["key"][origins], frame["time"][origins], frame["file"][origins], lines)
 
 
-def _hashes(prepared: Prepared, keys: Array, examples: Examples) -> Array:
+def _hashes(prepared: Prepared, keys: Array, times: Array, files: Array, lines: Array | None) -> Array:
     """Return a hash of each example's series and origin, or file and line, which is the same under any job."""
-    assert examples.files is not None
-    if examples.lines is not None:
-        return hashing.of_places(examples.files, examples.lines)
-    return hashing.of_places(keys if prepared.job.columns.time else keys + examples.files, examples.origins)
+    if lines is not None:
+        return hashing.of_places(files, lines)
+    return hashing.of_places(keys if prepared.job.columns.time else keys + files, times)
 
 
 def _among(prepared: Prepared, chosen: Chosen, wanted: Array) -> Chosen:

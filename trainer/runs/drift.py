@@ -110,10 +110,8 @@ def _has_later_rows(prepared: Prepared, old: Trained) -> bool:
 def _newest(prepared: Prepared, old: Trained) -> tuple[str, Sample]:
     """Return which rows count as the newest, in words, and a sample of them."""
     if _has_later_rows(prepared, old):
-        blocks = np.flatnonzero(prepared.block_times > old.last_time)
-        sample = _sample(
-            prepared, blocks, lambda frame: (frame["time"] > old.last_time) & (frame["time"] <= prepared.last_time)
-        )
+        blocks, first, last = np.flatnonzero(prepared.block_times > old.last_time), old.last_time, prepared.last_time
+        sample = _sample(prepared, blocks, lambda frame: (frame["time"] > first) & (frame["time"] <= last))
         return f"the rows after {prepared.step.show(old.last_time)}", sample
     known = {(file.url, file.version) for file in old.listing().files}
     if fresh := [file.url for file in prepared.listing.files if (file.url, file.version) not in known]:

@@ -1,11 +1,9 @@
 """A stored model forecasts prepared data here, with a task for each portion, and the chief joins what they make."""
 
-import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -31,36 +29,23 @@ from trainer.runs.records import Asked
 from trainer.runs.revisions import Moved, Revisions
 from trainer.runs.trained import Trained
 from trainer.scoring.baseline import simple_baselines
-from trainer.scoring.scorer import Basis, Scorer, State
+from trainer.scoring.evaluate import MODEL
+from trainer.scoring.metrics import Scores
+from trainer.scoring.scorer import Basis, Scorer
+from trainer.scoring.tasks import PortionSums, by_shard, no_scores
 
-_FORMAT = 2  # of a task's result
+_FORMAT = 3  # of a task's result
 
 
-class _Made(TypedDict):
+class _Made(PortionSums):
     """A _Made is the result of forecasting one portion."""
 
     rows: pa.Table | None
     totals: Summed | None
-    scores: State
     covered: Covered | None  # of the whole shard, from its first portion
     oddities: dict[str, int]
     caveat: str  # why the times ahead may be wrong
     moved: Moved
-
-
-class _Inputs(NamedTuple):
-    """_Inputs holds all that decides a forecast, so its hash begins the names of the cache entries."""
-
-    run_id: str
-    model: str | None  # the version of its graph's file
-    job: dict[str, object]
-    asked: Asked
-    step: list[object]
-    clock: str
-    shards: list[str]  # the entries of their series and statistics
-    only_planned: list[str]
-    summed: list[str]
-    issued_before: str | None
 
 
 @dataclass
@@ -69,8 +54,8 @@ class Gathered:
 
     predictions: Predictions
     coverage: Coverage
-    scorer: Scorer
     totals: Totals | None
+    scores: Scores | None = None  # if they are asked for, and any row has its target
     oddities: Counter[str] = field(default_factory=Counter)
     caveat: str = ""
     moved: Moved = field(default_factory=lambda: revisions.together([]))
@@ -84,55 +69,46 @@ class Forecasting:
         self._trained, self._prepared, self._asked, self._revised = trained, prepared, asked, revised
         self.model = WatchedModel(trained, held_out=asked.part in PARTS, explains=asked.explains)
         self._origin = origins.data_end(prepared) if prepared.job.window and not asked.part else None
-        self._portions: list[tuple[Portion, Task[_Made]]] = []
+        self._tasks: list[Task[_Made]] = []
 
     def run(self, team: Team) -> None:
         """Forecast all portions. All workers call this."""
-        prepared, cache, run = self._prepared, self._prepared.cache, self._trained.run
+        prepared, name = self._prepared, self._name()
+        self._tasks = [
+            Task(partial(self._forecast, portion), prepared.cache, f"{name}-{number}")
+            for number, portion in enumerate(portions(prepared, self._examples(), self._asked.samples or 1))
+        ]
+        team.run("Predicting", self._tasks)
+
+    def _name(self) -> str:
+        """Return a name for the cache, which stands for all that decides the forecast."""
+        prepared, run, partitioned = self._prepared, self._trained.run, self._prepared.partitioned
         graph = storage.stat(storage.join(run.model_url(self._asked.part in PARTS), registry.GRAPH))
-        inputs = _Inputs(
-            run_id=run.id,
-            model=graph.version if graph else None,
-            job=prepared.job.model_dump(mode="json"),
-            asked=self._asked,
-            step=prepared.step.identity(),
-            clock=repr(prepared.clock),
-            shards=[each["entry"] for each in (*prepared.shards, *prepared.statistics.shards)],
-            only_planned=prepared.partitioned.only_planned.to_pylist(),
-            summed=prepared.partitioned.summed.to_pylist(),
-            issued_before=self._revised.before.identity if self._revised else None,
-        )
-        stem = entry_name("forecasts", _FORMAT, inputs)
-        cut = portions(prepared, self._examples(), self._asked.samples or 1)
-        tasks = [Task(partial(self._forecast, each), cache, f"{stem}-{number}") for number, each in enumerate(cut)]
-        team.run("Predicting", tasks)
-        self._portions = list(zip(cut, tasks, strict=True))
+        model = run.id, graph.version if graph else None
+        settings = prepared.job.model_dump(mode="json"), self._asked, prepared.step.identity(), repr(prepared.clock)
+        shards = [each["entry"] for each in (*prepared.shards, *prepared.statistics.shards)]
+        series = partitioned.only_planned.to_pylist(), partitioned.summed.to_pylist()
+        issued_before = self._revised.before.identity if self._revised else None
+        return entry_name("forecasts", _FORMAT, model, settings, shards, series, issued_before)
 
     def joined(self) -> Gathered:
         """Fold the tasks' results, one at a time."""
         prepared = self._prepared
         of_totals = prepared.of_totals if prepared.job.forecast.totals else prepared
         summing = Summing(of_totals, self.model.dependence, self._origin, self._asked.samples)
-        joined = Gathered(
-            Predictions(prepared), Coverage(prepared), Scorer(self._basis(prepared.of_shards([]))), summing.totals
-        )
-        for _, own in itertools.groupby(self._portions, lambda pair: pair[0].shard):
-            of_shard = None
-            for portion, task in own:
-                made = task.result()
-                joined.predictions.add(made["rows"])
-                joined.oddities.update(made["oddities"])
-                joined.caveat = joined.caveat or made["caveat"]
-                joined.moved = revisions.together([joined.moved, made["moved"]])
-                if made["covered"]:
-                    joined.coverage.absorb(made["covered"])
-                if summing.totals and made["totals"]:
-                    summing.totals.absorb(made["totals"])
-                if made["scores"]["rows"]:
-                    of_shard = of_shard or Scorer(self._basis(portion.prepared))
-                    of_shard.absorb(made["scores"])
-            if of_shard:
-                joined.scorer.extend(of_shard)
+        joined = Gathered(Predictions(prepared), Coverage(prepared), summing.totals)
+        for made in map(Task.result, self._tasks):
+            joined.predictions.add(made["rows"])
+            joined.oddities.update(made["oddities"])
+            joined.caveat = joined.caveat or made["caveat"]
+            joined.moved = revisions.together([joined.moved, made["moved"]])
+            if made["covered"]:
+                joined.coverage.absorb(made["covered"])
+            if summing.totals and made["totals"]:
+                summing.totals.absorb(made["totals"])
+        if self._asked.is_scored:
+            evaluation = no_scores(prepared).extend(by_shard(prepared, map(Task.result, self._tasks)))
+            joined.scores = evaluation.scores().get(MODEL)
         for forecast in summing.of_totals():
             joined.predictions.add(rows_to_sort(of_totals, [forecast], beside=partial(self._baseline, of_totals)))
         return joined
@@ -146,20 +122,19 @@ class Forecasting:
             return [max(int(each.counts(part).sum()), 1) for each in prepared.each_shard()]
         return [each["rows"] for each in prepared.statistics.shards]
 
-    def _basis(self, prepared: Prepared) -> Basis:
-        return Basis(prepared.series.ids, prepared.job.columns.target, np.full(1, np.nan), None)
-
     def _forecast(self, portion: Portion) -> _Made:
         prepared, asked, is_first = portion.prepared, self._asked, portion.number == 0
-        chooser, scorer = origins.chooser(prepared, asked.part), Scorer(self._basis(prepared))
+        chooser = origins.chooser(prepared, asked.part)
+        scorer = Scorer(Basis(prepared.series.ids, prepared.job.columns.target, np.full(1, np.nan), None))
         summing = Summing(prepared, self.model.dependence, self._origin, asked.samples)
         chosen = portion.of(chooser.blocks, chooser.choose, sees_all=is_first and asked.part not in PARTS)
         made = making.of_chosen(self.model, prepared, chosen, actual=asked.part in PARTS or asked.is_scored)
         forecasts = list(summing.of_series(_scored(made, scorer) if asked.is_scored else made))
         return _Made(
+            shard=portion.shard,
+            states={MODEL: scorer.state()},
             rows=rows_to_sort(prepared, forecasts, beside=partial(self._baseline, prepared)),
             totals=summing.totals.state() if summing.totals else None,
-            scores=scorer.state(),
             covered=chooser.coverage().state(asked.lists_left_out) if is_first else None,
             oddities=self.model.take_counts(),
             caveat=_caveat(prepared, forecasts),

@@ -4,9 +4,8 @@ Twins are compared, on examples that neither has trained on. Only a refitted mod
 saw is also judged by itself.
 """
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
-from typing import Any
 
 from trainer.cluster.team import Team
 from trainer.config import Job
@@ -19,7 +18,7 @@ from trainer.runs.comparison import Comparison
 from trainer.runs.records import Compared, Verdict
 from trainer.runs.run import Run
 from trainer.runs.trained import Trained, task_of
-from trainer.scoring.evaluate import FEW_EXAMPLES, against_baseline
+from trainer.scoring.evaluate import FEW_EXAMPLES, against_baseline, scored_part
 from trainer.scoring.metrics import METRICS, Scores, always_defined, deciding, gain, metric_of, score_of
 
 _WAY_OUT = "or set promotion.compare=false to promote without comparing."
@@ -75,11 +74,8 @@ class Gate:
         return self.trained.job.promotion.margin if written is None else written
 
     def _current(self) -> registry.Current | None:
-        def read() -> dict[str, Any] | None:
-            current = registry.current(self.trained.run.output)
-            return asdict(current) if current else None
-
-        found = self.team.from_chief(read)
+        output = self.trained.run.output
+        found = self.team.from_chief(lambda: asdict(current) if (current := registry.current(output)) else None)
         return registry.Current(**found) if found else None
 
     def _carry_out(self, verdict: Verdict, current: registry.Current | None) -> Verdict | None:
@@ -119,8 +115,9 @@ class Gate:
         if self.team.is_chief:
             log.info(f"Comparing the model with {rival}")
         folder = self.trained.run.checkpoints.under(f"version-{current.version}")
+        comparison = Comparison(prepared, scored_part(prepared) or "test", self.trained, old)
         try:
-            compared = Comparison(prepared, self.trained, old).result(self.team, folder) if self.scores else None
+            compared = comparison.result(self.team, folder) if self.scores else None
         except AccessError:
             raise
         except InputError as error:
@@ -134,7 +131,7 @@ class Gate:
         verdict = self._weigh(compared, old, rival)
         if verdict["promoted"] or not self.refitted or self._margin is not None:
             return verdict
-        served = Comparison(prepared, self.trained, old, of_twins=False).result(self.team, folder.under("refit"))
+        served = replace(comparison, of_twins=False).result(self.team, folder.under("refit"))
         if not isinstance(served, dict):
             return verdict
         verdict = self._weigh(served, old, rival)
@@ -159,9 +156,8 @@ class Gate:
         wanted = metric_of(job)
         if metric != wanted:
             is_undefined = None in (score_of(compared["new"], wanted), score_of(compared["current"], wanted))
-            reason += (
-                f" ({wanted} {'is not defined for both' if is_undefined else 'would heed only the largest series'})"
-            )
+            why = "is not defined for both" if is_undefined else "would heed only the largest series"
+            reason += f" ({wanted} {why})"
         if margin is not None:
             promoted = gained > margin * abs(theirs)
             reason += "." if promoted or gained <= 0 else f", but not by promotion.margin, {margin:g}."

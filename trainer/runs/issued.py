@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from trainer.codec import Array
+from trainer.config import Job
 from trainer.config.times import DAY, MILLION
 from trainer.data.examples import window_of
 from trainer.data.groups import SERIES_LEVEL, level_name
@@ -37,10 +38,18 @@ class Level:
         return Wanted(self.ids, self.forecast.examples.series, self.forecast.examples.times)
 
 
+def has_targets(job: Job, columns: ByRole) -> bool:
+    """Say whether a stored forecast has all of the job's targets, which may have changed since."""
+    return all(("value", name) in columns for name in job.columns.target)
+
+
 def levels_of(prepared: Prepared, origin: int, columns: ByRole) -> dict[str, Level]:
-    """Return the forecasts in a table that `predict` wrote, by level. The series come first."""
+    """Return a table that `predict` wrote as a forecast for each level: none if it lacks a target or has no series."""
+    rows = rows_at(columns, SERIES_LEVEL)
+    if not has_targets(prepared.job, columns) or not len(rows["step",]):
+        return {}
     horizon = pc.max(columns["step",]).as_py()
-    rows = _by_example(rows_at(columns, SERIES_LEVEL), horizon)
+    rows = _by_example(rows, horizon)
     keys, forecast = _firsts(rows, horizon), _forecast(prepared, origin, rows, horizon)
     baseline = _stacked(rows, [(BASELINE, name) for name in prepared.job.columns.target], horizon)
     coded = ids_in(keys).dictionary_encode()

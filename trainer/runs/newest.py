@@ -31,6 +31,7 @@ _FORMAT = 2  # of a task's result
 _FEWEST_IN_FILE = 3  # A file with fewer values is judged only with the others at its times.
 _FEWEST_IN_UNIT = 3  # It takes this many values to blame their unit, unless there are no more.
 _IDS = 1000  # how many of a shard's new ids, and of its absent ones, are compared
+_NAMED = 4  # A finding names three series, and says if there are more.
 
 
 class _Ids(TypedDict):
@@ -97,9 +98,8 @@ class Check:
         table = table.filter((pc.field("time") >= first) & (pc.field("time") <= last))
         marked, judged = (pc.sum(table[each]).as_py() for each in ("marked", "judged"))
         factor = float(np.median(np.nan_to_num(odd["factor"].to_numpy(), nan=1)))
-        what = f"{marked:,} of {judged:,} values of {name!r} " + SIGNS[sign].words.format(
-            f"{float(f'{factor:.2g}'):,g}"
-        )
+        rounded = float(f"{factor:.2g}")
+        what = f"{marked:,} of {judged:,} values of {name!r} " + SIGNS[sign].words.format(f"{rounded:,g}")
         if sign == "absent" and first == last and self._prepared.job.columns.series:
             what = f"only {judged - marked:,} series have {name!r}, where {judged:,} are usual"
         ids = sorted(set(pc.list_flatten(odd["ids"]).to_pylist()))
@@ -113,16 +113,13 @@ class Check:
         A delivery may be a step, a day, a file, or all that is new.
         """
         step, rule, is_unit = self._prepared.step, SIGNS[sign], sign in ("large", "small")
-        times, files, *terms = (
-            table[each].to_numpy() for each in ("time", "file", "judged", "marked", "refusing", "evidence")
-        )
+        times, files = table["time"].to_numpy(), table["file"].to_numpy()
+        terms = [table[each].to_numpy() for each in ("judged", "marked", "refusing", "evidence")]
         stands = self._prepared.listing.decisions.refused_after is not None
         fewest = min(_FEWEST_IN_UNIT, terms[0].sum()) if is_unit and not stands else 1
-        deliveries: list[tuple[Array, Array | int]] = [
-            (times, 1),
-            (step.zone.local(times) // DAY if step.dated else times, 1),
-            (np.zeros_like(times), 1),
-        ]
+        days = step.zone.local(times) // DAY if step.dated else times
+        # Each kind of delivery has a label for each count, and the fewest values on which one is judged.
+        deliveries: list[tuple[Array, Array | int]] = [(times, 1), (days, 1), (np.zeros_like(times), 1)]
         if sign not in ("absent", "lacking"):  # What has not arrived is in no file, and neither are a log's zeros.
             in_file = np.where(is_target & (files == NO_FILE), np.inf, 1 if is_unit else _FEWEST_IN_FILE)
             deliveries.append((files, in_file))
@@ -130,10 +127,9 @@ class Check:
         for groups, least in deliveries:
             which = np.unique(groups, return_inverse=True)[1]
             judged, marked, refusing, evidence = (np.bincount(which, each)[which] for each in terms)
-            warned |= (judged >= least) & (marked >= rule.warns * judged) & (evidence >= SURE)
-            refused |= (
-                (judged >= least) & (refusing >= np.maximum(rule.refuses * judged, fewest)) & (evidence >= BROKEN)
-            )
+            is_judged = judged >= least
+            warned |= is_judged & (marked >= rule.warns * judged) & (evidence >= SURE)
+            refused |= is_judged & (refusing >= np.maximum(rule.refuses * judged, fewest)) & (evidence >= BROKEN)
         return warned, refused
 
     def _files(self, name: str, rows: pa.Table) -> str:
@@ -145,15 +141,16 @@ class Check:
             every = pa.concat_tables(each["signs"] for each in self._results).filter(pc.field("file") != NO_FILE)
             times = every["time"].to_numpy()
             later = times[times >= rows["time"].to_numpy().min()].min(initial=times.max(initial=0))
-            files = np.unique(every["file"].to_numpy()[times == later])
-        return first_few(sorted(FileNames(self._prepared).of(files).to_pylist())) or "The data"
+            files = every["file"].to_numpy()[times == later]
+        return self._named(files) or "The data"
+
+    def _named(self, files: Array) -> str:
+        return first_few(sorted(FileNames(self._prepared).of(np.unique(files)).to_pylist()))
 
     def _respelt(self, shards: Sequence[_Ids]) -> Iterator[Finding]:
         """Find new ids in place of old ones: many at once, or one that is only spelt otherwise."""
-        new, absent = (
-            pa.concat_tables(each["new"] for each in shards),
-            pa.concat_tables(each["absent"] for each in shards),
-        )
+        new = pa.concat_tables(each["new"] for each in shards)
+        absent = pa.concat_tables(each["absent"] for each in shards)
         if not len(new) or not len(absent):
             return
         step, times = self._prepared.step, self._times
@@ -171,7 +168,7 @@ class Check:
         ours, olds = new["id"][shown].as_py(), absent["id"].to_pylist()
         theirs = olds[twins[shown].as_py()] if twins[shown].is_valid else difflib.get_close_matches(ours, olds, 1, 0)[0]
         first, last = (int(each(times[at[rows]])) for each in (np.min, np.max))
-        files = first_few(sorted(FileNames(self._prepared).of(np.unique(new["file"].to_numpy()[rows])).to_pylist()))
+        files = self._named(new["file"].to_numpy()[rows])
         yield Finding(
             f"{files}: {step.show_span(first, last)}, new ids have taken the place of the usual ones, as "
             f"{show_id(ours)} has of {show_id(theirs)}. If they are the same series, map them with columns.recode.",
@@ -185,9 +182,8 @@ class Check:
         if not self._tasks:
             return 1
         counts = np.asarray(sum(each["ids"]["firsts"] + each["ids"]["others"] for each in self._results))
-        ahead = step.shift(
-            np.array([end]), np.arange(1, step.between(np.array([step.lately(end)]), np.array([end]))[0])
-        )
+        lately = step.between(np.array([step.lately(end)]), np.array([end]))[0]
+        ahead = step.shift(np.array([end]), np.arange(1, lately))
         like = like_times(step, self._times[self._times <= end], ahead, 3)
         is_due = ((like < 0) | (counts[like] > 0)).sum(1) > 1
         return int(np.argmax(is_due & ~on_holiday(self._prepared.job, step, ahead))) + 1
@@ -208,16 +204,18 @@ def _counted(recent: Recent, name: str, column: Column, marks: Marks) -> pa.Tabl
     series, steps = np.nonzero(marks.judged)
     marked, files = marks.marked[series, steps], recent.files[series, steps]
     _, firsts, groups = np.unique(hashing.of_places(files, steps), return_index=True, return_inverse=True)
-    evidence, may_refuse = (
-        np.broadcast_to(each, marks.judged.shape)[series, steps] for each in (marks.evidence, marks.may_refuse)
-    )
+    evidence = np.broadcast_to(marks.evidence, marks.judged.shape)[series, steps]
+    may_refuse = np.broadcast_to(marks.may_refuse, marks.judged.shape)[series, steps]
     terms = {"judged": None, "marked": marked, "refusing": marked & may_refuse}
     counts = {key: np.bincount(groups, each, len(firsts)).astype(np.int64) for key, each in terms.items()}
-    odd = np.flatnonzero(marked)
-    by_id = odd[np.lexsort((pc.rank(recent.prepared.series.ids.take(series[odd])).to_numpy(), groups[odd]))]
-    odd = odd[np.lexsort((column.factors[series[odd], steps[odd]], groups[odd]))]
-    starts, shown = np.cumsum(counts["marked"]) - counts["marked"], np.minimum(counts["marked"], 4)
-    named = by_id[np.arange(len(odd)) - starts[groups[odd]] < 4]
+    odd, ids = np.flatnonzero(marked), recent.prepared.series.ids
+    factors = column.factors[series[odd], steps[odd]]
+    # Both orders have each group's marked values together, from its place in `starts` on.
+    by_id = odd[np.lexsort((pc.rank(ids.take(series[odd])).to_numpy(), groups[odd]))]
+    by_factor = np.lexsort((factors, groups[odd]))
+    starts = np.cumsum(counts["marked"]) - counts["marked"]
+    named = by_id[np.arange(len(odd)) - starts[groups[by_id]] < _NAMED]
+    offsets = np.append(0, np.cumsum(np.minimum(counts["marked"], _NAMED)))
     return pa.table(
         {
             "column": pa.repeat(name, len(firsts)),
@@ -226,10 +224,8 @@ def _counted(recent: Recent, name: str, column: Column, marks: Marks) -> pa.Tabl
             "time": recent.times[recent.old + steps[firsts]],
             **counts,
             "evidence": np.bincount(groups, marked * evidence, len(firsts)).astype(float),
-            "factor": np.append(column.factors[series[odd], steps[odd]], np.nan)[starts + counts["marked"] // 2],
-            "ids": pa.ListArray.from_arrays(
-                np.append(0, np.cumsum(shown)), recent.prepared.series.ids.take(series[named])
-            ),
+            "factor": np.append(factors[by_factor], np.nan)[starts + counts["marked"] // 2],  # the median
+            "ids": pa.ListArray.from_arrays(offsets, ids.take(series[named])),
         }
     )
 
@@ -245,13 +241,16 @@ def _ids(recent: Recent) -> _Ids:
     new = np.flatnonzero(is_first & (starts >= old) & ~recent.is_accepted(target)[starts])
     absent = np.flatnonzero(has_row[:, :old].any(1) & ~has_row[:, last])
     rare = at_places(has_row[absent], recent.like[last - old, :3], True).all(1)
-    ids = prepared.series.ids
-    tables = (
-        pa.table(
-            {"id": ids.take(new), "time": recent.times[starts[new]], "file": recent.files[new, starts[new] - old]}
-        ),
-        pa.table({"id": ids.take(absent), "rare": rare}),
+    ids, files = prepared.series.ids, recent.files[new, starts[new] - old]
+    return _Ids(
+        firsts=firsts,
+        others=has_row.sum(0) - firsts,
+        new=_some({"id": ids.take(new), "time": recent.times[starts[new]], "file": files}),
+        absent=_some({"id": ids.take(absent), "rare": rare}),
     )
-    # Ids that are spelt alike have the same hash, so every shard keeps the same ones.
-    kept = [each.take(np.argsort(hashing.of_column(spellings.simplified_ids(each["id"])))[:_IDS]) for each in tables]
-    return _Ids(firsts=firsts, others=has_row.sum(0) - firsts, new=kept[0], absent=kept[1])
+
+
+def _some(columns: dict[str, object]) -> pa.Table:
+    """Return some of these rows. Ids that are spelt alike have the same hash, so every shard keeps the same ones."""
+    table = pa.table(columns)
+    return table.take(np.argsort(hashing.of_column(spellings.simplified_ids(table["id"])))[:_IDS])

@@ -5,9 +5,9 @@ explain? What is new is all that came after the last issue, or after a refusal t
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -22,9 +22,8 @@ from trainer.data.tables import show_id
 from trainer.errors import InputError
 from trainer.forecasts.origins import data_end
 from trainer.monitoring import log
-from trainer.runs import archive_file, revisions
+from trainer.runs import revisions
 from trainer.runs.archive import Archive, StoredForecast, name_of
-from trainer.runs.archive_file import Issue
 from trainer.runs.newest import Check
 from trainer.runs.revisions import Moved, Revisions
 from trainer.runs.slices import Origin, Slices
@@ -58,7 +57,8 @@ class Night:
         """Return the time of the last issue, but at least a step and a day ago, and at most a short while."""
         step, origin = self._prepared.step, self._origin
         before = int(step.shift(np.array([origin]), -1)[0])
-        since = min(self._before.origin if self._before else self._trained.last_time, before, origin - DAY * step.dated)
+        last_issue = self._before.origin if self._before else self._trained.last_time
+        since = min(last_issue, before, origin - DAY if step.dated else origin)
         refused_after = self._decisions.refused_after
         return min(max(since, step.lately(origin)), origin if refused_after is None else refused_after)
 
@@ -113,7 +113,7 @@ class Night:
         last, due = self._stored[-1], step.shift(np.array([origin]), steps_due)[0] - origin
         gaps = np.diff([each.origin for each in self._stored[-_RECENT_ISSUES:]])
         usual = (np.median(gaps) if len(gaps) else max(step.length, DAY)) if step.dated else DAY
-        is_late = (time.time() - last.entry.modified) * MILLION > max(due * step.dated, usual) - usual / 2
+        is_late = (time.time() - last.entry.modified) * MILLION > max(due if step.dated else 0, usual) - usual / 2
         come = [file.url for file in reversed(files) if file.modified > last.entry.modified]
         despite = f" Nothing newer is in {first_few(come)}." if come else ""
         if last.name == name_of(origin, step):
@@ -128,33 +128,28 @@ class Night:
         """Return what compares new forecasts with the last issue's, if they share any time. All workers call it."""
         if not (listed := self._team.from_chief(self._last_issue)):
             return None
-        name, issue, rows = listed
-        slices = Slices(self._archive, self._prepared.cache)
-        before = Origin(name, Issue(**issue), rows, self._prepared.partitioned.shard_bits)
+        slices, before = Slices(self._archive, self._prepared.cache), Origin.from_json(listed)
         self._team.run("Cutting the last forecast", slices.tasks(before, before.bits))
         return Revisions(slices, before)
 
-    def _last_issue(self) -> tuple[str, dict[str, Any], int] | None:
+    def _last_issue(self) -> dict[str, Any] | None:
         job, step = self._prepared.job, self._prepared.step
         shares_from = step.shift(np.array([self._origin]), 1 - window_of(job).horizon)[0]
         if self._before and self._before.origin >= shares_from and not self._prepared.listing.plan:
             with suppress(InputError):  # Scoring names a damaged file.
-                footer = archive_file.read_footer(self._before.entry)
-                return self._before.name, asdict(footer.issue), footer.rows
+                return Origin.read(self._before, self._prepared.partitioned.shard_bits)
         return None
 
-    def _moved(self, moved: Moved) -> Sequence[Finding]:
-        """Return a finding if forecasts have moved more than the news explains."""
+    def _moved(self, moved: Moved) -> Iterator[Finding]:
+        """Yield a finding if forecasts have moved more than the news explains."""
         if not self._before or not revisions.matters(moved):
-            return []
-        [(_, series, then, now), *_] = moved["most"]
+            return
+        _, series, then, now = moved["most"][0]
         names = ", ".join(show_id(each[1]) for each in moved["most"])
         whose = f" of {moved['count']:,} series, such as {names}," if series else ""
         column = self._check.input_that_moved(series)
         cause = f" The input that has moved most is {column!r}." if column else ""
-        return [
-            Finding(
-                f"The forecast{whose} has moved far more since {self._before.name} than the new actual values "
-                f"explain: from {then:.4g} to {now:.4g}, on average over the same times.{cause}"
-            )
-        ]
+        yield Finding(
+            f"The forecast{whose} has moved far more since {self._before.name} than the new actual values "
+            f"explain: from {then:.4g} to {now:.4g}, on average over the same times.{cause}"
+        )

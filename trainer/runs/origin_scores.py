@@ -1,4 +1,4 @@
-"""One slice of an issued forecast is scored here, and the totals are scored from the sums of all its slices.
+"""The scores of an issued forecast are stored here, slice by slice, and made again when they no longer hold.
 
 A slice's sums are stored, and beside them the actual values that they rest on. So scores outlive the data's files.
 A forecast is read again only if it has changed, if the data within its horizon has, or if it waits and time has passed.
@@ -22,34 +22,24 @@ from trainer.cluster.tasks import Task
 from trainer.cluster.team import Team
 from trainer.codec import Array
 from trainer.data.cache import Cache, entry_name
-from trainer.data.groups import SERIES_LEVEL, Groups
+from trainer.data.groups import SERIES_LEVEL
 from trainer.data.prepare import Prepared
 from trainer.data.split import Split
 from trainer.errors import AccessError, RetryableError, check_format
-from trainer.forecasts.forecast import Examples, Forecast
-from trainer.forecasts.summing import Summed, Totals
-from trainer.forecasts.table import ByRole, places, rows_at
+from trainer.forecasts.table import places, rows_at
 from trainer.monitoring import log
+from trainer.runs import origin_sums
 from trainer.runs.actuals import GIVEN, Actuals, Known
 from trainer.runs.archive_file import Issue
-from trainer.runs.issued import Level, levels_of, totals_in
+from trainer.runs.issued import Level, has_targets, levels_of, totals_in
+from trainer.runs.origin_sums import ISSUED, MISSING, OTHER_TARGET, SCORED, WAITING, Added, LevelSums
 from trainer.runs.slices import Origin, Slices
 from trainer.scoring import scales
-from trainer.scoring.baseline import baselines, given_name
-from trainer.scoring.scorer import Basis, Scorer, State
-from trainer.scoring.sums import BY_TIME
+from trainer.scoring.baseline import given_name
+from trainer.scoring.scorer import Basis
 
 FORMAT = 3  # of the sums and their actual values. Format 2 kept no actual values, and no counts.
-ISSUED, BASELINE = "issued", "baseline"
-SCORED, WAITING, ENDED, MISSING, OTHER_TARGET = "scored", "waiting", "ended", "missing", "other_target"
-UNAVAILABLE = "unavailable"
 _MadeOf = tuple[str, str | None, list[str | None]]  # an issue, the one before, and the targets, weight and baseline
-
-
-class _Sums(TypedDict):
-    ids: list[str]
-    states: dict[str, State]  # of the forecast and of its baseline; none before a value is known
-    counts: dict[str, int]  # of the issued values: SCORED, WAITING, and each reason to leave one out
 
 
 class SliceScores(TypedDict):
@@ -67,16 +57,9 @@ class SliceScores(TypedDict):
     baseline: str
     variances: Array
     scales: Array | None  # of the series' changes up to the origin, as they stood when it was first scored
-    levels: dict[str, _Sums]  # of the series. Those of totals have a record of their own, unless they are of format 2.
-    totals: dict[str, "_Added"]  # by level
+    levels: dict[str, LevelSums]  # of the series. Totals have a record of their own, except in format 2.
+    totals: dict[str, Added]  # by level
     revision: tuple[float, float]  # the sums of the changes since the origin before, and of that one's sizes
-
-
-class _Added(TypedDict):
-    """An _Added holds what a slice's series add to one level of totals, which it knows by their places."""
-
-    sums: dict[str, Summed]  # of the forecast and of its baseline
-    waits: Array  # the flat places, in [total, step, target], of the values that wait for a series
 
 
 class Kept(TypedDict):
@@ -111,9 +94,8 @@ class SliceScorer:
         stem = storage.join(self._slices.archive.tracking.folder, "scores", name)
         record, is_stored = self._scores(origin, before, f"{stem}.json.gz", f"{stem}.actuals.parquet")
         counts = [sums["counts"] for sums in record["levels"].values()]
-        digest = codec.digest(
-            name, origin.identity, counts, *(record[key] for key in ("of", "actuals", "end", "scales"))
-        )
+        made_of = record["of"], record["actuals"], record["end"], record["scales"]
+        digest = codec.digest(name, origin.identity, counts, *made_of)
         url = f"{stem}.json.gz" if is_stored else entry_name("scores", digest)
         if not is_stored:
             self.prepared.cache.save(url, codec.dumps(record))
@@ -133,14 +115,14 @@ class SliceScorer:
             return earlier, True
 
         forecast = self._slices.read(origin, self._bits, self._number)
-        if not all(("value", name) in forecast for name in columns.target):
+        if not has_targets(self.prepared.job, forecast):
             rows = rows_at(forecast, SERIES_LEVEL) if self._number else forecast  # The first counts the totals.
             counts = {OTHER_TARGET: sum(len(column) for role, column in rows.items() if role[0] == "value")}
             if not self._number:
                 url = self._slices.archive.url(origin.name)
                 log.warning(f"{url} forecasts another target than the job's, and is not scored.")
-            return _record(self.prepared, issue, {SERIES_LEVEL: _Sums(ids=[], states={}, counts=counts)}), False
-        if not (levels := self._levels(issue, forecast)):
+            return _record(self.prepared, issue, {SERIES_LEVEL: LevelSums(ids=[], states={}, counts=counts)}), False
+        if not (levels := levels_of(self.prepared, issue.origin, forecast)):
             return _record(self.prepared, issue, {}), False
         del forecast
         actuals_data, actuals_version = storage.read_versioned(actuals_url) or (b"", None)
@@ -175,12 +157,6 @@ class SliceScorer:
         self.actuals = self.actuals.reaching(start)
         return start
 
-    def _levels(self, issue: Issue, columns: ByRole) -> dict[str, Level] | None:
-        """Return a forecast by level, or None if it has no series, or is of another target than the job's."""
-        has_targets = all(("value", name) in columns for name in self.prepared.job.columns.target)
-        has_series = len(rows_at(columns, SERIES_LEVEL)["step",])
-        return levels_of(self.prepared, issue.origin, columns) if has_targets and has_series else None
-
     def _score(
         self, issue: Issue, levels: dict[str, Level], kept: pa.Table | None, earlier: SliceScores | None
     ) -> tuple[SliceScores, Known]:
@@ -195,7 +171,7 @@ class SliceScorer:
             delivered, end = np.union1d(delivered, earlier["delivered"]), max(end, earlier["end"])
         known = Known.of(prepared, series.wanted, now, kept, end)
         basis = _basis(prepared, issue.origin, series.ids, earlier)
-        sums, added = _of_slice(prepared, levels, known, basis)
+        sums, added = origin_sums.of_slice(prepared, levels, known, basis)
         record = _record(prepared, issue, {SERIES_LEVEL: sums}) | {"totals": added}
         record.update({"span": span, "actuals": self.actuals.digest(*span), "delivered": delivered, "end": end})
         record.update({"variances": basis.variances, "scales": basis.scales})
@@ -207,35 +183,28 @@ class SliceScorer:
         """Return the revision since the origin before. It stays as it was if that origin has been deleted."""
         if earlier and (not before or list(earlier["of"][:2]) == list(made_of[:2])):
             return earlier["revision"]
-        previous = self._levels(before.issue, self._slices.read(before, self._bits, self._number)) if before else None
-        return _revision(previous[SERIES_LEVEL], series) if previous else (0.0, 0.0)
+        if not before:
+            return 0.0, 0.0
+        previous = levels_of(self.prepared, before.issue.origin, self._slices.read(before, self._bits, self._number))
+        return origin_sums.revision(previous[SERIES_LEVEL], series) if previous else (0.0, 0.0)
 
 
 def totals_of(prepared: Prepared, slices: Slices, origin: Origin, kept: Sequence[Kept]) -> list[SliceScores]:
     """Return the scores of an origin's totals, if it has any, from its slices' sums. The cache keeps them."""
-    if not any(each["has_totals"] for each in kept):
+    if not (having := [each for each in kept if each["has_totals"]]):
         return []
     name = entry_name("scores", [each["digest"] for each in kept], "totals")
 
     def scored() -> SliceScores:
         levels = totals_in(prepared, origin.issue.origin, slices.read(origin, origin.bits, None))
-        totals = {
-            name: {each: _totals(prepared, level) for each in (ISSUED, BASELINE)} for name, level in levels.items()
-        }
-        waits = {name: np.zeros(level.forecast.value.shape, bool) for name, level in levels.items()}
-        for record in (load(each, prepared.cache) for each in kept if each["has_totals"]):
-            variances = record["variances"]
-            for name, added in record["totals"].items():
-                waits[name].flat[added["waits"]] = True
-                for whose, summed in added["sums"].items():
-                    totals[name][whose].absorb(summed)
-        sums = {name: _of_totals(prepared, each, totals[name], waits[name], variances) for name, each in levels.items()}
-        return _record(prepared, origin.issue, sums)
+        added = (load(each, prepared.cache)["totals"] for each in having)
+        variances = load(having[-1], prepared.cache)["variances"]
+        return _record(prepared, origin.issue, origin_sums.of_totals(prepared, levels, added, variances))
 
     return list(Team().run("Scoring the totals", [Task(scored, prepared.cache, name)]))
 
 
-def _record(prepared: Prepared, issue: Issue, sums: dict[str, _Sums]) -> SliceScores:
+def _record(prepared: Prepared, issue: Issue, sums: dict[str, LevelSums]) -> SliceScores:
     """Return the record of these sums, as yet without what they were made of."""
     job = prepared.job
     return SliceScores(
@@ -311,7 +280,7 @@ def _with_sums_of(record: SliceScores, earlier: SliceScores, issued: dict[str, L
         rest = max(size - count, 0)
         waiting = min(waits, rest)
         counts = {SCORED: count, WAITING: waiting, MISSING: rest - waiting}
-        levels[name] = _Sums(ids=sums["ids"], states=sums["states"], counts=counts)
+        levels[name] = LevelSums(ids=sums["ids"], states=sums["states"], counts=counts)
     totals = earlier.get("totals", {})
     return record | {"levels": levels, "totals": totals, "version": earlier["version"], "scales": earlier["scales"]}
 
@@ -325,137 +294,5 @@ def _basis(prepared: Prepared, origin: int, ids: pa.Array, earlier: SliceScores 
     else:
         basis = scales.basis(replace(prepared, split=Split(test_from=origin + 1, end=origin + 1)), "test")
         variances, changes, rows = basis.variances, basis.scales, places(ids, basis.ids)
-    return Basis(
-        ids, targets, variances, None if changes is None else np.where(rows[:, None] < 0, np.nan, changes[rows])
-    )
-
-
-def _of_slice(
-    prepared: Prepared, levels: dict[str, Level], known: Known, basis: Basis
-) -> tuple[_Sums, dict[str, _Added]]:
-    """Return the sums of the series, and what they add to each level of totals.
-
-    A series that has ended is not scored, and adds 0 to its totals. A total waits as long as any of its series does.
-    A value that could not sell is unknown for good.
-    """
-    series = levels[SERIES_LEVEL]
-    examples = _examples(prepared, series, known)
-    unknown = ~_is_known(np.asarray(examples.actual))
-    unavailable = unknown & _unavailable(prepared, known)
-    ended = unknown & ~unavailable & known.ended[..., None]
-    waiting = unknown & ~unavailable & ~ended & known.waiting[..., None]
-    totals = {name: level for name, level in levels.items() if name != SERIES_LEVEL}
-    sold = replace(examples, actual=np.where(ended, 0, np.asarray(examples.actual))) if totals else examples
-    added = {name: _added(prepared, series, sold, level, waiting) for name, level in totals.items()}
-    unscored = {WAITING: waiting, ENDED: ended, UNAVAILABLE: unavailable}
-    return _sums(basis, _of_series(prepared, series, examples), unscored), added
-
-
-def _unavailable(prepared: Prepared, known: Known) -> Array:
-    """Return whether `columns.available` was 0, as [example, step, 1]."""
-    name = prepared.job.columns.available
-    return known.values([name]) == 0 if name else np.zeros((*known.waiting.shape, 1), bool)
-
-
-def _is_known(actual: Array) -> Array:
-    return np.asarray(np.not_equal(actual, np.array(None)) if actual.dtype == object else ~np.isnan(actual))
-
-
-def _examples(prepared: Prepared, series: Level, known: Known) -> Examples:
-    """Return the series' examples with their actual values, weights and `columns.baseline`."""
-    columns, examples = prepared.job.columns, series.forecast.examples
-    weights, baseline = (known.values([name])[..., 0] if name else None for name in (columns.weight, columns.baseline))
-    if weights is not None:  # A missing one is its series' mean, as in training.
-        pair, own = ("weight", str(columns.weight)), places(series.ids, prepared.series.ids)[examples.series]
-        by_series, overall = prepared.statistics.series_moments[pair], prepared.statistics.moments[pair]
-        means = np.where((own >= 0) & (by_series.count[own] > 0), by_series.mean[own], overall.mean)
-        weights = np.where(np.isnan(weights), means[:, None], weights)
-    actual = known.values(columns.target)
-    if columns.available:  # A value may have been kept before that was known.
-        actual = np.where(_unavailable(prepared, known), np.float32("nan"), actual)
-    return replace(examples, actual=actual, weights=weights, baseline=baseline)
-
-
-def _of_series(prepared: Prepared, series: Level, known: Examples) -> dict[str, Forecast]:
-    """Return the series' issued forecast and its baseline, each with the actual values."""
-    job, issued = prepared.job, replace(series.forecast, examples=known)
-    if job.columns.baseline or series.baseline is None:
-        rivals = baselines(prepared, list(issued.classes))
-        simple = rivals[given_name(job) if job.columns.baseline else next(iter(rivals))](known)
-    else:
-        simple = Forecast(known, {"point": series.baseline[..., None]})
-    return {ISSUED: issued, BASELINE: simple}
-
-
-def _added(prepared: Prepared, series: Level, known: Examples, level: Level, waiting: Array) -> _Added:
-    """Sum the series' forecasts, their baseline and their actual values to a level's totals.
-
-    The series belong to the totals as they did when the forecast was issued. One that was late is in none.
-    """
-    simple = series.baseline if known.baseline is None else known.baseline[..., None]
-    assert simple is not None
-    times = level.forecast.examples.times
-    is_member = (np.abs(known.times - times[level.members]) <= prepared.step.slack).all(1) & (level.members >= 0)
-    waits = np.zeros((len(times), *waiting.shape[1:]), bool)
-    np.logical_or.at(waits, level.members[is_member], waiting[is_member])
-    forecasts = {
-        ISSUED: replace(series.forecast, examples=known),
-        BASELINE: Forecast(known, {"point": simple[..., None]}),
-    }
-    sums = {}
-    for name, forecast in forecasts.items():
-        totals = _totals(prepared, level)
-        totals.add(forecast.take(is_member))
-        sums[name] = totals.state()
-    return _Added(sums=sums, waits=np.flatnonzero(waits))
-
-
-def _totals(prepared: Prepared, level: Level) -> Totals:
-    """Return empty sums of a level's totals, which go by the rule of `train` and `backtest`."""
-    count = len(level.ids)
-    groups = Groups({"": level.members}, pa.repeat("", count), level.ids, np.arange(count, dtype=np.uint64), {})
-    return Totals(replace(prepared.of_shards([]), given_groups=groups), int(level.forecast.examples.origins[0]))
-
-
-def _of_totals(prepared: Prepared, level: Level, totals: dict[str, Totals], waits: Array, variances: Array) -> _Sums:
-    """Return the sums of a level's issued totals and of the baseline's, from the sums of all the series."""
-    summed = {}
-    for name, each in totals.items():
-        actual, expected = np.full((2, *waits.shape), np.nan)
-        for total, _ in each.forecasts(for_scores=True):
-            actual[total.examples.series] = total.examples.actual
-            expected[total.examples.series] = total.outputs["mean" if "mean" in total.outputs else "point"][..., 0]
-        examples = replace(level.forecast.examples, actual=np.where(waits, np.nan, actual))
-        summed[name] = Forecast(examples, {"point": expected[..., None]})
-    summed[ISSUED] = replace(level.forecast, examples=summed[ISSUED].examples)
-    targets = prepared.job.columns.target
-    return _sums(Basis(level.ids, targets, variances, None), summed, {WAITING: waits, ENDED: np.zeros_like(waits)})
-
-
-def _sums(basis: Basis, forecasts: dict[str, Forecast], unscored: dict[str, Array]) -> _Sums:
-    """Return the scorer's sums for each of these forecasts that has any actual value, and count the issued values.
-
-    `unscored` marks, by reason, the values that lack their actual value. Any others that do are MISSING.
-    """
-    states = {}
-    for name, forecast in forecasts.items():
-        scorer = Scorer(basis)
-        scorer.add(forecast)
-        if scorer.state()["rows"]:
-            states[name] = scorer.state()
-            # The first goes by this origin's series, and the second serves only to compare models.
-            for unused in ("series_odds", BY_TIME):
-                states[name]["totals"].pop(unused, None)
-    known = _is_known(np.asarray(forecasts[ISSUED].examples.actual))
-    marks = {SCORED: known, **unscored, MISSING: ~np.any([known, *unscored.values()], 0)}
-    return _Sums(ids=basis.ids.to_pylist(), states=states, counts={why: int(each.sum()) for why, each in marks.items()})
-
-
-def _revision(earlier: Level, later: Level) -> tuple[float, float]:
-    """Sum the changes of the values that both forecast, and their earlier sizes. A changed class counts as 1."""
-    rows = later.wanted.rows_in(earlier.wanted.keys, earlier.wanted.times.ravel())
-    old, new = (each.forecast.value.reshape(each.wanted.times.size, -1).astype(float) for each in (earlier, later))
-    old, new = old[rows[rows >= 0]], new[rows >= 0]
-    if later.forecast.classes:
-        return float((old != new).sum()), float(old.size)
-    return float(np.nansum(np.abs(new - old))), float(np.nansum(np.abs(old)))
+    changes = None if changes is None else np.where(rows[:, None] < 0, np.nan, changes[rows])
+    return Basis(ids, targets, variances, changes)

@@ -1,7 +1,7 @@
 """This module adds up the stored sums of issued origins, which gives the scores that `track` prints."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import TypedDict
 
@@ -12,7 +12,8 @@ from trainer.codec import Array
 from trainer.config import Job
 from trainer.data.groups import SERIES_LEVEL
 from trainer.forecasts.table import places
-from trainer.runs.origin_scores import BASELINE, ISSUED, SCORED, WAITING, SliceScores
+from trainer.runs.origin_scores import SliceScores
+from trainer.runs.origin_sums import BASELINE, ISSUED, SCORED, WAITING
 from trainer.scoring.metrics import Scores
 from trainer.scoring.scorer import REST, Basis, Scorer, State
 
@@ -25,28 +26,26 @@ class Values(TypedDict):
     left_out: dict[str, int]  # by reason
 
 
-class Beside(TypedDict):
-    """Beside holds the scores of issued forecasts and of their baseline. Both are None until a value is known."""
+class Tracked(TypedDict):
+    """Tracked holds the scores of issued forecasts and of their baseline. Both are None until a value is known."""
 
     issued: Scores | None
     baseline: Scores | None
+    revision: float | None  # the mean change of a forecast from one origin to the next, as a share of its size
+    values: Values
 
 
-class OriginTrack(Beside):
+class OriginTrack(Tracked):
     """An OriginTrack holds the scores of one origin."""
 
     origin: str | float
     version: int
-    revision: float | None
-    values: Values
 
 
-class Track(Beside):
+class Track(Tracked):
     """A Track is the result that the `track` command prints."""
 
     origins: list[OriginTrack]
-    revision: float | None
-    values: Values
     report: str
 
 
@@ -81,15 +80,13 @@ class Pool:
             for level, sums in record["levels"].items():
                 self._counts.update(sums["counts"] if is_first else {})
                 scorers, ids = self.scorers.setdefault(level, {}), pa.array(sums["ids"], pa.string())
-                if is_first or level == SERIES_LEVEL:
-                    for name, state in sums["states"].items():
-                        self._baselines[record["baseline"]] = None
-                        [rows], totals = state["rows"], {key: each * is_first for key, each in state["totals"].items()}
-                        if is_ours and level == SERIES_LEVEL:
-                            ours = is_ours(ids)[rows["series"]]
-                            rows = {key: each[ours] for key, each in rows.items()}
-                        own = State(rows=[rows], totals=totals, classes=state["classes"])
-                        scorers[name] = _merged(scorers.get(name), self._basis(ids), own)
+                if level != SERIES_LEVEL and not is_first:
+                    continue
+                for name, state in sums["states"].items():
+                    self._baselines[record["baseline"]] = None
+                    if is_ours and level == SERIES_LEVEL:
+                        state = _share_of(state, is_ours(ids), is_first)
+                    scorers[name] = _merged(scorers.get(name), self._basis(ids), state)
         return self
 
     def extend(self, other: "Pool") -> None:
@@ -99,10 +96,13 @@ class Pool:
         self._baselines |= other._baselines
         for level, scorers in other.scorers.items():
             for name, scorer in scorers.items():
-                if ours := self.scorers.setdefault(level, {}).get(name):
-                    ours, scorer = (_scorer(each.basis, state) for each, state in _alike([ours, scorer]))
-                    ours.extend(scorer)
-                self.scorers[level][name] = ours or scorer
+                ours = self.scorers.setdefault(level, {})
+                if name in ours:
+                    our_sums, their_sums = _alike(ours[name].state(), scorer.state())
+                    ours[name] = Scorer(ours[name].basis, our_sums)
+                    ours[name].extend(Scorer(scorer.basis, their_sums))
+                else:
+                    ours[name] = scorer
 
     def state(self) -> Pooled:
         """Return the pool as a task's result."""
@@ -118,24 +118,13 @@ class Pool:
         """Return the pool that gave this state."""
         pool = cls(job, {}, dict.fromkeys(state["baselines"]), state["revision"].copy(), Counter(state["counts"]))
         for level, name, ids, sums in state["scorers"]:
-            pool.scorers.setdefault(level, {})[name] = _scorer(pool._basis(ids["id"].combine_chunks()), sums)
+            pool.scorers.setdefault(level, {})[name] = Scorer(pool._basis(ids["id"].combine_chunks()), sums)
         return pool
 
     def _basis(self, ids: pa.Array) -> Basis:
         return Basis(ids, self.job.columns.target, np.ones(1), None)
 
-    @property
-    def revision(self) -> float | None:
-        """Return the mean change of a forecast from one origin to the next, as a share of its size, or None."""
-        return float(self._revision[0] / self._revision[1]) if self._revision[1] else None
-
-    @property
-    def values(self) -> Values:
-        """Return how many issued values are scored, how many wait for their actual, and how many are left out."""
-        left_out = {why: count for why, count in self._counts.items() if count and why not in (SCORED, WAITING)}
-        return Values(scored=self._counts[SCORED], waiting=self._counts[WAITING], left_out=left_out)
-
-    def scores(self, with_series: bool = False) -> Beside:
+    def summary(self, with_series: bool = False) -> Tracked:
         """Return the scores of the series, and under `per_level` those of any totals."""
 
         def of(name: str) -> Scores | None:
@@ -145,45 +134,45 @@ class Pool:
                 scores["per_level"] = {level: each.summary(with_series=False) for level, each in scorers.items()}
             return scores
 
-        baseline = of(BASELINE)
-        return Beside(issued=of(ISSUED), baseline=baseline and Scores(name=" or ".join(self._baselines)) | baseline)
+        baseline, (change, size) = of(BASELINE), self._revision
+        left_out = {why: count for why, count in self._counts.items() if count and why not in (SCORED, WAITING)}
+        return Tracked(
+            issued=of(ISSUED),
+            baseline=baseline and Scores(name=" or ".join(self._baselines)) | baseline,
+            revision=float(change / size) if size else None,
+            values=Values(scored=self._counts[SCORED], waiting=self._counts[WAITING], left_out=left_out),
+        )
 
 
-def _scorer(basis: Basis, state: State) -> Scorer:
-    scorer = Scorer(basis)
-    scorer.absorb(state)
-    return scorer
+def _share_of(state: State, is_ours: Array, with_totals: bool) -> State:
+    """Return the sums of the marked series. Those over all series are 0 unless it comes `with_totals`."""
+    [rows] = state["rows"]
+    ours = is_ours[rows["series"]]
+    totals = {name: sums if with_totals else np.zeros_like(sums) for name, sums in state["totals"].items()}
+    return State(rows=[{name: sums[ours] for name, sums in rows.items()}], totals=totals, classes=state["classes"])
 
 
 def _merged(scorer: Scorer | None, basis: Basis, state: State) -> Scorer:
     """Return a scorer that adds `state` to `scorer`. It has the series of either, and the sums that both have."""
     if not scorer:
-        return _scorer(basis, state)
-    ids = pa.concat_arrays([scorer.basis.ids, basis.ids]).unique()
-    rows = state["rows"][0] | {"series": places(basis.ids, ids)[state["rows"][0]["series"]]}
-    merged = Scorer(replace(basis, ids=ids))
-    for _, each in _alike(
-        [_scorer(basis, State(rows=[rows], totals=state["totals"], classes=state["classes"])), scorer]
-    ):
-        merged.absorb(each)
-    return merged
+        return Scorer(basis, state)
+    ids, [rows] = pa.concat_arrays([scorer.basis.ids, basis.ids]).unique(), state["rows"]
+    renumbered = rows | {"series": places(basis.ids, ids)[rows["series"]]}
+    return Scorer(replace(basis, ids=ids), *_alike(state | {"rows": [renumbered]}, scorer.state()))
 
 
-def _alike(scorers: Sequence[Scorer]) -> Iterator[tuple[Scorer, State]]:
-    """Yield each scorer with those of its sums that all have, for the longest horizon of any."""
-    states = [each.state() for each in scorers]
-    steps = max(len(each["totals"]["n"]) for each in states)
-    same_classes = all(each["classes"] == states[0]["classes"] for each in states)
-    for scorer, state in zip(scorers, states, strict=True):
-        rows = {
-            name: sums for name, sums in state["rows"][0].items() if all(name in each["rows"][0] for each in states)
-        }
-        totals = {name: sums for name, sums in state["totals"].items() if name.startswith(REST)}
+def _alike(first: State, second: State) -> list[State]:
+    """Return both states with only the sums that both have, for the longer of their horizons."""
+    steps, alike = max(len(first["totals"]["n"]), len(second["totals"]["n"])), []
+    for state, other in ((first, second), (second, first)):
+        rows = {name: sums for name, sums in state["rows"][0].items() if name in other["rows"][0]}
+        totals = {}
         for name, sums in state["totals"].items():
-            if (
-                name not in totals
-                and all(name in each["totals"] for each in states)
-                and (sums.ndim == 1 or same_classes)
-            ):
-                totals[name] = np.pad(sums, (0, steps - len(sums))) if sums.ndim == 1 else sums
-        yield scorer, State(rows=[rows], totals=totals, classes=states[0]["classes"])
+            if name.startswith(REST):
+                totals[name] = sums
+            elif name in other["totals"] and sums.ndim == 1:
+                totals[name] = np.pad(sums, (0, steps - len(sums)))
+            elif name in other["totals"] and first["classes"] == second["classes"]:
+                totals[name] = sums
+        alike.append(State(rows=[rows], totals=totals, classes=first["classes"]))
+    return alike

@@ -35,7 +35,8 @@ def times_of(prepared: Prepared, since: int) -> Array:
     """Return the steps that are looked at: some up to the time `since`, the new ones, and those of the horizon."""
     step, origin = prepared.step, np.array([data_end(prepared)])
     room = _MOST_VALUES // (max(each["count"] for each in prepared.shards) * len(names_of(prepared)))
-    wanted = min(max(_USUAL, _USUAL * DAY // step.length * step.dated), max(room, _FEWEST_STEPS))
+    usual = max(_USUAL, _USUAL * DAY // step.length) if step.dated else _USUAL
+    wanted = min(usual, max(room, _FEWEST_STEPS))
     steps = wanted + int(step.between(np.array([since]), origin)[0])
     times = step.shift(origin, np.arange(-steps, window_of(prepared.job).reach + 1))
     first = min(meta["overlap"] for meta in prepared.partitioned.partitions)

@@ -59,16 +59,15 @@ class Revisions:
         if not (own := [each for each in forecasts if len(each) and each.examples.past is not None]):
             return together([])
         rows = rows_at(self.slices.read(self.before, self.before.bits, prepared.shards[0]["number"]), SERIES_LEVEL)
-        if ("value", prepared.job.columns.target[0]) not in rows or not len(rows["step",]):
-            return together([])
-        return _moved(prepared, levels_of(prepared, self.before.issue.origin, rows)[SERIES_LEVEL], own)
+        levels = levels_of(prepared, self.before.issue.origin, rows)
+        return _moved(prepared, levels[SERIES_LEVEL], own) if levels else together([])
 
 
 def _moved(prepared: Prepared, level: Level, forecasts: Sequence[Forecast]) -> Moved:
     ids, issued = prepared.series.ids, np.append(level.forecast.value[..., 0].ravel(), np.nan)
-    series, origins, times = (
-        np.concatenate([getattr(each.examples, name) for each in forecasts]) for name in ("series", "origins", "times")
-    )
+    series = np.concatenate([each.examples.series for each in forecasts])
+    origins = np.concatenate([each.examples.origins for each in forecasts])
+    times = np.concatenate([each.examples.times for each in forecasts])
     lag = season_of(prepared.job, prepared.step)
     steps = max(4 * lag, 28)
     pasts = np.concatenate([each.examples.past[:, 0, -steps:] for each in forecasts if each.examples.past is not None])

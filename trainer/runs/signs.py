@@ -72,9 +72,8 @@ class Column:
     def marks(self) -> Iterator[Marks]:
         """Yield the marks of each sign that the column can show."""
         recent, is_absent, values = self._recent, np.isnan(self._all), self._known
-        absent = self._rare(
-            "absent", is_absent, np.logical_or.accumulate(~is_absent, 1), ~recent.foretold & ~recent.is_gap
-        )
+        has_begun = np.logical_or.accumulate(~is_absent, 1)
+        absent = self._rare("absent", is_absent, has_begun, ~recent.foretold & ~recent.is_gap)
         # A hole in the past, or in an input, does little harm once it is named.
         is_last = self._is_target & (recent.times[recent.old :] == recent.prepared.last_time)
         yield replace(absent, sign="absent" if self._is_target else "lacking", may_refuse=absent.may_refuse & is_last)
@@ -83,7 +82,7 @@ class Column:
         is_known, is_sized = ~np.isnan(values), np.abs(values) > 0
         judged = self._is_due & is_sized[:, recent.old :] & (self._sizes_count >= _FEWEST_VALUES)
         yield from self._units(judged)
-        is_positive = judged & (self._low >= 0)
+        is_positive = judged & (_lowest(self._past) >= 0)
         yield Marks("negative", is_positive, self.new < 0, may_refuse=self._is_target)
         wanted = self._is_plain & (self._is_target | self._changes)
         zero = self._rare("zero", values == 0, is_known, wanted)
@@ -134,7 +133,7 @@ class Column:
             ("small", (self.factors < 1 / _UNIT_OF_MEAN) & (sizes < self._smallest / _UNIT_OF_PEAK)),
         ):
             odd = np.where(judged & marked, sizes, np.nan)
-            is_steady = _highest(odd) / -_highest(-odd) <= 1.25 * _highest(past) / self._smallest
+            is_steady = _highest(odd) / _lowest(odd) <= 1.25 * _highest(past) / self._smallest
             yield Marks(sign, judged, marked, evidence, is_steady)
 
     @cached_property
@@ -143,11 +142,7 @@ class Column:
 
     @cached_property
     def _smallest(self) -> Array:
-        return -_highest(np.where(self._past == 0, np.nan, -np.abs(self._past)))
-
-    @cached_property
-    def _low(self) -> Array:
-        return -_highest(-self._past)
+        return _lowest(np.where(self._past == 0, np.nan, np.abs(self._past)))
 
     @cached_property
     def _changes(self) -> Array:
@@ -176,12 +171,15 @@ class Column:
     @cached_property
     def surprise(self) -> Array:
         """The departure of each new value that lies beyond all old ones of its series, and 0 for the others."""
-        margin = 0.25 * (_highest(self._past) - self._low)
-        return np.asarray(
-            self.departure * ((self.new > _highest(self._past) + margin) | (self.new < self._low - margin))
-        )
+        high, low = _highest(self._past), _lowest(self._past)
+        margin = 0.25 * (high - low)
+        return np.asarray(self.departure * ((self.new > high + margin) | (self.new < low - margin)))
 
 
 def _highest(values: Array) -> Array:
     """Return the highest known value in each row, as a column, with NaN for a row that has none."""
     return np.asarray(np.fmax.reduce(values, 1, keepdims=True, initial=np.nan))
+
+
+def _lowest(values: Array) -> Array:
+    return -_highest(-values)

@@ -3,9 +3,10 @@
 The archive's file is sorted by id. So the forecast of many series is first cut by hash, once, into the cache.
 """
 
-from dataclasses import dataclass
+import math
+from dataclasses import asdict, dataclass
 from functools import partial
-from typing import TypedDict
+from typing import Any, Self, TypedDict
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +24,7 @@ from trainer.errors import RetryableError
 from trainer.forecasts import predictions
 from trainer.forecasts.table import ByRole, ids_in
 from trainer.runs import archive_file
-from trainer.runs.archive import Archive
+from trainer.runs.archive import Archive, StoredForecast
 from trainer.runs.archive_file import Issue
 
 _ROWS = 1 << 19  # of the file, that one task cuts
@@ -37,6 +38,17 @@ class Origin:
     issue: Issue
     rows: int
     bits: int  # how many leading bits of a series' key pick its slice
+
+    @classmethod
+    def read(cls, file: StoredForecast, bits: int) -> dict[str, Any]:
+        """Return the fields of a file's origin as JSON, which the chief can send to the other workers."""
+        footer = archive_file.read_footer(file.entry)
+        return asdict(cls(file.name, footer.issue, footer.rows, bits))
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        """Return the origin that has these fields."""
+        return cls(fields["name"], Issue(**fields["issue"]), fields["rows"], fields["bits"])
 
     @property
     def identity(self) -> str:
@@ -61,11 +73,9 @@ class Slices:
 
     def tasks(self, origin: Origin, bits: int) -> list[Task[_Cut]]:
         """Return the tasks that cut a forecast into slices of so many bits. A single slice needs none."""
-        count, stem = -(-origin.rows // _ROWS) if bits else 0, entry_name("issued", origin.identity, bits)
-        names = [f"{stem}-{number}" for number in range(count)]
-        return [
-            Task(partial(self._cut, origin, bits, at, count, name), self.cache, name) for at, name in enumerate(names)
-        ]
+        count, stem = math.ceil(origin.rows / _ROWS) if bits else 0, entry_name("issued", origin.identity, bits)
+        names = {number: f"{stem}-{number}" for number in range(count)}
+        return [Task(partial(self._cut, origin, bits, at, count, name), self.cache, name) for at, name in names.items()]
 
     def read(self, origin: Origin, bits: int, number: int | None) -> ByRole:
         """Return the rows of one slice's series, or of none, followed by those of all the totals."""
@@ -88,10 +98,8 @@ class Slices:
         if ("level",) in columns:
             slices[np.asarray(pc.not_equal(columns["level",], SERIES_LEVEL))] = 1 << bits
         rows = pa.record_batch(list(columns.values()), [f"c{at}" for at in range(len(columns))])
-        order, counts = (
-            np.argsort(slices.astype(np.uint16), kind="stable"),
-            np.bincount(slices, minlength=(1 << bits) + 1),
-        )
+        order = np.argsort(slices.astype(np.uint16), kind="stable")
+        counts = np.bincount(slices, minlength=(1 << bits) + 1)
         with self.cache.packing(entry) as pack:
             spans = [pack.add(rows.take(own), "lz4") for own in np.split(order, np.cumsum(counts)[:-1])]
         return _Cut(entry=entry, roles=list(map(list, columns)), spans=spans)

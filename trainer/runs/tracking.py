@@ -5,8 +5,6 @@ An origin has as many slices as the data had shards when it was first scored. Th
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -21,14 +19,17 @@ from trainer.data.cache import entry_name
 from trainer.data.examples import window_of
 from trainer.data.partition.layout import shards_of
 from trainer.data.prepare import Prepared
-from trainer.runs import archive_file
 from trainer.runs.archive import Archive
-from trainer.runs.archive_file import Issue
 from trainer.runs.origin_scores import Kept, SliceScorer, SliceScores, load, totals_of
 from trainer.runs.pool import Pool, Pooled
 from trainer.runs.slices import Origin, Slices
 
 _SLICED = re.compile(r"(.+)\.\d+of(\d+)\.json\.gz")
+
+
+def open_from(prepared: Prepared) -> int:
+    """Return the earliest origin whose horizon reaches the data's end."""
+    return int(prepared.step.shift(np.array([prepared.last_time]), -window_of(prepared.job).reach)[0])
 
 
 class Tracking:
@@ -37,46 +38,30 @@ class Tracking:
     def __init__(self, prepared: Prepared, archive: Archive, team: Team, newest: int | None = None) -> None:
         self._prepared, self._archive, self._team = prepared, archive, team
         self._slices = Slices(archive, prepared.cache)
-        listed = team.from_chief(partial(self._listed, newest))
-        known = [Origin(name, Issue(**issue), rows, bits) for name, issue, rows, bits, _ in listed]
-        # Each origin comes with the one before, which the first may lack.
-        pairs = list(itertools.pairwise([None, *known]))[-(newest or len(known)) :]
-        self.origins = [origin for _, origin in pairs if origin]
-        is_open = {name: opened for name, *_, opened in listed}
-        cuts = {
-            task.name: task
-            for before, origin in pairs
-            if origin and is_open[origin.name]
-            for each in filter(None, (before, origin))
-            for task in self._slices.tasks(each, origin.bits)
-        }
-        team.run("Cutting the issued forecasts", list(cuts.values()))
-        tasks: dict[tuple[int, int], Task[list[tuple[str, Kept]]]] = {}
-        for bits in sorted({origin.bits for origin in self.origins}):
-            own = [(before, origin) for before, origin in pairs if origin and origin.bits == bits]
-            tasks |= {(bits, number): Task(partial(self._score, own, bits, number)) for number in range(1 << bits)}
-        results = team.run("Scoring the issued forecasts", list(tasks.values()))
-        self._kept = {
-            (name, number): kept for (_, number), each in zip(tasks, results, strict=True) for name, kept in each
-        }
-
-    def records(self, origin: Origin) -> Iterator[SliceScores]:
-        """Yield the scores of an origin's slices, which have no series in common."""
-        for number in range(1 << origin.bits):
-            yield load(self._kept[origin.name, number], self._prepared.cache)
+        listed, scored = team.from_chief(partial(self._listed, newest))
+        known = list(map(Origin.from_json, listed))
+        self.origins = known[-newest:] if newest else known
+        self._before = {origin.name: before for before, origin in itertools.pairwise(known)}
+        start = open_from(prepared)
+        self._cut([each for each in self.origins if each.issue.origin >= start or each.name not in scored])
+        slices = [(bits, at) for bits in sorted({each.bits for each in self.origins}) for at in range(1 << bits)]
+        self._kept: dict[str, list[Kept]] = {origin.name: [] for origin in self.origins}  # of each slice in turn
+        for result in team.run("Scoring the issued forecasts", [Task(partial(self._score, *each)) for each in slices]):
+            for name, kept in result.items():
+                self._kept[name].append(kept)
 
     def of_origin(self, origin: Origin) -> Pool:
         """Return the scores of one origin."""
         pool = Pool(self._prepared.job)
-        for record in self.records(origin):
-            pool.extend(Pool(pool.job).add([record]))
+        for kept in self._kept[origin.name]:  # The slices have no series in common.
+            pool.extend(Pool(pool.job).add([load(kept, self._prepared.cache)]))
         return pool.add(self._totals(origin))
 
     def pooled(self) -> Pool:
         """Return the scores of all the origins together. All workers call it, and only the chief's has any."""
         prepared, pool = self._prepared, Pool(self._prepared.job)
         bits = max(origin.bits for origin in self.origins)
-        stem = entry_name("scores", [each["digest"] for each in self._kept.values()])
+        stem = entry_name("scores", [each["digest"] for kept in self._kept.values() for each in kept])
         tasks = [Task(partial(self._pool, bits, at), prepared.cache, f"{stem}-{at}") for at in range(1 << bits)]
         results = self._team.run("Pooling the scores", tasks)
         if self._team.is_chief:
@@ -85,40 +70,44 @@ class Tracking:
             pool.add(record for origin in self.origins for record in self._totals(origin))
         return pool
 
-    def _listed(self, newest: int | None) -> list[tuple[str, dict[str, Any], int, int, bool]]:
-        """Return each origin's name, issue, rows and bits, and whether it is likely to be scored anew."""
-        prepared, found = self._prepared, []
+    def _listed(self, newest: int | None) -> tuple[list[dict[str, Any]], list[str]]:
+        """Return the origins, with the one before the `newest`, and the names of those that have stored scores."""
         names = [entry.url.rpartition("/")[2] for entry in self._archive.tracking.entries("scores")]
         bits = {match[1]: int(match[2]).bit_length() - 1 for match in map(_SLICED.fullmatch, names) if match}
         bits |= {name.removesuffix(".json.gz"): 0 for name in names}
-        open_from = prepared.step.shift(np.array([prepared.last_time]), -window_of(prepared.job).reach)[0]
-        for file in self._archive.origins(prepared.step)[-newest - 1 if newest else 0 :]:
-            footer, own = archive_file.read_footer(file.entry), bits.get(file.name, prepared.partitioned.shard_bits)
-            is_open = bool(file.origin >= open_from) or file.name not in bits
-            found.append((file.name, asdict(footer.issue), footer.rows, own, is_open))
-        return found
+        files = self._archive.origins(self._prepared.step)[-newest - 1 if newest else 0 :]
+        origins = [Origin.read(file, bits.get(file.name, self._prepared.partitioned.shard_bits)) for file in files]
+        return origins, [file.name for file in files if file.name in bits]
 
-    def _score(self, pairs: Sequence[tuple[Origin | None, Origin]], bits: int, number: int) -> list[tuple[str, Kept]]:
+    def _cut(self, origins: list[Origin]) -> None:
+        """Cut these origins, which are likely to be scored anew, and the one before each, into their slices."""
+        tasks: dict[str, Task[Any]] = {}
+        for origin in origins:
+            for each in filter(None, (self._before.get(origin.name), origin)):
+                tasks |= {task.name: task for task in self._slices.tasks(each, origin.bits)}
+        self._team.run("Cutting the issued forecasts", list(tasks.values()))
+
+    def _score(self, bits: int, number: int) -> dict[str, Kept]:
+        """Score one slice of each origin that has slices of so many bits."""
         prepared = self._prepared
         places = _overlapping(prepared.partitioned.shard_bits, bits, number)
         own = [at for at, shard in enumerate(prepared.shards) if shard["number"] in places]
         scorer = SliceScorer(prepared.of_shards(own or [0]), self._slices, bits, number)
-        return [(origin.name, scorer.scores(origin, before)) for before, origin in pairs]
+        origins = [each for each in self.origins if each.bits == bits]
+        return {each.name: scorer.scores(each, self._before.get(each.name)) for each in origins}
 
     def _pool(self, bits: int, number: int) -> Pooled:
         """Pool the series of one range of hashes. An origin's slice may be wider, and then is shared out."""
         pool = Pool(self._prepared.job)
         for origin in self.origins:
-            finer = bits - origin.bits
-            record = load(self._kept[origin.name, number >> finer], self._prepared.cache)
-            pool.add(
-                [record], partial(_is_within, bits, number) if finer else None, is_first=number % (1 << finer) == 0
-            )
+            wider, share = divmod(number, 1 << (bits - origin.bits))
+            record = load(self._kept[origin.name][wider], self._prepared.cache)
+            is_ours = partial(_is_within, bits, number) if origin.bits < bits else None
+            pool.add([record], is_ours, is_first=share == 0)
         return pool.state()
 
     def _totals(self, origin: Origin) -> list[SliceScores]:
-        kept = [self._kept[origin.name, number] for number in range(1 << origin.bits)]
-        return totals_of(self._prepared, self._slices, origin, kept)
+        return totals_of(self._prepared, self._slices, origin, self._kept[origin.name])
 
 
 def _overlapping(shard_bits: int, bits: int, number: int) -> range:

@@ -3,19 +3,23 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from trainer.config import Job, Part
 from trainer.data.groups import SERIES_LEVEL, level_name
 from trainer.data.prepare import Prepared
 from trainer.formats import SEPARATOR
 from trainer.scoring.baseline import given_name
-from trainer.scoring.difference import difference
-from trainer.scoring.metrics import Scores, always_defined, deciding, gain, metric_of
+from trainer.scoring.metrics import Difference, Scores, always_defined, deciding, gain, metric_of
 from trainer.scoring.scorer import Basis, Scorer, State
+from trainer.scoring.sums import BY_TIME
 from trainer.words import counted
 
 MODEL = "model"
 PAIRED = "model, where columns.baseline has a value"
 FEW_EXAMPLES = 300  # Scores of fewer examples are said to be rough.
+_CONFIDENCE = 0.95
+_FEWEST_CLUSTERS, _ENOUGH_CLUSTERS = 3, 10
 
 
 @dataclass
@@ -57,7 +61,7 @@ class Evaluation:
 
     def scores(self) -> dict[str, Scores]:
         """Return the overall scores of the model and of each baseline that has any, by name."""
-        scored = {name: each for name, each in self.scorers.items() if SEPARATOR not in name and each.state()["rows"]}
+        scored = {name: each for name, each in self.scorers.items() if SEPARATOR not in name and not each.is_empty}
         return {name: each.summary(with_series=False) for name, each in scored.items()}
 
     def summaries(self, with_series: bool = True) -> tuple[Scores, Scores]:
@@ -66,7 +70,8 @@ class Evaluation:
         name, *others = rivals
         for other in others:
             metric, ours, theirs = deciding(self.job, rivals[other], rivals[name])
-            name = other if ours is not None and theirs is not None and gain(metric, ours, theirs) > 0 else name
+            if ours is not None and theirs is not None and gain(metric, ours, theirs) > 0:
+                name = other
         name, model = (given_name(self.job), PAIRED) if given_name(self.job) in rivals else (name, MODEL)
         shown = {always_defined(self.job), metric_of(self.job), "mase"}
         scores, baseline = self._summary(MODEL, with_series), Scores(name=name) | self._summary(name, with_series)
@@ -76,14 +81,14 @@ class Evaluation:
             for other, each in rivals.items()
             if other != name
         }
-        if self.scorers[model].count() < self.model.count():
+        if self.scorers[model].totals["count"].sum() < self.model.totals["count"].sum():
             baseline["model"] = self.scorers[model].summary(with_series=False)
         return scores, baseline
 
     def _summary(self, name: str, with_series: bool) -> Scores:
         wanted = [SERIES_LEVEL, *map(level_name, self.job.forecast.totals)] if self.job.forecast.totals else []
         scorers = {level: self.scorer(name, level) for level in wanted}
-        by_level = {level: each.summary(with_series=False) for level, each in scorers.items() if each.state()["rows"]}
+        by_level = {level: each.summary(with_series=False) for level, each in scorers.items() if not each.is_empty}
         return self.scorers[name].summary(with_series) | (Scores(per_level=by_level) if by_level else Scores())
 
 
@@ -114,6 +119,32 @@ def roughness_text(job: Job, scores: Scores) -> str:
         return ""
     way = " Raise split.max_examples to score more." if count == job.split.max_examples else ""
     return f"These scores are rough, since they rest on only {counted(count, 'example')}.{way}"
+
+
+def difference(model: Scorer, baseline: Scorer) -> Difference:
+    """Return the model's MAE or accuracy minus the baseline's, on the same values, with a 95 % interval.
+
+    Errors are correlated within a series, and within a stretch of time. An interval is computed with each of these as
+    the independent unit, and the wider one is returned. With few series, the one over time is preferred.
+    """
+    from scipy.stats import t
+
+    ours, theirs = model.rows, baseline.rows
+    metric, term = ("accuracy", "right") if "right" in ours else ("mae", "absolute")
+    counts, own = model.totals[BY_TIME]
+    by_time = counts, own - baseline.totals[BY_TIME][1]
+    by_series = ours["n"].sum(1), (ours[term] - theirs[term]).sum(1)
+    value = by_time[1].sum() / counts.sum() if counts.sum() else np.nan
+    if not np.isfinite(value):
+        return Difference(metric=metric, value=None, low=None, high=None)
+    margins: list[float] = []
+    for (sizes, sums), fewest in ((by_time, _FEWEST_CLUSTERS), (by_series, _ENOUGH_CLUSTERS)):
+        if (clusters := np.count_nonzero(sizes)) >= (fewest if margins else _FEWEST_CLUSTERS):
+            variance = np.square(sums - value * sizes).sum() * clusters / (clusters - 1)
+            deviation = (variance / sizes.sum() / counts.sum()) ** 0.5  # A scorer may keep only some series' sums.
+            margins.append(deviation * t.ppf((1 + _CONFIDENCE) / 2, clusters - 1))
+    low, high = (float(value + side * max(margins)) if margins else None for side in (-1, 1))
+    return Difference(metric=metric, value=float(value), low=low, high=high)
 
 
 def difference_text(baseline: Scores | None) -> str:

@@ -103,10 +103,8 @@ class _Sample:
 
     def loss(self, changed: Batch, holidays: bool = True) -> float:
         """Return the mean loss if some of the columns are changed."""
-        prepared, predictor, columns = self._prepared, self._predictor, self.columns | changed
-        starts = range(0, len(self._batch["time"]), making.BATCH)
-        pieces = ({key: values[first : first + making.BATCH] for key, values in columns.items()} for first in starts)
-        outputs = joined([predictor(each, holidays=holidays) for each in pieces])
+        prepared, predictor = self._prepared, self._predictor
+        outputs = joined([predictor(each, holidays=holidays) for each in making.in_pieces(self.columns | changed)])
         examples = making.examples_of(prepared, self._batch)
         loss = HeldOutLoss(prepared, predictor.scaling.preprocessing, examples)
         return float(np.mean(loss(making.of_outputs(predictor, examples, outputs).outputs), dtype=np.float64))

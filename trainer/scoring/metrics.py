@@ -179,11 +179,12 @@ def deciding(job: Job, ours: Scores, theirs: Scores) -> tuple[str, float | None,
     """
     defined = [name for name in METRICS if score_of(ours, name) is not None and score_of(theirs, name) is not None]
     wanted = metric_of(job)
-    metric = next((each for each in (wanted, wanted == "sql" and "mase") if each in defined), always_defined(job))
+    choices = [wanted, "mase"] if wanted == "sql" else [wanted]
+    metric = next((each for each in choices if each in defined), always_defined(job))
     if not job.promotion.metric and job.columns.series and "mase" in defined and METRICS[metric].over == "values":
         low, high = sorted(score_of(each, "mase") or 0 for each in (ours, theirs))
         metric = "mase" if high > _FAR_WORSE * low else metric
-    return str(metric), score_of(ours, str(metric)), score_of(theirs, str(metric))
+    return metric, score_of(ours, metric), score_of(theirs, metric)
 
 
 def leading_scores(job: Job, scores: Scores) -> list[str]:
@@ -193,8 +194,5 @@ def leading_scores(job: Job, scores: Scores) -> list[str]:
         names = [*hydrology, "mae", "mse", *forecasting[1:], "mase"]
     else:
         names = [*forecasting, "mae", "mse"] if job.window else ["mae", "mse", *forecasting]
-    return [
-        name
-        for name in dict.fromkeys(["auc", "accuracy", "log_loss", "f1", *names, *METRICS])
-        if score_of(scores, name) is not None
-    ]
+    ordered = dict.fromkeys(["auc", "accuracy", "log_loss", "f1", *names, *METRICS])
+    return [name for name in ordered if score_of(scores, name) is not None]

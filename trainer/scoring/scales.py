@@ -62,10 +62,8 @@ def _scales(prepared: Prepared, part: Part) -> Array:
     It is NaN for a nearly constant series, whose changes are under a hundredth of what is usual for its level, or of
     what they are in the part itself. Dividing by them would let that one series decide the mean over all.
     """
-    by_part, place = (
-        np.zeros((prepared.series_count, len(PARTS), 3, len(prepared.job.columns.target))),
-        PARTS.index(part),
-    )
+    place = PARTS.index(part)
+    by_part = np.zeros((prepared.series_count, len(PARTS), 3, len(prepared.job.columns.target)))
     for partition in prepared.partitioned.partitions:
         table = _changes(prepared, partition)
         rows = np.searchsorted(prepared.series.keys, table["key"].to_numpy())
@@ -104,9 +102,8 @@ def _summed_changes(prepared: Prepared, read: Sequence[Built], first: int, start
     """Pair each row from the time `first` on with its series' row a season before, and sum them by series and part."""
     job, pieces = prepared.job, []
     for partition in read:
-        frame = Frame(
-            pa.concat_batches(prepared.cache.batches(partition["entry"], partition["blocks"])), prepared.series
-        )
+        blocks = prepared.cache.batches(partition["entry"], partition["blocks"])
+        frame = Frame(pa.concat_batches(blocks), prepared.series)
         rows = np.flatnonzero(frame["own"] & (frame["time"] >= start))
         # Without a time column, each file begins its series anew.
         files = np.zeros(len(rows), np.uint64) if job.columns.time else frame["file"][rows]

@@ -44,14 +44,16 @@ class State(TypedDict):
 class Scorer:
     """A Scorer takes forecasts one after another and gives their scores. It keeps sums, not the forecasts."""
 
-    def __init__(self, basis: Basis) -> None:
+    def __init__(self, basis: Basis, *states: State) -> None:
         self.basis, self._state = basis, State(rows=[], totals={}, classes=[])
+        for state in states:
+            self.absorb(state)
 
     def add(self, forecast: Forecast) -> None:
         """Add a forecast's errors to the sums. An example without any actual value does not count."""
         actual = forecast.examples.actual
         assert actual is not None
-        known = ~np.asarray((actual == np.array(None) if forecast.classes else np.isnan(actual)).all((1, 2)))
+        known = np.asarray(sums.is_known(actual).any((1, 2)))
         forecast = forecast if known.all() else forecast.take(known)
         if not len(forecast):
             return
@@ -65,20 +67,22 @@ class Scorer:
 
     def _histograms(self, forecast: Forecast, weights: Array) -> dict[str, Array]:
         """Count the classes and their log odds: overall, and the odds for each series if those are few enough."""
-        found, series = sums.class_counts(forecast, weights), forecast.examples.series
-        for name, count in {"odds": 1, "series_odds": len(self.basis.ids)}.items():
-            bins = min(_AUC_CELLS // (2 * len(forecast.classes) * count), _AUC_MOST_BINS)
-            if bins >= _AUC_FEWEST_BINS and (count > 1 or name == "odds"):
-                shape = (count, len(forecast.classes), 2, bins)
-                found[name] = sums.odds_histogram(forecast, weights, series * (count > 1), shape)
+        found, series, classes = sums.class_counts(forecast, weights), forecast.examples.series, len(forecast.classes)
+        groupings = {"odds": (1, np.zeros_like(series))}
+        if len(self.basis.ids) > 1:
+            groupings["series_odds"] = len(self.basis.ids), series
+        for name, (count, groups) in groupings.items():
+            bins = min(_AUC_CELLS // (2 * classes * count), _AUC_MOST_BINS)
+            if bins >= _AUC_FEWEST_BINS:
+                found[name] = sums.odds_histogram(forecast, weights, groups, (count, classes, 2, bins))
         return found
 
     def absorb(self, state: State) -> None:
         """Add the examples of another scorer of the same series."""
-        rows, totals = self._state["rows"], self._state["totals"]
+        rows = self._state["rows"]
         rows += state["rows"]
         self._state["classes"] = self._state["classes"] or state["classes"]
-        totals |= {name: totals.get(name, 0) + each for name, each in state["totals"].items()}
+        self.totals.update({name: self.totals.get(name, 0) + each for name, each in state["totals"].items()})
         if rows and sum(len(each["series"]) for each in rows) > 2 * len(rows[0]["series"]) + 10_000:
             self.state()
 
@@ -87,12 +91,13 @@ class Scorer:
 
         Once there are many, only their sums are kept. Shards are random samples, and so are the series that are kept.
         """
-        if not self._state["rows"]:
+        if self.is_empty:
             self.basis, self._state = other.basis, other.state()
-        if self._state is other._state or not other.state()["rows"]:
             return
-        [ours], [theirs], totals = self.state()["rows"], other.state()["rows"], dict(other._state["totals"])
-        for each in (totals, self._state["totals"]):
+        if other.is_empty:
+            return
+        ours, theirs, totals = self.rows, other.rows, dict(other.totals)
+        for each in (totals, self.totals):
             each.pop("series_odds", None)
         if len(ours["series"]) >= _KEPT_SERIES:
             self.absorb(State(rows=[], totals=totals | _rest(theirs), classes=[]))
@@ -109,39 +114,43 @@ class Scorer:
                 self._state["rows"] = [sums.by_series(self._state["rows"])]
         return self._state
 
-    def count(self) -> int:
-        """Return how many values have been scored."""
-        return int(self._state["totals"]["count"].sum())
+    @property
+    def is_empty(self) -> bool:
+        """Whether no example has been scored."""
+        return not self._state["rows"]
 
     @property
-    def series(self) -> Array:
-        """The indexes of the series that have examples."""
-        return self.state()["rows"][0]["series"]
+    def rows(self) -> sums.Rows:
+        """The sums of each series that has examples."""
+        return self.state()["rows"][0]
+
+    @property
+    def totals(self) -> dict[str, Array]:
+        """The sums over all series."""
+        return self._state["totals"]
 
     def by_series(self) -> dict[str, Array]:
-        """Return each score as [series, target], in the order of `series`. It is NaN where it is not defined."""
-        [rows], totals = self.state()["rows"], self._state["totals"]
+        """Return each score as [series, target], in the order of `rows`. It is NaN where it is not defined."""
+        rows, totals, series = self.rows, self.totals, self.rows["series"]
         if "odds" in totals:
             odds = totals.get("series_odds", totals["odds"] if len(self.basis.ids) == 1 else None)
-            rows = rows | {
-                "odds": np.zeros((len(self.series), 1, 1, 2, 1)) if odds is None else odds[self.series, None]
-            }
+            rows = rows | {"odds": np.zeros((len(series), 1, 1, 2, 1)) if odds is None else odds[series, None]}
         return {of_one_series(name): _values(each, rows) for name, each in METRICS.items() if each.needs in rows}
 
     def table(self) -> pa.Table:
         """Return the scores as a table, with a row for each target of each series that has examples."""
-        targets, [rows] = self.basis.targets, self.state()["rows"]
+        targets, series = self.basis.targets, self.rows["series"]
         named = {
-            "series": pc.replace_substring(self.basis.ids.take(np.repeat(self.series, len(targets))), SEPARATOR, "/"),
-            "target": np.tile(targets, len(self.series)),
-            "examples": np.repeat(rows["examples"], len(targets)),
+            "series": pc.replace_substring(self.basis.ids.take(np.repeat(series, len(targets))), SEPARATOR, "/"),
+            "target": np.tile(targets, len(series)),
+            "examples": np.repeat(self.rows["examples"], len(targets)),
         }
         scores = {name: pa.array(values.ravel(), from_pandas=True) for name, values in self.by_series().items()}
         return pa.table(named | scores).sort_by("series")
 
     def summary(self, with_series: bool = True) -> Scores:
         """Return the scores overall, by target and by step. `with_series` adds each series', unless there are many."""
-        targets, [rows], totals = self.basis.targets, self.state()["rows"], self._state["totals"]
+        targets, rows, totals = self.basis.targets, self.rows, self.totals
         examples = rows["examples"].sum() + totals.get(f"{REST}examples", 0)
         scores = Scores(examples=int(examples)) | self._overall(slice(None))
         scores |= self._class_tables()
@@ -150,7 +159,7 @@ class Scorer:
         if len(totals["n"]) > 1:
             stepwise = {name: each for name, each in METRICS.items() if each.needs in rows and each.needs in totals}
             scores["per_step"] = {name: list(map(_plain, _values(each, totals))) for name, each in stepwise.items()}
-        if with_series and self.basis.ids[0].as_py() and len(self.series) <= LISTED_SERIES:
+        if with_series and self.basis.ids[0].as_py() and len(rows["series"]) <= LISTED_SERIES:
             listed: dict[str, dict[str, object]] = {}
             for row in self.table().to_pylist():
                 series, target = row.pop("series"), row.pop("target")
@@ -159,7 +168,7 @@ class Scorer:
         return scores
 
     def _class_tables(self) -> Scores:
-        totals, classes, found = self._state["totals"], self._state["classes"], Scores()
+        totals, classes, found = self.totals, self._state["classes"], Scores()
         if "confusion" in totals:
             counts = totals["confusion"] if (totals["confusion"] % 1).any() else totals["confusion"].astype(int)
             named = zip([*classes, "(unseen)"][: len(classes) + bool(counts[-1].any())], counts.tolist(), strict=False)
@@ -170,8 +179,8 @@ class Scorer:
         return found
 
     def _overall(self, targets: slice) -> Scores:
-        [rows], totals = self.state()["rows"], self._state["totals"]
-        own = {name: each[:, targets] for name, each in rows.items() if each.ndim == 2}
+        totals = self.totals
+        own = {name: each[:, targets] for name, each in self.rows.items() if each.ndim == 2}
         rest = {name.removeprefix(REST): each for name, each in totals.items() if name.startswith(REST)}
         rest = {name: each[targets] for name, each in rest.items() if np.ndim(each)}
         by_target = {name: each.sum(0) + rest.get(name, 0) for name, each in own.items()}
@@ -180,15 +189,10 @@ class Scorer:
             pooled["odds"] = totals["odds"][0]
         if "classes" in totals:
             pooled["classes"] = totals["classes"]
-        scores: dict[str, object] = {
-            name: _plain(_overall(name, own, by_target, pooled, rest))
-            for name, metric in METRICS.items()
-            if metric.needs in pooled
-        }
-        if levels := [name for name in own if name.startswith(sums.BELOW)]:
-            scores["below"] = {
-                name.removeprefix(sums.BELOW): _plain(pooled[name] / (pooled["n"] or 1)) for name in levels
-            }
+        names = [name for name, metric in METRICS.items() if metric.needs in pooled]
+        scores: dict[str, object] = {name: _plain(_overall(name, own, by_target, pooled, rest)) for name in names}
+        if below := {name.removeprefix(sums.BELOW): pooled[name] for name in own if name.startswith(sums.BELOW)}:
+            scores["below"] = {level: _plain(count / (pooled["n"] or 1)) for level, count in below.items()}
         return cast(Scores, scores)
 
 

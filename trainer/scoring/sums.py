@@ -21,6 +21,11 @@ _CLUSTERS, _MOST_CONFUSED, _LEAST_SHARE = 256, 100, 1e-15
 _PRODUCTS = ("yy", "pp", "yp")
 
 
+def is_known(values: Array) -> Array:
+    """Mark the numbers that are not NaN, or the classes that are not None."""
+    return np.asarray(~np.isnan(values) if values.dtype.kind == "f" else values != np.array(None))
+
+
 def terms(forecast: Forecast, scales: Array | None, variances: Array) -> dict[str, Array]:
     """Return what each value adds to each sum, [example, step, target], times its weight. `n` is the weight itself."""
     assert forecast.examples.actual is not None
@@ -93,10 +98,8 @@ def by_series(pieces: Sequence[Rows]) -> Rows:
     starts = np.flatnonzero(run_starts(rows["series"]))
     merged = {name: _EXTREMES.get(name, np.add).reduceat(each, starts) for name, each in rows.items()}
     if "y" in rows:
-        means = [{name: _mean(each, name) for name in "yp"} for each in (rows, merged)]
-        apart = {
-            name: means[0][name] - np.repeat(means[1][name], np.diff(starts, append=len(order)), 0) for name in "yp"
-        }
+        counts = np.diff(starts, append=len(order))
+        apart = {name: _mean(rows, name) - np.repeat(_mean(merged, name), counts, 0) for name in "yp"}
         for name in _PRODUCTS:
             merged[name] += np.add.reduceat(rows["n"] * apart[name[0]] * apart[name[1]], starts)
     return merged | {"series": rows["series"][starts]}
@@ -135,11 +138,8 @@ def by_time(forecast: Forecast, added: dict[str, Array], stretch: int) -> Array:
     Each stretch of time is hashed to a cluster. Without a stretch, each row is hashed by itself.
     """
     examples = forecast.examples
-    places = examples.origins // stretch if stretch else examples.origins if examples.lines is None else examples.lines
+    rows = examples.origins if examples.lines is None else examples.lines
+    places = examples.origins // stretch if stretch else rows
     clusters = (hashing.mix(places) % np.uint64(_CLUSTERS)).astype(int)
-    return np.stack(
-        [
-            np.bincount(clusters, added[name].sum((1, 2)), _CLUSTERS)
-            for name in ("n", "right" if forecast.classes else "absolute")
-        ]
-    )
+    names = "n", "right" if forecast.classes else "absolute"
+    return np.stack([np.bincount(clusters, added[name].sum((1, 2)), _CLUSTERS) for name in names])

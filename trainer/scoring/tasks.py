@@ -1,7 +1,7 @@
 """This module scores a model and its baselines on one part of the data, with a task for each portion."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Self, TypedDict
@@ -25,13 +25,19 @@ from trainer.scoring.evaluate import MODEL, PAIRED, Evaluation
 from trainer.scoring.scorer import Basis, State
 
 _TOTALLED_EXAMPLES = 20_000  # Totals are scored at as many origins as this many examples allow, and at least one.
+_Make = Callable[[], Iterator[Forecast]]
 
 
-class Scored(TypedDict):
-    """Scored is the result of scoring one portion."""
+class PortionSums(TypedDict):
+    """PortionSums is what any task that scores a portion returns, for `by_shard` to add up."""
 
     shard: int
     states: dict[str, State]  # by scorer
+
+
+class Scored(PortionSums):
+    """Scored is the result of scoring a model and its baselines on one portion."""
+
     totals: dict[str, Summed]  # of the model and of each baseline
     rows: pa.Table | None  # the forecasts, if they are kept
 
@@ -45,20 +51,27 @@ class Scoring:
     part: Part
     store: ResultStore
     tasks: list[Task[Scored]] = field(default_factory=list)
-    _portions: list[tuple[Portion, int | None]] = field(default_factory=list)  # of each task, with any origin
+    shards: list[int] = field(default_factory=list)  # of each task
+    _by_origin: dict[int, list[Task[Scored]]] = field(default_factory=dict)  # the tasks that add to its totals
 
     @classmethod
     def of_part(cls, prepared: Prepared, model: making.Model, part: Part, store: ResultStore) -> Self:
-        """Score a part, or a sample of `split.max_examples`. Totals cannot be sampled, so they get a few origins."""
+        """Score a part, or a sample of `split.max_examples`. Totals cannot be sampled, so they get a few origins.
+
+        If the whole part is scored, the forecasts at those origins serve the series too, so that none is made twice.
+        """
         scoring, most = cls(prepared, model, part, store), prepared.job.split.max_examples
         sizes = sample_sizes(prepared, part, most)
+        budget = min(2 * (most or _TOTALLED_EXAMPLES), _TOTALLED_EXAMPLES)
+        origins = levels.origins_of(prepared, part, budget) if prepared.job.forecast.totals else []
+        is_whole = sum(sizes) == int(prepared.counts(part).sum())
         for portion in portions(prepared, sizes):
-            scoring._add(portion, None, sizes[portion.shard] if most else None)
-        if prepared.job.forecast.totals:
-            origins = levels.origins_of(prepared, part, min(2 * (most or _TOTALLED_EXAMPLES), _TOTALLED_EXAMPLES))
-            cut = portions(prepared, [shard["count"] for shard in prepared.shards])
-            for portion, origin in itertools.product(cut, origins):
-                scoring._add(portion, origin, None, of_series=False)
+            size = sizes[portion.shard] if most else None
+            scoring._add(portion, partial(scoring._sample, portion, size, origins if is_whole else ()))
+        by_series = portions(prepared, [shard["count"] for shard in prepared.shards])
+        for portion, origin in itertools.product(by_series, origins):
+            made = partial(levels.at_origins, model, portion, part, [origin])
+            scoring._add(portion, made, origin, of_series=is_whole)
         return scoring
 
     @classmethod
@@ -66,13 +79,8 @@ class Scoring:
         """Score the whole test part, which is forecast from one origin, and keep the forecasts."""
         scoring = cls(prepared, model, "test", store)
         for portion in portions(prepared, sample_sizes(prepared, "test", None)):
-            scoring._add(portion, origin, None)
+            scoring._add(portion, partial(scoring._sample, portion), origin, keeps_rows=True)
         return scoring
-
-    @property
-    def shards(self) -> list[int]:
-        """The shard of each task."""
-        return [portion.shard for portion, _ in self._portions]
 
     def evaluation(self) -> Evaluation:
         """Return the scores of all the series and totals."""
@@ -86,39 +94,48 @@ class Scoring:
     def of_totals(self) -> tuple[Evaluation, list[Forecast]]:
         """Return the scores of the totals, and the model's forecasts of them."""
         evaluation, forecasts = no_scores(self.prepared), list[Forecast]()
-        origins = {origin for _, origin in self._portions if origin is not None and self.prepared.job.forecast.totals}
-        for origin in sorted(origins):
+        for origin, tasks in sorted(self._by_origin.items()):
             prepared = self.prepared.of_totals
             summing = Summing(prepared, self.model.dependence, origin)
             assert summing.totals
             totals = {MODEL: summing.totals}
-            for task, (_, its_origin) in zip(self.tasks, self._portions, strict=True):
-                if its_origin == origin:
-                    for name, summed in task.result()["totals"].items():
-                        totals.setdefault(name, Totals(prepared, origin)).absorb(summed)
+            for task in tasks:
+                for name, summed in task.result()["totals"].items():
+                    totals.setdefault(name, Totals(prepared, origin)).absorb(summed)
             for name, each in totals.items():
                 of_baseline = (forecast for forecast, _ in each.forecasts(for_scores=True))
                 _add_totals(evaluation, prepared, name, summing.of_totals(True) if name == MODEL else of_baseline)
             forecasts += summing.of_totals()
         return evaluation, forecasts
 
-    def _add(self, portion: Portion, origin: int | None, most: int | None, of_series: bool = True) -> None:
-        work = partial(self._score, portion, origin, most, of_series)
-        self.tasks.append(Task(work, self.store, str(len(self.tasks))))
-        self._portions.append((portion, origin))
+    def _sample(self, portion: Portion, most: int | None = None, but: Sequence[int] = ()) -> Iterator[Forecast]:
+        """Forecast a portion of the part, or of a sample of `most` of its examples, `but` for those at these times."""
+        chosen = in_sample(portion.prepared, self.part, portion.of_part(self.part, most))
+        others = ((frame, rows[~np.isin(frame["time"][rows], but)]) for frame, rows in chosen)
+        return making.of_chosen(self.model, portion.prepared, others)
 
-    def _score(self, portion: Portion, origin: int | None, most: int | None, of_series: bool) -> Scored:
-        """Score a portion of the part or, unless `of_series`, only what it adds to the totals at the origin."""
-        prepared, part, model = portion.prepared, self.part, self.model
-        if of_series or origin is None:
-            made = making.of_chosen(model, prepared, in_sample(prepared, part, portion.of_part(part, most)))
-        else:
-            made = levels.at_origins(model, portion, part, [origin])
-        evaluation = Evaluation(prepared.job, scales.basis(prepared, part, with_scales=of_series))
+    def _add(
+        self,
+        portion: Portion,
+        make: _Make,
+        origin: int | None = None,
+        of_series: bool = True,
+        keeps_rows: bool = False,
+    ) -> None:
+        work = partial(self._score, portion, make, origin, of_series, keeps_rows)
+        self.tasks.append(Task(work, self.store, str(len(self.tasks))))
+        self.shards.append(portion.shard)
+        if origin is not None and self.prepared.job.forecast.totals:
+            self._by_origin.setdefault(origin, []).append(self.tasks[-1])
+
+    def _score(self, portion: Portion, make: _Make, origin: int | None, of_series: bool, keeps_rows: bool) -> Scored:
+        """Score the forecasts of a portion or, unless `of_series`, only what they add to the totals at the origin."""
+        prepared, model = portion.prepared, self.model
+        evaluation = Evaluation(prepared.job, scales.basis(prepared, self.part, with_scales=of_series))
         rivals, summing = baselines(prepared, model.classes), Summing(prepared, model.dependence, origin)
         totals = {name: Totals(prepared, summing.totals.origin) for name in rivals} if summing.totals else {}
         kept = []
-        for forecast in summing.of_series(made):
+        for forecast in summing.of_series(make()):
             for name, each in {MODEL: forecast, **{name: of(forecast.examples) for name, of in rivals.items()}}.items():
                 if name in totals:
                     totals[name].add(each)
@@ -128,7 +145,7 @@ class Scoring:
                     evaluation.scorer(name).add(each)
             if of_series and prepared.job.columns.baseline:
                 evaluation.scorer(PAIRED).add(where_given(forecast))
-            if of_series and origin is not None:
+            if keeps_rows:
                 kept.append(forecast)
         totals |= {MODEL: summing.totals} if summing.totals else {}
         summed = {name: each.state() for name, each in totals.items()}
@@ -142,7 +159,7 @@ def no_scores(prepared: Prepared, ids: pa.Array | None = None) -> Evaluation:
     return Evaluation(prepared.job, Basis(ids, prepared.job.columns.target, np.ones(1), None))
 
 
-def by_shard(prepared: Prepared, results: Iterable[Scored]) -> Iterator[Evaluation]:
+def by_shard(prepared: Prepared, results: Iterable[PortionSums]) -> Iterator[Evaluation]:
     """Yield the scores of each shard, from results that come shard by shard."""
     for shard, own in itertools.groupby(results, lambda each: each["shard"]):
         yield no_scores(prepared, prepared.shard(shard).series.ids).absorb(each["states"] for each in own)
