@@ -48,7 +48,9 @@ def measure(folder: Path, turns: int = 3, only: str = "", over_window: int = 3) 
     rival is the `expert` pipeline.
     """
     generated.write_series(folder, 40, 25_000)
-    inputs, only = generated.FEATURES + generated.STATIC, only or "shardfit expert" * (over_window != 3)
+    inputs = generated.FEATURES + generated.STATIC
+    if over_window != 3:
+        only = only or "shardfit expert"
     columns = {"series": "id", "time": "t", "target": "y"}
     generated.write_job(folder, columns=columns | {"features": inputs[:over_window], "static": inputs[over_window:]})
     names = only.split() or ["shardfit", "expert", "recipe", "from_array"]

@@ -82,7 +82,8 @@ class Origins:
         """Return evenly spaced origins. If whole days apart, they keep the local time of day of the data's end."""
         step, last, reach = self._data.step, self._last, self._window.reach if self._window.lead else apart
         days, latest = round(apart * step.length / DAY), self._shift(last, -reach)
-        is_daily = abs(apart * step.length - days * DAY) <= HOUR * str(self.plan["every"]).endswith(("d", "w"))
+        slack = HOUR if str(self.plan["every"]).endswith(("d", "w")) else 0  # for a change of the clocks
+        is_daily = abs(apart * step.length - days * DAY) <= slack
         if not (step.dated and days and is_daily and step.length < DAY and step.observed is None):
             return [self._shift(latest, -apart * back) for back in reversed(range(count))]
         local = step.zone.local(np.array([last]))

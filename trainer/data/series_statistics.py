@@ -79,7 +79,7 @@ def moments_of(table: pa.RecordBatch) -> Array:
 
 
 def _pauses(series: Array, firsts: Array, lasts: Array, seen: Array) -> Array:
-    """Return the time from the end of the previous `seen` stretch of its series to the start of each, or 0."""
+    """Return the time from the end of the previous `seen` period of its series to the start of each, or 0."""
     pauses, rows = np.zeros(len(series), np.int64), np.flatnonzero(seen)
     pauses[rows[1:]] = (firsts[rows[1:]] - lasts[rows[:-1]]) * (series[rows[1:]] == series[rows[:-1]])
     return pauses

@@ -56,9 +56,9 @@ def _complete(job: Draft) -> RawData:
     others = [file.url for table in static + joined for file in table.files]
     others += [storage.join(str(job.settings["output"]), name) for name in layout.TOP_LEVEL]
     files = in_order(storage.find_files(job.data.files, job.data.ready_marker, exclude=others))
-    stretches = sampling.stretches(files)
-    columns = sampling.of_files([stretch[0] for stretch in stretches], job)
-    read = [file for stretch in stretches for file in stretch]
+    groups = sampling.file_groups(files)
+    columns = sampling.of_files([group[0] for group in groups], job)
+    read = [file for group in groups for file in group]
     rows = RawData(read, frozenset(file.url for file in set(files) - set(read)))
     elsewhere = [name for table in joined for name in table.columns.profiles]
     _spell_as_given(job, columns, read[0].url, elsewhere)

@@ -40,7 +40,7 @@ class _Run:
         return _Run(self.file, self.rows[kept], {name: column.filter(kept) for name, column in self.cells.items()})
 
 
-def stretches(files: Sequence[DataFile]) -> list[Sequence[DataFile]]:
+def file_groups(files: Sequence[DataFile]) -> list[Sequence[DataFile]]:
     """Return the files to read, in groups of neighbours: all the files or, of many, groups from all over the list.
 
     Neighbours are read together, since a file may hold only one series or one day.

@@ -51,7 +51,7 @@ def sample_tables(draft: Draft, patterns: Sequence[str], key: str) -> list[Sampl
     for pattern in patterns:
         files = in_order(storage.find_files([pattern], key=key))
         # Two versions of a row usually lie in neighbouring files.
-        firsts = [file for stretch in sampling.stretches(files) for file in stretch[:2]]
+        firsts = [file for group in sampling.file_groups(files) for file in group[:2]]
         tables.append(Sampled(files, sampling.of_files(firsts, Draft({"data": dict(settings)}))))
     return tables
 
@@ -135,7 +135,7 @@ def _steps_ahead(draft: Draft, table: Sampled, usable: dict[str, Profile], data:
     names = [name for name, profile in usable.items() if profile.holds in ("number", "category")]
     if not names:
         return {}
-    header, files = list(table.columns.profiles), [file for each in sampling.stretches(table.files) for file in each]
+    header, files = list(table.columns.profiles), [file for each in sampling.file_groups(table.files) for file in each]
     is_by_file = draft.names("series") == ("_file",) and not candidates(header[:1], draft.names("time", "issued"))
     keys = header[:1] if is_by_file else list(candidates(header, draft.names("series")))
     lenient = {"gaps": "drop", "duplicates": "last", "max_bad_rows": sys.maxsize}

@@ -30,7 +30,7 @@ def widths(held_out: HeldOut, quantiles: Array) -> Array:
     """Return [step, level]: the factor on each quantile's distance from the median.
 
     The factors are fitted on the earlier half of the origins and tried on the later, and the other way round. They
-    are applied as far as that helps, and less if validation is short, since the next stretch of time may differ.
+    are applied as far as that helps, and less if validation is short, since the next period may differ.
     """
     from scipy.optimize import minimize_scalar
 

@@ -11,7 +11,7 @@ from trainer.models.trees import MOST_ROWS
 
 _EPOCHS = 5  # A network's budget of steps is spread over this many epochs.
 _MOST_PASSES = {"quick": 15, "normal": 40, "best": 40}  # the most passes over the examples, by effort
-_BATCH_VALUES, _FEW_STRETCHES = 1 << 17, 300
+_BATCH_VALUES, _FEW_WINDOWS = 1 << 17, 300
 _LARGE_BATCH = 2048  # A step of fewer examples gains nothing from an all-reduce.
 # Trees get one forest for each MOST_ROWS values of the training part, but within these limits, and average them.
 _FORESTS = {"quick": (1, 1), "normal": (1, 8), "best": (2, 32)}
@@ -70,7 +70,7 @@ def candidates(job: Job, preprocessing: Preprocessing, examples: int) -> list[Ca
         chosen = _under("train", train | {"learning_rate": rate, "weight_decay": decay})
         chosen |= _under("model", {"members": 3 if effort == "best" else 1} | model)
         own = job.changed({key: value for key, value in chosen.items() if not _is_written(job, key)})
-        return [Candidate(name, kind, own, 0.25, 2 * job.continues_targets)] if own.train.epochs else []
+        return [Candidate(name, kind, own, 0.25, 2 if job.continues_targets else 0)] if own.train.epochs else []
 
     def with_forests(candidate: Candidate) -> Candidate:
         fewest, most = _FORESTS[effort]
@@ -90,7 +90,7 @@ def candidates(job: Job, preprocessing: Preprocessing, examples: int) -> list[Ca
     spec = Spec.of(job, job.kind, preprocessing)
     recent = spec.recent_steps
     batch = min(max(_BATCH_VALUES // (recent * len(columns.features)), 32), 256)
-    is_scarce = examples * len(columns.target) < _FEW_STRETCHES * recent
+    is_scarce = examples * len(columns.target) < _FEW_WINDOWS * recent
     rate, decay, dropout = 0.003 * min(1, 100 / recent), *((0.5, 0.5) if is_scarce else (0.1, 0.2))
     found = [
         fixed("seasonal naive", SEASONAL_NAIVE, 0.02),

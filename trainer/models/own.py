@@ -41,9 +41,8 @@ def build(spec: Spec) -> Any:
             f"spec.inputs are {shapes}, and spec.output_shape is {spec.output_shape}."
         ) from None
     shape, size = getattr(outputs, "shape", None), math.prod(spec.output_shape)
-    sizes = (
-        (size, size // 2) if len(spec.preprocessing.classes) == 2 else (size,)
-    )  # One number may stand for two classes.
+    # One number may stand for two classes.
+    sizes = (size, size // 2) if len(spec.preprocessing.classes) == 2 else (size,)
     if shape is None or None in shape[1:] or math.prod(shape[1:]) not in sizes:
         raise InputError(
             f"model.kind: {kind} gives {'several outputs' if shape is None else shape[1:]} for an example, "

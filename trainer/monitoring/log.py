@@ -86,7 +86,7 @@ def advance() -> None:
 
 @dataclass(eq=False)
 class Phase:
-    """A Phase is a stretch of work that may take long. Whoever does it calls `advance`, and may set a `note`."""
+    """A Phase is a piece of work that may take long. Whoever does it calls `advance`, and may set a `note`."""
 
     description: str
     total: int | None

@@ -32,9 +32,8 @@ class Stream:
         self._lock = threading.Lock()
         self._resident: OrderedDict[int, int] = OrderedDict()  # block: its place, oldest use first
         self._rows = prepared.block_rows + prepared.block_versions
-        self._first_rows = np.zeros(
-            len(order.counts) + 1, np.int64
-        )  # where each resident block begins; a filler's block, -1, finds the last entry, which is 0
+        # This says where each resident block begins. A filler's block, -1, finds the last entry, which is 0.
+        self._first_rows = np.zeros(len(order.counts) + 1, np.int64)
         self._arena: dict[str, Array] = {}
         self._origins = np.zeros((0, self._rows), np.int32)  # [place, number]
         self._planned: tuple[range, range, Array] = (range(0), range(0), np.zeros(0))

@@ -1,7 +1,7 @@
 """Drift is how far the newest data lies from what the model in service trained on, in a bounded sample of blocks.
 
 One day of any seasonal column is far from the whole year, so a distance alone would raise an alarm daily. It is
-held against the usual one: the largest that an equally long stretch of the training data shows.
+held against the usual one: the largest that an equally long period of the training data shows.
 """
 
 from collections.abc import Callable
@@ -30,7 +30,7 @@ MOVED_MISSING = 0.1  # the growth of the missing share
 
 _BLOCKS = 128
 _VALUES = 1 << 22  # of all columns together
-_STRETCHES = 500
+_PERIODS = 500
 _NAMED = 20
 _LEVELS = np.linspace(0, 1, 401)
 
@@ -83,12 +83,12 @@ def measure(prepared: Prepared, old: Trained) -> Drift:
     if len(newest.times):
         stored = old.run.need("profile")
         earlier = _earlier(prepared, old, stored.get("end", training_end(old.split, old.last_time)))
-        stretches = _stretches(prepared, earlier, newest)
+        periods = _periods(prepared, earlier, newest)
         for name, before in stored["columns"].items():
             if name in newest.columns and prepared.job.columns.type_of(name) == old.job.columns.type_of(name):
                 values, rows = _items(earlier, name)
-                counted = stretches[rows] >= 0
-                usual = distances(values.filter(counted), stretches[rows][counted], before)
+                counted = periods[rows] >= 0
+                usual = distances(values.filter(counted), periods[rows][counted], before)
                 known = old.preprocessing.vocabularies.get(name, old.preprocessing.classes)
                 columns[name] = _column(_items(newest, name)[0], before, usual, [*known, *before.get("shares", ())])
     appeared, vanished = _changed_series(prepared, old)
@@ -134,8 +134,8 @@ def _earlier(prepared: Prepared, old: Trained, end: int) -> Sample:
     return _sample(prepared, blocks, lambda frame: np.isin(frame["file"], hashes))
 
 
-def _stretches(prepared: Prepared, earlier: Sample, newest: Sample) -> Array:
-    """Return each earlier row's stretch, or -1. A stretch is as long as the newest data: in time, or else in rows."""
+def _periods(prepared: Prepared, earlier: Sample, newest: Sample) -> Array:
+    """Return each earlier row's period, or -1. A period is as long as the newest data: in time, or else in rows."""
     if not len(earlier.times):
         return np.zeros(0, int)
     if prepared.job.columns.time:
@@ -144,12 +144,12 @@ def _stretches(prepared: Prepared, earlier: Sample, newest: Sample) -> Array:
     else:
         step, places, length = 1, hashing.permutation(len(earlier.times), 0), len(newest.times)
     whole = (int(places.max()) + step) // length
-    stretches, every = places // length, max(1, -(-whole // _STRETCHES))
-    return np.where((stretches < whole) & (stretches % every == 0), stretches, -1)
+    periods, every = places // length, max(1, -(-whole // _PERIODS))
+    return np.where((periods < whole) & (periods % every == 0), periods, -1)
 
 
 def _column(values: pa.Array, before: ColumnDistribution, usual: Array, vocabulary: list[str]) -> ColumnDrift:
-    """Return one column's drift. `usual` has the distances of the stretches of the training data."""
+    """Return one column's drift. `usual` has the distances of the periods of the training data."""
     absent = missing(values)
     known = values.filter(~absent)
     distance = distances(values, np.zeros(len(values), int), before)
@@ -236,7 +236,7 @@ def distances(column: pa.Array, groups: Array, reference: ColumnDistribution) ->
     points = np.unique(reference["quantiles"])
 
     def cumulative(values: Array, groups: Array) -> Array:
-        """Return each group's cumulative shares, at each point and in each stretch before, between and after them."""
+        """Return each group's cumulative shares, at each point and in each interval before, between and after them."""
         cells = np.searchsorted(points, values, "left") + np.searchsorted(points, values, "right")
         return np.cumsum(_shares(cells, groups, 2 * len(points) + 1), 1)
 

@@ -139,9 +139,8 @@ def withdraw(output: str, run_ids: list[str]) -> list[str]:
         run_releases = [release for release in releases if release.run_id == run_id]
         if _is_needed(output, run_id):
             continue
-        for (
-            release
-        ) in run_releases:  # Before any write, which may need the room. A rollback copies the run's own model.
+        # These go before any write, which may need the room. A rollback copies the run's own model.
+        for release in run_releases:
             model = storage.OwnFiles(_published_model(output, release.version), layout.MODEL)
             model.delete([model.url(GRAPH)])
             model.clear()

@@ -103,9 +103,9 @@ class Trained:
             storage.download(self.run.url("series.parquet"), path)
             batches, held = pq.ParquetFile(path).iter_batches(), _SERIES.empty_table()
             for number in range(1 << bits):  # The file is sorted by key.
-                while not (shards_of(held["key"].to_numpy()[-1:], bits) > number).any() and (
-                    more := next(batches, None)
-                ):
+                while not (shards_of(held["key"].to_numpy()[-1:], bits) > number).any():
+                    if (more := next(batches, None)) is None:
+                        break
                     held = pa.concat_tables([held, pa.table(more).cast(_SERIES)])
                 count = int(np.searchsorted(shards_of(held["key"].to_numpy(), bits), number, "right"))
                 yield held[:count]

@@ -124,7 +124,7 @@ def roughness_text(job: Job, scores: Scores) -> str:
 def difference(model: Scorer, baseline: Scorer) -> Difference:
     """Return the model's MAE or accuracy minus the baseline's, on the same values, with a 95 % interval.
 
-    Errors are correlated within a series, and within a stretch of time. An interval is computed with each of these as
+    Errors are correlated within a series, and within a period. An interval is computed with each of these as
     the independent unit, and the wider one is returned. With few series, the one over time is preferred.
     """
     from scipy.stats import t

@@ -18,7 +18,7 @@ from trainer.features.season import season_of
 from trainer.scoring.scorer import Basis
 
 _NEARLY_CONSTANT = 0.01
-_STRETCHES = 20
+_PERIODS = 20
 
 
 class _Stored(TypedDict):
@@ -29,7 +29,7 @@ def basis(prepared: Prepared, part: Part, with_scales: bool = True) -> Basis:
     """Return what is needed to score forecasts of this part, for the series of one shard."""
     job = prepared.job
     scales = _scales(prepared, part) if with_scales and job.window and not job.classifies else None
-    return Basis(prepared.series.ids, job.columns.target, variances(prepared), scales, _stretch(prepared, part))
+    return Basis(prepared.series.ids, job.columns.target, variances(prepared), scales, _period(prepared, part))
 
 
 def variances(prepared: Prepared) -> Array:
@@ -40,11 +40,11 @@ def variances(prepared: Prepared) -> Array:
     return np.array([overall[_real(prepared, name)].deviation ** 2 or 1.0 for name in prepared.job.columns.target])
 
 
-def _stretch(prepared: Prepared, part: Part) -> int:
+def _period(prepared: Prepared, part: Part) -> int:
     """Return the time within which errors count as correlated: a twentieth of the part, and at least a horizon."""
     steps = prepared.row_counts["examples"][part] // prepared.row_counts["series"]
     window = prepared.job.window
-    return max(steps // _STRETCHES, window.reach, 1) * prepared.step.length if window else 0
+    return max(steps // _PERIODS, window.reach, 1) * prepared.step.length if window else 0
 
 
 def training_moments(prepared: Prepared, name: str) -> tuple[Moments, Moments]:

@@ -30,7 +30,7 @@ class Basis:
     targets: Sequence[str]
     variances: Array  # [target] in the training part
     scales: Array | None  # [series, target]: what MASE divides by
-    stretch: int = 0  # the span of time within which errors are correlated; 0 for a job without a window
+    period: int = 0  # the span of time within which errors are correlated; 0 for a job without a window
 
 
 class State(TypedDict):
@@ -60,7 +60,7 @@ class Scorer:
         with np.errstate(invalid="ignore", over="ignore"):  # an infinite prediction leaves its scores undefined
             terms = sums.terms(forecast, self.basis.scales, self.basis.variances)
             totals = {name: each.sum((0, 2)) for name, each in terms.items()}
-            totals[sums.BY_TIME] = sums.by_time(forecast, terms, self.basis.stretch)
+            totals[sums.BY_TIME] = sums.by_time(forecast, terms, self.basis.period)
             totals |= self._histograms(forecast, terms["n"]) if forecast.classes else {}
             rows = sums.by_series([sums.rows_of(forecast, terms)])
             self.absorb(State(rows=[rows], totals=totals, classes=list(forecast.classes)))

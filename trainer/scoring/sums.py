@@ -132,14 +132,14 @@ def class_counts(forecast: Forecast, weights: Array) -> dict[str, Array]:
     return counts
 
 
-def by_time(forecast: Forecast, added: dict[str, Array], stretch: int) -> Array:
+def by_time(forecast: Forecast, added: dict[str, Array], period: int) -> Array:
     """Return [2, cluster]: the summed weights, and the summed absolute errors or right classes, in each cluster.
 
-    Each stretch of time is hashed to a cluster. Without a stretch, each row is hashed by itself.
+    Each period is hashed to a cluster. Without a period, each row is hashed by itself.
     """
     examples = forecast.examples
     rows = examples.origins if examples.lines is None else examples.lines
-    places = examples.origins // stretch if stretch else rows
+    places = examples.origins // period if period else rows
     clusters = (hashing.mix(places) % np.uint64(_CLUSTERS)).astype(int)
     names = "n", "right" if forecast.classes else "absolute"
     return np.stack([np.bincount(clusters, added[name].sum((1, 2)), _CLUSTERS) for name in names])

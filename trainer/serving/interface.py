@@ -32,7 +32,7 @@ class Interface:
         details = {}
         if job.classifies or job.model.quantiles:
             details = _beside(outputs, list(outputs), "shares" if job.classifies else "quantiles")
-        means = _beside(outputs, list(outputs) * job.gives_means, "mean", details.values())
+        means = _beside(outputs, list(outputs), "mean", details.values()) if job.gives_means else {}
         return cls(fields, inputs, lengths, outputs, details, means)
 
 

@@ -114,7 +114,7 @@ class Gaps:
         is_gap = (usual >= _MANY_ROWS) & (counts <= 0.1 * usual) & ((like >= 0).sum(1) > 1)
         # In a long gap, the like steps are soon empty too.
         runs = np.cumsum(run_starts(counts == 0))
-        is_long = np.bincount(runs)[runs] * step.length > WEEK * step.dated
+        is_long = np.bincount(runs)[runs] * step.length > (WEEK if step.dated else 0)
         is_gap |= (counts == 0) & is_long & (np.bincount(runs, is_gap)[runs] > 0)
         gaps = steps[is_gap]
         if not len(gaps):

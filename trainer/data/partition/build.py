@@ -159,7 +159,8 @@ class Partitioner:
             times = layout.with_rows(times, ahead, int(self.time_index.firsts()[1].sum()))
         if job.window:
             lookback = max(job.window.span - 1 + max(job.columns.fill.values(), default=0), 1)
-            lookback += "rise" in job.data.aggregate.values()  # for the reading before
+            if "rise" in job.data.aggregate.values():
+                lookback += 1  # for the reading before
             judged = assembler.masker.steps
             partitions = layout.by_time(times, step, lookback, target, job.masks, judged, self.time_index.bits)
         else:

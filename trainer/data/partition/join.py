@@ -287,7 +287,8 @@ class Joins:
         # Without masks, the last window ends at the last features, which may come after the last target.
         origin = self.data.last if job.columns.features and not job.masks else self.end
         steps = job.window.reach if job.window.lead else job.window.span
-        return min(max(lasts), int(step.shift(np.array([origin]), steps)[0]) + step.slack * bool(step.months))
+        end = int(step.shift(np.array([origin]), steps)[0])
+        return min(max(lasts), end + step.slack if step.months else end)
 
     def newcomers(self, index: TimeIndex, team: Team) -> Newcomers:
         """Return the series that are planned, and that are not among the data's."""

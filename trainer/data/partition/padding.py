@@ -21,7 +21,7 @@ from trainer.data.partition.versions import VERSIONS
 from trainer.data.partition.wild import WILD
 from trainer.data.timeline import EARLIEST, Step
 
-# A segment is a stretch of one series that windows can cross. It begins with the absent steps that a window needs
+# A segment is a part of one series that windows can cross. It begins with the absent steps that a window needs
 # to end on its first row or, under `window.min_length: 0`, to reach that row with its last step ahead.
 _FIRST = "first"  # whether a row begins a segment
 _AFTER = "after"  # the absent steps that follow a row

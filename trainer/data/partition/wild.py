@@ -148,8 +148,8 @@ def stand_ins(values: Array, firsts: Array, rows: Array, limits: Array) -> Array
     for past in _pasts(values, rows, counts, lags + _LIKENED_STEPS, _CELLS // _LIKENED_STEPS):
         past[np.abs(past) > limits[done : done + len(past), None]] = np.nan
         done += len(past)
-        stretches = np.lib.stride_tricks.sliding_window_view(past, _LIKENED_STEPS, 1)
-        errors = np.abs(stretches[:, 1:] - stretches[:, :1])  # [row, lag, step]
+        windows = np.lib.stride_tricks.sliding_window_view(past, _LIKENED_STEPS, 1)
+        errors = np.abs(windows[:, 1:] - windows[:, :1])  # [row, lag, step]
         compared = np.count_nonzero(~np.isnan(errors), 2)
         enough = (compared > 0) & (2 * compared >= compared.max(1, keepdims=True))
         scores = np.where(enough, np.nansum(errors, 2, np.float64) / np.maximum(compared, 1), np.finfo(np.float32).max)
