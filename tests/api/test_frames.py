@@ -22,6 +22,7 @@ def without_files(folder, **changes):
     return {key: value for key, value in settings(folder, **changes).items() if key != "data"}
 
 
+@pytest.mark.slow
 def test_a_frame_and_its_file_give_the_same_model_and_predictions(tmp_path):
     deliver(tmp_path / "file", "a.csv", TABLE)
     of_file, of_frame = settings(tmp_path / "file"), without_files(tmp_path / "frame")

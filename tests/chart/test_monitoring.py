@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 import yaml
 from grafana_foundation_sdk.cog.encoder import JSONEncoder
 from grafana_foundation_sdk.cog.plugins import register_default_plugins
@@ -14,6 +15,7 @@ RULES = yaml.safe_load((CHART / "files/alerts.yaml").read_text())["groups"][0]["
 QUERIES = [query for _, query in dashboard_queries(namespace="a", release="b", name="c")]
 
 
+@pytest.mark.slow
 def test_each_alert_fires_when_it_should():
     cases = CHART / "tests/alerts_test.yaml"
     run(program("promtool"), "test", "rules", cases)

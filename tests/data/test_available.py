@@ -169,6 +169,7 @@ def test_a_model_that_was_trained_without_it_does_not_answer(trained):
         trainer.predict(trained[0].changed({"columns.available": None}))
 
 
+@pytest.mark.slow
 def test_track_leaves_out_what_could_not_sell_even_if_that_is_told_later(tmp_path):
     def of_first(rows, **values):
         return rows.assign(**{name: rows[name].mask(rows.shop == "s00", each) for name, each in values.items()})

@@ -160,6 +160,7 @@ def the_plan_itself(spec):
     return keras.Model(spec.inputs, spec.inputs["known_future"][:, -HORIZON:])
 
 
+@pytest.mark.slow
 def test_a_forecast_follows_the_joined_table_or_a_plan(tmp_path):
     tables, model = world(), {"kind": "tests.data.test_joins:the_plan_itself"}
     settings = {"model": model, "scaling": {"method": "none"}, "train": {"epochs": 0}, "split": {"validation": 0}}

@@ -87,6 +87,7 @@ def trained(tmp_path_factory):
     return job, summaries, in_hand
 
 
+@pytest.mark.slow
 def test_no_step_reads_the_series_of_more_than_a_few_shards(trained):
     _, summaries, in_hand = trained
     assert summaries[1]["promotion"]["compared"]["examples"] == summaries[1]["test"]["examples"] == 10
@@ -95,6 +96,7 @@ def test_no_step_reads_the_series_of_more_than_a_few_shards(trained):
     assert 1 <= max(in_hand) <= 3  # of 8: the report draws three series
 
 
+@pytest.mark.slow
 def test_shards_count_and_warn_alike(trained, many_shards):
     def facts():
         prepared = prepare(trained[0], list_files(trained[0]))
@@ -108,6 +110,7 @@ def test_shards_count_and_warn_alike(trained, many_shards):
     assert all(word in " ".join(one[2]) for word in ("is a sum", "spelling", "no forecast for 1", "no row for 9 of"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("part", "samples"), [(None, None), (None, 3), ("test", None), ("all", None)])
 def test_shards_forecast_alike(trained, many_shards, tmp_path, caplog, part, samples):
     def forecast():
@@ -123,6 +126,7 @@ def test_shards_forecast_alike(trained, many_shards, tmp_path, caplog, part, sam
     assert many[1:] == one[1:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kept", [1, 1000])
 def test_shards_score_alike_whether_or_not_their_series_are_kept(trained, many_shards, kept):
     job = trained[0].changed({"split.max_examples": None})
@@ -176,6 +180,7 @@ def copy_of(job, folder):
     return Job.load(folder / "job.yaml")
 
 
+@pytest.mark.slow
 def test_shards_issue_and_track_alike_also_if_their_number_grows(trained, tmp_path, monkeypatch):
     def nights(name, shard_series):
         job, warnings = copy_of(trained[0], tmp_path / name), []

@@ -153,6 +153,7 @@ def load_and_weather(days=200, seed=0):
     return {"data/0.csv": load, "weather/0.csv": weather[weather["issued"] < times[-1]].reset_index(drop=True)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["trees", "mlp"])
 def test_versions_issued_after_an_origin_change_nothing_at_it(tmp_path, kind):
     tables, origin = load_and_weather(), pd.Timestamp("2024-06-01")
@@ -191,6 +192,7 @@ def test_scores_have_the_errors_of_the_forecast_weather_and_predict_sees_all_tha
     assert trainer.predict(job)["y"].item() > 1750
 
 
+@pytest.mark.slow
 def test_the_gate_shows_an_older_model_only_what_was_known_too(tmp_path):
     settings = {"model": {"kind": "trees"}, "split": {"validation": 0.1, "test": 0.3}}
     flattered = job_of(tmp_path, load_and_weather(400), {"duplicates": "last"}, {"issued": None}, **settings)

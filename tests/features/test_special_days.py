@@ -179,7 +179,8 @@ def forecast(job, rows, folder):
     return pd.read_csv(folder / "forecast.csv")
 
 
-@pytest.mark.parametrize("kind", ["trees", pytest.param("auto", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["trees", "auto"])
 def test_a_holiday_that_moves_is_forecast_on_its_day_and_is_not_carried_on(tmp_path, kind):
     rows = shops(AMERICAN, "2021-06-01", powers=(1, 1))
     given = rows[["shop", "date", "sold"]]
@@ -194,6 +195,7 @@ def test_a_holiday_that_moves_is_forecast_on_its_day_and_is_not_carried_on(tmp_p
         np.testing.assert_allclose(forecast(job, given[rows.date <= origin], tmp_path).sold, true, rtol=0.1)
 
 
+@pytest.mark.slow
 def test_the_refit_learns_a_holiday_that_only_the_held_out_rows_have(tmp_path):
     rows = shops(AMERICAN, "2023-01-01", powers=(1, 1))
     given, settings = rows[["shop", "date", "sold"]], ["split.validation=2023-11-01", "split.test=0"]

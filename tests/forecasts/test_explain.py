@@ -94,6 +94,7 @@ def shops(tmp_path_factory):
     return job, folder, effects[is_ahead], trainer.predict(job, explain=True)
 
 
+@pytest.mark.slow
 def test_the_parts_come_after_the_plain_forecast_and_add_up_to_it(shops):
     job, _, _, found = shops
     plain = trainer.predict(job)
@@ -103,6 +104,7 @@ def test_the_parts_come_after_the_plain_forecast_and_add_up_to_it(shops):
     assert_close(found[parts].sum(axis=1), found.sold, 1e-6)
 
 
+@pytest.mark.slow
 def test_the_effects_are_those_that_the_data_was_made_with(shops):
     _, _, effects, found = shops
     series, total = found[found.level == "series"], found[found.level == "total"]
@@ -114,6 +116,7 @@ def test_the_effects_are_those_that_the_data_was_made_with(shops):
         np.testing.assert_allclose(total[f"sold:effect:{name}"], expected.to_numpy().reshape(4, 7).sum(0), atol=30)
 
 
+@pytest.mark.slow
 def test_a_plan_and_the_test_part_are_explained_too(shops):
     job = shops[0]
     plan = pd.DataFrame({"shop": ["a"], "day": DAYS[-1:], "open": [0]})
@@ -123,6 +126,7 @@ def test_a_plan_and_the_test_part_are_explained_too(shops):
     assert_close(tested.filter(regex="usual|effect").sum(axis=1), tested.sold, 1e-6)
 
 
+@pytest.mark.slow
 def test_the_model_is_asked_once_without_it_and_twice_for_each_input_with_it(shops, monkeypatch):
     asked, answer = [], Served._answer
     monkeypatch.setattr(Served, "_answer", lambda *given: asked.append(1) or answer(*given))
@@ -133,6 +137,7 @@ def test_the_model_is_asked_once_without_it_and_twice_for_each_input_with_it(sho
     assert len(asked) <= 1 + 2 * 5
 
 
+@pytest.mark.slow
 def test_what_cannot_be_explained_is_refused(shops):
     job, folder, _, _ = shops
     with pytest.raises(InputError, match="--samples"):
@@ -140,6 +145,7 @@ def test_what_cannot_be_explained_is_refused(shops):
     assert "leave out --explain" in shardfit("predict", folder / "job.yaml", "--issue", "--explain", status=2).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["b", "total"])
 def test_plot_draws_the_inputs_and_the_parts(shops, name, tmp_path):
     job, folder, _, found = shops

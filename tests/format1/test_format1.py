@@ -64,7 +64,8 @@ def test_the_finished_run_is_not_trained_again(tmp_path):
     assert losses(trainer.train(trainer.Job.load(job), run_id="first")) == jobs.expected()["stored"]["lstm"]["losses"]
 
 
-@pytest.mark.parametrize("name", ["forecaster", pytest.param("lstm", marks=pytest.mark.slow), "frozen"])
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["forecaster", "lstm", "frozen"])
 def test_the_model_in_service_predicts_the_same(tmp_path, name):
     shardfit("predict", restore(name, tmp_path), "--part=test", "--to", tmp_path / "predicted.csv", cwd=ROOT)
     expected = pd.read_csv(io.StringIO("\n".join(jobs.expected()["stored"][name]["predicted"])))

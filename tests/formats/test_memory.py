@@ -76,6 +76,7 @@ def test_parsing_holds_no_more_of_a_larger_file(tmp_path, monkeypatch, name, how
     assert held[1] - held[0] < 0.25 * 24_000 * ROW_BYTES
 
 
+@pytest.mark.slow
 def test_small_files_that_cannot_be_read_as_one_leave_nothing_to_the_garbage_collector():
     def content(values):
         return pd.DataFrame({"y": values}).to_parquet()

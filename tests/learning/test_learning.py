@@ -181,7 +181,8 @@ def test_a_written_setting_is_kept_even_if_it_equals_its_default(tmp_path):
     )
 
 
-@pytest.mark.parametrize("weights", [pytest.param(np.nan, marks=pytest.mark.slow), 100])
+@pytest.mark.slow
+@pytest.mark.parametrize("weights", [np.nan, 100])
 def test_a_refit_that_fails_its_check_leaves_the_twin_in_service(tmp_path, monkeypatch, caplog, weights):
     def spoiling(prepared, network, *arguments, epochs=None, fit=refit.fit):
         done = fit(prepared, network, *arguments, epochs=epochs)
@@ -230,6 +231,7 @@ def test_an_error_on_the_chief_reaches_all_workers_and_leaves_them_in_step():
         assert list(pool.map(work, range(3))) == [[0, 1, 2]] * 3
 
 
+@pytest.mark.slow
 def test_another_jobs_model_does_not_answer_and_the_run_that_would_is_named(tmp_path):
     job = drafted(tmp_path, TABLE, *SMALL, "model.kind=mlp", "train.refit=false")
     trainer.train(job, run_id="week")

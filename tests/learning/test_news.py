@@ -47,7 +47,8 @@ def before(tmp_path_factory):
     return Snapshot(folder)
 
 
-@pytest.mark.parametrize("kind", ["trees", pytest.param("auto", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["trees", "auto"])
 def test_the_model_that_knows_coupons_serves(before, caplog, kind):
     place, job = before.restored(), changed(model={"kind": kind}, train={"seed": 1})
     summary = train(place, "new", **job)
@@ -60,6 +61,7 @@ def test_the_model_that_knows_coupons_serves(before, caplog, kind):
     assert again["drift"]["columns"]["coupon"]["outside_share"] == 0
 
 
+@pytest.mark.slow
 def test_a_twin_that_loses_by_its_ignorance_does_not_keep_the_refitted_model_out(before, monkeypatch):
     def lost(*_):
         raise RetryableError("lost")
@@ -76,6 +78,7 @@ def test_a_twin_that_loses_by_its_ignorance_does_not_keep_the_refitted_model_out
     assert (summary["refit"], summary["below_baseline"], in_service(place)) == (True, None, (2, "new"))
 
 
+@pytest.mark.slow
 def test_news_lets_in_no_model_that_has_learnt_nothing(before):
     place = before.restored()
     summary = train(place, "useless", **changed(model={"kind": "mlp"}, train=BAD, scaling={"method": "none"}))

@@ -14,6 +14,7 @@ from trainer.pipeline.views import SERIES, ScaledView
 from trainer.tensorflow_import import tf
 
 
+@pytest.mark.slow
 def test_calibrated_quantiles_cover_what_they_say_at_each_step_in_the_export(tmp_path):
     """A random walk's spread grows with the steps ahead, and a model of a few steps knows nothing of it."""
     walks = np.random.default_rng(0).normal(size=(40, 300)).cumsum(1)
@@ -29,6 +30,7 @@ def test_calibrated_quantiles_cover_what_they_say_at_each_step_in_the_export(tmp
         assert below.tolist() == pytest.approx([level] * 6, abs=0.015)
 
 
+@pytest.mark.slow
 def test_the_model_in_service_has_learnt_the_newest_rows_and_its_twin_is_scored(tmp_path):
     table = rows(0, 130)
     table.loc[table.date >= day(100), "flow"] += 8

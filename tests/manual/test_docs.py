@@ -40,6 +40,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
 
 
+@pytest.mark.slow
 def test_the_python_snippets_run_and_their_model_trains(tmp_path, monkeypatch):
     module = types.ModuleType("my_model")
     monkeypatch.setitem(sys.modules, "my_model", module)

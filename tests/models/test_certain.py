@@ -85,6 +85,7 @@ def test_a_ceiling_holds_under_a_plan_that_is_unknown_or_much_like_the_past(tmp_
     assert hotel_ceilings(tmp_path, {"rooms": [np.nan], "heat": [21, 9], "event": [""]}) == [60] * 7
 
 
+@pytest.mark.slow
 def test_the_band_reaches_well_above_a_ceiling_that_the_plan_lifts(tmp_path):
     full = (FRAME["sales"] / FRAME.groupby("shop")["sales"].transform("mean") * 54).clip(upper=60)
     days = np.sort(FRAME["day"].unique())[-7:]
@@ -102,6 +103,7 @@ def test_a_price_that_has_stood_still_may_change(tmp_path):
     assert (ends(tmp_path, values)[..., 1] == np.inf).all()
 
 
+@pytest.mark.slow
 def test_a_trained_model_keeps_to_what_is_certain(tmp_path):
     frame = FRAME.assign(full=(FRAME["sales"] / FRAME.groupby("shop")["sales"].transform("mean") * 90).clip(upper=100))
     frame = frame.assign(

@@ -58,6 +58,7 @@ def test_the_forecaster_follows_a_level_that_training_never_saw(tmp_path):
     assert trainer.train(job)["test"]["mse"] < 0.01
 
 
+@pytest.mark.slow
 def test_profile_writes_a_trace_and_a_lossy_job_is_warned_of(tmp_path):
     rows = "".join(f"{step},{step % 7},{'' if step % 20 == 0 else step % 5}\n" for step in range(2000))
     write_job(

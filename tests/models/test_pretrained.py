@@ -147,6 +147,7 @@ def test_a_warm_start_goes_on_from_the_adapters_in_service(tuned, source):
     assert validation_losses(second)[0] == pytest.approx(min(validation_losses(first)), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_all_weights_learn_from_the_same_start(tuned, source, tmp_path):
     untuned, *_, last = validation_losses(trainer.train(tuning_job(tmp_path, source, "all", learning_rate=0.003)))
     assert untuned == pytest.approx(validation_losses(tuned[1])[0], rel=1e-5)

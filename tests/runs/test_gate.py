@@ -311,6 +311,7 @@ def test_rows_hashed_anew_are_compared_only_where_both_held_them_out(tmp_path):
     assert in_service(tmp_path) == (1, "old")
 
 
+@pytest.mark.slow
 def test_a_classifier_is_judged_by_auc_over_the_classes_of_both(tmp_path):
     from sklearn.metrics import roc_auc_score
 

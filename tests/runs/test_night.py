@@ -48,6 +48,7 @@ STILL = SALES.assign(sales=SALES.sales.mask(on_sundays(SALES)).ffill())
 SUNDAYS = {"two shops open": SALES[~on_sundays(SALES) | (SALES.shop < "s02")], "stock that never moves": STILL}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sales", SUNDAYS.values(), ids=SUNDAYS)
 def test_a_usual_sunday_is_issued_without_a_warning(tmp_path, sales):
     nights = Nights.trained(tmp_path, sales, **TREES)
@@ -69,6 +70,7 @@ def test_a_copy_of_the_day_before_a_closed_one_is_stale(tmp_path):
         nights.issue()
 
 
+@pytest.mark.slow
 def test_a_refusal_stands_until_the_rows_are_accepted_and_then_they_count(tmp_path):
     sales = shops(1, DAYS + 30).assign(sales=lambda rows: rows.sales / 200)
     nights = Nights.trained(tmp_path, sales, **TREES)
@@ -96,6 +98,7 @@ def test_a_correction_lifts_the_refusal(nights):
     assert nights.issue()["warnings"] == []
 
 
+@pytest.mark.slow
 def test_every_command_reports_the_same_findings(nights):
     path = nights.deliver(1, lambda rows: rows.assign(sales=rows.sales.mask(rows.index == 0, 999_999_999)))
     path.write_text(path.read_text() + f"s01,{day(1):%F},n.a.?\n")
@@ -110,6 +113,7 @@ def test_every_command_reports_the_same_findings(nights):
         assert nights.issue()["warnings"] == [], "old findings are no news"
 
 
+@pytest.mark.slow
 def test_days_that_never_came_are_named_and_neither_lower_the_forecast_nor_are_scored(tmp_path):
     log = log_of(10, 146)
     days = (log.day - pd.Timestamp("2024-01-01")).dt.days
@@ -191,6 +195,7 @@ def test_a_missing_plan_is_a_finding(weather):
     assert "3 of 3 values of 'heat' have not arrived" in " ".join(weather(lambda heat: heat * np.nan)["warnings"])
 
 
+@pytest.mark.slow
 def test_a_forecast_that_moves_more_than_the_news_explains_names_the_input(tmp_path):
     rows = shops(6, DAYS + 5).assign(deal=lambda rows: 1 * (DRAW.rand(len(rows)) < 0.03))
     rows.loc[rows.day > day(-14), "deal"] = 0

@@ -139,6 +139,7 @@ def test_damaged_scores_are_made_again_from_the_kept_values(log):
     assert (after["mae"], after["coverage"]) == (before["mae"], before["coverage"])
 
 
+@pytest.mark.slow
 def test_some_series_do_not_replace_all(issued, tmp_path):
     nights = issued.copy(tmp_path)
     before, one = nights.files("forecasts"), tmp_path / "one-shop.csv"
@@ -183,6 +184,7 @@ def test_part_test_is_what_the_summary_scored_also_after_new_rows(log, caplog):
     assert "has 6 examples. The run's summary scored 5, and the data has changed since." in caplog.text
 
 
+@pytest.mark.slow
 def test_a_total_waits_for_a_silent_shop_and_is_scored_on_all_days_once_that_has_ended(tmp_path):
     sales = SALES[(SALES.shop != "s03") | (SALES.day <= day(-3))]
     sales = sales.assign(sales=sales.sales * np.where(sales.shop == "s03", 0.3, 1))  # under a tenth of the total
@@ -255,6 +257,7 @@ def test_classes_are_kept_and_scored_too(tmp_path):
     assert trainer.track(nights.job)["issued"] == result["issued"]
 
 
+@pytest.mark.slow
 def test_the_night_after_a_second_target_was_added(tmp_path):
     sales, model = SALES.assign(visits=SALES.sales * 2), {"kind": "mlp", "units": 4}
     nights = Nights.trained(tmp_path, sales, model=model)

@@ -104,6 +104,7 @@ def test_local_days_and_holidays_are_forecast_in_their_zone(shop):
     assert_close([typed.y, plain.y], [table.y] * 2, 1e-5)
 
 
+@pytest.mark.slow
 def test_the_saved_model_needs_no_library_for_zones_or_holidays(shop):
     folder, job, _ = shop
     seconds = pd.date_range("2023-10-26", periods=7, tz=BERLIN, unit="s").asi8

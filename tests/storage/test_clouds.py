@@ -147,6 +147,7 @@ def test_a_server_that_goes_away(linked, monkeypatch):
     assert storage.read(f"{bucket}/a") == b"kept"
 
 
+@pytest.mark.slow
 def test_a_slow_link_finishes_and_a_broken_download_is_made_whole(linked, tmp_path, monkeypatch):
     bucket, link = linked
     data = random.Random(0).randbytes(4 << 20)

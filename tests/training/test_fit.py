@@ -160,6 +160,7 @@ def test_all_batches_of_a_scan_but_the_last_have_one_size(place, size):
     assert [time for batch in batches for time in batch["time"]] == 3 * list(whole["time"])
 
 
+@pytest.mark.slow
 def test_lazy_adam_changes_only_the_rows_that_a_step_uses(tmp_path, monkeypatch):
     """Row by row it is Adam, so they agree after one step, and then part where Adam's momentum goes on."""
     monkeypatch.setattr(storing, "store_model", lambda *_: None)

@@ -167,6 +167,7 @@ def test_a_finished_run_id_changes_nothing(tmp_path):
     assert storage.list_under(job.output) == before
 
 
+@pytest.mark.slow
 def test_a_bucket_that_fails_a_tenth_of_all_requests_gives_the_same_model(tmp_path, faulty_server, faulty_bucket):
     local = trainer.train(write_job(tmp_path, SERIES, **QUICK))
     for name, text in SERIES.items():
@@ -180,6 +181,7 @@ def test_a_bucket_that_fails_a_tenth_of_all_requests_gives_the_same_model(tmp_pa
     assert tf.saved_model.load(tmp_path / "model").signatures["serving_default"](x=tf.ones((2, 1)))["y"].shape == (2, 1)
 
 
+@pytest.mark.slow
 def test_the_first_weights_depend_on_the_seed_and_not_on_other_threads(tmp_path, without_results):
     def first_loss(model, seed):
         settings = {"model": {"kind": f"tests.support.own_models:{model}"}, "train": {"epochs": 1, "seed": seed}}
