@@ -59,6 +59,7 @@ BENCHMARKS = {
     "examples": accuracy.examples,
     "tiny-run": overheads.tiny_run,
     "tiny-draft": overheads.tiny_draft,
+    "pretrained-night": overheads.pretrained_night,
     "demo": overheads.demo,
     "large-category": overheads.large_category,
     "backtest": rounds.backtest,

@@ -73,6 +73,24 @@ def tiny_draft(folder: Path, turns: int = 3) -> Figures:
     return figures | {"ratio": figures["drafted"]["cpu_seconds"] / figures["tiny-run"]["cpu_seconds"]}
 
 
+def pretrained_night(folder: Path, turns: int = 3) -> Figures:
+    """Time a later night of 24 short series with Chronos-2 as it is, beside one with a tiny network."""
+    shops, nights = generated.write_shops(folder / "data", 24, 200), {}
+
+    def night(job: Path) -> Figures:
+        steps = {"train": ["train", job], "issue": ["predict", job, "--issue"]}
+        seconds = {name: timed(*_SHARDFIT, *command)[0]["cpu_seconds"] for name, command in steps.items()}
+        return seconds | {"cpu_seconds": sum(seconds.values())}
+
+    for kind, epochs in {"pretrained": 0, "mlp": 1}.items():
+        settings = ["window.horizon=7", "window.length=32", "split.max_examples=24", f"train.epochs={epochs}"]
+        draft(folder / kind, shops, f"model.kind={kind}", *settings)
+        nights[kind] = partial(night, folder / kind / "job.yaml")
+        nights[kind]()
+    figures = in_turns(nights, turns)
+    return figures | {"more_cpu_seconds": figures["pretrained"]["cpu_seconds"] - figures["mlp"]["cpu_seconds"]}
+
+
 def demo(folder: Path) -> Figures:
     """Time `shardfit demo`, and the part of it that comes after the last epoch."""
     figures, done = timed(*_SHARDFIT, "demo", folder)
