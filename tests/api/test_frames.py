@@ -62,6 +62,7 @@ def test_nixtlas_columns_need_no_names_and_the_caller_is_left_alone(tmp_path, mo
     assert set(forecast.ds) == {pd.Timestamp(day(100)), pd.Timestamp(day(101))}
 
 
+@pytest.mark.slow
 def test_arrays_and_generators_train_alike(tmp_path):
     job = {"columns": {"target": "y", "features": ["a", "b"]}, "train": {"epochs": 1}}
     x = np.random.default_rng(0).integers(0, 9, (1500, 2)).astype(float)

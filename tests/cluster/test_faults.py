@@ -112,6 +112,7 @@ def build(spec):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("started", [0, 1])
 def test_a_peer_that_never_starts_ends_the_other(job, started):
     with Workers(job, 2, "--set=distribution.start_timeout=1") as workers:
@@ -136,6 +137,7 @@ def test_a_peer_lost_while_reading_ends_the_others(job, faulty_server, faulty_bu
         assert all(f"Lost worker {victim}" in last_message(workers, rank) for rank in others)
 
 
+@pytest.mark.slow
 def test_a_data_error_on_one_worker_is_that_error_on_all(job, tmp_path):
     shutil.copytree(job.parent / "data", tmp_path / "data")
     with (tmp_path / "data/1.csv").open("a") as file:
@@ -176,6 +178,7 @@ def test_local_workers_are_restarted_a_bounded_number_of_times(job):
     assert not any(worker.is_running() for worker in first + second)
 
 
+@pytest.mark.slow
 def test_local_workers_do_not_outlive_a_killed_launcher(job):
     with subprocess.Popen([*COMMAND, "train", job, "--workers=2", "--set=train.epochs=999"]) as launcher:
         workers = children_of(launcher)

@@ -229,6 +229,7 @@ def test_init_takes_it_as_given_and_drafts_the_horizon_from_it(tmp_path):
     assert job["window"]["horizon"] == HORIZON
 
 
+@pytest.mark.slow
 def test_a_shop_reopens_as_it_closed_although_a_model_reads_only_recent_steps(tmp_path):
     frame = stocked((TRUE.shop == "s00") & AHEAD.between(-51, 0))
     job = job_of(tmp_path, frame, window={"length": 84, "horizon": HORIZON}, model={"kind": "trees"})

@@ -125,6 +125,7 @@ def test_the_forecaster_is_free_of_scale(tmp_path):
     assert_close(serve(tmp_path, y=past / 1000) * 1000, serve(tmp_path, y=past), 1e-3)
 
 
+@pytest.mark.slow
 def test_without_masks_a_series_that_left_the_plan_is_not_forecast_with_its_last_deal(tmp_path, caplog):
     table = shops().query("id in ('old0', 'old1', 'unplanned')")
     table.loc[(table.id == "old1") & (table.t == DAYS[END + 1]), "deal"] = None
@@ -222,6 +223,7 @@ def test_an_own_model_gets_zeros_and_can_ask_which_steps_are_known(tmp_path, cap
     assert any("features_known" in message for message in caplog.messages) == (kind == "summing")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [

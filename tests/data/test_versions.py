@@ -180,6 +180,7 @@ def test_no_later_version_moves_a_scaler(tmp_path):
     assert prepare(job).statistics.moments["known_future", "heat"].mean == pytest.approx(known.mean())
 
 
+@pytest.mark.slow
 def test_scores_have_the_errors_of_the_forecast_weather_and_predict_sees_all_that_has_arrived(tmp_path):
     tables = load_and_weather(400)
     tomorrow = tables["weather/0.csv"]["t"].max()

@@ -20,6 +20,7 @@ def test_a_calendar_ends(name, known, unknown):
         assert f"{name} are not all known for {unknown}" in holiday_caveat([name], times)
 
 
+@pytest.mark.slow
 def test_a_forecast_that_passes_the_end_warns_once(tmp_path, caplog):
     days = np.arange("2099-10-01", "2100-01-01", dtype="datetime64[D]")
     columns = {"time": "day", "target": "y", "features": "y", "holidays": ["JP", "DE"]}

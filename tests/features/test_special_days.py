@@ -215,6 +215,7 @@ def trips(count=5000):
     return pd.DataFrame({"picked_up": times, "km": km, "minutes": minutes.round(2)})
 
 
+@pytest.mark.slow
 def test_plain_rows_with_a_time_get_the_calendar(tmp_path):
     rows = trips()
     job = drafted(tmp_path, rows[:4000], "columns.target=minutes")

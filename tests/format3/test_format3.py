@@ -25,6 +25,7 @@ def job_in(folder, *settings):
     return trainer.Job.load(folder / "job.yaml", settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("part", "file"), [(None, "forecast.csv"), ("test", "test.csv")])
 def test_the_blend_and_its_twin_forecast_as_they_did(folder, part, file):
     predict(job_in(folder), str(folder / "now.csv"), part=part)

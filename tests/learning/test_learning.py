@@ -111,6 +111,7 @@ def test_a_model_that_ruins_the_small_series_loses_whatever_the_giant_says(tmp_p
     assert against_baseline(job, {"mae": 1e6, "mase": 0.95}, baseline)[1].startswith("The model beats")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("level", "blip", "later"), [(100, 0.001, 100), (0, 0.01, 5)])
 def test_one_nearly_constant_series_does_not_make_the_headline(tmp_path, level, blip, later):
     flat = shops(1, 90).assign(

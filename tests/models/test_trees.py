@@ -44,6 +44,7 @@ def test_a_forest_equals_the_library_where_products_are_rounded_to_ten_bits(clas
     np.testing.assert_allclose(forest.predict(others.T).numpy().T, expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_model_of_windows_gives_what_its_boosters_give_on_their_rows(tmp_path):
     random = np.random.RandomState(0)
     frame = pd.DataFrame({"id": np.repeat(list("abc"), 150), "t": np.tile(np.arange(150), 3)})
@@ -90,6 +91,7 @@ def promoted(folder, **window):
     )
 
 
+@pytest.mark.slow
 def test_long_run_trees_learn_from_its_window_what_an_offer_does_for_an_unseen_series(tmp_path):
     network, inputs, _ = solved(promoted(tmp_path, lead=2), "long-run trees")
     applied, random = network.preprocessing.applied, np.random.RandomState(1)

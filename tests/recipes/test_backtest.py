@@ -76,6 +76,7 @@ def test_later_rows_change_no_earlier_forecast(done, tmp_path):
     assert not np.allclose(changed.flow, done[2].flow)
 
 
+@pytest.mark.slow
 def test_a_stopped_backtest_goes_on_at_its_origin(done, tmp_path, monkeypatch):
     deliver(tmp_path, "a.csv", TABLE)
     job, fitted, fits = job_at(tmp_path, **FORECAST), Rolling._model, []

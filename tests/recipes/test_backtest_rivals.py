@@ -47,6 +47,7 @@ def test_other_origins(tmp_path):
         origins(tmp_path, 2, at=["2023-10-02"])
 
 
+@pytest.mark.slow
 def test_a_backtest_stands_beside_the_forecast_in_use(tmp_path):
     frame = shops(12, 100)
     frame["planner"] = (1.2 * frame["sales"]).mask(frame["shop"] == "s03")

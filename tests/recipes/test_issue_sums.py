@@ -93,6 +93,7 @@ def test_plot_draws_any_total(nights, name, rows, level):
         trainer.plot(nights.job, "region=nort")
 
 
+@pytest.mark.slow
 def test_origins_of_another_horizon_and_other_series_are_pooled(nights, tmp_path):
     later = nights.copy(tmp_path)
     settings = SETTINGS | {"window": SETTINGS["window"] | {"horizon": 1}, "model": {"kind": "forecaster", "units": 8}}

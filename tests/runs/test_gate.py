@@ -299,6 +299,7 @@ def test_a_first_model_that_loses_to_its_baseline_serves_and_says_so_first(tmp_p
     assert in_service(tmp_path) == (1, "first")
 
 
+@pytest.mark.slow
 def test_rows_hashed_anew_are_compared_only_where_both_held_them_out(tmp_path):
     """Another list of columns gives every row another draw, so the two splits are unrelated."""
     deliver(tmp_path, "000.csv", rows(0, 150))

@@ -241,6 +241,7 @@ def test_every_day_of_a_simulation_is_kept_counted_and_scored(tmp_path, horizon)
     assert_close(drawn, stored.query("series == 's01' and step == 1").sales, 1e-6)
 
 
+@pytest.mark.slow
 def test_classes_are_kept_and_scored_too(tmp_path):
     sales = SALES.assign(trade=np.where(SALES.sales > 150, "very good", "fair"))
     columns = SETTINGS["columns"] | {"target": "trade", "types": {"trade": "category"}}

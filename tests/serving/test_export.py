@@ -133,6 +133,7 @@ def served(runs):
     return json.loads(done.stdout)
 
 
+@pytest.mark.slow
 def test_windows_with_lists_calendar_quantiles_and_a_scale_for_each_series(runs, served):
     run, answer = runs["windows"], served["windows"]
     sites = np.array([each["series"] for each in run.examples])

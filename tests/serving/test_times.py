@@ -53,6 +53,7 @@ def test_longer_steps_count_their_holidays(frequency, step):
     assert counts[:, 0].tolist() == theirs.reindex(periods, fill_value=0).tolist()
 
 
+@pytest.mark.slow
 def test_weekdays_are_forecast_for_weekdays_or_for_the_rows_given(tmp_path, caplog):
     days = pd.bdate_range("2023-01-02", "2026-10-30")
     rows = pd.DataFrame({"t": days, "y": np.where(days.day_of_week == 0, 100, 10)})

@@ -63,6 +63,7 @@ def test_predict_shares_its_batches_among_the_devices_and_keeps_to_its_cores(pla
     assert_close(pd.read_parquet(place / "three.parquet"), expected, 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flag", ["--issue", "--to=out.csv"])
 def test_predict_without_its_gpus_exits_2_before_reading(place, tmp_path, flag):
     job = stations.job_file(tmp_path, place, distribution={"gpus": 99})

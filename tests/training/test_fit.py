@@ -81,6 +81,7 @@ def test_a_model_with_nothing_to_train_is_scored_and_published(place, mine):
     assert (place / "output/runs/r/report.html").exists()
 
 
+@pytest.mark.slow
 def test_an_edit_to_ones_own_model_is_noticed(place, mine, monkeypatch):
     from trainer.recipes.session import Options
     from trainer.recipes.train import train as command
@@ -208,6 +209,7 @@ def test_two_workers_train_twice_in_one_process_as_one_does_with_dropout_and_laz
         assert (shared["workers"], losses(shared)) == (2, pytest.approx(losses(alone), rel=1e-4))
 
 
+@pytest.mark.slow
 def test_a_worker_without_its_gpus_exits_2_before_reading(place):
     done = shardfit("train", job_file(place, place, distribution={"gpus": 99}), status=2)
     [line] = log_lines(done.stderr)

@@ -141,6 +141,7 @@ def test_a_resumed_run_goes_on_in_the_data(tmp_path, without_results, interrupt)
     assert (summary["history"][0]["examples"], train_losses(summary)) == (6, [21 / 6])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "damage", [lambda data: data[:-40], lambda data: data[:-9] + bytes([data[-9] ^ 1]) + data[-8:]]
 )
@@ -159,6 +160,7 @@ def test_a_damaged_checkpoint_falls_back_with_dropout_unchanged(tmp_path, withou
     assert losses(resumed) == pytest.approx(losses(unbroken), rel=1e-6)
 
 
+@pytest.mark.slow
 def test_a_finished_run_id_changes_nothing(tmp_path):
     job = write_job(tmp_path, SERIES, **QUICK)
     summary = trainer.train(job, run_id="r")
