@@ -84,6 +84,7 @@ def pretrained_night(folder: Path, turns: int = 3) -> Figures:
 
     for kind, epochs in {"pretrained": 0, "mlp": 1}.items():
         settings = ["window.horizon=7", "window.length=32", "split.max_examples=24", f"train.epochs={epochs}"]
+        (folder / kind).mkdir()
         draft(folder / kind, shops, f"model.kind={kind}", *settings)
         nights[kind] = partial(night, folder / kind / "job.yaml")
         nights[kind]()
