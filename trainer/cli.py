@@ -1,7 +1,6 @@
 """The `shardfit` command runs a subcommand, prints its result, and turns any failure into an exit status.
 
-Each subcommand is the function of its name, as `_train` is for `train`. It imports what it needs when it runs, so that
-the quick ones never wait for TensorFlow.
+Each subcommand imports what it needs when it runs, so that the quick ones never wait for TensorFlow.
 """
 
 import contextlib
@@ -14,6 +13,7 @@ import sys
 import tempfile
 import traceback
 from argparse import Namespace
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, cast
@@ -292,6 +292,24 @@ def _status(args: Namespace) -> None:
     print(status(args.release, args.namespace, args.context))
 
 
+_COMMANDS: dict[str, Callable[[Namespace], int | None]] = {
+    "demo": _demo,
+    "init": _init,
+    "check": _check,
+    "preview": _preview,
+    "train": _train,
+    "backtest": _backtest,
+    "tune": _tune,
+    "predict": _predict,
+    "track": _track,
+    "plot": _plot,
+    "convert": _convert,
+    "runs": _runs,
+    "rollback": _rollback,
+    "status": _status,
+}
+
+
 def _failed(error: BaseException) -> int:
     """Report an error in the log and to Kubernetes, and return its exit status."""
     if isinstance(error, BrokenPipeError):  # such as `| head`
@@ -340,7 +358,7 @@ def main() -> NoReturn:
         launcher.hold_lifeline()
         _scratch.append(tempfile.mkdtemp(prefix="shardfit-"))
         tempfile.tempdir = _scratch[0]
-        status = globals()[f"_{args.command}"](args) or 0
+        status = _COMMANDS[args.command](args) or 0
         sys.stdout.flush()
     except Exception as error:
         status = _failed(error)

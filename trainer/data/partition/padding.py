@@ -16,7 +16,7 @@ from trainer.config import Job, Window
 from trainer.data.partition.assemble import series_starts
 from trainer.data.partition.layout import Partition
 from trainer.data.partition.pieces import TARGET, VALUE, with_columns
-from trainer.data.partition.sketch import run_starts
+from trainer.data.partition.sketch import place_in_run, run_starts
 from trainer.data.partition.versions import VERSIONS
 from trainer.data.partition.wild import WILD
 from trainer.data.timeline import EARLIEST, Step
@@ -116,14 +116,17 @@ class Padding:
         if not window:
             return rows
         before, sizes, ends = _layout(window, rows)
+        begins_segment, start = rows[_FIRST].to_numpy(zero_copy_only=False), self.start if self.job.masks else EARLIEST
+        if ends[-1] == len(rows) and rows["time"].to_numpy().min() >= start:  # No step is absent.
+            return with_columns(rows, {"real": np.ones(len(rows), bool), "run": place_in_run(begins_segment) + 1})
         source, places = np.repeat(np.arange(len(rows)), sizes), np.arange(ends[-1])
         distance = places - (ends - sizes + before)[source]
         times, absent = rows["time"].to_numpy()[source], np.flatnonzero(distance)
         if len(absent):
             times[absent] = self._shifted(rows["time"].to_numpy(), source[absent], distance[absent])
-        real = (distance == 0) & (times >= (self.start if self.job.masks else EARLIEST))
+        real = (distance == 0) & (times >= start)
         own = rows["own"].to_numpy(zero_copy_only=False)[source] & real
-        segments = np.maximum.accumulate((ends - sizes) * rows[_FIRST].to_numpy(zero_copy_only=False))
+        segments = np.maximum.accumulate((ends - sizes) * begins_segment)
         padded: dict[str, Array | pa.Array] = {
             "time": times,
             "real": real,
@@ -133,8 +136,6 @@ class Padding:
         }
         stepped = {VERSIONS, *(VALUE + name for name in columns.features + columns.planned)}
         stepped |= {prefix + name for name in columns.target for prefix in (TARGET, WILD)}
-        if real.all():
-            return with_columns(rows, padded)
         for name, column in zip(rows.schema.names, rows.columns, strict=True):
             if name in stepped:
                 padded[name] = _missing_unless(real, column, source)
