@@ -2,7 +2,6 @@
 
 import json
 import tarfile
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -10,7 +9,7 @@ import pytest
 import trainer
 from tests.format3 import unpack
 from tests.format3.make import PRETRAINED, SMALL
-from tests.support import assert_close, shardfit
+from tests.support import assert_close, files_in, shardfit
 from trainer.recipes.predict import predict
 from trainer.runs import registry
 from trainer.serving import stored
@@ -34,9 +33,6 @@ def test_the_blend_and_its_twin_forecast_as_they_did(folder, part, file):
 
 
 def test_a_pretrained_model_is_put_together_and_forecasts_as_it_did(tmp_path):
-    def files_in(folder):
-        return {path.name: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
-
     with tarfile.open(PRETRAINED) as archive:
         archive.extractall(tmp_path, filter="data")
     stored.copy(f"{tmp_path}/output/runs/first/model", f"{tmp_path}/copy", registry.GRAPH)

@@ -7,7 +7,7 @@ import pytest
 from safetensors.numpy import load_file
 
 import trainer
-from tests.support import tiny_chronos
+from tests.support import files_in, tiny_chronos
 from trainer import storage
 from trainer.errors import InputError
 from trainer.recipes.predict import predict
@@ -34,10 +34,6 @@ def trained(tmp_path_factory):
 def job(trained, tmp_path):
     """The job, with a copy of its output in another place."""
     return trained.model_copy(update={"output": str(shutil.copytree(trained.output, tmp_path / "moved"))})
-
-
-def files_in(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
 def test_no_run_holds_the_weights_and_each_version_does(job):

@@ -22,6 +22,10 @@ def needs_data(name):
     return pytest.mark.skipif(not (DATA / name).exists(), reason=f"the public data set {name} is not in {DATA}")
 
 
+def files_in(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
 def write_job(folder, files=None, **sections):
     """Writes `files` (name: text) under `folder`, and a job.yaml that reads those in data/. Returns the job."""
     for name, text in (files or {}).items():

@@ -26,7 +26,7 @@ def check_destination(job: Job, to: str, inputs: Sequence[str] = ()) -> None:
 
 def check_not_read(job: Job, urls: Sequence[str], inputs: Sequence[str] = ()) -> None:
     """Refuse to write files that the job, or one of the `inputs`, would read."""
-    unread = tuple(f"{tidy(each)}/" for each in never_data(job))
+    unread = tuple(f"{tidy(each)}/" for each in never_data(job.output))
     urls = [url for url in urls if not tidy(url).startswith(unread)]
     for key, patterns in (patterns_of(job) | {"this command": inputs}).items():
         for pattern in patterns:

@@ -164,9 +164,9 @@ def lacking(job: Job, frame: Frame, origins: Array, groups: tuple[Group, ...] = 
 
 def lost_by_column(job: Job, frame: Frame, origins: Array) -> dict[str, int]:
     """Return, by column, how many of these examples read a missing value of it."""
-    lost: dict[str, Array] = {}
     if not len(origins):
         return {}
+    lost: dict[str, Array] = {}
     for group in ("target",) if job.masks else GROUPS:
         for name, absent in holes(job, frame, group).items():
             lost[name] = lost.get(name, False) | _any_within(absent, origins, reach_of(job, group))

@@ -70,9 +70,9 @@ def patterns_of(job: Job) -> dict[str, Sequence[str]]:
     return patterns | {f"scaling.load.{group}": [url] for group, url in job.scaling.load.items()}
 
 
-def never_data(job: Job) -> list[str]:
-    """Return the files and folders under the job's output that no pattern reads."""
-    return [storage.join(job.output, name) for name in layout.TOP_LEVEL] if job.output else []
+def never_data(output: str | None) -> list[str]:
+    """Return the files and folders under a job's output that no pattern reads."""
+    return [storage.join(output, name) for name in layout.TOP_LEVEL] if output else []
 
 
 def _in_order(job: Job, files: Collection[DataFile]) -> list[DataFile]:
@@ -86,7 +86,7 @@ def list_tables(job: Job, plan: str | None = None) -> Listing:
     found: list[DataFile] = []
 
     def table(pattern: str, key: str) -> list[DataFile]:
-        files = _in_order(job, storage.find_files([pattern], key=key, exclude=never_data(job), earlier=found))
+        files = _in_order(job, storage.find_files([pattern], key=key, exclude=never_data(job.output), earlier=found))
         found.extend(files)
         return files
 
@@ -105,7 +105,7 @@ def list_files(job: Job, plan: str | None = None) -> Listing:
     tables, marker = list_tables(job, plan), job.data.ready_marker
     exclude = [file.url for file in tables.all_files]
     if not job.data.files[0].startswith(storage.join(job.output or "", "cache", SOURCES)):
-        exclude += never_data(job)
+        exclude += never_data(job.output)
     found: list[DataFile] = []
     held: dict[str, list[str]] = {}
     for part, setting in (("test", job.split.test), ("validation", job.split.validation)):

@@ -12,6 +12,7 @@ from typing import Any
 from trainer import storage
 from trainer.config import document
 from trainer.data.file_order import in_order
+from trainer.data.listing import never_data
 from trainer.drafting import logs, sampling, tables, training
 from trainer.drafting.columns import propose_inputs, propose_target
 from trainer.drafting.history import RawData
@@ -23,7 +24,6 @@ from trainer.drafting.text import as_yaml
 from trainer.drafting.trial import try_out
 from trainer.errors import InputError
 from trainer.formats.names import candidates, locate
-from trainer.storage import layout
 
 
 def draft(patterns: Sequence[str], overrides: Sequence[str]) -> str:
@@ -54,7 +54,7 @@ def _complete(job: Draft) -> RawData:
         raise InputError("There is nothing to draft a job from; give data.files, or pass a source.")
     _propose_output(job)
     others = [file.url for table in static + joined for file in table.files]
-    others += [storage.join(str(job.settings["output"]), name) for name in layout.TOP_LEVEL]
+    others += never_data(str(job.settings["output"]))
     files = in_order(storage.find_files(job.data.files, job.data.ready_marker, exclude=others))
     groups = sampling.file_groups(files)
     columns = sampling.of_files([group[0] for group in groups], job)

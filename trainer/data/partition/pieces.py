@@ -21,7 +21,7 @@ from trainer.formats.values.zones import Offsets, Zone, merged_offsets
 
 VALUE = "v:"  # prefix of a user's column in a batch, so that it cannot clash with an internal column
 TARGET = "y:"  # prefix of a target's values as they were observed, which are never carried forward
-_LONG_RUN = 256
+_LONG_RUN = 256  # rows; shorter runs are quicker to take one by one
 _PIECE_BYTES = 1 << 20  # smaller chunks are joined
 # Rows are held up to this size, and then cut by their routes into pieces of about that one, in at most so many bits.
 _HELD_BYTES, _ROUTED_BYTES, _ROUTE_BITS = 16 << 20, 1 << 18, 6
@@ -96,6 +96,8 @@ def taken(rows: pa.RecordBatch, indexes: Array) -> pa.RecordBatch:
     starts = np.flatnonzero(np.diff(indexes, prepend=-2) != 1)
     if not 0 < len(starts) * _LONG_RUN <= len(indexes):
         return rows.take(indexes)
+    if len(starts) == 1 and len(indexes) == len(rows):
+        return rows
     lengths = np.diff(starts, append=len(indexes))
     return pa.concat_batches(list(map(rows.slice, indexes[starts].tolist(), lengths.tolist())))
 

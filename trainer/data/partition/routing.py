@@ -14,7 +14,7 @@ from trainer.data.cache import Cache, deserialize, serialize
 from trainer.data.partition import layout
 from trainer.data.partition.layout import Partition
 from trainer.data.partition.parse import Parsed
-from trainer.data.partition.pieces import reach_of, taken
+from trainer.data.partition.pieces import reach_of, taken, with_columns
 
 _BUFFER_BYTES = 16 << 20
 _REQUEST_BYTES = 4 << 20
@@ -56,9 +56,7 @@ class Pieces:
         batches = self._cache.batches(meta["entry"], [self._spans[index] for index in run])
         rows = pa.concat_batches(batches) if len(batches) > 1 else batches[0]
         files = np.array(meta["files"], np.int32)[rows["file"].to_numpy()]
-        for name, values in {"file": files, "line": rows["line"].to_numpy() + meta["lines_above"]}.items():
-            rows = rows.set_column(rows.schema.get_field_index(name), name, pa.array(values))
-        return rows
+        return with_columns(rows, {"file": files, "line": rows["line"].to_numpy() + meta["lines_above"]})
 
     def feeding(self, partition: Partition) -> Array:
         """Return a mask of the pieces that may hold rows of this partition."""
